@@ -1,0 +1,1 @@
+//! walgate: a logical decoding output plugin with a gate.
