@@ -1,0 +1,4 @@
+//! How changes are spelled.
+
+pub mod escape;
+pub mod value;

@@ -1,0 +1,8 @@
+//! All that touches the server.
+
+pub mod array;
+pub mod memory;
+pub mod settings;
+pub mod types;
+pub mod value;
+pub mod varlena;

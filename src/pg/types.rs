@@ -1,0 +1,245 @@
+//! What is needed to write values of a type, looked up once per stream.
+
+use std::cell::{RefCell, UnsafeCell};
+use std::ffi::CStr;
+use std::rc::Rc;
+
+use pgrx::pg_sys;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::memory::{OwnedContext, check_stack_depth};
+
+/// How a type's values are stored. A domain has the kind of its base type.
+#[repr(u8)]
+pub enum Kind {
+    Bool,
+    Int2,
+    Int4,
+    Int8,
+    Oid,
+    Float4,
+    Float8,
+    Numeric,
+    /// `text`, `varchar`, `char(n)` and any type that borrows their output function.
+    Text,
+    /// The one-byte `"char"`.
+    Char,
+    Bytea,
+    /// `bit` and `varbit`.
+    Bit,
+    Uuid,
+    Date,
+    Time,
+    Timestamp,
+    TimestampTz,
+    Interval,
+    Json,
+    Jsonb,
+    Enum(Labels),
+    Array(Rc<Type>),
+    Composite(RowType),
+    Other,
+}
+
+/// The labels of an enum that have been seen so far, by their oid.
+#[derive(Default)]
+pub struct Labels(pub(super) RefCell<FxHashMap<u32, Rc<[u8]>>>);
+
+pub struct RowType {
+    pub(super) descriptor: pg_sys::TupleDesc,
+    /// One for each attribute of the descriptor; `None` for a dropped one.
+    pub(super) fields: Vec<Option<Field>>,
+}
+
+pub struct Field {
+    pub name: Box<[u8]>,
+    pub ty: Rc<Type>,
+}
+
+pub struct Type {
+    /// The declared type: a domain's own oid.
+    pub oid: u32,
+    pub is_domain: bool,
+    pub kind: Kind,
+    /// `typlen`: -1 for a varlena.
+    pub(super) length: i16,
+    pub(super) by_value: bool,
+    pub(super) alignment: u8,
+    /// What separates values of this type in the text of an array.
+    pub delimiter: u8,
+    /// Whether the text depends on `search_path` or `lc_monetary`.
+    pub(super) reads_path_or_locale: bool,
+    pub(super) output: UnsafeCell<pg_sys::FmgrInfo>,
+    /// Holds the output function's state and a row type's descriptor.
+    _memory: Rc<OwnedContext>,
+}
+
+/// A cache of types. It is valid until a type, a schema, an enum label or a relation that it
+/// `depends_on` changes; its owner then replaces it whole.
+pub struct Types {
+    by_oid: FxHashMap<u32, Rc<Type>>,
+    relations: FxHashSet<u32>,
+    memory: Rc<OwnedContext>,
+}
+
+impl Types {
+    pub fn new() -> Self {
+        Self {
+            by_oid: FxHashMap::default(),
+            relations: FxHashSet::default(),
+            memory: Rc::new(OwnedContext::new(c"walgate types")),
+        }
+    }
+
+    /// Reads the catalog on a miss, so it needs a transaction.
+    pub fn get(&mut self, oid: u32) -> Rc<Type> {
+        if let Some(ty) = self.by_oid.get(&oid) {
+            return Rc::clone(ty);
+        }
+        let ty = Rc::new(self.load(oid.into()));
+        self.by_oid.insert(oid, Rc::clone(&ty));
+        ty
+    }
+
+    /// Whether a cached composite type has this relation's columns.
+    pub fn depends_on(&self, relid: u32) -> bool {
+        self.relations.contains(&relid)
+    }
+
+    fn load(&mut self, oid: pg_sys::Oid) -> Type {
+        check_stack_depth();
+        let (mut length, mut by_value, mut alignment, mut delimiter) = (0, false, 0, 0);
+        let (mut parameter, mut function) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+        let mut output = pg_sys::FmgrInfo::default();
+        // SAFETY: the pointers are to locals, and the context outlives `output`. An unknown oid
+        // raises an error. A domain has its base type's layout and output function.
+        let base = unsafe {
+            pg_sys::get_type_io_data(
+                oid,
+                pg_sys::IOFuncSelector::IOFunc_output,
+                &mut length,
+                &mut by_value,
+                &mut alignment,
+                &mut delimiter,
+                &mut parameter,
+                &mut function,
+            );
+            pg_sys::fmgr_info_cxt(function, &mut output, self.memory.as_ptr());
+            pg_sys::getBaseType(oid)
+        };
+        let kind = self.kind(base, function.to_u32(), length);
+        let reads_path_or_locale = match &kind {
+            Kind::Array(element) => element.reads_path_or_locale,
+            Kind::Composite(row) => {
+                (row.fields.iter().flatten()).any(|field| field.ty.reads_path_or_locale)
+            }
+            Kind::Other => self.scalar_reads_path_or_locale(base, function.to_u32()),
+            _ => false,
+        };
+        Type {
+            oid: oid.to_u32(),
+            is_domain: base != oid,
+            kind,
+            length,
+            by_value,
+            alignment: match alignment as u8 {
+                b'c' => 1,
+                b's' => 2,
+                b'i' => 4,
+                _ => pg_sys::ALIGNOF_DOUBLE as u8,
+            },
+            delimiter: delimiter as u8,
+            reads_path_or_locale,
+            output: UnsafeCell::new(output),
+            _memory: Rc::clone(&self.memory),
+        }
+    }
+
+    fn kind(&mut self, base: pg_sys::Oid, output_function: u32, length: i16) -> Kind {
+        match base {
+            pg_sys::BOOLOID => Kind::Bool,
+            pg_sys::INT2OID => Kind::Int2,
+            pg_sys::INT4OID => Kind::Int4,
+            pg_sys::INT8OID => Kind::Int8,
+            pg_sys::OIDOID => Kind::Oid,
+            pg_sys::FLOAT4OID => Kind::Float4,
+            pg_sys::FLOAT8OID => Kind::Float8,
+            pg_sys::NUMERICOID => Kind::Numeric,
+            pg_sys::CHAROID => Kind::Char,
+            pg_sys::BYTEAOID => Kind::Bytea,
+            pg_sys::BITOID | pg_sys::VARBITOID => Kind::Bit,
+            pg_sys::UUIDOID => Kind::Uuid,
+            pg_sys::DATEOID => Kind::Date,
+            pg_sys::TIMEOID => Kind::Time,
+            pg_sys::TIMESTAMPOID => Kind::Timestamp,
+            pg_sys::TIMESTAMPTZOID => Kind::TimestampTz,
+            pg_sys::INTERVALOID => Kind::Interval,
+            pg_sys::JSONOID => Kind::Json,
+            pg_sys::JSONBOID => Kind::Jsonb,
+            _ => match output_function {
+                pg_sys::F_TEXTOUT | pg_sys::F_VARCHAROUT | pg_sys::F_BPCHAROUT if length == -1 => {
+                    Kind::Text
+                }
+                pg_sys::F_ENUM_OUT => Kind::Enum(Labels::default()),
+                // int2vector and oidvector are stored as arrays, but have a text of their own.
+                pg_sys::F_ARRAY_OUT => {
+                    // SAFETY: a catalog lookup by oid.
+                    Kind::Array(self.get(unsafe { pg_sys::get_element_type(base) }.to_u32()))
+                }
+                pg_sys::F_RECORD_OUT if base != pg_sys::RECORDOID => {
+                    Kind::Composite(self.row_type(base))
+                }
+                _ => Kind::Other,
+            },
+        }
+    }
+
+    fn row_type(&mut self, oid: pg_sys::Oid) -> RowType {
+        // SAFETY: `oid` is a composite type. The copy lives in the context that the type holds,
+        // and has `natts` attributes with terminated names.
+        unsafe {
+            self.relations
+                .insert(pg_sys::get_typ_typrelid(oid).to_u32());
+            let descriptor = (self.memory).run(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, -1));
+            let fields = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
+                .iter()
+                .map(|attribute| {
+                    (!attribute.attisdropped).then(|| Field {
+                        name: CStr::from_ptr(attribute.attname.data.as_ptr())
+                            .to_bytes()
+                            .into(),
+                        ty: self.get(attribute.atttypid.to_u32()),
+                    })
+                })
+                .collect();
+            RowType { descriptor, fields }
+        }
+    }
+
+    fn scalar_reads_path_or_locale(&mut self, base: pg_sys::Oid, output_function: u32) -> bool {
+        let inner = match output_function {
+            // SAFETY: a catalog lookup by oid.
+            pg_sys::F_RANGE_OUT => unsafe { pg_sys::get_range_subtype(base) },
+            // SAFETY: a catalog lookup by oid.
+            pg_sys::F_MULTIRANGE_OUT => unsafe { pg_sys::get_multirange_range(base) },
+            pg_sys::F_CASH_OUT
+            | pg_sys::F_REGCLASSOUT
+            | pg_sys::F_REGCOLLATIONOUT
+            | pg_sys::F_REGCONFIGOUT
+            | pg_sys::F_REGDICTIONARYOUT
+            | pg_sys::F_REGOPEROUT
+            | pg_sys::F_REGOPERATOROUT
+            | pg_sys::F_REGPROCOUT
+            | pg_sys::F_REGPROCEDUREOUT
+            | pg_sys::F_REGTYPEOUT => return true,
+            _ => return false,
+        };
+        self.get(inner.to_u32()).reads_path_or_locale
+    }
+}
+
+impl Default for Types {
+    fn default() -> Self {
+        Self::new()
+    }
+}
