@@ -1,0 +1,110 @@
+//! The staged server's programs, and the account that runs them.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid, User};
+
+/// The server refuses to run as root.
+static UNPRIVILEGED: LazyLock<Option<User>> = LazyLock::new(|| {
+    Uid::effective().is_root().then(|| {
+        let user = User::from_name("nobody").expect("cannot read the user database");
+        user.expect("there is no user named nobody")
+    })
+});
+
+/// The folder of the staged server's programs.
+pub fn bindir() -> PathBuf {
+    let bindir = std::env::var_os("WALGATE_BINDIR");
+    bindir
+        .expect("WALGATE_BINDIR is not set: use `make test`")
+        .into()
+}
+
+/// The server's major version.
+pub fn major() -> u32 {
+    static MAJOR: LazyLock<u32> = LazyLock::new(|| {
+        let version = run(program("postgres").arg("--version"));
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit());
+        numbers
+            .find_map(|n| n.parse().ok())
+            .expect("no version number")
+    });
+    *MAJOR
+}
+
+/// One of PostgreSQL's programs, shielded from the caller's `PG*` variables and locale.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(bindir().join(name));
+    for (variable, _) in std::env::vars_os() {
+        if variable.as_encoded_bytes().starts_with(b"PG") {
+            command.env_remove(variable);
+        }
+    }
+    command.env("LC_ALL", "C");
+    command
+}
+
+/// As [`program`], run by the account that owns the data directories.
+pub fn server_program(name: &str) -> Command {
+    let mut command = program(name);
+    command.current_dir("/").env("HOME", "/nonexistent");
+    if let Some(user) = &*UNPRIVILEGED {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    command
+}
+
+pub(crate) fn give_to_server(path: &Path) {
+    if let Some(user) = &*UNPRIVILEGED {
+        std::os::unix::fs::chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap();
+    }
+}
+
+/// Recent minor releases load only the output plugins that this setting lists.
+pub(crate) fn has_plugin_allowlist() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        run(program("postgres").arg("--describe-config")).contains("output_plugin_libraries")
+    });
+    *FOUND
+}
+
+/// A data directory to copy, made once per staged server.
+pub(crate) fn template() -> &'static Path {
+    static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let home = bindir().with_file_name("template");
+        fs::create_dir_all(&home).unwrap();
+        let lock = File::open(&home).unwrap();
+        lock.lock().unwrap();
+        let data = home.join("data");
+        if !data.exists() {
+            give_to_server(&home);
+            let unfinished = home.join(format!("initdb-{}", std::process::id()));
+            run(server_program("initdb")
+                .args(["-U", "postgres", "-A", "trust", "-E", "UTF8"])
+                .args(["--no-locale", "--no-sync"])
+                .arg(&unfinished));
+            fs::rename(unfinished, &data).unwrap();
+        }
+        data
+    });
+    &TEMPLATE
+}
+
+/// Runs a command that must succeed, and returns its output.
+#[track_caller]
+pub(crate) fn run(command: &mut Command) -> String {
+    let output = command.output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}: {stderr}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub(crate) fn send_signal(pid: u32, signal: Signal) {
+    kill(Pid::from_raw(pid.try_into().unwrap()), signal).unwrap();
+}

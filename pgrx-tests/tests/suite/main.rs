@@ -1,0 +1,3 @@
+//! The tests that need a server: one binary, one module per behaviour.
+
+mod harness;

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Builds the library into target/pgMAJOR/PROFILE/.
+#
+# All majors share Cargo's build of the dependencies, but Cargo keeps only the last library. So each
+# is kept here with a digest of its inputs: switching servers, or `sudo make install`, runs no Cargo.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+library=$(built_library)
+inputs=$({
+    pg --bindir --version
+    echo "${RUSTFLAGS:-}"
+    find Cargo.toml Cargo.lock walgate.control .cargo sql src -type f -exec sha256sum {} + | LC_ALL=C sort
+} | digest)
+[[ -f $library && -f $library.inputs && $(<"$library.inputs") == "$inputs" ]] && exit
+
+plugin_cargo build
+install -D "$TARGET_DIR/${PROFILE/#dev/debug}/libwalgate.so" "$library"
+echo "$inputs" >"$library.inputs"

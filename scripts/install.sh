@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Installs the built library and the extension's files into the server, under DESTDIR.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+libdir=${DESTDIR:-}$(pg --pkglibdir)
+extensions=${DESTDIR:-}$(pg --sharedir)/extension
+version=$(crate_version)
+
+# install(1) replaces a file and never writes into it, so a server that has the old one loaded is safe.
+install -D -m 755 "$(built_library)" "$libdir/walgate.so"
+install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
+sed "s/@CARGO_VERSION@/$version/" walgate.control | install -m 644 /dev/stdin "$extensions/walgate.control"
+echo "installed walgate $version in $libdir"

@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+# Makes a private copy of the server and installs walgate into it. The real one is only read.
+#
+# PostgreSQL finds its libraries and shared files relative to its executable, after following links.
+# So the programs are copied, and everything else is linked in the same layout.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+umask 022
+root=$(stage_root)
+stages=$(dirname "$root")
+mkdir -p "$stages"
+[[ -O $stages && ! -L $stages ]] || die "$stages belongs to another user; set WALGATE_STAGES to another folder"
+
+# Fills the copy of a folder with links to its entries, except for an installed walgate.
+link_entries() {
+    local entry
+    mkdir -p "$root$1"
+    for entry in "$1"/*; do
+        [[ -e $root$entry || $entry -ef $(dirname "$entry")/walgate.so ]] || ln -sf "$entry" "$root$entry"
+    done
+}
+
+bindir=$(pg --bindir)
+if [[ ! -e $root/complete ]]; then
+    rm -rf "$root"
+    mkdir -p "$root$bindir" "$root$(pg --pkglibdir)" "$root$(pg --sharedir)/extension"
+    for program in postgres initdb pg_ctl pg_config; do
+        cp "$bindir/$program" "$root$bindir/"
+    done
+    link_entries "$bindir"
+    link_entries "$(pg --sharedir)/extension"
+    link_entries "$(pg --sharedir)"
+    link_entries "$(pg --pkglibdir)"
+    # For programs that find libpq and the like through a relative run path.
+    link_entries "$(dirname "$bindir")/lib"
+    touch "$root/complete"
+fi
+
+DESTDIR=$root scripts/install.sh

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# usage: test.sh unit [FILTER...] | build | run [FILTER...]
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+suite=$TARGET_DIR/suite
+step=$1
+shift
+
+case $step in
+unit)
+    plugin_cargo test --lib -- --quiet "$@"
+    ;;
+build)
+    # The suite does not link to the server, so one build serves every major.
+    executable=$(cargo test --package walgate-tests --test suite --no-run --message-format json-render-diagnostics |
+        sed -n 's/.*"executable":"\([^"]*\/suite-[^"]*\)".*/\1/p')
+    ln -sf "$executable" "$suite"
+    ;;
+run)
+    [[ -x $suite ]] || die "the suite is not built; run make test-build"
+    pg --version
+    # The tests mostly wait, so there are more threads than cores.
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 3))}
+    exec scripts/with-stage.sh "$suite" "$@"
+    ;;
+*)
+    die "unknown step \"$step\""
+    ;;
+esac
