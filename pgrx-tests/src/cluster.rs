@@ -63,10 +63,7 @@ impl ClusterBuilder {
 
     pub fn start(self) -> Cluster {
         let cluster = Cluster::without_data();
-        run(Command::new("cp")
-            .arg("-a")
-            .arg(template())
-            .arg(cluster.data_dir()));
+        run(Command::new("cp").arg("-a").arg(template()).arg(cluster.data_dir()));
         for (name, value) in DEFAULTS {
             cluster.configure(name, value);
         }
@@ -81,15 +78,7 @@ impl ClusterBuilder {
     pub fn start_standby_of(self, primary: &Cluster) -> Cluster {
         let cluster = Cluster::without_data();
         run(server_program("pg_basebackup")
-            .args([
-                "-d",
-                &primary.conninfo(),
-                "-R",
-                "-c",
-                "fast",
-                "--no-sync",
-                "-D",
-            ])
+            .args(["-d", &primary.conninfo(), "-R", "-c", "fast", "--no-sync", "-D"])
             .arg(cluster.data_dir()));
         cluster.configure("listen_addresses", "");
         cluster.configure("hot_standby_feedback", "on");
@@ -145,11 +134,7 @@ impl Cluster {
             name: "postgres".into(),
             user: "postgres".into(),
         };
-        Self {
-            dir,
-            postgres,
-            postmaster: Mutex::new(None),
-        }
+        Self { dir, postgres, postmaster: Mutex::new(None) }
     }
 
     /// Holds the socket, the log and the data directory, and has room for a test's own files.
@@ -171,10 +156,7 @@ impl Cluster {
             identifier(name),
             literal(encoding)
         ));
-        Database {
-            name: name.into(),
-            ..self.postgres.clone()
-        }
+        Database { name: name.into(), ..self.postgres.clone() }
     }
 
     /// Appends to `postgresql.conf`, for the next start or reload.
@@ -200,11 +182,7 @@ impl Cluster {
 
     /// Starts a stopped server, and waits until it takes connections.
     pub fn start_again(&self) {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.dir().join("log"))
-            .unwrap();
+        let log = File::options().create(true).append(true).open(self.dir().join("log")).unwrap();
         let child = server_program("postgres")
             .arg("-D")
             .arg(self.data_dir())
@@ -255,8 +233,7 @@ impl Cluster {
     /// Waits until this standby has replayed all that `primary` has flushed.
     pub fn catch_up_with(&self, primary: &Cluster) {
         let lsn = primary.connect().flush_lsn();
-        self.connect()
-            .wait_until(&format!("SELECT pg_last_wal_replay_lsn() >= '{lsn}'"));
+        self.connect().wait_until(&format!("SELECT pg_last_wal_replay_lsn() >= '{lsn}'"));
     }
 
     pub fn promote(&self) {
@@ -270,9 +247,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
-        wait_until(&format!("{text:?} in the log"), || {
-            self.log().contains(text)
-        });
+        wait_until(&format!("{text:?} in the log"), || self.log().contains(text));
     }
 
     fn signal(&self, signal: Signal) {
@@ -303,9 +278,6 @@ impl Drop for Cluster {
                 eprintln!("{line:.400}");
             }
         }
-        assert!(
-            !crashed || std::thread::panicking(),
-            "a server process crashed"
-        );
+        assert!(!crashed || std::thread::panicking(), "a server process crashed");
     }
 }

@@ -29,24 +29,13 @@ impl Database {
 
     /// The same database, as another role.
     pub fn as_user(&self, user: &str) -> Self {
-        Self {
-            user: user.into(),
-            ..self.clone()
-        }
+        Self { user: user.into(), ..self.clone() }
     }
 
     /// A libpq connection string for the Unix socket.
     pub fn conninfo(&self) -> String {
-        let Self {
-            socket_dir,
-            port,
-            name,
-            user,
-        } = self;
-        format!(
-            "host={} port={port} dbname={name} user={user}",
-            socket_dir.display()
-        )
+        let Self { socket_dir, port, name, user } = self;
+        format!("host={} port={port} dbname={name} user={user}", socket_dir.display())
     }
 
     #[track_caller]
@@ -97,21 +86,14 @@ impl Database {
         input.rewind().unwrap();
         let mut psql = self.client("psql");
         psql.env("PGCLIENTENCODING", "UTF8");
-        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1"])
-            .stdin(input)
-            .output()
-            .unwrap()
+        psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1"]).stdin(input).output().unwrap()
     }
 
     /// Runs a script that must succeed, and returns its unaligned output.
     #[track_caller]
     pub fn psql(&self, script: impl AsRef<[u8]>) -> String {
         let output = self.try_psql(script);
-        assert!(
-            output.status.success(),
-            "psql: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        assert!(output.status.success(), "psql: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8_lossy(&output.stdout).into_owned()
     }
 }

@@ -28,9 +28,8 @@ pub use wait::{PATIENCE, wait_for, wait_until};
 
 /// A generator with a fixed seed. `WALGATE_SEED` replaces the seed, to explore other cases.
 pub fn seeded(seed: u64) -> Rng {
-    let seed = std::env::var("WALGATE_SEED").map_or(seed, |text| {
-        text.parse().expect("WALGATE_SEED is not a number")
-    });
+    let seed = std::env::var("WALGATE_SEED")
+        .map_or(seed, |text| text.parse().expect("WALGATE_SEED is not a number"));
     println!("seed {seed}");
     Rng::with_seed(seed)
 }

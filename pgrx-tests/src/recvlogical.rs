@@ -12,16 +12,7 @@ impl Database {
     /// The command that streams a slot to standard output, to add arguments or variables to.
     pub fn recvlogical_command(&self, slot: &str, options: Options) -> Command {
         let mut command = self.client("pg_recvlogical");
-        command.args([
-            "-d",
-            &self.name,
-            "-S",
-            slot,
-            "--start",
-            "--no-loop",
-            "-f",
-            "-",
-        ]);
+        command.args(["-d", &self.name, "-S", slot, "--start", "--no-loop", "-f", "-"]);
         command.args(options.iter().flat_map(|option| ["-o", option]));
         command
     }
@@ -36,11 +27,7 @@ impl Database {
     pub fn drain_to(&self, slot: &str, options: Options, end: Lsn) -> Vec<u8> {
         let mut command = self.recvlogical_command(slot, options);
         let mut reader = Recvlogical::spawn(command.arg(format!("--endpos={end}")));
-        assert!(
-            reader.wait().success(),
-            "pg_recvlogical: {}",
-            reader.stderr()
-        );
+        assert!(reader.wait().success(), "pg_recvlogical: {}", reader.stderr());
         self.connect().wait_for_free_slot(slot);
         reader.output()
     }
@@ -63,14 +50,8 @@ impl Recvlogical {
     pub fn spawn(command: &mut Command) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::null());
-        command
-            .stdout(stdout.reopen().unwrap())
-            .stderr(stderr.reopen().unwrap());
-        Self {
-            child: command.spawn().unwrap(),
-            stdout,
-            stderr,
-        }
+        command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        Self { child: command.spawn().unwrap(), stdout, stderr }
     }
 
     /// The bytes written so far.
@@ -98,11 +79,7 @@ impl Recvlogical {
         wait_for(&format!("a line with {text:?}"), || {
             let running = self.is_running();
             let line = self.lines().into_iter().find(|line| line.contains(text));
-            assert!(
-                running || line.is_some(),
-                "ended without {text:?}: {}",
-                self.stderr()
-            );
+            assert!(running || line.is_some(), "ended without {text:?}: {}", self.stderr());
             line
         })
     }
@@ -130,8 +107,6 @@ impl Drop for Recvlogical {
 
 fn whole_lines(bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
-    let lines = text
-        .split_inclusive('\n')
-        .filter_map(|line| line.strip_suffix('\n'));
+    let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
     lines.map(String::from).collect()
 }

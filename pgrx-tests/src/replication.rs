@@ -66,16 +66,8 @@ impl Database {
     pub fn replication_with(&self, settings: &[(&str, &str)]) -> Replication {
         let path = self.socket_dir.join(format!(".s.PGSQL.{}", self.port));
         let socket = UnixStream::connect(path).unwrap();
-        let mut client = Replication {
-            socket,
-            received: Vec::new(),
-            parsed: 0,
-        };
-        let login = [
-            ("user", &*self.user),
-            ("database", &self.name),
-            ("replication", "database"),
-        ];
+        let mut client = Replication { socket, received: Vec::new(), parsed: 0 };
+        let login = [("user", &*self.user), ("database", &self.name), ("replication", "database")];
         let mut startup = PROTOCOL_3_0.to_be_bytes().to_vec();
         for (name, value) in login.iter().chain(settings) {
             write!(startup, "{name}\0{value}\0").unwrap();
@@ -110,10 +102,7 @@ impl Replication {
         };
         let mut command = format!("START_REPLICATION SLOT {slot} LOGICAL {from}");
         if !options.is_empty() {
-            command += &format!(
-                " ({})",
-                options.iter().map(spell).collect::<Vec<_>>().join(", ")
-            );
+            command += &format!(" ({})", options.iter().map(spell).collect::<Vec<_>>().join(", "));
         }
         self.query(&command).map(drop)
     }
@@ -191,15 +180,11 @@ impl Replication {
     pub fn significant_event(&mut self) -> Event {
         let start = Instant::now();
         loop {
-            assert!(
-                start.elapsed() < PATIENCE,
-                "the server sent only keepalives"
-            );
+            assert!(start.elapsed() < PATIENCE, "the server sent only keepalives");
             match self.event() {
-                Event::Keepalive(Keepalive {
-                    reply_requested: true,
-                    ..
-                }) => self.status(Lsn(0), false),
+                Event::Keepalive(Keepalive { reply_requested: true, .. }) => {
+                    self.status(Lsn(0), false)
+                }
                 Event::Keepalive(_) | Event::Notice(_) => {}
                 other => return other,
             }
@@ -209,14 +194,8 @@ impl Replication {
     /// Sends a status update that confirms `flushed`; `Lsn(0)` confirms nothing.
     pub fn status(&mut self, flushed: Lsn, request_reply: bool) {
         let position = flushed.0.to_be_bytes();
-        let body: [&[u8]; 6] = [
-            b"r",
-            &position,
-            &position,
-            &position,
-            &[0; 8],
-            &[request_reply.into()],
-        ];
+        let body: [&[u8]; 6] =
+            [b"r", &position, &position, &position, &[0; 8], &[request_reply.into()]];
         self.send(b"d", &body.concat());
     }
 
@@ -236,9 +215,7 @@ impl Replication {
             }
             self.received.drain(..std::mem::take(&mut self.parsed));
             let left = deadline.saturating_duration_since(Instant::now());
-            self.socket
-                .set_read_timeout(Some(left.max(Duration::from_millis(1))))
-                .unwrap();
+            self.socket.set_read_timeout(Some(left.max(Duration::from_millis(1)))).unwrap();
             let mut chunk = [0; 1 << 16];
             match self.socket.read(&mut chunk).map_err(|error| error.kind()) {
                 Ok(0) | Err(ErrorKind::ConnectionReset) => return Some(Event::Closed),
@@ -270,11 +247,7 @@ struct Fields<'a>(&'a [u8]);
 
 impl Fields<'_> {
     fn take<const N: usize>(&mut self) -> [u8; N] {
-        self.0
-            .split_off(..N)
-            .expect("short message")
-            .try_into()
-            .unwrap()
+        self.0.split_off(..N).expect("short message").try_into().unwrap()
     }
 
     fn lsn(&mut self) -> Lsn {
@@ -294,10 +267,8 @@ impl Fields<'_> {
 
     fn report(self) -> Report {
         let field = |code: u8| {
-            let found = self
-                .0
-                .split(|&byte| byte == 0)
-                .find_map(|field| field.strip_prefix(&[code]));
+            let found =
+                self.0.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[code]));
             String::from_utf8_lossy(found.unwrap_or_default()).into_owned()
         };
         Report {
@@ -321,23 +292,14 @@ fn parse(tag: u8, mut body: Fields) -> Option<Event> {
             }),
             [b'k'] => {
                 let (wal_end, _sent_at) = (body.lsn(), body.time());
-                Event::Keepalive(Keepalive {
-                    wal_end,
-                    reply_requested: body.take() == [1],
-                })
+                Event::Keepalive(Keepalive { wal_end, reply_requested: body.take() == [1] })
             }
             [other] => panic!("unknown replication message {:?}", char::from(other)),
         },
-        b'D' => Event::Row(
-            (0..u16::from_be_bytes(body.take()))
-                .map(|_| body.column())
-                .collect(),
-        ),
-        b'C' => Event::CommandComplete(
-            String::from_utf8_lossy(body.0)
-                .trim_end_matches('\0')
-                .into(),
-        ),
+        b'D' => Event::Row((0..u16::from_be_bytes(body.take())).map(|_| body.column()).collect()),
+        b'C' => {
+            Event::CommandComplete(String::from_utf8_lossy(body.0).trim_end_matches('\0').into())
+        }
         b'E' => Event::Error(body.report()),
         b'N' => Event::Notice(body.report()),
         b'W' => Event::Started,

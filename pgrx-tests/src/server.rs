@@ -20,9 +20,7 @@ static UNPRIVILEGED: LazyLock<Option<User>> = LazyLock::new(|| {
 /// The folder of the staged server's programs.
 pub fn bindir() -> PathBuf {
     let bindir = std::env::var_os("WALGATE_BINDIR");
-    bindir
-        .expect("WALGATE_BINDIR is not set: use `make test`")
-        .into()
+    bindir.expect("WALGATE_BINDIR is not set: use `make test`").into()
 }
 
 /// The server's major version.
@@ -30,9 +28,7 @@ pub fn major() -> u32 {
     static MAJOR: LazyLock<u32> = LazyLock::new(|| {
         let version = run(program("postgres").arg("--version"));
         let mut numbers = version.split(|c: char| !c.is_ascii_digit());
-        numbers
-            .find_map(|n| n.parse().ok())
-            .expect("no version number")
+        numbers.find_map(|n| n.parse().ok()).expect("no version number")
     });
     *MAJOR
 }

@@ -32,10 +32,7 @@ impl From<postgres::Error> for Report {
     fn from(error: postgres::Error) -> Self {
         match error.as_db_error() {
             Some(error) => error.into(),
-            None => Self {
-                message: format!("{error:?}"),
-                ..Self::default()
-            },
+            None => Self { message: format!("{error:?}"), ..Self::default() },
         }
     }
 }
@@ -43,10 +40,7 @@ impl From<postgres::Error> for Report {
 /// Quotes text as an SQL string, whatever `standard_conforming_strings` is.
 pub fn literal(text: &str) -> String {
     let escape = if text.contains('\\') { "E" } else { "" };
-    format!(
-        "{escape}'{}'",
-        text.replace('\\', "\\\\").replace('\'', "''")
-    )
+    format!("{escape}'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
 /// Quotes a name as an SQL identifier.
@@ -64,10 +58,7 @@ impl Session {
         let notices = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&notices);
         config.notice_callback(move |notice| sink.lock().unwrap().push(Report::from(&notice)));
-        Ok(Self {
-            client: Mutex::new(config.connect(NoTls)?),
-            notices,
-        })
+        Ok(Self { client: Mutex::new(config.connect(NoTls)?), notices })
     }
 
     /// The underlying client, for parameters and COPY.
@@ -79,11 +70,9 @@ impl Session {
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>, Report> {
         let messages = self.client().simple_query(sql)?;
         let rows = messages.iter().filter_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|i| row.get(i).map(String::from))
-                    .collect(),
-            ),
+            SimpleQueryMessage::Row(row) => {
+                Some((0..row.len()).map(|i| row.get(i).map(String::from)).collect())
+            }
             _ => None,
         });
         Ok(rows.collect())
@@ -94,10 +83,7 @@ impl Session {
     pub fn rows(&self, sql: &str) -> Vec<Vec<String>> {
         let text = |value: Option<String>| value.unwrap_or_else(|| "NULL".into());
         match self.try_rows(sql) {
-            Ok(rows) => rows
-                .into_iter()
-                .map(|row| row.into_iter().map(text).collect())
-                .collect(),
+            Ok(rows) => rows.into_iter().map(|row| row.into_iter().map(text).collect()).collect(),
             Err(report) => panic!("{sql:.2000}\n{report:#?}"),
         }
     }
@@ -110,10 +96,7 @@ impl Session {
     /// The first column of each row.
     #[track_caller]
     pub fn column(&self, sql: &str) -> Vec<String> {
-        self.rows(sql)
-            .into_iter()
-            .map(|mut row| row.swap_remove(0))
-            .collect()
+        self.rows(sql).into_iter().map(|mut row| row.swap_remove(0)).collect()
     }
 
     /// The first column of the only row.

@@ -38,8 +38,7 @@ impl FromStr for Lsn {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lsn = postgres::types::PgLsn::from_str(text);
-        lsn.map(|lsn| Self(lsn.into()))
-            .map_err(|_| format!("not an LSN: {text}"))
+        lsn.map(|lsn| Self(lsn.into())).map_err(|_| format!("not an LSN: {text}"))
     }
 }
 
@@ -60,9 +59,7 @@ impl Session {
 
     #[track_caller]
     pub fn create_slot_with(&self, slot: &str, plugin: &str) {
-        self.exec(&format!(
-            "SELECT pg_create_logical_replication_slot('{slot}', '{plugin}')"
-        ));
+        self.exec(&format!("SELECT pg_create_logical_replication_slot('{slot}', '{plugin}')"));
     }
 
     #[track_caller]
@@ -82,19 +79,13 @@ impl Session {
     /// The `data` column, consuming nothing.
     #[track_caller]
     pub fn peek(&self, slot: &str, options: Options) -> Vec<String> {
-        self.peek_changes(slot, options)
-            .into_iter()
-            .map(|change| change.data)
-            .collect()
+        self.peek_changes(slot, options).into_iter().map(|change| change.data).collect()
     }
 
     /// The `data` column, consumed.
     #[track_caller]
     pub fn get(&self, slot: &str, options: Options) -> Vec<String> {
-        self.get_changes(slot, options)
-            .into_iter()
-            .map(|change| change.data)
-            .collect()
+        self.get_changes(slot, options).into_iter().map(|change| change.data).collect()
     }
 
     #[track_caller]
@@ -120,8 +111,7 @@ impl Session {
     /// The error from trying to consume the slot with these options.
     #[track_caller]
     pub fn get_error(&self, slot: &str, options: Options) -> Report {
-        self.decode::<Vec<u8>>("get_binary", slot, options)
-            .expect_err("expected an error")
+        self.decode::<Vec<u8>>("get_binary", slot, options).expect_err("expected an error")
     }
 
     fn decode<Data: postgres::types::FromSqlOwned>(
@@ -152,17 +142,13 @@ impl Session {
 
     #[track_caller]
     pub fn confirmed_lsn(&self, slot: &str) -> Lsn {
-        self.slot_column(slot, "confirmed_flush_lsn")
-            .parse()
-            .unwrap()
+        self.slot_column(slot, "confirmed_flush_lsn").parse().unwrap()
     }
 
     /// Waits until the slot has a reader, and returns that server process's id.
     #[track_caller]
     pub fn wait_for_reader(&self, slot: &str) -> u32 {
-        wait_for("a reader of the slot", || {
-            self.slot_column(slot, "active_pid").parse().ok()
-        })
+        wait_for("a reader of the slot", || self.slot_column(slot, "active_pid").parse().ok())
     }
 
     #[track_caller]
@@ -172,8 +158,6 @@ impl Session {
 
     #[track_caller]
     fn slot_column(&self, slot: &str, column: &str) -> String {
-        self.value(&format!(
-            "SELECT {column} FROM pg_replication_slots WHERE slot_name = '{slot}'"
-        ))
+        self.value(&format!("SELECT {column} FROM pg_replication_slots WHERE slot_name = '{slot}'"))
     }
 }

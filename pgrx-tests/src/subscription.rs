@@ -20,21 +20,13 @@ impl Database {
         publication: &str,
         with: &str,
     ) -> Subscription {
-        let with = if with.is_empty() {
-            String::new()
-        } else {
-            format!("WITH ({with})")
-        };
+        let with = if with.is_empty() { String::new() } else { format!("WITH ({with})") };
         self.exec(&format!(
             "CREATE SUBSCRIPTION {} CONNECTION {} PUBLICATION {publication} {with}",
             identifier(name),
             literal(&publisher.conninfo())
         ));
-        Subscription {
-            name: name.into(),
-            publisher: publisher.clone(),
-            subscriber: self.clone(),
-        }
+        Subscription { name: name.into(), publisher: publisher.clone(), subscriber: self.clone() }
     }
 }
 
@@ -64,9 +56,6 @@ impl Subscription {
     /// Runs `ALTER SUBSCRIPTION name action`.
     #[track_caller]
     pub fn alter(&self, action: &str) {
-        self.subscriber.exec(&format!(
-            "ALTER SUBSCRIPTION {} {action}",
-            identifier(&self.name)
-        ));
+        self.subscriber.exec(&format!("ALTER SUBSCRIPTION {} {action}", identifier(&self.name)));
     }
 }

@@ -18,10 +18,7 @@ fn every_client_reads_the_same_records() {
     assert_eq!(db.get_error("s", &["nonsense"]).code, "22023");
 
     let streamed = cluster.stream("s", &[]).data_until(db.flush_lsn());
-    assert_eq!(
-        streamed.iter().map(XLogData::text).collect::<Vec<_>>(),
-        expected
-    );
+    assert_eq!(streamed.iter().map(XLogData::text).collect::<Vec<_>>(), expected);
     db.wait_for_free_slot("s");
     assert_eq!(cluster.drain("s", &[]), expected);
     assert!(db.get("s", &[]).is_empty());

@@ -1,3 +1,23 @@
 //! The tests that need a server: one binary, one module per behaviour.
 
+mod delivery;
+mod encodings;
+mod faults;
+mod filters;
+mod functions;
+mod gate;
+mod generate;
 mod harness;
+mod json;
+mod limits;
+mod options;
+mod pgoutput;
+mod privileges;
+mod replicas;
+mod runbook;
+mod scenarios;
+mod standby;
+mod text;
+mod undo;
+mod values;
+mod wal2json;
