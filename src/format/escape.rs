@@ -7,29 +7,234 @@ use crate::buffer::Buffer;
 /// Writes a JSON string, with the same escapes as the server's `escape_json`.
 pub fn json_string(out: &mut Buffer, text: &[u8]) {
     out.push(b'"');
-    for &byte in text {
-        match byte {
-            b'"' | b'\\' => out.extend(&[b'\\', byte]),
-            8 => out.extend(b"\\b"),
-            12 => out.extend(b"\\f"),
-            b'\n' => out.extend(b"\\n"),
-            b'\r' => out.extend(b"\\r"),
-            b'\t' => out.extend(b"\\t"),
-            0..0x20 => out.extend(format!("\\u{byte:04x}").as_bytes()),
-            _ => out.push(byte),
-        }
-    }
+    JSON.write(out, text);
     out.push(b'"');
 }
 
 /// Writes an SQL string for `standard_conforming_strings`: only quotes are doubled.
 pub fn sql_string(out: &mut Buffer, text: &[u8]) {
     out.push(b'\'');
-    for &byte in text {
-        if byte == b'\'' {
-            out.push(byte);
-        }
-        out.push(byte);
-    }
+    SQL.write(out, text);
     out.push(b'\'');
+}
+
+pub(super) static JSON: Escapes = Escapes::json();
+pub(super) static SQL: Escapes = Escapes::new(false, *b"'''").with(b'\'', b"''");
+pub(super) static ARRAY_ELEMENT: Escapes = Escapes::backslashed(false);
+/// For a string of a JSON document that is itself inside a string.
+pub(super) static JSON_IN_JSON: Escapes = Escapes::json().inside(&JSON, *b"\"\\\\");
+pub(super) static JSON_IN_SQL: Escapes = Escapes::json().inside(&SQL, *b"\"\\'");
+
+/// What each byte becomes inside one kind of quotes.
+pub(super) struct Escapes {
+    /// The bytes that are replaced: those below 0x20 if `controls`, and `marks`.
+    controls: bool,
+    marks: [u8; 3],
+    replacements: [Replacement; 256],
+}
+
+/// Up to seven bytes, and in the eighth their number.
+type Replacement = [u8; 8];
+
+const fn spelling(replacement: &Replacement) -> &[u8] {
+    replacement.split_at(replacement[7] as usize).0
+}
+
+const fn append(replacement: &mut Replacement, bytes: &[u8]) {
+    let mut index = 0;
+    while index < bytes.len() {
+        replacement[replacement[7] as usize] = bytes[index];
+        replacement[7] += 1;
+        index += 1;
+    }
+}
+
+impl Escapes {
+    const fn new(controls: bool, marks: [u8; 3]) -> Self {
+        let mut replacements = [[0; 8]; 256];
+        let mut byte = 0;
+        while byte < 256 {
+            append(&mut replacements[byte], &[byte as u8]);
+            byte += 1;
+        }
+        Self {
+            controls,
+            marks,
+            replacements,
+        }
+    }
+
+    const fn with(mut self, byte: u8, replacement: &[u8]) -> Self {
+        self.replacements[byte as usize] = [0; 8];
+        append(&mut self.replacements[byte as usize], replacement);
+        self
+    }
+
+    const fn backslashed(controls: bool) -> Self {
+        Self::new(controls, *b"\"\\\\")
+            .with(b'"', b"\\\"")
+            .with(b'\\', b"\\\\")
+    }
+
+    const fn json() -> Self {
+        let mut escapes = Self::backslashed(true);
+        let mut byte = 0;
+        while byte < 0x20 {
+            let low = b"0123456789abcdef"[byte as usize % 16];
+            escapes = escapes.with(byte, &[b'\\', b'u', b'0', b'0', b'0' + byte / 16, low]);
+            byte += 1;
+        }
+        (escapes.with(0x08, b"\\b").with(0x0c, b"\\f"))
+            .with(b'\n', b"\\n")
+            .with(b'\r', b"\\r")
+            .with(b'\t', b"\\t")
+    }
+
+    /// These escapes followed by `outer`'s, in one pass.
+    const fn inside(mut self, outer: &Self, marks: [u8; 3]) -> Self {
+        let mut byte = 0;
+        while byte < 256 {
+            let inner = self.replacements[byte];
+            self.replacements[byte] = [0; 8];
+            let mut index = 0;
+            while index < spelling(&inner).len() {
+                let escaped = spelling(&outer.replacements[inner[index] as usize]);
+                append(&mut self.replacements[byte], escaped);
+                index += 1;
+            }
+            byte += 1;
+        }
+        self.marks = marks;
+        self
+    }
+
+    // Inlined, here and below, so that the comparisons are with constants.
+    #[inline(always)]
+    pub(super) fn write(&self, out: &mut Buffer, mut text: &[u8]) {
+        loop {
+            let (plain, rest) = text.split_at(self.plain_len(text));
+            out.extend(plain);
+            let Some((&byte, rest)) = rest.split_first() else {
+                return;
+            };
+            let replacement = &self.replacements[usize::from(byte)];
+            out.extend_prefix(replacement, replacement[7].into());
+            text = rest;
+        }
+    }
+
+    /// Escapes what has been written since `start`, where it is.
+    #[inline(always)]
+    pub(super) fn rewrite(&self, out: &mut Buffer, start: usize) {
+        let first = start + self.plain_len(&out.as_slice()[start..]);
+        if first < out.len() {
+            self.expand(out, first);
+        }
+    }
+
+    fn expand(&self, out: &mut Buffer, start: usize) {
+        let replacement = |byte: u8| spelling(&self.replacements[usize::from(byte)]);
+        let text = &out.as_slice()[start..];
+        let len = text.len();
+        let mut end: usize = text.iter().map(|&byte| replacement(byte).len()).sum();
+        if out.fill(0, end - len).is_none() {
+            return;
+        }
+        let text = &mut out.as_mut_slice()[start..];
+        for index in (0..len).rev() {
+            for &byte in replacement(text[index]).iter().rev() {
+                end -= 1;
+                text[end] = byte;
+            }
+        }
+    }
+
+    /// The number of leading bytes that stand for themselves.
+    #[inline(always)]
+    fn plain_len(&self, text: &[u8]) -> usize {
+        let (Some(first), Some(last)) = (text.first_chunk(), text.last_chunk()) else {
+            let escaped = |&byte| self.replacements[usize::from(byte)][7] > 1;
+            return text.iter().position(escaped).unwrap_or(text.len());
+        };
+        if let Some(index) = self.find_in_word(first) {
+            return index;
+        }
+        let mut at = 8;
+        // With no branch inside a block, the compiler tests it with vector instructions.
+        while let Some(block) = text[at..].first_chunk::<32>()
+            && !(block.iter()).fold(false, |any, &byte| any | self.is_escaped(byte))
+        {
+            at += 32;
+        }
+        while let Some(word) = text[at..].first_chunk() {
+            if let Some(index) = self.find_in_word(word) {
+                return at + index;
+            }
+            at += 8;
+        }
+        text.len() - 8 + self.find_in_word(last).unwrap_or(8)
+    }
+
+    #[inline(always)]
+    fn is_escaped(&self, byte: u8) -> bool {
+        let [a, b, c] = self.marks;
+        (self.controls & (byte < 0x20)) | (byte == a) | (byte == b) | (byte == c)
+    }
+
+    #[inline(always)]
+    fn find_in_word(&self, bytes: &[u8; 8]) -> Option<usize> {
+        let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+        // Sets the top bit of the first byte below `limit`. Its borrow may set later ones too.
+        let below = |word: u64, limit: u8| word.wrapping_sub(each(limit)) & !word & each(0x80);
+        let word = u64::from_le_bytes(*bytes);
+        let [a, b, c] = self.marks.map(|mark| below(word ^ each(mark), 1));
+        let found = a | b | c | if self.controls { below(word, 0x20) } else { 0 };
+        (found != 0).then(|| found.trailing_zeros() as usize / 8)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(escapes: &Escapes, text: &[u8]) -> Vec<u8> {
+        let mut out = Buffer::default();
+        escapes.write(&mut out, text);
+        out.into_vec()
+    }
+
+    #[test]
+    fn json_strings_are_spelled_as_serde_json_spells_them() {
+        let text: String = ('\0'..='\u{17f}').collect();
+        let mut out = Buffer::default();
+        json_string(&mut out, text.as_bytes());
+        assert_eq!(out.into_vec(), serde_json::to_vec(&text).unwrap());
+    }
+
+    #[test]
+    fn every_byte_is_found_at_every_position_of_a_word_or_block() {
+        for escapes in [&JSON, &SQL, &ARRAY_ELEMENT, &JSON_IN_JSON, &JSON_IN_SQL] {
+            for len in [1, 7, 8, 13, 40, 51] {
+                for (at, byte) in (0..len).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                    let mut text = vec![b'x'; len];
+                    text[at] = byte;
+                    let replacement = spelling(&escapes.replacements[usize::from(byte)]);
+                    let expected = [&text[..at], replacement, &text[at + 1..]].concat();
+                    assert_eq!(written(escapes, &text), expected);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn escaping_in_place_or_twice_at_once_gives_the_same_bytes() {
+        let text: Vec<u8> = (0..=255).collect();
+        for (outer, both) in [(&JSON, &JSON_IN_JSON), (&SQL, &JSON_IN_SQL)] {
+            let mut out = Buffer::default();
+            out.extend(b"'\"");
+            JSON.write(&mut out, &text);
+            outer.rewrite(&mut out, 2);
+            assert_eq!(out.into_vec(), [b"'\"", &written(both, &text)[..]].concat());
+        }
+    }
 }

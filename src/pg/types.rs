@@ -20,6 +20,7 @@ pub enum Kind {
     Float4,
     Float8,
     Numeric,
+    Money,
     /// `text`, `varchar`, `char(n)` and any type that borrows their output function.
     Text,
     /// The one-byte `"char"`.
@@ -39,6 +40,17 @@ pub enum Kind {
     Array(Rc<Type>),
     Composite(RowType),
     Other,
+}
+
+impl Kind {
+    /// Whether `to_json` writes the type's finite values as numbers.
+    #[inline]
+    pub fn is_number(&self) -> bool {
+        matches!(
+            self,
+            Self::Int2 | Self::Int4 | Self::Int8 | Self::Float4 | Self::Float8 | Self::Numeric
+        )
+    }
 }
 
 /// The labels of an enum that have been seen so far, by their oid.
@@ -133,6 +145,7 @@ impl Types {
             Kind::Composite(row) => {
                 (row.fields.iter().flatten()).any(|field| field.ty.reads_path_or_locale)
             }
+            Kind::Money => true,
             Kind::Other => self.scalar_reads_path_or_locale(base, function.to_u32()),
             _ => false,
         };
@@ -165,6 +178,7 @@ impl Types {
             pg_sys::FLOAT4OID => Kind::Float4,
             pg_sys::FLOAT8OID => Kind::Float8,
             pg_sys::NUMERICOID => Kind::Numeric,
+            pg_sys::MONEYOID => Kind::Money,
             pg_sys::CHAROID => Kind::Char,
             pg_sys::BYTEAOID => Kind::Bytea,
             pg_sys::BITOID | pg_sys::VARBITOID => Kind::Bit,
@@ -222,8 +236,7 @@ impl Types {
             pg_sys::F_RANGE_OUT => unsafe { pg_sys::get_range_subtype(base) },
             // SAFETY: a catalog lookup by oid.
             pg_sys::F_MULTIRANGE_OUT => unsafe { pg_sys::get_multirange_range(base) },
-            pg_sys::F_CASH_OUT
-            | pg_sys::F_REGCLASSOUT
+            pg_sys::F_REGCLASSOUT
             | pg_sys::F_REGCOLLATIONOUT
             | pg_sys::F_REGCONFIGOUT
             | pg_sys::F_REGDICTIONARYOUT

@@ -59,6 +59,8 @@ pub enum Data<'a> {
     Float8(f64),
     /// The stored form, without its varlena header.
     Numeric(&'a [u8]),
+    /// In the currency's smallest unit.
+    Money(i64),
     Text(&'a [u8]),
     Char(u8),
     Bytea(&'a [u8]),
@@ -131,6 +133,7 @@ impl<'a> Value<'a> {
                 Kind::Float4 => Data::Float4(f32::from_bits(word as u32)),
                 Kind::Float8 => Data::Float8(f64::from_bits(word as u64)),
                 Kind::Numeric => Data::Numeric(varlena::payload(pointer)),
+                Kind::Money => Data::Money(word as i64),
                 Kind::Text => Data::Text(varlena::payload(pointer)),
                 Kind::Char => Data::Char(word as u8),
                 Kind::Bytea => Data::Bytea(varlena::payload(pointer)),

@@ -1,0 +1,51 @@
+//! The text that a type's output function gives, written directly where that is known.
+
+use super::jsonb::{Bare, write_jsonb};
+use super::{array, datetime, digits, hex, number};
+use crate::buffer::Buffer;
+use crate::pg::settings::Settings;
+use crate::pg::value::{Data, Value};
+
+pub(super) fn write(out: &mut Buffer, value: Value, settings: Settings) {
+    if write_directly(out, value.data(), settings).is_none() {
+        out.extend(&value.output(settings));
+    }
+}
+
+/// `None` gives way to the output function. Nothing has then been written, unless the buffer
+/// has overflowed.
+#[inline(always)]
+fn write_directly(out: &mut Buffer, data: Data, settings: Settings) -> Option<()> {
+    match data {
+        Data::Bool(value) => out.push(if value { b't' } else { b'f' }),
+        Data::Integer(value) => digits::write_integer(out, value),
+        Data::Oid(value) => digits::write_integer(out, value.into()),
+        Data::Float4(value) if settings.has_shortest_floats() => number::write_float4(out, value),
+        Data::Float8(value) if settings.has_shortest_floats() => number::write_float8(out, value),
+        Data::Numeric(stored) => number::write_numeric(out, stored)?,
+        Data::Money(cents) if settings != Settings::Session => number::write_money(out, cents),
+        Data::Text(text) | Data::Json(text) => out.extend(text),
+        Data::Char(byte @ 1..0x80) => out.push(byte),
+        Data::Bytea(bytes) if settings.has_hex_bytea() => {
+            out.extend(b"\\x");
+            hex::write_hex(out, bytes);
+        }
+        Data::Uuid(uuid) => hex::write_uuid(out, uuid),
+        Data::Date(days) if settings.has_iso_dates() => datetime::write_date(out, days),
+        Data::Time(time) => datetime::write_time(out, time),
+        Data::Timestamp(time) if settings.has_iso_dates() => {
+            datetime::write_timestamp(out, time, b' ', b"");
+        }
+        Data::TimestampTz(time) if settings.has_iso_dates() => {
+            datetime::write_timestamptz(out, time, settings)?;
+        }
+        Data::Interval(interval) if settings.has_postgres_intervals() => {
+            datetime::write_interval(out, interval)?;
+        }
+        Data::Jsonb(stored) => write_jsonb::<Bare>(out, stored)?,
+        Data::Enum(label) => out.extend(&label.text()),
+        Data::Array(array) => array::write_array_text(out, array, settings)?,
+        _ => return None,
+    }
+    Some(())
+}
