@@ -57,11 +57,7 @@ impl Escapes {
             append(&mut replacements[byte], &[byte as u8]);
             byte += 1;
         }
-        Self {
-            controls,
-            marks,
-            replacements,
-        }
+        Self { controls, marks, replacements }
     }
 
     const fn with(mut self, byte: u8, replacement: &[u8]) -> Self {
@@ -71,9 +67,7 @@ impl Escapes {
     }
 
     const fn backslashed(controls: bool) -> Self {
-        Self::new(controls, *b"\"\\\\")
-            .with(b'"', b"\\\"")
-            .with(b'\\', b"\\\\")
+        Self::new(controls, *b"\"\\\\").with(b'"', b"\\\"").with(b'\\', b"\\\\")
     }
 
     const fn json() -> Self {

@@ -37,13 +37,7 @@ impl<'a> Array<'a> {
             Some(start) => (payload.get(bounds_end..start)?, start),
             None => (&[][..], bounds_end),
         };
-        Some(Self {
-            element,
-            lengths,
-            lower_bounds,
-            present,
-            data: payload.get(data_start..)?,
-        })
+        Some(Self { element, lengths, lower_bounds, present, data: payload.get(data_start..)? })
     }
 
     pub fn element_type(&self) -> &'a Type {
@@ -60,11 +54,7 @@ impl<'a> Array<'a> {
     }
 
     pub fn elements(&self) -> Elements<'a> {
-        Elements {
-            array: *self,
-            index: 0,
-            offset: 0,
-        }
+        Elements { array: *self, index: 0, offset: 0 }
     }
 }
 
@@ -79,18 +69,10 @@ impl<'a> Elements<'a> {
     /// The next element, or `None` if it is null. The array's lengths say how many there are.
     #[inline]
     pub fn take(&mut self) -> Option<Value<'a>> {
-        let Array {
-            element,
-            present,
-            data,
-            ..
-        } = self.array;
+        let Array { element, present, data, .. } = self.array;
         let index = self.index;
         self.index += 1;
-        if present
-            .get(index / 8)
-            .is_some_and(|bits| bits & (1 << (index % 8)) == 0)
-        {
+        if present.get(index / 8).is_some_and(|bits| bits & (1 << (index % 8)) == 0) {
             return None;
         }
         let rest = data.get(self.offset..)?;

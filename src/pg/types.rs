@@ -212,16 +212,13 @@ impl Types {
         // SAFETY: `oid` is a composite type. The copy lives in the context that the type holds,
         // and has `natts` attributes with terminated names.
         unsafe {
-            self.relations
-                .insert(pg_sys::get_typ_typrelid(oid).to_u32());
+            self.relations.insert(pg_sys::get_typ_typrelid(oid).to_u32());
             let descriptor = (self.memory).run(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, -1));
             let fields = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
                 .iter()
                 .map(|attribute| {
                     (!attribute.attisdropped).then(|| Field {
-                        name: CStr::from_ptr(attribute.attname.data.as_ptr())
-                            .to_bytes()
-                            .into(),
+                        name: CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes().into(),
                         ty: self.get(attribute.atttypid.to_u32()),
                     })
                 })

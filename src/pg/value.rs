@@ -145,10 +145,7 @@ impl<'a> Value<'a> {
                 Kind::Interval => Data::Interval(pointer.cast::<Interval>().read_unaligned()),
                 Kind::Json => Data::Json(varlena::payload(pointer)),
                 Kind::Jsonb => Data::Jsonb(varlena::payload(pointer)),
-                Kind::Enum(labels) => Data::Enum(Label {
-                    value: self,
-                    labels,
-                }),
+                Kind::Enum(labels) => Data::Enum(Label { value: self, labels }),
                 Kind::Array(element) => {
                     Array::new(varlena::payload(pointer), element).map_or(Data::Other, Data::Array)
                 }
@@ -164,10 +161,7 @@ impl<'a> Value<'a> {
             // SAFETY: the function is the one for the datum's type. It returns a string in the
             // current memory context.
             OutputText(unsafe {
-                CStr::from_ptr(pg_sys::OutputFunctionCall(
-                    self.ty.output.get(),
-                    self.aligned(),
-                ))
+                CStr::from_ptr(pg_sys::OutputFunctionCall(self.ty.output.get(), self.aligned()))
             })
         })
     }

@@ -14,22 +14,14 @@ pub(super) const HEADER_SIZE: usize = 4;
 /// The size, header included, of a value with a one-byte header.
 #[inline]
 fn short_size(header: u8) -> usize {
-    usize::from(if LITTLE_ENDIAN {
-        header >> 1
-    } else {
-        header & 0x7f
-    })
+    usize::from(if LITTLE_ENDIAN { header >> 1 } else { header & 0x7f })
 }
 
 /// The size, header included, of a value with a four-byte header.
 #[inline]
 fn long_size(header: [u8; HEADER_SIZE]) -> usize {
     let word = u32::from_ne_bytes(header);
-    (if LITTLE_ENDIAN {
-        word >> 2
-    } else {
-        word & 0x3fff_ffff
-    }) as usize
+    (if LITTLE_ENDIAN { word >> 2 } else { word & 0x3fff_ffff }) as usize
 }
 
 /// The stored size and the payload of the plain value that `bytes` starts with. `None` if it is

@@ -61,11 +61,7 @@ impl Cache {
         let mut fixed = 0;
         // SAFETY: the zone is the session's, and the other pointer is to a local.
         if unsafe { pg_sys::pg_get_timezone_offset(self.zone, &mut fixed) } {
-            return Some(Span {
-                from: i64::MIN,
-                until: i64::MAX,
-                offset: fixed as i32,
-            });
+            return Some(Span { from: i64::MIN, until: i64::MAX, offset: fixed as i32 });
         }
         // SAFETY: as above. The result is null or points to a static.
         let offset = unsafe { pg_sys::pg_localtime(&moment, self.zone).as_ref() }?.tm_gmtoff as i32;
@@ -74,11 +70,7 @@ impl Cache {
         let until = (self.next_transition(moment))
             .or_else(|| self.next_transition(moment + 1))
             .unwrap_or(i64::MAX);
-        Some(Span {
-            from: moment,
-            until,
-            offset,
-        })
+        Some(Span { from: moment, until, offset })
     }
 
     fn next_transition(&self, moment: i64) -> Option<i64> {

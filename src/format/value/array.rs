@@ -24,13 +24,7 @@ pub(super) fn walk<'a>(
     if matches!(array.element_type().kind, Kind::Array(_)) {
         check_stack_depth();
     }
-    walk_dimension(
-        out,
-        array.lengths(),
-        &mut array.elements(),
-        punctuation,
-        &mut write,
-    )
+    walk_dimension(out, array.lengths(), &mut array.elements(), punctuation, &mut write)
 }
 
 fn walk_dimension<'a>(

@@ -63,21 +63,12 @@ pub(super) fn write_timestamptz(out: &mut Buffer, utc: i64, settings: Settings) 
         _ => 9,
     };
     let local = utc.checked_add(i64::from(offset) * SECOND)?;
-    write_timestamp(
-        out,
-        local,
-        b' ',
-        &[sign, h, hh, b':', m, mm, b':', s, ss][..len],
-    );
+    write_timestamp(out, local, b' ', &[sign, h, hh, b':', m, mm, b':', s, ss][..len]);
     Some(())
 }
 
 pub(super) fn write_interval(out: &mut Buffer, interval: Interval) -> Option<()> {
-    let Interval {
-        microseconds,
-        days,
-        months,
-    } = interval;
+    let Interval { microseconds, days, months } = interval;
     // Majors differ at the extremes: 14 cannot print them, and 17 made two of them infinite.
     let hours = i32::try_from(microseconds / HOUR).ok()?.unsigned_abs();
     // The last part written, which decides how the next one is introduced.
@@ -92,11 +83,7 @@ pub(super) fn write_interval(out: &mut Buffer, interval: Interval) -> Option<()>
             out.push(b'+');
         }
     };
-    for (count, unit) in [
-        (months / 12, " year"),
-        (months % 12, " mon"),
-        (days, " day"),
-    ] {
+    for (count, unit) in [(months / 12, " year"), (months % 12, " mon"), (days, " day")] {
         if count != 0 {
             introduce(out, previous, count < 0);
             out.integer(count.unsigned_abs());
@@ -173,9 +160,5 @@ fn gregorian(days: i64) -> (i64, u32, u32) {
     // From March on, every five months have 153 days.
     let fifths = quarters % FOUR_YEARS_DAYS / 4 * 5 + 2;
     let (month, day) = (fifths / 153 + 3, fifths % 153 / 5 + 1);
-    if month > 12 {
-        (year + 1, month - 12, day)
-    } else {
-        (year, month, day)
-    }
+    if month > 12 { (year + 1, month - 12, day) } else { (year, month, day) }
 }

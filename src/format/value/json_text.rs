@@ -9,11 +9,7 @@ pub(super) fn write_on_one_line(out: &mut Buffer, text: &[u8]) {
     let written = &mut out.as_mut_slice()[start..];
     if let Some(first) = memchr::memchr2(b'\n', b'\r', written) {
         for byte in &mut written[first..] {
-            *byte = if matches!(*byte, b'\n' | b'\r') {
-                b' '
-            } else {
-                *byte
-            };
+            *byte = if matches!(*byte, b'\n' | b'\r') { b' ' } else { *byte };
         }
     }
 }

@@ -73,11 +73,7 @@ fn write_container<D: Destination>(out: &mut Buffer, stored: &[u8], level: u32) 
     if header & IS_SCALAR != 0 {
         return write_child::<D>(out, values.first()?, data, &mut value_start, level);
     }
-    let [open, close] = if header & IS_OBJECT != 0 {
-        *b"{}"
-    } else {
-        *b"[]"
-    };
+    let [open, close] = if header & IS_OBJECT != 0 { *b"{}" } else { *b"[]" };
     out.push(open);
     for (index, value) in values.iter().enumerate() {
         if index > 0 {

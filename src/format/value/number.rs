@@ -58,11 +58,7 @@ pub(super) fn write_numeric(out: &mut Buffer, stored: &[u8]) -> Option<()> {
             return Some(());
         }
         // Six bits of scale, then seven of signed weight.
-        SHORT => (
-            header & SHORT_NEGATIVE != 0,
-            (header >> 7) & 0x3f,
-            (header << 9) as i16 >> 9,
-        ),
+        SHORT => (header & SHORT_NEGATIVE != 0, (header >> 7) & 0x3f, (header << 9) as i16 >> 9),
         form => {
             let weight = i16::from_ne_bytes(*groups.split_off_first()?);
             (form == LONG_NEGATIVE, header & !FORM, weight)
