@@ -1,13 +1,18 @@
-# PG_CONFIG  the server to build for (default: the pg_config on PATH)
-# PROFILE    the Cargo profile: release or dev
-# DESTDIR    a folder to install under
-# FILTER     run only the tests whose names contain one of these words
+# PG_CONFIG     the server to build for (default: the pg_config on PATH)
+# PROFILE       the Cargo profile: release or dev
+# DESTDIR       a folder to install under
+# WAL2JSON_DIR  where install-wal2json puts its link (default: beside the library)
+# FILTER        run only the tests whose names contain one of these words
+# SKIP          leave out the tests whose names contain one of these words
+# MAJORS        the majors that test-majors runs on (default: 14 16 17 18)
+# SERVERS       a folder of those servers: pg14/, pg16/, ... (default: fetch them)
 PROFILE ?= release
-export PG_CONFIG PROFILE DESTDIR
+export PG_CONFIG PROFILE DESTDIR WAL2JSON_DIR SKIP MAJORS SERVERS
 
 # The steps share one target folder, and Cargo is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build install stage test test-unit test-build test-run help
+.PHONY: build install install-wal2json uninstall package stage test test-setup test-unit \
+	test-build test-run test-majors lint help
 
 build: ## Build the library
 	@scripts/build.sh
@@ -15,10 +20,22 @@ build: ## Build the library
 install: build ## Install the library and the extension into the server
 	@scripts/install.sh
 
+install-wal2json: install ## Install, and answer to the plugin name wal2json too
+	@scripts/install-wal2json.sh
+
+uninstall: ## Remove what the install targets put in the server
+	@scripts/uninstall.sh
+
+package: build ## Make a .deb and a tarball in target/packages/
+	@scripts/package.sh
+
 stage: build ## Install into a private copy of the server, for tests
 	@scripts/stage.sh
 
-test: test-unit test-build test-run ## Run the unit tests and the suite
+test: test-setup test-unit test-build test-run ## Run the unit tests and the suite
+
+test-setup:
+	@scripts/require.sh compiler headers server $(if $(findstring wal2json,$(SKIP)),,wal2json)
 
 test-unit: ## Run the tests that need no server
 	@scripts/test.sh unit $(FILTER)
@@ -29,7 +46,14 @@ test-build: stage ## Stage the library and compile the suite
 test-run: ## Run the suite as last built, compiling nothing
 	@scripts/test.sh run $(FILTER)
 
-help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+test-majors: ## Run the suite on other PostgreSQL majors, from conda-forge
+	@scripts/test-majors.sh $(FILTER)
+
+lint: ## Run rustfmt, clippy and shellcheck
+	@scripts/lint.sh
+
+help: ## List the targets and their variables
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-21s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@echo && sed -n '1,/^[^#]/s/^# //p' Makefile
 
 include $(wildcard mk/*.mk)

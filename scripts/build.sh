@@ -7,6 +7,9 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+[[ $PROFILE == release || $PROFILE == dev ]] || die "PROFILE is \"$PROFILE\"; it takes release or dev"
+scripts/require.sh headers
+
 library=$(built_library)
 inputs=$({
     pg --bindir --version
@@ -15,6 +18,7 @@ inputs=$({
 } | digest)
 [[ -f $library && -f $library.inputs && $(<"$library.inputs") == "$inputs" ]] && exit
 
+scripts/require.sh compiler
 plugin_cargo build
 install -D "$TARGET_DIR/${PROFILE/#dev/debug}/libwalgate.so" "$library"
 echo "$inputs" >"$library.inputs"

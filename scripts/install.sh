@@ -11,5 +11,8 @@ version=$(crate_version)
 # install(1) replaces a file and never writes into it, so a server that has the old one loaded is safe.
 install -D -m 755 "$(built_library)" "$libdir/walgate.so"
 install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
+for upgrade in sql/walgate--*--*.sql; do
+    [[ ! -e $upgrade ]] || install -m 644 "$upgrade" "$extensions/"
+done
 sed "s/@CARGO_VERSION@/$version/" walgate.control | install -m 644 /dev/stdin "$extensions/walgate.control"
 echo "installed walgate $version in $libdir"

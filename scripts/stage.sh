@@ -8,17 +8,16 @@
 source "$(dirname "$0")/common.sh"
 
 umask 022
+scripts/require.sh server
+claim_stages
 root=$(stage_root)
-stages=$(dirname "$root")
-mkdir -p "$stages"
-[[ -O $stages && ! -L $stages ]] || die "$stages belongs to another user; set WALGATE_STAGES to another folder"
 
 # Fills the copy of a folder with links to its entries, except for an installed walgate.
 link_entries() {
     local entry
     mkdir -p "$root$1"
     for entry in "$1"/*; do
-        [[ -e $root$entry || $entry -ef $(dirname "$entry")/walgate.so ]] || ln -sf "$entry" "$root$entry"
+        [[ -e $root$entry || $entry -ef $1/walgate.so ]] || ln -sf "$entry" "$root$entry"
     done
 }
 
@@ -37,5 +36,7 @@ if [[ ! -e $root/complete ]]; then
     link_entries "$(dirname "$bindir")/lib"
     touch "$root/complete"
 fi
+# Plugins may have been installed since the copy was made.
+link_entries "$(pg --pkglibdir)"
 
 DESTDIR=$root scripts/install.sh

@@ -23,7 +23,9 @@ run)
     pg --version
     # The tests mostly wait, so there are more threads than cores.
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 3))}
-    exec scripts/with-stage.sh "$suite" "$@"
+    read -ra left_out <<<"${SKIP:-}"
+    [[ -z ${SKIP:-} ]] || echo "leaving out, as asked: $SKIP"
+    exec scripts/with-stage.sh "$suite" "${left_out[@]/#/--skip=}" "$@"
     ;;
 *)
     die "unknown step \"$step\""

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 
 use tempfile::TempDir;
 
-use crate::server::{give_to_server, has_plugin_allowlist, run, send_signal, template};
+use crate::server::{give_to_server, has_plugin_allowlist, postmaster, run, send_signal, template};
 use crate::{Database, Signal, identifier, literal, server_program, wait_until};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -31,7 +31,7 @@ const DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// What the log says when a server process has died.
-const CRASH_MARKS: &[&str] = &["was terminated by signal", "PANIC:", "TRAP:"];
+const CRASH_MARKS: &[&str] = &["was terminated by signal", "PANIC:", "TRAP:", "VALGRINDERROR"];
 
 /// The shutdown modes of `pg_ctl stop`.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +65,10 @@ impl ClusterBuilder {
         let cluster = Cluster::without_data();
         run(Command::new("cp").arg("-a").arg(template()).arg(cluster.data_dir()));
         for (name, value) in DEFAULTS {
+            cluster.configure(name, value);
+        }
+        for setting in std::env::var("WALGATE_SETTINGS").unwrap_or_default().split_whitespace() {
+            let (name, value) = setting.split_once('=').expect("WALGATE_SETTINGS takes name=value");
             cluster.configure(name, value);
         }
         if has_plugin_allowlist() {
@@ -183,7 +187,7 @@ impl Cluster {
     /// Starts a stopped server, and waits until it takes connections.
     pub fn start_again(&self) {
         let log = File::options().create(true).append(true).open(self.dir().join("log")).unwrap();
-        let child = server_program("postgres")
+        let child = postmaster()
             .arg("-D")
             .arg(self.data_dir())
             .stdin(Stdio::null())

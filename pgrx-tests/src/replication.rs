@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::{Database, Lsn, Options, PATIENCE, Report, identifier};
+use crate::{Database, Lsn, Options, Report, identifier, patience};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
 /// From 1970 to 2000, where the server's timestamps start.
@@ -124,7 +124,7 @@ impl Replication {
     /// The next message.
     #[track_caller]
     pub fn event(&mut self) -> Event {
-        self.poll(PATIENCE).expect("the server sent nothing")
+        self.poll(patience()).expect("the server sent nothing")
     }
 
     /// The next record, past keepalives and notices.
@@ -150,13 +150,13 @@ impl Replication {
     #[track_caller]
     pub fn data_until(&mut self, end: Lsn) -> Vec<XLogData> {
         let mut records = Vec::new();
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + patience();
         loop {
             assert!(Instant::now() < deadline, "the stream did not reach {end}");
             match self.poll(Duration::from_millis(50)) {
                 Some(Event::Data(data)) => {
                     records.push(data);
-                    deadline = Instant::now() + PATIENCE;
+                    deadline = Instant::now() + patience();
                 }
                 Some(Event::Keepalive(keepalive)) if keepalive.wal_end >= end => return records,
                 Some(Event::Keepalive(_) | Event::Notice(_)) => {}
@@ -180,7 +180,7 @@ impl Replication {
     pub fn significant_event(&mut self) -> Event {
         let start = Instant::now();
         loop {
-            assert!(start.elapsed() < PATIENCE, "the server sent only keepalives");
+            assert!(start.elapsed() < patience(), "the server sent only keepalives");
             match self.event() {
                 Event::Keepalive(Keepalive { reply_requested: true, .. }) => {
                     self.status(Lsn(0), false)

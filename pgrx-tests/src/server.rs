@@ -35,7 +35,10 @@ pub fn major() -> u32 {
 
 /// One of PostgreSQL's programs, shielded from the caller's `PG*` variables and locale.
 pub fn program(name: &str) -> Command {
-    let mut command = Command::new(bindir().join(name));
+    shielded(Command::new(bindir().join(name)))
+}
+
+fn shielded(mut command: Command) -> Command {
     for (variable, _) in std::env::vars_os() {
         if variable.as_encoded_bytes().starts_with(b"PG") {
             command.env_remove(variable);
@@ -47,7 +50,20 @@ pub fn program(name: &str) -> Command {
 
 /// As [`program`], run by the account that owns the data directories.
 pub fn server_program(name: &str) -> Command {
-    let mut command = program(name);
+    unprivileged(program(name))
+}
+
+/// The server itself, as the first argument of `WALGATE_SERVER_WRAPPER` if that is set.
+pub(crate) fn postmaster() -> Command {
+    let Some(wrapper) = std::env::var_os("WALGATE_SERVER_WRAPPER") else {
+        return server_program("postgres");
+    };
+    let mut command = unprivileged(shielded(Command::new(wrapper)));
+    command.arg(bindir().join("postgres"));
+    command
+}
+
+fn unprivileged(mut command: Command) -> Command {
     command.current_dir("/").env("HOME", "/nonexistent");
     if let Some(user) = &*UNPRIVILEGED {
         command.uid(user.uid.as_raw()).gid(user.gid.as_raw());

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Packs the built library into target/packages/: a tarball and, for a Debian server, a .deb.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+umask 022
+use_scratch
+out=$TARGET_DIR/packages
+version=$(crate_version)
+major=$(pg_major)
+root=$TMPDIR/root
+library=$root$(pg --pkglibdir)/walgate.so
+
+# Its layout does not depend on where the server is.
+make_tarball() {
+    local name
+    name=walgate-$version-pg$major-$(uname -m)
+    install -D -t "$TMPDIR/$name/lib" "$library"
+    cp -r "$root$(pg --sharedir)/extension" LICENSE "$TMPDIR/$name/"
+    tar -C "$TMPDIR" --owner=0 --group=0 --sort=name -czf "$out/$name.tar.gz" "$name"
+    echo "$out/$name.tar.gz"
+}
+
+# dpkg-shlibdeps runs only in a source package's folder. The server has the symbols that it misses.
+library_dependencies() (
+    cd "$TMPDIR"
+    install -D /dev/null debian/control
+    dpkg-shlibdeps --warnings=0 -O "$library" | sed 's/^shlibs:Depends=//'
+)
+
+make_deb() {
+    local name=postgresql-$major-walgate architecture dependencies deb
+    architecture=$(dpkg --print-architecture)
+    dependencies=$(library_dependencies)
+    deb=$out/${name}_$version-1_$architecture.deb
+    chmod 644 "$library"
+    install -D -m 644 LICENSE "$root/usr/share/doc/$name/copyright"
+    install -D -m 644 /dev/stdin "$root/DEBIAN/control" <<EOF
+Package: $name
+Source: walgate
+Version: $version-1
+Architecture: $architecture
+Maintainer: ${MAINTAINER:-The walgate project}
+Installed-Size: $(du -sk "$root" | cut -f1)
+Depends: postgresql-$major, $dependencies
+Section: database
+Priority: optional
+Description: logical decoding output plugin with a gate, for PostgreSQL $major
+ walgate streams row changes as test_decoding text, JSON, wal2json or pgoutput.
+ It can delay, hold, filter or skip transactions on their way to the client.
+EOF
+    (cd "$root" && find usr -type f -exec md5sum {} + >DEBIAN/md5sums)
+    dpkg-deb --root-owner-group --build "$root" "$deb" >/dev/null
+    echo "$deb"
+}
+
+mkdir -p "$out"
+DESTDIR=$root scripts/install.sh >/dev/null
+make_tarball
+if is_debian_server; then
+    scripts/require.sh dpkg-shlibdeps:dpkg-dev
+    make_deb
+else
+    echo "no .deb: this server is not from Debian's packages"
+fi
