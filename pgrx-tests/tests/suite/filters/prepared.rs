@@ -1,0 +1,126 @@
+//! The outcome of a prepared transaction is sent if and only if its PREPARE was.
+
+use std::collections::BTreeSet;
+
+use walgate_tests::{Options, major};
+
+use super::{EVERY_FORMAT, JSON, Source, TEXT, insert, marks, under_origin};
+
+const PGOUTPUT_TWO_PHASE: Options =
+    &["proto_version=3", "publication_names=everything", "two_phase=on"];
+
+/// Who prepares, who finishes, and how. `here` stands for a session with no origin.
+fn transactions() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    let pairs = ["here", "app"].into_iter().flat_map(|a| ["here", "app"].map(|b| (a, b)));
+    pairs.flat_map(|(a, b)| ["commit", "rollback"].map(|outcome| (a, b, outcome)))
+}
+
+fn run_as(source: &Source, who: &str, sql: &str) {
+    match who {
+        "here" => source.db.exec(sql),
+        origin => under_origin(&source.cluster, origin, sql),
+    }
+}
+
+/// Each transaction's mark is both its row and its identifier.
+fn prepare_all(source: &Source) {
+    for (preparer, finisher, outcome) in transactions() {
+        let mark = format!("{preparer}_{finisher}_{outcome}");
+        let sql = format!("BEGIN; {}; PREPARE TRANSACTION '<<{mark}>>'", insert(&mark));
+        run_as(source, preparer, &sql);
+    }
+}
+
+fn finish_all(source: &Source) {
+    for (preparer, finisher, outcome) in transactions() {
+        run_as(
+            source,
+            finisher,
+            &format!("{outcome} PREPARED '<<{preparer}_{finisher}_{outcome}>>'"),
+        );
+    }
+}
+
+fn two_phase_formats() -> &'static [Options<'static>] {
+    // Protocol version 3 came with PostgreSQL 15.
+    if major() >= 15 { &[TEXT, PGOUTPUT_TWO_PHASE, JSON] } else { &[TEXT, JSON] }
+}
+
+fn consume(source: &Source, slot: &str, options: Options) -> BTreeSet<String> {
+    let records = source.db.get_binary(slot, options).into_iter().map(|change| change.data);
+    marks(&records.collect::<Vec<_>>()).into_iter().collect()
+}
+
+#[test]
+fn an_outcome_follows_its_prepare_whoever_gives_it_even_after_a_crash() {
+    let mut source = Source::start("SELECT pg_replication_origin_create('app')");
+    let filters = [("only-local", "here"), ("exclude-origins=app", "here"), ("origins=app", "app")];
+    let mut readers = vec![];
+    for format in two_phase_formats() {
+        for (filter, preparer) in filters {
+            let slot = format!("s{}", readers.len());
+            source.db.create_two_phase_slot(&slot, "walgate");
+            let kept = transactions().filter(|&(by, ..)| by == preparer);
+            let kept: BTreeSet<_> =
+                kept.map(|(a, b, outcome)| format!("{a}_{b}_{outcome}")).collect();
+            readers.push((slot, [format, &[filter][..]].concat(), kept));
+        }
+    }
+
+    prepare_all(&source);
+    for (slot, options, kept) in &readers {
+        assert_eq!(&consume(&source, slot, options), kept, "the PREPAREs of {options:?}");
+    }
+    source.db.exec("CHECKPOINT");
+    source.cluster.crash();
+    source.db = source.cluster.connect();
+    finish_all(&source);
+    for (slot, options, kept) in &readers {
+        assert_eq!(&consume(&source, slot, options), kept, "the outcomes of {options:?}");
+    }
+}
+
+#[test]
+fn an_outcome_follows_its_prepare_when_the_filter_has_changed() {
+    let source = Source::start("CREATE TABLE other ()");
+    source.db.create_two_phase_slot("two", "walgate");
+    let prepare = |gid: &str| format!("BEGIN; {}; PREPARE TRANSACTION '<<{gid}>>'", insert("row"));
+    for format in [TEXT, JSON] {
+        for filter in [&["only-local"][..], &["tables=other", "skip-empty-xacts"]] {
+            let filtered = [format, filter].concat();
+            under_origin(&source.cluster, "app", &prepare("sent"));
+            assert!(consume(&source, "two", format).contains("sent"));
+            under_origin(&source.cluster, "app", &prepare("withheld"));
+            assert_eq!(consume(&source, "two", &filtered), [].into(), "{filtered:?}");
+
+            under_origin(&source.cluster, "app", "COMMIT PREPARED '<<sent>>'");
+            assert_eq!(consume(&source, "two", &filtered), ["sent".into()].into(), "{filtered:?}");
+            source.db.exec("COMMIT PREPARED '<<withheld>>'");
+            assert_eq!(consume(&source, "two", format), [].into(), "{filtered:?}");
+        }
+    }
+}
+
+#[test]
+fn decoded_at_its_commit_it_goes_by_the_origin_that_prepared_it() {
+    let source = Source::start("");
+    prepare_all(&source);
+    finish_all(&source);
+    source.expect(EVERY_FORMAT, &["only-local"], "here_here_commit here_app_commit");
+    source.expect(EVERY_FORMAT, &["origins=local"], "here_here_commit here_app_commit");
+    source.expect(EVERY_FORMAT, &["origins=app"], "app_here_commit app_app_commit");
+}
+
+#[test]
+fn it_keeps_its_origin_when_the_id_is_reused_before_its_commit() {
+    let source = Source::start("");
+    under_origin(
+        &source.cluster,
+        "former",
+        &format!("BEGIN; {}; PREPARE TRANSACTION 'g'", insert("row")),
+    );
+    source.db.exec("SELECT pg_replication_origin_drop('former')");
+    under_origin(&source.cluster, "heir", "COMMIT PREPARED 'g'");
+    source.expect(EVERY_FORMAT, &["origins=former*"], "row");
+    source.expect(EVERY_FORMAT, &["origins=heir"], "");
+}
