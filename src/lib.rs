@@ -1,5 +1,21 @@
 //! walgate: a logical decoding output plugin with a gate.
+//!
+//! A change flows one way: the server calls [`pg`], which hands it to the [`decoder`]. That asks
+//! the [`filter`] whether to send it and the [`gate`] when, and a [`format`] spells it.
 
-pub mod buffer;
-pub mod format;
-pub mod pg;
+#![deny(unsafe_code)]
+
+mod buffer;
+mod decoder;
+mod error;
+mod filter;
+mod format;
+mod functions;
+mod gate;
+mod model;
+mod options;
+#[allow(unsafe_code)]
+mod pg;
+mod store;
+mod text;
+mod undo;

@@ -1,0 +1,83 @@
+//! Two-phase commit. An outcome is sent if and only if its PREPARE was.
+
+use std::ffi::CStr;
+
+use super::{Current, Decoder, Fate};
+use crate::error::Result;
+use crate::format::{Boundary, Orphans};
+use crate::gate::Pass;
+use crate::gate::policy::Candidate;
+use crate::pg::txn::Txn;
+use crate::store::state::Decision;
+
+impl Decoder {
+    /// Whether the transaction with this identifier is decoded as an ordinary one, at its commit.
+    pub fn decodes_at_commit(&self, gid: &CStr) -> bool {
+        self.format.decodes_at_commit(gid.to_bytes())
+    }
+
+    pub fn begin_prepare(&mut self, txn: Txn) -> Result<()> {
+        self.arrive(txn, Current::new(txn.xid(), txn.reported_origin(), Boundary::BeginPrepare))
+    }
+
+    pub fn prepare(&mut self, txn: Txn) -> Result<()> {
+        if self.current.xid != txn.xid() {
+            // Some servers give no begin_prepare for a transaction that changed nothing.
+            self.current = Current::new(txn.xid(), txn.reported_origin(), Boundary::BeginPrepare);
+            self.current.is_open = self.sends_orphans() && self.admit(txn)?;
+            if !self.current.is_open {
+                self.current.fate = Fate::Dropped;
+            }
+        }
+        let is_sent = self.close(txn, Boundary::Prepare)?;
+        self.end_prepare(txn, is_sent)
+    }
+
+    /// Remembers a PREPARE that was left out.
+    pub(super) fn end_prepare(&mut self, txn: Txn, is_sent: bool) -> Result<()> {
+        let was_only_empty =
+            || self.current.fate != Fate::Dropped && self.keeps_origin(self.current.origin);
+        let sends_outcome = is_sent || (self.sends_orphans() && was_only_empty());
+        if let Some(withheld) = self.withheld.as_mut().filter(|_| !self.is_halted) {
+            let restart_lsn = self.context.restart_lsn();
+            if sends_outcome {
+                withheld.remove(txn.xid(), restart_lsn)?;
+            } else {
+                withheld.add(Decision { xid: txn.xid(), lsn: txn.commit_lsn() }, restart_lsn)?;
+            }
+        }
+        self.report_end(is_sent);
+        Ok(())
+    }
+
+    /// `outcome` is COMMIT PREPARED or ROLLBACK PREPARED.
+    pub fn finish_prepared(&mut self, txn: Txn, outcome: Boundary) -> Result<()> {
+        let restart_lsn = self.context.restart_lsn();
+        let is_withheld =
+            self.withheld.as_ref().is_some_and(|all| all.contains(txn.xid(), restart_lsn));
+        // The server decodes no PREPARE that changed nothing, nor one from before two-phase
+        // decoding began that was then rolled back.
+        let was_decoded = txn.has_snapshot()
+            && !matches!(outcome, Boundary::RollbackPrepared { prepare_end_lsn, .. }
+                if prepare_end_lsn <= self.context.two_phase_since());
+        let candidate = Candidate::Outcome { xid: txn.xid(), time: txn.local_time() };
+        let is_sent = !is_withheld
+            && (was_decoded || (self.sends_orphans() && self.keeps_origin(txn.reported_origin())))
+            && self.pass(&candidate)? == Pass::Send;
+        if is_sent {
+            self.format.boundary(&mut self.out, txn, outcome)?;
+        }
+        self.report_end(is_sent);
+        Ok(())
+    }
+
+    /// Whether to send an outcome without its PREPARE, as the plugin that the format mirrors does.
+    fn sends_orphans(&self) -> bool {
+        !self.filter.drops_more_than_foreign_origins()
+            && match self.traits.orphans {
+                Orphans::Never => false,
+                Orphans::Unfiltered => !self.filter.origins.only_local,
+                Orphans::UnlessFilteredByName => true,
+            }
+    }
+}

@@ -1,0 +1,215 @@
+//! Every error that walgate raises, each with its SQLSTATE, detail and hint.
+
+use std::io;
+
+use crate::model::{Lsn, Xid};
+use crate::text::quoted;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error that the server raised inside a call from walgate.
+#[derive(Debug)]
+pub struct ServerError {
+    pub sqlstate: String,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+}
+
+/// The value that a record failed on, as far as it is known.
+#[derive(Debug, Default)]
+pub struct Culprit {
+    /// Such as `column "c" of table "public.t"`.
+    pub place: Option<String>,
+    pub xid: Option<Xid>,
+}
+
+impl std::fmt::Display for Culprit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(place) = &self.place {
+            write!(f, " for {place}")?;
+        }
+        self.xid.map_or(Ok(()), |xid| write!(f, " in transaction {xid}"))
+    }
+}
+
+fn assignment(name: &str, value: &Option<String>) -> String {
+    match value {
+        Some(value) => format!("{} = {}", quoted(name), quoted(value)),
+        None => quoted(name),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}", .0.message)]
+    Server(Box<ServerError>),
+
+    #[error("option {} is unknown", assignment(name, value))]
+    UnknownOption { name: String, value: Option<String>, nearest: &'static str },
+
+    #[error("invalid value {} for option {}", quoted(value), quoted(name))]
+    InvalidOption { name: String, value: String, detail: Option<String>, hint: String },
+
+    #[error("option {} needs a value", quoted(name))]
+    MissingValue { name: String, hint: String },
+
+    #[error("option {} cannot be used with format \"{format}\"", assignment(name, value))]
+    OptionNotInFormat { name: String, value: Option<String>, format: &'static str, formats: String },
+
+    #[error("invalid options for format \"pgoutput\": {reason}")]
+    PgoutputOptions { reason: String },
+
+    #[error("{held} is held at the gate of slot \"{slot}\" by {reason}, with no end")]
+    HeldWithNoEnd {
+        slot: String,
+        held: String,
+        reason: &'static str,
+        upto_lsn: Lsn,
+        release: String,
+    },
+
+    #[error("slot \"{slot}\" is gated or paused, but its reader matches synchronous_standby_names")]
+    SynchronousStandby { slot: String },
+
+    #[error("slot \"{slot}\" was gated while transaction {xid} was being streamed")]
+    GatedWhileStreaming { slot: String, xid: Xid },
+
+    #[error("transaction {xid} changed its replication origin while it was being streamed")]
+    OriginChangedWhileStreaming { xid: Xid },
+
+    #[error("terminating the reader of a held transaction because the server is shutting down")]
+    ServerStopping,
+
+    #[error("the stored state of slot \"{slot}\" is damaged")]
+    DamagedState { slot: String, path: String, reason: String },
+
+    #[error("the stored state of slot \"{slot}\" has format version {version}, which is too new")]
+    NewerState { slot: String, version: u32 },
+
+    #[error("slot \"{slot}\" was synchronized from another server and has no stored options here")]
+    UnconfiguredSyncedSlot { slot: String },
+
+    #[error("could not {action} file \"{path}\": {source}")]
+    File { action: &'static str, path: String, source: io::Error },
+
+    #[error("could not {action} the spool file of a transaction: {source}")]
+    Spool { action: &'static str, source: io::Error },
+
+    #[error("the record{0} is too large to send")]
+    RecordTooLarge(Culprit),
+
+    #[error("the record{0} cannot be converted to UTF-8")]
+    NotUtf8(Culprit),
+
+    #[error("encoding {0} has no conversion to UTF-8")]
+    NoConversion(String),
+
+    #[error("walgate was called outside its own decoding context")]
+    NoStream,
+}
+
+impl Error {
+    pub fn sqlstate(&self) -> &str {
+        match self {
+            Self::Server(error) => &error.sqlstate,
+            Self::UnknownOption { .. }
+            | Self::InvalidOption { .. }
+            | Self::MissingValue { .. }
+            | Self::OptionNotInFormat { .. }
+            | Self::PgoutputOptions { .. } => "22023",
+            Self::HeldWithNoEnd { .. }
+            | Self::SynchronousStandby { .. }
+            | Self::GatedWhileStreaming { .. }
+            | Self::OriginChangedWhileStreaming { .. }
+            | Self::NewerState { .. }
+            | Self::UnconfiguredSyncedSlot { .. } => "55000",
+            Self::ServerStopping => "57P01",
+            Self::DamagedState { .. } => "XX001",
+            Self::File { source, .. } | Self::Spool { source, .. } => match source.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "53100",
+                io::ErrorKind::PermissionDenied => "42501",
+                _ => "58030",
+            },
+            Self::RecordTooLarge(_) => "54000",
+            Self::NotUtf8(_) => "22021",
+            Self::NoConversion(_) => "42883",
+            Self::NoStream => "XX000",
+        }
+    }
+
+    pub fn detail(&self) -> Option<String> {
+        Some(match self {
+            Self::Server(error) => return error.detail.clone(),
+            Self::InvalidOption { detail, .. } => return detail.clone(),
+            Self::HeldWithNoEnd { release, .. } => format!("Nothing was consumed. {release}"),
+            Self::SynchronousStandby { .. } => {
+                "Every commit on this server would wait for the gate.".into()
+            }
+            Self::DamagedState { path, reason, .. } => format!("File \"{path}\": {reason}."),
+            Self::UnconfiguredSyncedSlot { .. } => {
+                "Stored options, such as a delay, do not follow a slot to another server.".into()
+            }
+            Self::RecordTooLarge(_) => "A record must be under 1 GB and fit in memory.".into(),
+            _ => return None,
+        })
+    }
+
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Server(error) => return error.hint.clone(),
+            Self::UnknownOption { nearest, .. } => {
+                format!("The nearest known option is \"{nearest}\".")
+            }
+            Self::InvalidOption { hint, .. } | Self::MissingValue { hint, .. } => hint.clone(),
+            Self::OptionNotInFormat { formats, .. } => {
+                format!("The option applies to these formats: {formats}.")
+            }
+            Self::PgoutputOptions { .. } => {
+                "Give proto_version and publication_names, as this server's pgoutput takes them."
+                    .into()
+            }
+            Self::HeldWithNoEnd { upto_lsn, .. } => format!(
+                "Pass upto_lsn '{upto_lsn}' to read what comes before it, or use walgate.get_changes."
+            ),
+            Self::SynchronousStandby { .. } => {
+                "Give the client an application_name that synchronous_standby_names does not match."
+                    .into()
+            }
+            Self::GatedWhileStreaming { .. } => {
+                "Reconnect, and the transaction will be held at the gate. Nothing is lost.".into()
+            }
+            Self::OriginChangedWhileStreaming { .. } => {
+                "Reconnect, and the transaction will be judged at its commit. Nothing is lost."
+                    .into()
+            }
+            Self::DamagedState { slot, .. } => format!(
+                "Stop the slot's reader, run SELECT walgate.reset('{slot}'), store the options \
+                 again with walgate.configure, and then start the reader."
+            ),
+            Self::NewerState { .. } => "Install the release of walgate that stored it.".into(),
+            Self::UnconfiguredSyncedSlot { slot } => format!(
+                "Store its options with walgate.configure, or run SELECT walgate.reset('{slot}') \
+                 if it needs none."
+            ),
+            Self::File { .. } | Self::Spool { .. } => {
+                "Check the free space and the permissions of the data directory, then try again. \
+                 No change is lost."
+                    .into()
+            }
+            Self::RecordTooLarge(_) => {
+                "Leave the value out with max-value-size (format json) or exclude-columns, or the \
+                 transaction with walgate.skip. Format wal2json 1 makes one record of a whole \
+                 transaction unless write-in-chunks is on."
+                    .into()
+            }
+            Self::NotUtf8(_) => {
+                "Leave the value out with exclude-columns, or the transaction with \
+                                 walgate.skip. Format text sends bytes as they are."
+                    .into()
+            }
+            Self::NoConversion(_) => "Use format text or pgoutput.".into(),
+            Self::ServerStopping | Self::NoStream => return None,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Which transactions, tables, columns and messages a stream carries. Exclusion wins.
+
+pub mod existence;
+pub mod origins;
+pub mod tables;
+
+use self::origins::OriginFilter;
+use self::tables::TableFilter;
+use crate::model::Action;
+
+#[derive(Default)]
+pub struct Filter {
+    pub origins: OriginFilter,
+    pub tables: TableFilter,
+    pub actions: Option<Vec<Action>>,
+    pub include_prefixes: Vec<Vec<u8>>,
+    pub exclude_prefixes: Vec<Vec<u8>>,
+}
+
+impl Filter {
+    pub fn keeps_action(&self, action: Action) -> bool {
+        self.actions.as_ref().is_none_or(|actions| actions.contains(&action))
+    }
+
+    pub fn keeps_message(&self, prefix: &[u8]) -> bool {
+        let is_in = |list: &[Vec<u8>]| list.iter().any(|listed| listed == prefix);
+        !is_in(&self.exclude_prefixes)
+            && (self.include_prefixes.is_empty() || is_in(&self.include_prefixes))
+    }
+
+    /// Whether anything but `only-local` can drop a change.
+    pub fn drops_more_than_foreign_origins(&self) -> bool {
+        self.origins.goes_by_name()
+            || self.tables.include.is_some()
+            || self.tables.exclude.is_some()
+            || self.actions.is_some()
+            || !self.include_prefixes.is_empty()
+            || !self.exclude_prefixes.is_empty()
+    }
+}

@@ -1,0 +1,94 @@
+//! `only-local`, `origins` and `exclude-origins`.
+
+use crate::model::OriginNames;
+use crate::options::names::{self, Pattern, SyntaxError};
+
+#[derive(Default)]
+pub struct OriginFilter {
+    pub only_local: bool,
+    pub include: Option<OriginList>,
+    pub exclude: Option<OriginList>,
+}
+
+impl OriginFilter {
+    pub fn goes_by_name(&self) -> bool {
+        self.include.is_some() || self.exclude.is_some()
+    }
+
+    /// `origin` is `None` for a local transaction.
+    pub fn keeps(&self, origin: Option<&OriginNames>) -> bool {
+        !(self.only_local && origin.is_some())
+            && !self.exclude.as_ref().is_some_and(|list| list.covers(origin))
+            && self.include.as_ref().is_none_or(|list| list.covers(origin))
+    }
+}
+
+pub struct OriginList {
+    local: bool,
+    entries: Vec<Entry>,
+}
+
+/// An origin's name is text, and a subscription's is an identifier: an entry is read both ways.
+pub struct Entry {
+    pub as_typed: Pattern,
+    pub as_identifier: Pattern,
+}
+
+impl OriginList {
+    pub fn parse(text: &[u8]) -> Result<Self, SyntaxError> {
+        let is_local = |name: &Pattern| !name.is_quoted && name.folded().plain() == Some(b"local");
+        let (local, named): (Vec<_>, _) = names::free_list(text)?.into_iter().partition(is_local);
+        let entry = |name: Pattern| Entry { as_identifier: name.folded(), as_typed: name };
+        Ok(Self { local: !local.is_empty(), entries: named.into_iter().map(entry).collect() })
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    fn covers(&self, origin: Option<&OriginNames>) -> bool {
+        let Some(names) = origin else { return self.local };
+        // An origin whose name is gone still matches a bare wildcard.
+        let name = names.origin.as_deref().unwrap_or_default();
+        self.entries.iter().any(|entry| {
+            entry.as_typed.matches(name)
+                || names.subscription.as_deref().is_some_and(|subscription| {
+                    entry.as_typed.matches(subscription)
+                        || entry.as_identifier.matches(subscription)
+                })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filter(include: &str, exclude: &str) -> OriginFilter {
+        let list = |text: &str| OriginList::parse(text.as_bytes()).ok();
+        OriginFilter { only_local: false, include: list(include), exclude: list(exclude) }
+    }
+
+    fn named(origin: &str, subscription: Option<&str>) -> OriginNames {
+        OriginNames { origin: Some(origin.into()), subscription: subscription.map(Into::into) }
+    }
+
+    #[test]
+    fn a_wildcard_covers_every_origin_but_not_local() {
+        assert!(filter("", "*").keeps(None));
+        assert!(!filter("", "*").keeps(Some(&OriginNames::default())));
+        assert!(filter("*, LOCAL", "").keeps(None));
+        assert!(!filter("\"local\"", "").keeps(None));
+    }
+
+    #[test]
+    fn only_subscription_names_fold() {
+        assert!(filter("From_PG1", "").keeps(Some(&named("pg_16400", Some("from_pg1")))));
+        assert!(!filter("App1", "").keeps(Some(&named("app1", None))));
+    }
+
+    #[test]
+    fn exclusion_wins() {
+        assert!(!filter("App*", "App2").keeps(Some(&named("App2", None))));
+    }
+}

@@ -1,0 +1,142 @@
+//! What a stream is made of. Names are bytes in the database's encoding.
+
+use std::any::Any;
+use std::cell::OnceCell;
+use std::fmt;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::pg::types::Type;
+use crate::text;
+
+pub type Oid = u32;
+pub type Xid = u32;
+pub type OriginId = u16;
+
+/// A position in the WAL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 & 0xFFFF_FFFF)
+    }
+}
+
+/// Microseconds since 2000-01-01 UTC, as the server counts them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    pub const INFINITY: Self = Self(i64::MAX);
+}
+
+/// A length of time. A day is 24 hours; months follow the calendar in UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub months: i32,
+    pub micros: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+/// The replication origin of a transaction, with what its session said of the source commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin {
+    pub id: OriginId,
+    pub lsn: Option<Lsn>,
+    pub time: Option<Timestamp>,
+}
+
+/// What an origin is called, and the subscription that it belongs to, if any.
+#[derive(Debug, Default)]
+pub struct OriginNames {
+    pub origin: Option<Vec<u8>>,
+    pub subscription: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableName {
+    pub schema: Vec<u8>,
+    pub table: Vec<u8>,
+}
+
+/// Quoted, for messages.
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::quoted_bytes(&[&self.schema[..], &self.table].join(&b'.')))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicaIdentity {
+    Default,
+    Index,
+    Full,
+    Nothing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generated {
+    Stored,
+    Virtual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    Always,
+    ByDefault,
+}
+
+pub struct Column {
+    /// `pg_attribute.attnum`.
+    pub number: i16,
+    pub name: Vec<u8>,
+    pub ty: Rc<Type>,
+    pub typmod: i32,
+    pub not_null: bool,
+    pub generated: Option<Generated>,
+    pub identity: Option<Identity>,
+    /// A key column of the index that is the replica identity. Never set under FULL.
+    pub in_identity_index: bool,
+    /// A key column of the primary key, be it deferrable or not.
+    pub in_primary_key: bool,
+}
+
+/// A table as the stream shows it, valid until its definition changes.
+pub struct Table {
+    pub oid: Oid,
+    /// The name that its rows go by: its root's under `partition-root`.
+    pub name: TableName,
+    pub own_name: TableName,
+    /// The top-level table, for a partition under `partition-root`.
+    pub root: Option<Oid>,
+    pub is_materialized_view: bool,
+    pub replica_identity: ReplicaIdentity,
+    /// Whether an index serves as the replica identity, even if its columns are filtered out.
+    pub has_identity_index: bool,
+    /// Without dropped and filtered columns.
+    pub columns: Vec<Column>,
+    pub layout: Layout,
+}
+
+/// The parts of a table's records that never change, built by the stream's format on first use.
+#[derive(Default)]
+pub struct Layout(OnceCell<Box<dyn Any>>);
+
+impl Layout {
+    /// A table belongs to one stream and so to one format, which always asks for the same type.
+    pub fn get_or_build<T: 'static>(&self, build: impl FnOnce() -> T) -> &T {
+        match self.0.get_or_init(|| Box::new(build())).downcast_ref() {
+            Some(layout) => layout,
+            None => unreachable!("two formats share a table"),
+        }
+    }
+}

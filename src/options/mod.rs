@@ -1,0 +1,167 @@
+//! A stream's options: the client's, overlaid with those stored for the slot.
+
+mod input;
+pub mod names;
+mod table;
+pub mod wal2json;
+
+use serde::{Deserialize, Serialize};
+
+use self::input::Input;
+pub use self::input::Literals;
+use self::table::Spec;
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::gate::policy::Conditions;
+
+/// An option as it was given. Its text is in the form of [`crate::text`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setting {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FormatName {
+    Text,
+    Json,
+    Wal2json,
+    Pgoutput,
+}
+
+impl FormatName {
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Json => "json",
+            Self::Wal2json => "wal2json",
+            Self::Pgoutput => "pgoutput",
+        }
+    }
+}
+
+/// Parsed options. One whose default depends on the format is an `Option`.
+#[derive(Default)]
+pub struct Options {
+    pub format: Option<FormatName>,
+    pub gate: Conditions,
+    pub filter: Filter,
+    pub include_xids: Option<bool>,
+    pub include_timestamp: bool,
+    pub include_transaction: Option<bool>,
+    pub skip_empty_xacts: Option<bool>,
+    pub stream_changes: bool,
+    pub force_binary: bool,
+    pub include_rewrites: bool,
+    pub numbers_as_strings: bool,
+    pub include_relations: bool,
+    pub max_value_size: Option<usize>,
+    pub wal2json: wal2json::Wal2jsonOptions,
+    /// The options that pgoutput reads itself, in its own spelling.
+    pub pgoutput: Vec<(&'static str, String)>,
+}
+
+impl Options {
+    /// Parses `settings`, of which a later one overrides an earlier one, for the format that they
+    /// choose. `plugin` is the name under which the slot loaded this library.
+    pub fn for_stream<'a>(
+        settings: impl Iterator<Item = &'a Setting> + Clone,
+        plugin: &str,
+        literals: &dyn Literals,
+    ) -> Result<(FormatName, Self)> {
+        let options = Self::parse(settings.clone(), literals)?;
+        let is_given = |name: &str| settings.clone().any(|setting| setting.is_named(name));
+        let format = options.format.unwrap_or(if is_given("proto_version") {
+            FormatName::Pgoutput
+        } else if is_given("format-version") || plugin == "wal2json" {
+            FormatName::Wal2json
+        } else {
+            FormatName::Text
+        });
+        check_format(settings, format)?;
+        Ok((format, options))
+    }
+
+    /// Parses `settings` without regard to the format.
+    pub fn parse<'a>(
+        settings: impl Iterator<Item = &'a Setting>,
+        literals: &dyn Literals,
+    ) -> Result<Self> {
+        let mut options = Self::default();
+        for setting in settings {
+            setting.apply(&mut options, literals)?;
+        }
+        Ok(options)
+    }
+}
+
+/// Refuses the first setting that `format` cannot honour.
+pub fn check_format<'a>(
+    settings: impl Iterator<Item = &'a Setting>,
+    format: FormatName,
+) -> Result<()> {
+    for setting in settings {
+        let spec = setting.spec()?;
+        if !spec.formats.contains(&format) {
+            let formats: Vec<_> = spec.formats.iter().map(|format| format.as_str()).collect();
+            return Err(Error::OptionNotInFormat {
+                name: spec.name.into(),
+                value: setting.value.clone(),
+                format: format.as_str(),
+                formats: formats.join(", "),
+            });
+        }
+    }
+    Ok(())
+}
+
+impl Setting {
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name.trim_ascii().eq_ignore_ascii_case(name)
+    }
+
+    /// The option's name as the documentation spells it.
+    pub fn known_name(&self) -> Result<&'static str> {
+        Ok(self.spec()?.name)
+    }
+
+    /// The setting as it is stored: checked, and with a moment fixed to one instant, so that it
+    /// means the same to a reader in any time zone on any day.
+    pub fn for_storing(&self, literals: &dyn Literals) -> Result<Self> {
+        let mut options = Options::default();
+        self.apply(&mut options, literals)?;
+        let moment = options.gate.moment().map(|moment| literals.print_timestamp(moment));
+        Ok(Self { name: self.known_name()?.into(), value: moment.or_else(|| self.value.clone()) })
+    }
+
+    fn apply(&self, options: &mut Options, literals: &dyn Literals) -> Result<()> {
+        let spec = self.spec()?;
+        (spec.apply)(options, &Input::new(spec.name, self.value.as_deref(), literals)?)
+    }
+
+    fn spec(&self) -> Result<&'static Spec> {
+        table::all().find(|spec| self.is_named(spec.name)).ok_or_else(|| Error::UnknownOption {
+            name: self.name.clone(),
+            value: self.value.clone(),
+            nearest: nearest_name(&self.name),
+        })
+    }
+}
+
+fn nearest_name(name: &str) -> &'static str {
+    let name: String = name.trim_ascii().chars().take(64).collect::<String>().to_ascii_lowercase();
+    let names = table::all().map(|spec| spec.name);
+    names.min_by_key(|known| strsim::damerau_levenshtein(known, &name)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_name_leads_to_the_one_that_was_meant() {
+        assert_eq!(nearest_name("only_local"), "only-local");
+        assert_eq!(nearest_name("Dealy"), "delay");
+        assert_eq!(nearest_name("proto-version"), "proto_version");
+    }
+}

@@ -1,0 +1,230 @@
+//! The syntax of name lists: commas, dots, SQL's double quotes, and `*` outside them.
+
+/// The server cuts longer identifiers to this many bytes.
+const LONGEST_IDENTIFIER: usize = 63;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SyntaxError {
+    #[error("A name is empty.")]
+    EmptyName,
+    #[error("A double quote is not closed.")]
+    UnclosedQuote,
+    #[error("A name contains a space and is not in double quotes, or a comma is missing.")]
+    UnquotedSpace,
+    #[error("A name has too {0} dotted parts.")]
+    Parts(&'static str),
+}
+
+/// A name that may hold wildcards.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern {
+    /// The literal text around the wildcards: one piece more than there are wildcards.
+    pieces: Vec<Vec<u8>>,
+    /// Whether any of it stood in double quotes.
+    pub is_quoted: bool,
+}
+
+impl Pattern {
+    /// The name itself, if it has no wildcard.
+    pub fn plain(&self) -> Option<&[u8]> {
+        match &self.pieces[..] {
+            [name] => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        let [first, middle @ .., last] = &self.pieces[..] else {
+            return self.plain() == Some(name);
+        };
+        let between = name.strip_prefix(&first[..]).and_then(|rest| rest.strip_suffix(&last[..]));
+        let after = |rest: &'_ [u8], piece: &Vec<u8>| {
+            memchr::memmem::find(rest, piece).map(|at| at + piece.len())
+        };
+        between.is_some_and(|between| {
+            middle
+                .iter()
+                .try_fold(0, |at, piece| Some(at + after(&between[at..], piece)?))
+                .is_some()
+        })
+    }
+
+    /// The pattern as SQL would read it: unquoted letters in lower case.
+    pub fn folded(&self) -> Self {
+        let mut folded = self.clone();
+        if !self.is_quoted {
+            folded.pieces.iter_mut().for_each(|piece| piece.make_ascii_lowercase());
+        }
+        folded
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Syntax {
+    /// Dots separate parts, unquoted letters fold, and a space needs quotes.
+    Identifiers,
+    /// Any text but commas and quotes, in its own letter case.
+    Free,
+}
+
+/// A list of dotted SQL names, each as its parts.
+pub fn qualified_list(text: &[u8]) -> Result<Vec<Vec<Pattern>>, SyntaxError> {
+    let mut list = vec![];
+    let mut parts = vec![];
+    let mut rest = text;
+    loop {
+        let (mut part, separator) = read_name(&mut rest, Syntax::Identifiers)?;
+        if let [name] = &mut part.pieces[..] {
+            cut_as_identifier(name);
+        }
+        parts.push(part);
+        if separator != Some(b'.') {
+            list.push(std::mem::take(&mut parts));
+        }
+        if separator.is_none() {
+            return Ok(list);
+        }
+    }
+}
+
+fn cut_as_identifier(name: &mut Vec<u8>) {
+    let end = match str::from_utf8(name) {
+        Ok(text) => text.floor_char_boundary(LONGEST_IDENTIFIER),
+        Err(_) => LONGEST_IDENTIFIER,
+    };
+    name.truncate(end);
+}
+
+/// A list of names that are text rather than identifiers, as origins' are.
+pub fn free_list(text: &[u8]) -> Result<Vec<Pattern>, SyntaxError> {
+    let mut list = vec![];
+    let mut rest = text;
+    loop {
+        let (name, separator) = read_name(&mut rest, Syntax::Free)?;
+        list.push(name);
+        if separator.is_none() {
+            return Ok(list);
+        }
+    }
+}
+
+/// Reads one name off the front of `rest`, with the separator that ended it.
+fn read_name(rest: &mut &[u8], syntax: Syntax) -> Result<(Pattern, Option<u8>), SyntaxError> {
+    let is_identifier = syntax == Syntax::Identifiers;
+    let is_separator = |byte: u8| byte == b',' || (byte == b'.' && is_identifier);
+    let (mut pieces, mut piece, mut is_quoted) = (vec![], vec![], false);
+    *rest = rest.trim_ascii_start();
+    let separator = loop {
+        let spaces = rest.len() - rest.trim_ascii_start().len();
+        let (gap, after_gap) = rest.split_at(spaces);
+        let Some((&byte, after)) = after_gap.split_first() else { break None };
+        *rest = after;
+        if is_separator(byte) {
+            break Some(byte);
+        } else if is_identifier && !gap.is_empty() {
+            return Err(SyntaxError::UnquotedSpace);
+        }
+        piece.extend(gap);
+        match byte {
+            b'"' => {
+                is_quoted = true;
+                read_quoted(rest, &mut piece)?;
+            }
+            b'*' => pieces.push(std::mem::take(&mut piece)),
+            _ if is_identifier => piece.push(byte.to_ascii_lowercase()),
+            _ => piece.push(byte),
+        }
+    };
+    if pieces.is_empty() && piece.is_empty() {
+        return Err(SyntaxError::EmptyName);
+    }
+    pieces.push(piece);
+    Ok((Pattern { pieces, is_quoted }, separator))
+}
+
+fn read_quoted(rest: &mut &[u8], name: &mut Vec<u8>) -> Result<(), SyntaxError> {
+    loop {
+        let quote = memchr::memchr(b'"', rest).ok_or(SyntaxError::UnclosedQuote)?;
+        name.extend(&rest[..quote]);
+        *rest = &rest[quote + 1..];
+        let Some(after_doubled_quote) = rest.strip_prefix(b"\"") else { return Ok(()) };
+        name.push(b'"');
+        *rest = after_doubled_quote;
+    }
+}
+
+/// A list in which a backslash makes the next character literal, as message prefixes are given.
+pub fn escaped_list(text: &[u8]) -> Result<Vec<Vec<u8>>, SyntaxError> {
+    let mut list = vec![];
+    if text.trim_ascii().is_empty() {
+        return Ok(list);
+    }
+    let mut bytes = text.iter().copied();
+    let (mut item, mut end) = (vec![], 0);
+    loop {
+        match bytes.next() {
+            separator @ (None | Some(b',')) => {
+                if end == 0 {
+                    return Err(SyntaxError::EmptyName);
+                }
+                item.truncate(std::mem::take(&mut end));
+                list.push(std::mem::take(&mut item));
+                if separator.is_none() {
+                    return Ok(list);
+                }
+            }
+            Some(space) if space.is_ascii_whitespace() => item.extend((end > 0).then_some(space)),
+            Some(byte) => {
+                item.push(if byte == b'\\' { bytes.next().unwrap_or(byte) } else { byte });
+                end = item.len();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plain_parts(text: &str) -> Vec<Vec<String>> {
+        let plain = |part: &Pattern| String::from_utf8(part.plain().unwrap().into()).unwrap();
+        let list = qualified_list(text.as_bytes()).unwrap();
+        list.iter().map(|parts| parts.iter().map(plain).collect()).collect()
+    }
+
+    fn matches(pattern: &str, name: &str) -> bool {
+        free_list(pattern.as_bytes()).unwrap()[0].matches(name.as_bytes())
+    }
+
+    #[test]
+    fn names_are_quoted_and_folded_as_in_sql() {
+        assert_eq!(
+            plain_parts(r#" Sales . "Order, ""Lines"".*" ,T "#),
+            [vec!["sales", r#"Order, "Lines".*"#], vec!["t"]]
+        );
+        assert_eq!(plain_parts(&"é".repeat(40)), [["é".repeat(31)]]);
+    }
+
+    #[test]
+    fn broken_lists_are_refused() {
+        assert_eq!(qualified_list(b"a,,b"), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b"a."), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b""), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b"a b"), Err(SyntaxError::UnquotedSpace));
+        assert_eq!(qualified_list(b"\"a"), Err(SyntaxError::UnclosedQuote));
+    }
+
+    #[test]
+    fn a_wildcard_stands_for_any_text_outside_quotes_only() {
+        assert!(
+            matches("a*b*c", "a_b_b_c") && matches("*", "x") && matches("My App.*", "My App.1")
+        );
+        assert!(!matches("ab*ba", "aba") && !matches("a*b*c", "a_c") && !matches("\"*\"", "x"));
+    }
+
+    #[test]
+    fn a_backslash_protects_commas_and_spaces_in_prefixes() {
+        let list = escaped_list(br" a\,b , c d,e\ ").unwrap();
+        assert_eq!(list, [&b"a,b"[..], b"c d", b"e "]);
+    }
+}

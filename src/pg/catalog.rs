@@ -1,0 +1,149 @@
+//! Names from the catalog: as of the decoded transaction inside a callback, as of now elsewhere.
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr;
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::context::name_bytes;
+use crate::model::{Oid, TableName};
+
+/// `pg_inherits` and its index by child and order, which the bindings lack.
+const INHERITS: (Oid, Oid) = (2611, 2680);
+/// `pg_class` and its index by name and schema.
+const CLASSES: (Oid, Oid) = (1259, 2663);
+
+#[repr(C)]
+struct Inheritance {
+    _child: Oid,
+    parent: Oid,
+}
+
+/// A name for the server's functions. One with a zero byte names nothing, and becomes empty.
+pub(super) fn c_string(bytes: &[u8]) -> CString {
+    CString::new(bytes).unwrap_or_default()
+}
+
+/// Copies a string that the server allocated, or a null pointer as `None`.
+///
+/// # Safety
+/// `string` is null or terminated.
+pub(super) unsafe fn copied(string: *const c_char) -> Option<Vec<u8>> {
+    // SAFETY: the caller's promise.
+    (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) }.to_bytes().into())
+}
+
+pub(super) fn schema_name(schema: pg_sys::Oid) -> Vec<u8> {
+    // SAFETY: a lookup by oid, which gives null for none.
+    unsafe { copied(pg_sys::get_namespace_name(schema)) }.unwrap_or_default()
+}
+
+pub fn table_name(table: Oid) -> Option<TableName> {
+    // SAFETY: lookups by oid, which give null for none.
+    unsafe {
+        let name = copied(pg_sys::get_rel_name(table.into()))?;
+        Some(TableName {
+            schema: schema_name(pg_sys::get_rel_namespace(table.into())),
+            table: name,
+        })
+    }
+}
+
+pub fn is_partition(table: Oid) -> bool {
+    // SAFETY: a lookup by oid.
+    unsafe { pg_sys::get_rel_relispartition(table.into()) }
+}
+
+/// Everything that a table inherits from. A partition's top-level table comes last.
+pub fn ancestors(table: Oid) -> Vec<Oid> {
+    let mut lineage = vec![table];
+    let mut next = 0;
+    while let Some(&child) = lineage.get(next) {
+        let visit = |row: &Inheritance| {
+            if !lineage.contains(&row.parent) {
+                lineage.push(row.parent);
+            }
+        };
+        // SAFETY: the index starts with the child's oid, and the rows start as `Inheritance`.
+        unsafe { scan(INHERITS, 1, pg_sys::F_OIDEQ, child.into(), visit) };
+        next += 1;
+    }
+    lineage.split_off(1)
+}
+
+/// The tables of this name, in one schema or in all.
+pub fn tables_named(schema: Option<&[u8]>, table: &[u8]) -> Vec<Oid> {
+    const RELNAME: i16 = 2;
+    let (mut name, mut found) = (pg_sys::NameData::default(), vec![]);
+    let visit = |class: &pg_sys::FormData_pg_class| {
+        if b"rpm".contains(&(class.relkind as u8))
+            && name_bytes(&class.relname) == table
+            && schema.is_none_or(|schema| schema_name(class.relnamespace) == schema)
+        {
+            found.push(class.oid.to_u32());
+        }
+    };
+    // SAFETY: the index starts with `relname`, and the key is a name that outlives the scan.
+    unsafe {
+        pg_sys::namestrcpy(&mut name, c_string(table).as_ptr());
+        scan(CLASSES, RELNAME, pg_sys::F_NAMEEQ, Datum::from(&raw const name), visit);
+    }
+    found
+}
+
+/// `None` for a system column too.
+pub fn column_number(table: Oid, column: &[u8]) -> Option<i16> {
+    // SAFETY: a lookup by oid and name, which gives 0 for none.
+    let number = unsafe { pg_sys::get_attnum(table.into(), c_string(column).as_ptr()) };
+    (number > 0).then_some(number)
+}
+
+/// As the session would write the type, without its modifier.
+pub fn type_name(ty: Oid) -> Vec<u8> {
+    // SAFETY: a lookup by oid, which raises an error for none.
+    unsafe { copied(pg_sys::format_type_be(ty.into())) }.unwrap_or_default()
+}
+
+pub fn quote_identifier(name: &[u8]) -> Vec<u8> {
+    let name = c_string(name);
+    // SAFETY: the result is a new string or the argument, which outlives the copy.
+    unsafe { copied(pg_sys::quote_identifier(name.as_ptr())) }.unwrap_or_default()
+}
+
+pub fn quote_literal(text: &[u8]) -> Vec<u8> {
+    // SAFETY: the result is a new string.
+    unsafe { copied(pg_sys::quote_literal_cstr(c_string(text).as_ptr())) }.unwrap_or_default()
+}
+
+/// Visits the rows of a catalog whose `column` equals `key`.
+///
+/// # Safety
+/// The index starts with `column`, `equals` compares its type, and the rows start as `Row`.
+unsafe fn scan<Row>(
+    (catalog, index): (Oid, Oid),
+    column: i16,
+    equals: Oid,
+    key: Datum,
+    mut visit: impl FnMut(&Row),
+) {
+    let (lock, strategy) = (pg_sys::AccessShareLock as i32, pg_sys::BTEqualStrategyNumber as u16);
+    let mut condition = pg_sys::ScanKeyData::default();
+    // SAFETY: the caller's promise. After an error, the transaction's abort ends the scan.
+    unsafe {
+        pg_sys::ScanKeyInit(&mut condition, column, strategy, equals.into(), key);
+        let relation = pg_sys::table_open(catalog.into(), lock);
+        let rows = pg_sys::systable_beginscan(
+            relation,
+            index.into(),
+            true,
+            ptr::null_mut(),
+            1,
+            &mut condition,
+        );
+        while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
+            visit(&*pg_sys::heap_tuple_get_struct(tuple));
+        }
+        pg_sys::systable_endscan(rows);
+        pg_sys::table_close(relation, lock);
+    }
+}

@@ -1,0 +1,100 @@
+//! Hears what has changed in the catalog.
+//!
+//! The server calls at any time: in the middle of a callback, and long after decoding has ended.
+//! So a change is only noted here, in bounded memory, and acted on between two rows.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
+
+use super::local::Local;
+use crate::model::Oid;
+
+const MOST_RELATIONS: usize = 4096;
+
+pub enum Stale {
+    Relations(Vec<Oid>),
+    All,
+}
+
+static STALE: Local<RefCell<Option<Stale>>> = Local(RefCell::new(None));
+static IS_REGISTERED: Local<Cell<bool>> = Local(Cell::new(false));
+
+pub struct Watch {
+    /// A reload can change the settings that names are written under.
+    reloaded_at: pg_sys::TimestampTz,
+}
+
+impl Watch {
+    pub fn start() -> Self {
+        // The server has room for few callbacks and never removes one.
+        if !IS_REGISTERED.get() {
+            // Renaming a type, a schema or a label invalidates no relation.
+            let caches = [
+                SysCacheIdentifier::TYPEOID,
+                SysCacheIdentifier::NAMESPACEOID,
+                SysCacheIdentifier::ENUMOID,
+            ];
+            // SAFETY: the library is never unloaded.
+            unsafe {
+                pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null());
+                for cache in caches {
+                    pg_sys::CacheRegisterSyscacheCallback(
+                        cache as c_int,
+                        Some(name_changed),
+                        Datum::null(),
+                    );
+                }
+            }
+            IS_REGISTERED.set(true);
+        }
+        Self { reloaded_at: reloaded_at() }
+    }
+
+    /// What has changed since the last call.
+    #[inline]
+    pub fn take(&mut self) -> Option<Stale> {
+        if std::mem::replace(&mut self.reloaded_at, reloaded_at()) != self.reloaded_at {
+            return Some(Stale::All);
+        }
+        STALE.borrow().as_ref()?;
+        STALE.take()
+    }
+}
+
+#[inline]
+fn reloaded_at() -> pg_sys::TimestampTz {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::PgReloadTime }
+}
+
+/// Tells every cache in this process, pgoutput's too, that a relation has changed.
+pub(super) fn announce(relation: Oid) {
+    let message = pg_sys::SharedInvalRelcacheMsg {
+        id: pg_sys::SHAREDINVALRELCACHE_ID as i8,
+        dbId: pg_sys::InvalidOid,
+        relId: relation.into(),
+    };
+    // SAFETY: a well-formed message, of the kind that the server replays while it decodes.
+    unsafe {
+        pg_sys::LocalExecuteInvalidationMessage(&mut pg_sys::SharedInvalidationMessage {
+            rc: message,
+        });
+    }
+}
+
+/// No oid stands for every relation.
+unsafe extern "C-unwind" fn relation_changed(_: Datum, relation: pg_sys::Oid) {
+    let mut stale = STALE.borrow_mut();
+    match stale.get_or_insert(Stale::Relations(Vec::new())) {
+        Stale::Relations(oids) if relation != pg_sys::InvalidOid && oids.len() < MOST_RELATIONS => {
+            oids.push(relation.to_u32());
+        }
+        stale => *stale = Stale::All,
+    }
+}
+
+unsafe extern "C-unwind" fn name_changed(_: Datum, _cache: c_int, _hash: u32) {
+    STALE.replace(Some(Stale::All));
+}

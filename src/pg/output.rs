@@ -1,0 +1,220 @@
+//! Where a format's records go: to the client, to an SQL function's result, or to the spool.
+
+use std::io::Read;
+
+use pgrx::pg_sys;
+
+use super::context::Context;
+use super::encoding;
+use super::memory::OwnedContext;
+use super::spool::Spool;
+use super::wire::Wire;
+use crate::buffer::Buffer;
+use crate::error::{Culprit, Error, Result};
+use crate::model::{Lsn, Xid};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// A replication connection.
+    Stream,
+    /// One of the server's `pg_logical_slot_*_changes` functions.
+    ServerFunction,
+    /// One of walgate's functions, whose rows are text in the database's encoding.
+    Text,
+}
+
+/// Each record is written behind room for the replication protocol's header, which the spool uses
+/// for its own.
+const HEADER: usize = 25;
+
+/// Where a record stands in the WAL.
+#[derive(Clone, Copy, Default)]
+struct Address {
+    /// What a replication client is told. The server fixes it when a record is started.
+    streamed: Lsn,
+    /// The `lsn` and `xid` columns of an SQL function, fixed when it is sent.
+    lsn: Lsn,
+    xid: Xid,
+}
+
+pub struct Output {
+    context: Context,
+    sink: Sink,
+    record: Buffer,
+    streamed_lsn: Lsn,
+    given_lsn: Option<Lsn>,
+    /// How much of the record is UTF-8 already; `None` if no conversion is wanted.
+    converted: Option<usize>,
+    spool: Spool,
+    is_spooling: bool,
+}
+
+enum Sink {
+    Wire(Wire),
+    /// The server copies each row into the current memory context, and never frees the copy.
+    Rows(OwnedContext),
+}
+
+impl Output {
+    pub fn new(context: Context, route: Route, is_json: bool) -> Self {
+        let takes_bytes = match route {
+            Route::Stream => true,
+            Route::ServerFunction => context.returns_bytea(),
+            Route::Text => false,
+        };
+        Self {
+            context,
+            sink: match route {
+                Route::Stream => Sink::Wire(Wire::attach(context)),
+                _ => Sink::Rows(OwnedContext::new(c"walgate row")),
+            },
+            record: Buffer::default(),
+            streamed_lsn: Lsn::default(),
+            given_lsn: None,
+            converted: (is_json && takes_bytes && !encoding::is_utf8()).then_some(0),
+            spool: Spool::default(),
+            is_spooling: false,
+        }
+    }
+
+    /// Starts a record at the current callback's position. The buffer already holds a header.
+    #[inline]
+    pub fn start(&mut self) -> &mut Buffer {
+        self.restart(self.context.write_position().0, None)
+    }
+
+    /// Starts a record that has another behind it at the same position. A replication client is
+    /// told no position for it, so that it cannot acknowledge the rest unseen.
+    #[inline]
+    pub fn start_partial(&mut self) -> &mut Buffer {
+        self.restart(Lsn::default(), None)
+    }
+
+    /// Starts a record at `lsn`, for an opening boundary that may be written late.
+    #[inline]
+    pub fn start_at(&mut self, lsn: Lsn) -> &mut Buffer {
+        self.restart(lsn, Some(lsn))
+    }
+
+    /// The record that an earlier callback started. In an SQL function's result it will have the
+    /// position of the callback that sends it.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut Buffer {
+        self.given_lsn = None;
+        &mut self.record
+    }
+
+    #[inline]
+    fn restart(&mut self, streamed_lsn: Lsn, given_lsn: Option<Lsn>) -> &mut Buffer {
+        (self.streamed_lsn, self.given_lsn) = (streamed_lsn, given_lsn);
+        self.converted = self.converted.and(Some(HEADER));
+        self.record.clear();
+        self.record.extend(&[0; HEADER]);
+        &mut self.record
+    }
+
+    /// Fails if what has been written so far could not be sent.
+    #[inline]
+    pub fn check(&mut self) -> Result<()> {
+        if let Some(converted) = &mut self.converted {
+            if !encoding::convert_to_utf8(&mut self.record, *converted) {
+                return Err(Error::NotUtf8(Culprit::default()));
+            }
+            *converted = self.record.len();
+        }
+        if self.record.overflowed() {
+            return Err(Error::RecordTooLarge(Culprit::default()));
+        }
+        Ok(())
+    }
+
+    pub fn send(&mut self) -> Result<()> {
+        self.check()?;
+        let (lsn, xid) = self.context.write_position();
+        let address =
+            Address { streamed: self.streamed_lsn, lsn: self.given_lsn.unwrap_or(lsn), xid };
+        if self.is_spooling {
+            address.store(self.record.as_mut_slice());
+            self.spool.append(self.record.as_slice())?;
+        } else {
+            self.sink.deliver(self.context, address, self.record.as_mut_slice());
+        }
+        self.record.clear();
+        self.record.shrink();
+        Ok(())
+    }
+
+    /// Keeps the records from here on until they are sent or discarded together.
+    pub fn start_spooling(&mut self) {
+        self.spool.clear();
+        self.is_spooling = true;
+    }
+
+    /// Sends the spooled records, each at its own position. An unfinished record stays as it is.
+    pub fn send_spooled(&mut self) -> Result<()> {
+        let unreadable = |source| Error::Spool { action: "read", source };
+        let mut record = Buffer::default();
+        let (mut left, mut spooled) = self.spool.read();
+        while left > 0 {
+            pg_sys::check_for_interrupts!();
+            let mut header = [0; HEADER];
+            spooled.read_exact(&mut header).map_err(unreadable)?;
+            let (address, length) = Address::load(&header);
+            record.clear();
+            let bytes = record.fill(0, length).ok_or(Error::RecordTooLarge(Culprit::default()))?;
+            spooled.read_exact(&mut bytes[HEADER..]).map_err(unreadable)?;
+            self.sink.deliver(self.context, address, bytes);
+            left -= length as u64;
+        }
+        drop(spooled);
+        self.discard_spooled();
+        Ok(())
+    }
+
+    pub fn discard_spooled(&mut self) {
+        self.spool.clear();
+        self.is_spooling = false;
+    }
+}
+
+impl Sink {
+    #[inline]
+    fn deliver(&mut self, context: Context, address: Address, record: &mut [u8]) {
+        match self {
+            Self::Wire(wire) => {
+                record[0] = b'w';
+                record[1..9].copy_from_slice(&address.streamed.0.to_be_bytes());
+                record[9..17].copy_from_slice(&address.streamed.0.to_be_bytes());
+                match wire.room_for(record.len()) {
+                    Some(now) => {
+                        record[17..HEADER].copy_from_slice(&now.0.to_be_bytes());
+                        wire.queue(record);
+                    }
+                    None => context.write(address.lsn, address.xid, record),
+                }
+            }
+            Self::Rows(memory) => {
+                memory.run(|| context.write(address.lsn, address.xid, &mut record[HEADER..]));
+                memory.reset();
+            }
+        }
+    }
+}
+
+impl Address {
+    /// Writes the address and the record's length over its header.
+    fn store(self, record: &mut [u8]) {
+        let length = record.len() as u32;
+        record[..8].copy_from_slice(&self.streamed.0.to_ne_bytes());
+        record[8..16].copy_from_slice(&self.lsn.0.to_ne_bytes());
+        record[16..20].copy_from_slice(&self.xid.to_ne_bytes());
+        record[20..24].copy_from_slice(&length.to_ne_bytes());
+    }
+
+    fn load(header: &[u8; HEADER]) -> (Self, usize) {
+        let (longs, words) = (header.as_chunks().0, header.as_chunks().0);
+        let lsn = |index: usize| Lsn(u64::from_ne_bytes(longs[index]));
+        let address = Self { streamed: lsn(0), lsn: lsn(1), xid: u32::from_ne_bytes(words[4]) };
+        (address, u32::from_ne_bytes(words[5]) as usize)
+    }
+}

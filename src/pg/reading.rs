@@ -1,0 +1,1 @@
+//! Decoding from an SQL function.

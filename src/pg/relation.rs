@@ -1,0 +1,144 @@
+//! The relation that a change belongs to.
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, SysCacheIdentifier};
+
+use super::context::name_bytes;
+use super::types::Types;
+use super::{catalog, list};
+use crate::model::{Column, Generated, Identity, Oid, ReplicaIdentity, Table, TableName};
+
+/// Open for the length of a callback.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Relation<'a> {
+    pub(super) raw: pg_sys::Relation,
+    _callback: PhantomData<&'a ()>,
+}
+
+impl Relation<'_> {
+    /// # Safety
+    /// `raw` stays open for the relation's lifetime.
+    #[inline]
+    pub(super) unsafe fn new(raw: pg_sys::Relation) -> Self {
+        Self { raw, _callback: PhantomData }
+    }
+
+    #[inline]
+    pub fn oid(self) -> Oid {
+        // SAFETY: the relation is open.
+        unsafe { (*self.raw).rd_id.to_u32() }
+    }
+
+    #[inline]
+    pub(super) fn descriptor(self) -> pg_sys::TupleDesc {
+        // SAFETY: the relation is open.
+        unsafe { (*self.raw).rd_att }
+    }
+
+    /// A copy, since any catalog lookup may rebuild the relation's cache entry.
+    fn class(self) -> pg_sys::FormData_pg_class {
+        let mut class = pg_sys::FormData_pg_class::default();
+        // SAFETY: the relation is open, and its row has every field up to the last one copied.
+        unsafe {
+            let length = std::mem::offset_of!(pg_sys::FormData_pg_class, relminmxid);
+            (&raw mut class).cast::<u8>().copy_from((*self.raw).rd_rel.cast(), length);
+        }
+        class
+    }
+
+    /// The table that this one is the new heap of, while that is being rewritten.
+    pub fn rewrite_target(self) -> Option<Oid> {
+        Some(self.class().relrewrite.to_u32()).filter(|&oid| oid != 0)
+    }
+
+    /// The new heap of a rewrite has the name of its target.
+    pub fn name(self) -> TableName {
+        let class = self.class();
+        self.rewrite_target().and_then(catalog::table_name).unwrap_or_else(|| TableName {
+            schema: catalog::schema_name(class.relnamespace),
+            table: name_bytes(&class.relname).into(),
+        })
+    }
+
+    pub fn describe(
+        self,
+        name: TableName,
+        types: &mut Types,
+        keeps: impl Fn(&[u8]) -> bool,
+    ) -> Table {
+        let class = self.class();
+        let (identity_index, primary_key) = self.keys();
+        // SAFETY: the relation is open, and the attributes are copied before any lookup.
+        let attributes: Vec<_> = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) }
+            .iter()
+            .copied()
+            .collect();
+        let is_kept = |attribute: &&pg_sys::FormData_pg_attribute| {
+            !attribute.attisdropped && keeps(name_bytes(&attribute.attname))
+        };
+        let columns = attributes.iter().filter(is_kept).map(|attribute| Column {
+            number: attribute.attnum,
+            name: name_bytes(&attribute.attname).into(),
+            ty: types.get(attribute.atttypid.to_u32()),
+            typmod: attribute.atttypmod,
+            not_null: attribute.attnotnull,
+            generated: match attribute.attgenerated as u8 {
+                0 => None,
+                b's' => Some(Generated::Stored),
+                _ => Some(Generated::Virtual),
+            },
+            identity: match attribute.attidentity as u8 {
+                0 => None,
+                b'a' => Some(Identity::Always),
+                _ => Some(Identity::ByDefault),
+            },
+            in_identity_index: identity_index.contains(&attribute.attnum),
+            in_primary_key: primary_key.contains(&attribute.attnum),
+        });
+        Table {
+            oid: self.oid(),
+            own_name: name.clone(),
+            name,
+            root: None,
+            is_materialized_view: class.relkind as u8 == b'm',
+            replica_identity: match class.relreplident as u8 {
+                b'd' => ReplicaIdentity::Default,
+                b'i' => ReplicaIdentity::Index,
+                b'f' => ReplicaIdentity::Full,
+                _ => ReplicaIdentity::Nothing,
+            },
+            has_identity_index: !identity_index.is_empty(),
+            columns: columns.collect(),
+            layout: Default::default(),
+        }
+    }
+
+    /// The key columns of the replica identity's index and of the primary key.
+    fn keys(self) -> (Vec<i16>, Vec<i16>) {
+        let (mut identity_columns, mut primary_columns) = (vec![], vec![]);
+        // SAFETY: the relation is open, the list is a copy that holds oids, and each row of
+        // pg_index is read before it is released.
+        unsafe {
+            let identity_index = pg_sys::RelationGetReplicaIndex(self.raw);
+            for cell in list::cells(pg_sys::RelationGetIndexList(self.raw)) {
+                let cache = SysCacheIdentifier::INDEXRELID as i32;
+                let tuple = pg_sys::SearchSysCache1(cache, cell.oid_value.into());
+                if tuple.is_null() {
+                    continue;
+                }
+                let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(tuple);
+                let columns = index.indkey.values.as_slice(index.indnkeyatts as usize);
+                if index.indexrelid == identity_index {
+                    identity_columns = columns.to_vec();
+                }
+                if index.indisprimary && index.indisvalid {
+                    primary_columns = columns.to_vec();
+                }
+                pg_sys::ReleaseSysCache(tuple);
+            }
+        }
+        (identity_columns, primary_columns)
+    }
+}

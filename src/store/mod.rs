@@ -1,0 +1,103 @@
+//! What walgate keeps for a slot: files in the slot's own directory, which the server removes
+//! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
+
+mod envelope;
+pub mod state;
+pub mod status;
+pub mod withheld;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub struct SlotDirectory {
+    slot: String,
+    path: PathBuf,
+}
+
+/// A lock on a slot's directory, released when dropped or when the process ends.
+pub struct Lock {
+    _directory: File,
+}
+
+impl SlotDirectory {
+    /// `slot` must be the name of a slot that exists, which the server has found safe as a path.
+    pub fn of(slot: &str) -> Self {
+        // A backend's working directory is the data directory.
+        Self { slot: slot.into(), path: Path::new("pg_replslot").join(slot) }
+    }
+
+    pub fn slot(&self) -> &str {
+        &self.slot
+    }
+
+    pub fn try_lock_shared(&self) -> Result<Option<Lock>> {
+        self.try_lock(File::try_lock_shared)
+    }
+
+    pub fn try_lock_exclusive(&self) -> Result<Option<Lock>> {
+        self.try_lock(File::try_lock)
+    }
+
+    fn try_lock(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
+        let directory = File::open(&self.path).map_err(file_error("open", &self.path))?;
+        match lock(&directory) {
+            Ok(()) => Ok(Some(Lock { _directory: directory })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(source)) => Err(file_error("lock", &self.path)(source)),
+        }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.file(name);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(file_error("read", &path)(error)),
+        }
+    }
+
+    /// Replaces a file atomically and durably.
+    fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
+        let written = File::create(&draft).and_then(|mut file| {
+            file.write_all(bytes)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            File::open(&self.path)?.sync_all()
+        });
+        if written.is_err() {
+            // On a full disk the draft's space is worth having back; the next write replaces it.
+            fs::remove_file(&draft).ok();
+        }
+        written.map_err(file_error("write", &path))
+    }
+
+    fn damaged(&self, name: &str, reason: impl ToString) -> Error {
+        Error::DamagedState {
+            slot: self.slot.clone(),
+            path: self.file(name).display().to_string(),
+            reason: reason.to_string(),
+        }
+    }
+
+    fn unreadable(&self, name: &str, fault: envelope::Fault) -> Error {
+        match fault {
+            envelope::Fault::Newer(version) => {
+                Error::NewerState { slot: self.slot.clone(), version }
+            }
+            envelope::Fault::Damaged(reason) => self.damaged(name, reason),
+        }
+    }
+}
+
+fn file_error(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::File { action, path: path.display().to_string(), source }
+}

@@ -1,0 +1,82 @@
+//! Where a slot's reader stands at the gate, for other backends and for the next reader.
+//!
+//! It is advice: a failure to write it never stops a stream, and a torn read counts as none.
+
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{SlotDirectory, envelope};
+use crate::gate::policy::Reason;
+use crate::model::{Lsn, Timestamp, Xid};
+
+const FILE: &str = "walgate.status";
+/// Each record fills one sector, so that it overwrites the last in a single write.
+const RECORD_SIZE: usize = 512;
+
+/// Everything before `lsn` has passed the gate; nothing from `lsn` on has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// The reader. The status is current only while this process has the slot.
+    pub pid: Option<u32>,
+    pub lsn: Lsn,
+    /// `None` for a message outside any transaction.
+    pub transaction: Option<(Xid, Timestamp)>,
+    /// `None` while the reader only counts rows or waits for the state's lock.
+    pub reason: Option<Reason>,
+    pub release_at: Option<Timestamp>,
+}
+
+impl Status {
+    pub fn read(directory: &SlotDirectory) -> Option<Self> {
+        envelope::open(&directory.read(FILE).ok()??).ok()?
+    }
+}
+
+pub struct StatusFile {
+    directory: SlotDirectory,
+    file: Option<File>,
+    written: Option<Status>,
+    is_durable: bool,
+}
+
+impl StatusFile {
+    pub fn open(directory: &SlotDirectory) -> Self {
+        let written = Status::read(directory);
+        Self { directory: directory.clone(), file: None, written, is_durable: written.is_some() }
+    }
+
+    pub fn get(&self) -> Option<Status> {
+        self.written
+    }
+
+    pub fn set(&mut self, status: Option<Status>) {
+        if status == self.written {
+            return;
+        }
+        if self.file.is_none() {
+            let path = self.directory.file(FILE);
+            self.file = OpenOptions::new().write(true).create(true).truncate(false).open(path).ok();
+        }
+        let mut record = envelope::seal(&status);
+        record.resize(RECORD_SIZE, b' ');
+        self.file.as_ref().map(|file| file.write_all_at(&record, 0));
+        self.written = status;
+        // What a crash would bring back must not outlive its truth.
+        if std::mem::take(&mut self.is_durable) {
+            self.sync();
+        }
+    }
+
+    /// Makes the status survive a crash. Worth its cost only for a long hold.
+    pub fn make_durable(&mut self) {
+        if !std::mem::replace(&mut self.is_durable, true) {
+            self.sync();
+        }
+    }
+
+    fn sync(&self) {
+        self.file.as_ref().map(File::sync_data);
+    }
+}

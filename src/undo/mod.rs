@@ -1,0 +1,1 @@
+//! The script that reverses a transaction.
