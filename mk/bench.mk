@@ -1,0 +1,17 @@
+# SECTIONS   any of: stream tcp sql growth latency memory undo (default: all)
+# REPEATS    rounds of interleaved runs
+# SCALE      multiplies the size of every workload
+# WORKLOADS  only these workloads
+# READERS    only these readers, and the floor
+# RECORD     if set, also replaces the tables and the chart of docs/performance.md
+export REPEATS SCALE WORKLOADS READERS RECORD
+
+.PHONY: bench bench-build bench-run
+
+bench: bench-build bench-run ## Measure walgate beside the other output plugins
+
+bench-build: stage ## Stage the library and compile the benchmark
+	@bench/run.sh build
+
+bench-run: ## Run the benchmark as last built, compiling nothing
+	@bench/run.sh run $(SECTIONS)

@@ -1,0 +1,99 @@
+//! The plugins and options that are measured.
+
+use std::path::Path;
+
+use walgate_tests::{Options, program};
+
+/// How to find the row changes in a plugin's records.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Nothing,
+    Text,
+    Json,
+    Wal2json1,
+    Wal2json2,
+    Pgoutput,
+}
+
+impl Shape {
+    /// An SQL expression for the number of inserts, updates and deletes in the bytea `data`.
+    pub fn changes_in_record(self) -> &'static str {
+        match self {
+            Self::Nothing => "0",
+            Self::Text => "(substr(data, 1, 6) = 'table ')::int",
+            Self::Json => {
+                r#"(substr(data, 1, 13) IN ('{"op":"insert', '{"op":"update', '{"op":"delete'))::int"#
+            }
+            Self::Wal2json1 => {
+                r#"cardinality(string_to_array(convert_from(data, 'UTF8'), '{"kind":"')) - 1"#
+            }
+            Self::Wal2json2 => {
+                r#"(substr(data, 1, 12) IN ('{"action":"I', '{"action":"U', '{"action":"D'))::int"#
+            }
+            Self::Pgoutput => "(substr(data, 1, 1) IN ('I', 'U', 'D'))::int",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Reader<'a> {
+    pub name: &'a str,
+    pub plugin: &'a str,
+    pub options: Options<'a>,
+    pub shape: Shape,
+}
+
+impl<'a> Reader<'a> {
+    pub const fn new(name: &'a str, plugin: &'a str, options: Options<'a>, shape: Shape) -> Self {
+        Self { name, plugin, options, shape }
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.plugin == "walgate"
+    }
+
+    pub fn is_peer(&self) -> bool {
+        !self.is_ours() && self.shape != Shape::Nothing
+    }
+
+    /// wal2json is a package of its own, which a server may lack.
+    pub fn is_installed(&self) -> bool {
+        let folder = program("pg_config").arg("--pkglibdir").output().unwrap().stdout;
+        let folder = String::from_utf8(folder).unwrap();
+        self.plugin != "wal2json" || Path::new(folder.trim()).join("wal2json.so").exists()
+    }
+}
+
+const BINARY: Options = &["proto_version=1", "publication_names=everything", "binary=true"];
+
+pub const FLOOR: Reader = Reader::new("floor", "bench_floor", &[], Shape::Nothing);
+pub const TEST_DECODING: Reader = Reader::new("test_decoding", "test_decoding", &[], Shape::Text);
+pub const WAL2JSON_1: Reader =
+    Reader::new("wal2json-1", "wal2json", &["format-version=1"], Shape::Wal2json1);
+pub const WAL2JSON_2: Reader =
+    Reader::new("wal2json-2", "wal2json", &["format-version=2"], Shape::Wal2json2);
+pub const PGOUTPUT: Reader = Reader::new("pgoutput", "pgoutput", BINARY, Shape::Pgoutput);
+
+pub const OUR_TEXT: Reader = ours("walgate-text", TEST_DECODING);
+pub const OUR_JSON: Reader = Reader::new("walgate-json", "walgate", &["format=json"], Shape::Json);
+pub const OUR_WAL2JSON_1: Reader = ours("walgate-wal2json-1", WAL2JSON_1);
+pub const OUR_WAL2JSON_2: Reader = ours("walgate-wal2json-2", WAL2JSON_2);
+pub const OUR_PGOUTPUT: Reader = ours("walgate-pgoutput", PGOUTPUT);
+
+/// walgate in place of a peer: the peer's options choose the format.
+const fn ours(name: &'static str, peer: Reader<'static>) -> Reader<'static> {
+    Reader { name, plugin: "walgate", ..peer }
+}
+
+pub const READERS: &[Reader] = &[
+    TEST_DECODING,
+    OUR_TEXT,
+    WAL2JSON_1,
+    OUR_WAL2JSON_1,
+    WAL2JSON_2,
+    OUR_WAL2JSON_2,
+    OUR_JSON,
+    PGOUTPUT,
+    OUR_PGOUTPUT,
+    FLOOR,
+];

@@ -1,0 +1,157 @@
+//! The time from a commit to its arrival at a client, under a steady load, with and without a delay.
+
+use std::collections::HashMap;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant, SystemTime};
+
+use walgate_tests::{Cluster, Lsn};
+
+use super::Bench;
+use crate::fixture::{START_SLOT, start_cluster};
+use crate::reader::{OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_2, PGOUTPUT, Reader};
+use crate::report::{Table, count, verdict};
+use crate::stats::Sample;
+
+const TRANSACTIONS_PER_SECOND: &str = "500";
+/// A new reader first catches up with the commits that it missed while it connected.
+const SETTLING: Duration = Duration::from_millis(300);
+const LISTENING: Duration = Duration::from_secs(1);
+
+const GATED: Reader =
+    Reader { name: "walgate-text, `delay=1s`", options: &["delay=1s"], ..OUR_TEXT };
+const DELAY: Duration = Duration::from_secs(1);
+const LATENESS_AIM_MS: f64 = 10.0;
+
+/// When the first record at each position arrived, in seconds since 1970.
+type Arrivals = HashMap<Lsn, f64>;
+
+pub fn run(Bench { settings, .. }: &mut Bench) -> String {
+    let mut readers = vec![PGOUTPUT];
+    readers.extend(settings.readers(&[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, OUR_PGOUTPUT]));
+    readers.push(GATED);
+
+    let cluster = start_cluster();
+    let initialised = cluster.client("pgbench").args(["-i", "-q"]).output().unwrap();
+    assert!(initialised.status.success(), "{}", String::from_utf8_lossy(&initialised.stderr));
+    cluster.connect().create_slot_with(START_SLOT, "test_decoding");
+    let mut heard: Vec<Vec<Arrivals>> = vec![Vec::new(); readers.len()];
+    let load = Load::start(&cluster);
+    for _ in 0..2 * settings.repeats {
+        for (reader, rounds) in readers.iter().zip(&mut heard) {
+            rounds.push(listen(&cluster, reader));
+        }
+    }
+    drop(load);
+
+    let commits = commit_times(&cluster);
+    let mut latencies = heard.iter().map(|rounds| Latencies::new(rounds, &commits));
+    let gated = latencies.next_back().unwrap();
+    beside_pgoutput(&readers, &latencies.collect::<Vec<_>>()) + &lateness(&gated)
+}
+
+/// A running pgbench.
+struct Load(Child);
+
+impl Load {
+    fn start(cluster: &Cluster) -> Self {
+        let mut pgbench = cluster.client("pgbench");
+        pgbench.args(["-n", "-M", "prepared", "-T", "86400", "-R", TRANSACTIONS_PER_SECOND]);
+        Self(pgbench.stdout(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn listen(cluster: &Cluster, reader: &Reader) -> Arrivals {
+    let session = cluster.connect();
+    session.create_slot_with("live", reader.plugin);
+    let mut client = cluster.stream("live", reader.options);
+    let mut arrivals = Arrivals::new();
+    client.data();
+    let start = Instant::now();
+    while start.elapsed() < SETTLING + LISTENING {
+        let lsn = client.data().lsn;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        // The next transaction's first records can have a commit's position too, but come later.
+        arrivals.entry(lsn).or_insert(if start.elapsed() < SETTLING { f64::NAN } else { now });
+    }
+    drop(client);
+    session.drop_slot("live");
+    arrivals.retain(|_, time| !time.is_nan());
+    arrivals
+}
+
+/// Each transaction's commit timestamp, by the position at which every plugin sends its commit.
+fn commit_times(cluster: &Cluster) -> HashMap<Lsn, f64> {
+    let rows = cluster.connect().rows(&format!(
+        r"SELECT lsn, extract(epoch FROM substring(data FROM '\(at (.*)\)')::timestamptz)
+          FROM pg_logical_slot_peek_changes('{START_SLOT}', NULL, NULL, 'include-timestamp', 'on')
+          WHERE data LIKE 'COMMIT %'"
+    ));
+    rows.iter().map(|row| (row[0].parse().unwrap(), row[1].parse().unwrap())).collect()
+}
+
+/// Milliseconds from commit to arrival, for each round of one reader.
+struct Latencies(Vec<Vec<f64>>);
+
+impl Latencies {
+    fn new(rounds: &[Arrivals], commits: &HashMap<Lsn, f64>) -> Self {
+        let latency = |(lsn, arrival): (&Lsn, &f64)| Some((arrival - commits.get(lsn)?) * 1e3);
+        Self(rounds.iter().map(|round| round.iter().filter_map(latency).collect()).collect())
+    }
+
+    fn all(&self) -> Sample {
+        self.0.iter().flatten().copied().collect()
+    }
+
+    /// A quantile of each round, whose scatter shows the noise.
+    fn by_round(&self, fraction: f64) -> Sample {
+        let quantile =
+            |round: &Vec<f64>| round.iter().copied().collect::<Sample>().quantile(fraction);
+        self.0.iter().map(quantile).collect()
+    }
+}
+
+fn beside_pgoutput(readers: &[Reader], latencies: &[Latencies]) -> String {
+    let headings = [
+        "Commit to client",
+        "Commits",
+        "Median, ms",
+        "99th percentile, ms",
+        "No worse than pgoutput",
+    ];
+    let mut table = Table::new(1, &headings);
+    for (reader, measured) in readers.iter().zip(latencies) {
+        let no_worse = |fraction| {
+            measured.by_round(fraction).is_no_worse_than(&latencies[0].by_round(fraction))
+        };
+        table.row(&[
+            reader.name.into(),
+            count(measured.all().count() as u64),
+            format!("{:.3}", measured.by_round(0.5).median()),
+            format!("{:.3}", measured.by_round(0.99).median()),
+            if reader.is_ours() { verdict(no_worse(0.5) && no_worse(0.99)) } else { String::new() },
+        ]);
+    }
+    table.finish()
+}
+
+fn lateness(gated: &Latencies) -> String {
+    let all = gated.all();
+    let late = |fraction| all.quantile(fraction) - DELAY.as_secs_f64() * 1e3;
+    assert!(late(0.0) >= 0.0, "the gate released a transaction early");
+    let aim = format!("Median under {LATENESS_AIM_MS} ms");
+    let headings =
+        ["Lateness of the gate", "Commits", "Least, ms", "Median, ms", "99th percentile, ms", &aim];
+    let mut table = Table::new(1, &headings);
+    let mut cells = vec![GATED.name.into(), count(all.count() as u64)];
+    cells.extend([0.0, 0.5, 0.99].map(|fraction| format!("{:.2}", late(fraction))));
+    cells.push(verdict(late(0.5) < LATENESS_AIM_MS));
+    table.row(&cells);
+    table.finish()
+}

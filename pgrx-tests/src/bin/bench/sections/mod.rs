@@ -1,0 +1,35 @@
+//! The parts of the benchmark. Each can run alone, and returns Markdown.
+
+mod growth;
+mod latency;
+mod memory;
+mod throughput;
+mod undo;
+
+use crate::fixture::Workload;
+use crate::measure::Contest;
+use crate::settings::Settings;
+
+type Section = fn(&mut Bench) -> String;
+
+pub const SECTIONS: &[(&str, Section)] = &[
+    ("stream", throughput::stream),
+    ("tcp", throughput::tcp),
+    ("sql", throughput::sql),
+    ("growth", growth::run),
+    ("latency", latency::run),
+    ("memory", memory::run),
+    ("undo", undo::run),
+];
+
+pub struct Bench {
+    pub settings: Settings,
+    /// The workloads, built for the first section that needs them and kept for the others.
+    contests: Vec<(&'static Workload, Contest<'static>)>,
+}
+
+impl Bench {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, contests: Vec::new() }
+    }
+}

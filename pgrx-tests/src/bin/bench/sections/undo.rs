@@ -1,0 +1,88 @@
+//! The time and memory that it takes to undo a large DELETE.
+
+use std::time::Instant;
+
+use super::Bench;
+use super::growth::LINEAR;
+use super::memory::FLAT;
+use crate::fixture::Fixture;
+use crate::measure::{Run, query};
+use crate::report::{Table, count, verdict};
+
+const CONTENT: &str = "SELECT count(*), sum(hashtext(account::text)) FROM account";
+
+struct Undo {
+    rows: u32,
+    writing: Run,
+    script_bytes: usize,
+    running_seconds: f64,
+}
+
+pub fn run(Bench { settings, .. }: &mut Bench) -> String {
+    let undos = [100_000, 1_000_000, 2_000_000].map(|rows| undo(settings.scaled(rows)));
+    let headings = [
+        "Rows deleted",
+        "To write the script, s",
+        "Peak memory, MB",
+        "Script, bytes",
+        "To run it, s",
+    ];
+    let mut figures = Table::new(0, &headings);
+    for undo in &undos {
+        figures.row(&[
+            count(undo.rows),
+            format!("{:.2}", undo.writing.seconds),
+            format!("{:.0}", undo.writing.backend_peak_megabytes),
+            count(undo.script_bytes as u64),
+            format!("{:.2}", undo.running_seconds),
+        ]);
+    }
+
+    // The smallest case fits in `logical_decoding_work_mem`, so it says nothing about the bound.
+    let [tenth, whole, double] = &undos;
+    let peak = |undo: &Undo| undo.writing.backend_peak_megabytes;
+    let mut targets = Table::new(1, &["Growth", "Times", "At most", "Result"]);
+    for (name, times, limit) in [
+        (
+            "Time to write, for ten times the rows",
+            whole.writing.seconds / tenth.writing.seconds,
+            LINEAR,
+        ),
+        (
+            "Time to run, for ten times the rows",
+            whole.running_seconds / tenth.running_seconds,
+            LINEAR,
+        ),
+        ("Memory, for twice the rows again", peak(double) / peak(whole), FLAT),
+    ] {
+        targets.row(&[
+            name.into(),
+            format!("{times:.2}"),
+            limit.to_string(),
+            verdict(times <= limit),
+        ]);
+    }
+    figures.finish() + &targets.finish()
+}
+
+fn undo(rows: u32) -> Undo {
+    let setup = format!(
+        "CREATE EXTENSION walgate;
+         CREATE TABLE account (id int PRIMARY KEY, owner text, balance numeric(12,2), opened timestamptz);
+         ALTER TABLE account REPLICA IDENTITY FULL;
+         INSERT INTO account
+         SELECT g, 'owner ' || g, g / 100.0, timestamptz '2026-01-01' + g * interval '1 s'
+         FROM generate_series(1, {rows}) g"
+    );
+    let fixture = Fixture::build(1.0, &setup, "");
+    let content = fixture.session.rows(CONTENT);
+    let xid = fixture.session.transaction("DELETE FROM account");
+    let (writing, script) = fixture.with_slot("walgate", |slot| {
+        query(&fixture.cluster, &format!("SELECT * FROM walgate.undo('{slot}', '{xid}')"))
+    });
+    let start = Instant::now();
+    fixture.cluster.psql(&script);
+    let running_seconds = start.elapsed().as_secs_f64();
+    assert_eq!(fixture.session.rows(CONTENT), content, "the undo did not restore the table");
+    Undo { rows, writing, script_bytes: script.len(), running_seconds }
+}
