@@ -1,1 +1,122 @@
-//! Column definitions.
+//! The parts of a table's definition that only `format=wal2json` shows. All need a transaction.
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
+use pgrx::{PgRelation, direct_function_call_as_datum};
+
+use super::varlena;
+use crate::model::Oid;
+
+/// A type with its modifier, such as a length.
+#[derive(Clone, Copy)]
+pub struct Declared {
+    pub oid: Oid,
+    pub typmod: i32,
+}
+
+impl Declared {
+    /// As SQL writes it under the session's `search_path`: `character varying(10)`.
+    pub fn sql_name(self) -> Vec<u8> {
+        // SAFETY: a catalog lookup by oid, which returns a string or raises an error.
+        let name = unsafe {
+            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), self.typmod))
+        };
+        name.to_bytes().into()
+    }
+
+    /// `pg_type.typname`: `varchar`.
+    pub fn catalog_name(self) -> Vec<u8> {
+        let name = self.read(|form| form.typname.data).into_iter().flatten();
+        name.map(|byte| byte as u8).take_while(|&byte| byte != 0).collect()
+    }
+
+    /// What a domain was declared over, which may be another domain.
+    pub fn domain_base(self) -> Option<Self> {
+        let base = self.read(|form| Self { oid: form.typbasetype.into(), typmod: form.typtypmod });
+        base.filter(|base| base.oid != 0)
+    }
+
+    fn read<T>(self, read: impl FnOnce(&pg_sys::FormData_pg_type) -> T) -> Option<T> {
+        // SAFETY: this cache holds rows of pg_type.
+        unsafe { read_cached(Cache::TYPEOID, self.oid.into(), read) }
+    }
+}
+
+/// # Safety
+/// `Form` is the row type of `cache`, whose key is one oid.
+unsafe fn read_cached<Form, T>(
+    cache: Cache::Type,
+    oid: pg_sys::Oid,
+    read: impl FnOnce(&Form) -> T,
+) -> Option<T> {
+    // SAFETY: the row is pinned until it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCache1(cache as c_int, oid.into());
+        if row.is_null() {
+            return None;
+        }
+        let result = read(&*pg_sys::heap_tuple_get_struct::<Form>(row));
+        pg_sys::ReleaseSysCache(row);
+        Some(result)
+    }
+}
+
+/// Whether the table has a primary key that is not deferrable.
+pub fn has_immediate_primary_key(table: Oid) -> bool {
+    // SAFETY: the server holds the table open for the change that is being decoded. Listing its
+    // indexes sets `rd_pkindex`, which covers deferrable keys too in later majors.
+    unsafe {
+        let relation = PgRelation::open(table.into());
+        pg_sys::list_free(pg_sys::RelationGetIndexList(relation.as_ptr()));
+        let is_immediate = |index: &pg_sys::FormData_pg_index| index.indimmediate;
+        read_cached(Cache::INDEXRELID, relation.rd_pkindex, is_immediate) == Some(true)
+    }
+}
+
+/// A column's default, as `pg_get_expr` prints it.
+///
+/// The column must not be generated: the expression is printed without the table's columns,
+/// which spares a lock on the table.
+pub fn column_default(table: Oid, column: i16) -> Option<Vec<u8>> {
+    // SAFETY: the server holds the table open for the change that is being decoded, and `defval`
+    // has `num_defval` entries. The expression is copied before the catalog is read again.
+    unsafe {
+        let relation = PgRelation::open(table.into());
+        let constraints = (*relation.rd_att).constr.as_ref()?;
+        let mut defaults = (0..constraints.num_defval).map(|i| &*constraints.defval.add(i.into()));
+        let tree = pg_sys::cstring_to_text(defaults.find(|entry| entry.adnum == column)?.adbin);
+        let arguments = [Some(tree.into()), Some(pg_sys::InvalidOid.into())];
+        let text = direct_function_call_as_datum(pg_sys::pg_get_expr, &arguments)?;
+        Some(varlena::payload(text.cast_mut_ptr()).into())
+    }
+}
+
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+static NAME_CHANGES: AtomicU64 = AtomicU64::new(0);
+
+/// A number that changes whenever something that a default can name may have been renamed.
+///
+/// Renaming a sequence or a function does not invalidate the tables whose defaults use it.
+pub fn names_version() -> u64 {
+    unsafe extern "C-unwind" fn count(_: pg_sys::Datum, _: c_int, _: u32) {
+        NAME_CHANGES.fetch_add(1, Relaxed);
+    }
+    // The server has room for few callbacks, and never removes one.
+    if !IS_COUNTING.swap(true, Relaxed) {
+        let caches = [
+            Cache::RELOID,
+            Cache::PROCOID,
+            Cache::OPEROID,
+            Cache::COLLOID,
+            Cache::TSCONFIGOID,
+            Cache::TSDICTOID,
+        ];
+        for cache in caches {
+            // SAFETY: the callback only counts, and the library is never unloaded.
+            unsafe { pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(count), 0.into()) };
+        }
+    }
+    NAME_CHANGES.load(Relaxed)
+}

@@ -1,11 +1,138 @@
-//! `format=wal2json`.
+//! `format=wal2json`: byte for byte what wal2json writes, except where that is invalid or wrong.
 
-use super::Format;
-use crate::error::{Error, Result};
+mod column;
+mod message;
+mod v1;
+mod v2;
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::rc::Rc;
+
+use super::escape::json_string;
+use super::{Format, Traits};
+use crate::buffer::Buffer;
+use crate::error::Result;
+use crate::model::{Action, Lsn, OriginId, ReplicaIdentity, Table};
 use crate::options::Options;
+use crate::options::wal2json::{Version, Wal2jsonOptions};
+use crate::pg::txn::Txn;
+use crate::pg::{definition, report, time};
 
-pub fn open(_options: &Options) -> Result<Box<dyn Format>> {
-    let (name, value) = ("format".into(), "wal2json".into());
-    let detail = Some("This format is not built yet.".into());
-    Err(Error::InvalidOption { name, value, detail, hint: "Give text or pgoutput.".into() })
+pub fn open(options: &Options) -> Result<Box<dyn Format>> {
+    let config = Config {
+        own: options.wal2json.clone(),
+        include_xids: options.include_xids.unwrap_or(false),
+        include_timestamp: options.include_timestamp,
+        include_transaction: options.include_transaction.unwrap_or(true),
+        numbers_as_strings: options.numbers_as_strings,
+        skips_empty: options.skip_empty_xacts.unwrap_or(false),
+    };
+    Ok(match config.own.version {
+        Version::One => Box::new(v1::Version1::new(config)),
+        Version::Two => Box::new(v2::Version2::new(config)),
+    })
+}
+
+/// The options, with wal2json's defaults, and the decisions that both versions share.
+struct Config {
+    own: Wal2jsonOptions,
+    include_xids: bool,
+    include_timestamp: bool,
+    include_transaction: bool,
+    numbers_as_strings: bool,
+    skips_empty: bool,
+}
+
+/// What is kept for each table. `L` is the version's layout, which an unlisted table never needs.
+struct Known<L> {
+    is_listed: bool,
+    /// With the [`definition::names_version`] that its defaults were printed under.
+    layout: RefCell<Option<(u64, Rc<L>)>>,
+}
+
+impl Config {
+    fn traits(&self) -> Traits {
+        Traits {
+            is_json: true,
+            reads_rows: true,
+            skips_empty: self.skips_empty,
+            message_opens: true,
+            ..Traits::default()
+        }
+    }
+
+    fn known<'t, L: 'static>(&self, table: &'t Table) -> &'t Known<L> {
+        table.layout.get_or_build(|| Known {
+            is_listed: self.own.lists_keep(&table.name),
+            layout: RefCell::new(None),
+        })
+    }
+
+    #[inline]
+    fn layout<L: 'static>(&self, table: &Table, build: impl FnOnce() -> L) -> Rc<L> {
+        let version = if self.own.include_default { definition::names_version() } else { 0 };
+        let mut kept = self.known(table).layout.borrow_mut();
+        kept.take_if(|(built_under, _)| *built_under != version);
+        Rc::clone(&kept.get_or_insert_with(|| (version, Rc::new(build()))).1)
+    }
+
+    #[inline]
+    fn wants<L: 'static>(&self, table: &Table, action: Action) -> bool {
+        if self.own.has_table_lists() && !self.known::<L>(table).is_listed {
+            return false;
+        }
+        let has_identity =
+            table.has_identity_index || table.replica_identity == ReplicaIdentity::Full;
+        if !has_identity && matches!(action, Action::Update | Action::Delete) {
+            warn_of_missing_identity(table, action);
+            return false;
+        }
+        true
+    }
+
+    /// Local changes are never dropped.
+    fn drops_origin(&self, origin: OriginId) -> bool {
+        origin != 0 && self.own.filter_origins.contains(&origin)
+    }
+
+    /// A deferrable key is left out on every major, as wal2json leaves it out on PostgreSQL 15.
+    fn shows_primary_key(&self, table: &Table) -> bool {
+        self.own.include_pk && definition::has_immediate_primary_key(table.oid)
+    }
+}
+
+#[cold]
+fn warn_of_missing_identity(table: &Table, action: Action) {
+    let verb = if action == Action::Update { "UPDATE" } else { "DELETE" };
+    let name = &table.own_name;
+    report::warning(
+        &format!("{verb} on table {name} is left out because the table has no replica identity"),
+        "Add a primary key, set REPLICA IDENTITY, or use format json, which sends every change.",
+    );
+}
+
+/// The bytes that `write` gives.
+fn built(write: impl FnOnce(&mut Buffer)) -> Vec<u8> {
+    let mut buffer = Buffer::default();
+    write(&mut buffer);
+    let mut bytes = buffer.into_vec();
+    bytes.shrink_to_fit();
+    bytes
+}
+
+fn quoted(text: &[u8]) -> Vec<u8> {
+    built(|out| json_string(out, text))
+}
+
+fn write_lsn(out: &mut Buffer, lsn: Lsn) {
+    // Writing to a buffer cannot fail.
+    let _ = write!(out, "\"{lsn}\"");
+}
+
+/// The commit time, which is the origin's if there is one, in the session's time zone.
+fn write_timestamp(out: &mut Buffer, txn: Txn) {
+    out.push(b'"');
+    time::write_iso(out, txn.reported_time());
+    out.push(b'"');
 }

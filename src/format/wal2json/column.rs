@@ -1,0 +1,149 @@
+//! What wal2json says about a column, and how it writes the column's values.
+
+use super::{Config, quoted};
+use crate::buffer::Buffer;
+use crate::format::value::{write_hex, write_text, write_text_as_json_string};
+use crate::model::{Column, Generated, Table};
+use crate::options::wal2json::Version;
+use crate::pg::definition::{self, Declared};
+use crate::pg::types::Kind;
+use crate::pg::value::{Cell, Data, Value};
+
+/// A column's constant parts, each as a JSON value. What the options leave out is `None`.
+pub struct Description {
+    pub name: Vec<u8>,
+    pub ty: Option<Vec<u8>>,
+    pub type_oid: Option<Vec<u8>>,
+    pub position: Option<Vec<u8>>,
+    pub optional: Option<Vec<u8>>,
+    pub default: Option<Vec<u8>>,
+    pub spelling: Spelling,
+    pub in_identity: bool,
+    pub in_primary_key: bool,
+}
+
+/// An entry for each of the table's columns. A virtual one has no value in the WAL, and is `None`.
+pub fn describe_all(config: &Config, table: &Table) -> Vec<Option<Description>> {
+    let describe = |column: &Column| {
+        (column.generated != Some(Generated::Virtual)).then(|| describe(config, table, column))
+    };
+    table.columns.iter().map(describe).collect()
+}
+
+fn describe(config: &Config, table: &Table, column: &Column) -> Description {
+    let options = &config.own;
+    let is_version_1 = options.version == Version::One;
+    let declared = Declared { oid: column.ty.oid, typmod: column.typmod };
+    let names_base = options.include_types && options.include_domain_data_type;
+    let named = declared.domain_base().filter(|_| names_base).unwrap_or(declared);
+    // In version 1 the oid and the values follow the type that is named. In 2 they do not.
+    let effective = if is_version_1 { named } else { declared };
+    let type_name = || match is_version_1 && !options.include_typmod {
+        true => quoted(&named.catalog_name()),
+        false => quoted_type_name(named.sql_name()),
+    };
+    let default = || {
+        let is_plain = column.generated.is_none();
+        let text = is_plain.then(|| definition::column_default(table.oid, column.number));
+        text.flatten().map_or(b"null".into(), |text| quoted(&text))
+    };
+    Description {
+        name: quoted(&column.name),
+        ty: options.include_types.then(type_name),
+        type_oid: options.include_type_oids.then(|| effective.oid.to_string().into()),
+        position: options.include_column_positions.then(|| column.number.to_string().into()),
+        optional: options.include_not_null.then(|| (!column.not_null).to_string().into()),
+        default: options.include_default.then(default),
+        spelling: match effective.domain_base() {
+            Some(_) => Spelling::String,
+            None => Spelling::of(&column.ty.kind, config.numbers_as_strings),
+        },
+        in_identity: column.in_identity_index || !table.has_identity_index,
+        in_primary_key: column.in_primary_key,
+    }
+}
+
+/// wal2json takes the quotes of an SQL name for those of a JSON string. That holds for `"Status"`;
+/// it does not for `"App"."Status"`, which is escaped like any other text.
+fn quoted_type_name(sql_name: Vec<u8>) -> Vec<u8> {
+    match &sql_name[..] {
+        [b'"', inner @ .., b'"'] if quoted(inner) == sql_name => sql_name,
+        _ => quoted(&sql_name),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Spelling {
+    Integer,
+    /// Null if it is not finite.
+    Fraction,
+    Boolean,
+    /// Hexadecimal digits with no `\x`, whatever `bytea_output` is.
+    Bytes,
+    String,
+}
+
+impl Spelling {
+    fn of(kind: &Kind, numbers_as_strings: bool) -> Self {
+        match kind {
+            Kind::Bool => Self::Boolean,
+            Kind::Bytea => Self::Bytes,
+            _ if numbers_as_strings => Self::String,
+            Kind::Int2 | Kind::Int4 | Kind::Int8 | Kind::Oid => Self::Integer,
+            Kind::Float4 | Kind::Float8 | Kind::Numeric => Self::Fraction,
+            _ => Self::String,
+        }
+    }
+
+    /// The caller leaves an unchanged TOASTed value out altogether.
+    #[inline(always)]
+    pub fn write(self, out: &mut Buffer, cell: Cell) {
+        let Cell::Present(value) = cell else { return out.extend(b"null") };
+        match self {
+            Self::Integer => write_text(out, value),
+            Self::String => write_text_as_json_string(out, value),
+            Self::Fraction => write_fraction(out, value),
+            Self::Boolean | Self::Bytes => write_boolean_or_bytes(out, value),
+        }
+    }
+}
+
+fn write_fraction(out: &mut Buffer, value: Value) {
+    let start = out.len();
+    write_text(out, value);
+    // Only NaN and the infinities end in a letter.
+    if !out.as_slice().last().is_some_and(u8::is_ascii_digit) {
+        out.truncate(start);
+        out.extend(b"null");
+    }
+}
+
+fn write_boolean_or_bytes(out: &mut Buffer, value: Value) {
+    match value.data() {
+        Data::Bool(true) => out.extend(b"true"),
+        Data::Bool(false) => out.extend(b"false"),
+        Data::Bytea(bytes) => write_hex_string(out, bytes),
+        _ => write_text_as_json_string(out, value),
+    }
+}
+
+pub fn write_hex_string(out: &mut Buffer, bytes: &[u8]) {
+    out.push(b'"');
+    write_hex(out, bytes);
+    out.push(b'"');
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_quoted_name_stands_as_its_own_json_string() {
+        let json = |name: &str| String::from_utf8(quoted_type_name(name.into())).unwrap();
+        assert_eq!(json("integer"), r#""integer""#);
+        assert_eq!(json(r#""Status""#), r#""Status""#);
+        assert_eq!(json(r#""Status"[]"#), r#""\"Status\"[]""#);
+        assert_eq!(json(r#""App"."Status""#), r#""\"App\".\"Status\"""#);
+        assert_eq!(json(r#""a\b""#), r#""\"a\\b\"""#);
+    }
+}
