@@ -1,0 +1,31 @@
+//! Replacing the real wal2json under a slot that is in use.
+
+use walgate_tests::Cluster;
+
+use crate::wal2json::V2;
+use crate::wal2json::alias::stand_in_for_wal2json;
+
+#[test]
+fn a_slot_made_by_wal2json_carries_on_under_walgate_with_no_gap_or_repeat() {
+    let cluster = Cluster::start();
+    let db = cluster.connect();
+    let options = [V2, "include-xids", "include-lsn", "include-timestamp"];
+    db.exec("CREATE TABLE t (id int PRIMARY KEY)");
+    db.create_slot_with("moved", "wal2json");
+    db.create_slot_with("kept", "wal2json");
+
+    let straddling = cluster.connect();
+    straddling.exec("BEGIN; INSERT INTO t VALUES (1)");
+    db.exec("INSERT INTO t VALUES (2)");
+    let mut moved = cluster.drain("moved", &options);
+    assert_eq!(moved.len(), 3);
+    db.exec("INSERT INTO t VALUES (3)");
+
+    stand_in_for_wal2json(&cluster, "postgres");
+    straddling.exec("UPDATE t SET id = 4 WHERE id = 2; COMMIT");
+    // Only walgate knows this option, and the older connection still has the real library.
+    assert_eq!(db.get_error("kept", &["only-local"]).code, "22023");
+    moved.extend(cluster.drain("moved", &[&options[..], &["only-local"]].concat()));
+    assert_eq!(moved.len(), 10);
+    assert_eq!(moved, db.get("kept", &options));
+}
