@@ -18,7 +18,7 @@ pub fn write_members(out: &mut Buffer, message: &Message, next: impl Fn(&mut Buf
 
     let content = message.content;
     let text = &content[..memchr::memchr(0, content).unwrap_or(content.len())];
-    let is_text = encoding::is_valid_text(text);
+    let is_text = encoding::is_text(text);
     next(out, "content");
     match is_text {
         true => json_string(out, text),

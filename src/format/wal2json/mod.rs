@@ -108,7 +108,7 @@ fn warn_of_missing_identity(table: &Table, action: Action) {
     let name = &table.own_name;
     report::warning(
         &format!("{verb} on table {name} is left out because the table has no replica identity"),
-        "Add a primary key, set REPLICA IDENTITY, or use format json, which sends every change.",
+        Some("Add a primary key, set REPLICA IDENTITY, or use format json, which sends it."),
     );
 }
 

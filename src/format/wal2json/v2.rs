@@ -194,7 +194,7 @@ impl Format for Version2 {
             return Ok(());
         }
         let record = if is_begin { out.start_at(txn.first_lsn()) } else { out.start() };
-        self.write_opening(record, if is_begin { b'B' } else { b'C' }, txn.final_lsn());
+        self.write_opening(record, if is_begin { b'B' } else { b'C' }, txn.commit_lsn());
         self.write_position(record, "nextlsn", txn.end_lsn());
         record.push(b'}');
         out.send()

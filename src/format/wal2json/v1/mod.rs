@@ -66,7 +66,7 @@ impl Version1 {
         if self.config.own.write_in_chunks {
             return out.start();
         }
-        let record = out.record();
+        let record = out.buffer();
         self.style.break_line(record);
         record
     }
