@@ -1,0 +1,32 @@
+# Real clients of wal2json, at pinned versions. They are fetched once, into the checkout.
+
+CLIENTS := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/clients
+NODE_MODULES := clients/node_modules/.package-lock.json
+
+.PHONY: test-clients lint-clients
+
+test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/pgcopydb/installed $(NODE_MODULES) ## Run real clients on walgate and on wal2json, and the example consumer
+	@scripts/require.sh wal2json
+	@WALGATE_CLIENTS=$(CLIENTS) scripts/with-stage.sh \
+		cargo test --package walgate-tests --test clients -- --test-threads=4 $(FILTER)
+
+lint-clients: $(CLIENTS)/requirements-lint/installed $(NODE_MODULES) ## Run ruff, mypy and eslint
+	$(CLIENTS)/requirements-lint/bin/ruff check --no-cache examples
+	$(CLIENTS)/requirements-lint/bin/ruff format --no-cache --check examples
+	$(CLIENTS)/requirements-lint/bin/mypy --strict --cache-dir $(CLIENTS)/mypy examples
+	cd clients && npx --no-install eslint
+
+$(CLIENTS)/%/installed: clients/%.txt
+	@scripts/require.sh python3:python3-venv
+	python3 -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps -r $<
+	@touch $@
+
+$(CLIENTS)/pgcopydb/installed:
+	mkdir -p $(@D)
+	cd $(@D) && apt-get -qq download pgcopydb=0.10-1 && dpkg --extract pgcopydb_*.deb .
+	@touch $@
+
+$(NODE_MODULES): clients/package-lock.json
+	@scripts/require.sh npm:npm
+	cd clients && npm ci --loglevel=error --ignore-scripts --no-audit --no-fund
