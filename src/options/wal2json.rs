@@ -2,10 +2,10 @@
 
 use super::FormatName::{self, Wal2json};
 use super::input::Input;
-use super::names::SyntaxError;
 use super::table::{Spec, set, spec};
 use crate::error::Result;
 use crate::model::{OriginId, TableName};
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -140,7 +140,18 @@ fn origin_ids(input: &Input) -> Result<Vec<OriginId>> {
 fn tables(input: &Input) -> Result<Vec<TableChoice>> {
     let forms = "a comma-separated list of schema.table, in which * stands for a whole part and \
                  \\ goes before a space, comma, dot, * or \\ in a name";
-    input.list(forms, TableChoice::parse_list)
+    let list = TableChoice::parse_list(&text::to_bytes(input.value.unwrap_or_default()));
+    list.map_err(|error| input.invalid_because(error.to_string(), forms))
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum SyntaxError {
+    #[error("An entry is empty.")]
+    EmptyEntry,
+    #[error("An entry has no schema.")]
+    NoSchema,
+    #[error("A space has no backslash before it, or a comma is missing.")]
+    UnescapedSpace,
 }
 
 /// An entry of `add-tables` or `filter-tables`. Letter case counts, and `None` is `*`.
@@ -188,12 +199,12 @@ impl TableChoice {
 
     fn parse(entry: &[Symbol]) -> Result<Self, SyntaxError> {
         let mut words = entry.split(Symbol::is_space).filter(|word| !word.is_empty());
-        let name = words.next().ok_or(SyntaxError::EmptyName)?;
+        let name = words.next().ok_or(SyntaxError::EmptyEntry)?;
         if words.next().is_some() {
             return Err(SyntaxError::UnescapedSpace);
         }
         let dot = name.iter().position(|&symbol| symbol == Symbol::Plain(b'.'));
-        let dot = dot.ok_or(SyntaxError::Parts("few"))?;
+        let dot = dot.ok_or(SyntaxError::NoSchema)?;
         let part = |symbols: &[Symbol]| {
             (symbols != [Symbol::Plain(b'*')]).then(|| symbols.iter().map(Symbol::byte).collect())
         };
@@ -229,8 +240,8 @@ mod tests {
 
     #[test]
     fn broken_lists_are_refused() {
-        assert_eq!(TableChoice::parse_list(b"t"), Err(SyntaxError::Parts("few")));
-        assert_eq!(TableChoice::parse_list(b"s.t,"), Err(SyntaxError::EmptyName));
+        assert_eq!(TableChoice::parse_list(b"t"), Err(SyntaxError::NoSchema));
+        assert_eq!(TableChoice::parse_list(b"s.t,"), Err(SyntaxError::EmptyEntry));
         assert_eq!(TableChoice::parse_list(b"s.t s.u"), Err(SyntaxError::UnescapedSpace));
     }
 }
