@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: run.sh build | run [SECTION...]
+# usage: run.sh setup | build | run [SECTION...]
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
@@ -8,12 +8,16 @@ step=$1
 shift
 
 case $step in
+setup)
+    # Elsewhere wal2json cannot be installed from here, and the benchmark goes on without it.
+    scripts/require.sh compiler headers server
+    if is_debian_server; then scripts/require.sh wal2json; fi
+    ;;
 build)
     umask 022
-    read -ra flags <<<"$(pg --cppflags)"
     for library in floor usage; do
-        "${CC:-cc}" -O2 -Wall -shared -fPIC "${flags[@]}" -I"$(pg --includedir-server)" \
-            "bench/$library.c" -o "$(stage_root)$(pg --pkglibdir)/bench_$library.so"
+        "${CC:-cc}" -O2 -Wall -shared -fPIC -D_GNU_SOURCE -I"$(pg --includedir-server)" \
+            -idirafter scripts/include "bench/$library.c" -o "$(stage_root)$(pg --pkglibdir)/bench_$library.so"
     done
     # The driver only starts programs and waits for them, so it needs no optimisation.
     cargo build --quiet --package walgate-tests --bin bench

@@ -6,9 +6,12 @@
 # RECORD     if set, also replaces the tables and the chart of docs/performance.md
 export REPEATS SCALE WORKLOADS READERS RECORD
 
-.PHONY: bench bench-build bench-run
+.PHONY: bench bench-setup bench-build bench-run
 
-bench: bench-build bench-run ## Measure walgate beside the other output plugins
+bench: bench-setup bench-build bench-run ## Measure walgate beside the other output plugins
+
+bench-setup:
+	@bench/run.sh setup
 
 bench-build: stage ## Stage the library and compile the benchmark
 	@bench/run.sh build
