@@ -97,8 +97,12 @@ impl Config {
     }
 
     /// A deferrable key is left out on every major, as wal2json leaves it out on PostgreSQL 15.
+    /// Version 1 shows a key only while it is the replica identity by default.
     fn shows_primary_key(&self, table: &Table) -> bool {
-        self.own.include_pk && definition::has_immediate_primary_key(table.oid)
+        self.own.include_pk
+            && (self.own.version == Version::Two
+                || table.replica_identity == ReplicaIdentity::Default)
+            && definition::has_immediate_primary_key(table.oid)
     }
 }
 

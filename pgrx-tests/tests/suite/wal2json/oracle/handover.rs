@@ -26,6 +26,6 @@ fn a_slot_made_by_wal2json_carries_on_under_walgate_with_no_gap_or_repeat() {
     // Only walgate knows this option, and the older connection still has the real library.
     assert_eq!(db.get_error("kept", &["only-local"]).code, "22023");
     moved.extend(cluster.drain("moved", &[&options[..], &["only-local"]].concat()));
-    assert_eq!(moved.len(), 10);
+    assert_eq!(moved.iter().filter(|record| record.contains("columns")).count(), 4);
     assert_eq!(moved, db.get("kept", &options));
 }
