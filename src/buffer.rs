@@ -44,6 +44,14 @@ impl Buffer {
         }
     }
 
+    #[inline]
+    pub fn snippet(&mut self, snippet: &Snippet) {
+        match snippet {
+            Snippet::Short(padded, len) => self.extend_prefix(padded, usize::from(*len)),
+            Snippet::Long(bytes) => self.extend(bytes),
+        }
+    }
+
     /// Appends `count` copies of `byte` and returns them, or `None` on overflow.
     #[inline]
     pub fn fill(&mut self, byte: u8, count: usize) -> Option<&mut [u8]> {
@@ -135,6 +143,29 @@ impl Buffer {
             || needed > Self::LIMIT
             || self.bytes.try_reserve_exact(wanted - len).is_err();
         !self.overflowed
+    }
+}
+
+/// Bytes that are appended again and again, such as a column's label.
+#[derive(Clone, Debug)]
+pub enum Snippet {
+    /// Padded, for [`Buffer::extend_prefix`].
+    Short([u8; 48], u8),
+    Long(Box<[u8]>),
+}
+
+impl Snippet {
+    pub fn new(bytes: &[u8]) -> Self {
+        let mut padded = [0; 48];
+        let Some(prefix) = padded.get_mut(..bytes.len()) else { return Self::Long(bytes.into()) };
+        prefix.copy_from_slice(bytes);
+        Self::Short(padded, bytes.len() as u8)
+    }
+
+    pub fn build(write: impl FnOnce(&mut Buffer)) -> Self {
+        let mut buffer = Buffer::default();
+        write(&mut buffer);
+        Self::new(buffer.as_slice())
     }
 }
 

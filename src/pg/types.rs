@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::memory::{OwnedContext, check_stack_depth};
+use super::settings::with_fixed_settings;
 
 /// How a type's values are stored. A domain has the kind of its base type.
 #[repr(u8)]
@@ -84,6 +85,17 @@ pub struct Type {
     pub(super) output: UnsafeCell<pg_sys::FmgrInfo>,
     /// Holds the output function's state and a row type's descriptor.
     _memory: Rc<OwnedContext>,
+}
+
+impl Type {
+    /// The name in SQL, with its modifier, and with its schema unless that is `pg_catalog`.
+    /// Needs a transaction.
+    pub fn portable_name(&self, typmod: i32) -> Vec<u8> {
+        // SAFETY: a lookup by oid, which gives a string or raises an error.
+        with_fixed_settings(|| unsafe {
+            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), typmod)).to_bytes().into()
+        })
+    }
 }
 
 /// A cache of types. It is valid until a type, a schema, an enum label or a relation that it

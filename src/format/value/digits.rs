@@ -30,7 +30,7 @@ fn eight(number: u32) -> u64 {
 }
 
 #[inline]
-pub(super) fn write_integer(out: &mut Buffer, number: i64) {
+pub fn write_integer(out: &mut Buffer, number: i64) {
     if (0..100_000_000).contains(&number) {
         let digits = eight(number as u32);
         let leading_zeros = (digits | (1 << 56)).trailing_zeros() / 8;

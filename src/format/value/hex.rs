@@ -1,4 +1,4 @@
-//! `bytea` and `uuid`.
+//! `bytea`, `uuid` and positions in the WAL.
 
 use crate::buffer::Buffer;
 
@@ -24,6 +24,28 @@ pub(super) fn write_uuid(out: &mut Buffer, uuid: &[u8; 16]) {
     out.extend(&text);
 }
 
+/// Writes a position as `pg_lsn` does: `0/1A2B3C8`.
+#[inline]
+pub fn write_lsn(out: &mut Buffer, lsn: u64) {
+    write_uppercase(out, (lsn >> 32) as u32);
+    out.push(b'/');
+    write_uppercase(out, lsn as u32);
+}
+
+/// Spreads the digits over the bytes of a word, and spells them all at once.
+#[inline]
+fn write_uppercase(out: &mut Buffer, number: u32) {
+    const EACH: u64 = u64::from_ne_bytes([1; 8]);
+    let leading_zeros = (number | 1).leading_zeros() / 4;
+    let mut digits = u64::from(number << (4 * leading_zeros));
+    digits = (digits | (digits << 16)) & 0x0000_ffff_0000_ffff;
+    digits = (digits | (digits << 8)) & 0x00ff_00ff_00ff_00ff;
+    digits = (digits | (digits << 4)) & (EACH * 0x0f);
+    let letters = ((digits + EACH * 6) >> 4) & EACH;
+    let text = digits + EACH * u64::from(b'0') + letters * u64::from(b'A' - b'9' - 1);
+    out.extend_prefix(&text.to_be_bytes(), 8 - leading_zeros as usize);
+}
+
 /// Arithmetic rather than a table, so that the compiler vectorises it.
 #[inline]
 fn hex(bytes: &[u8; 16]) -> [u8; 32] {
@@ -35,4 +57,20 @@ fn hex(bytes: &[u8; 16]) -> [u8; 32] {
         *digit += if *digit > 9 { b'a' - 10 } else { b'0' };
     }
     digits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_are_spelled_in_uppercase_without_leading_zeros() {
+        for pattern in [0, u64::MAX, 0x0123_4567_89ab_cdef, 0xa000_0000_0000_0009] {
+            for lsn in (0..64).map(|shift| pattern >> shift) {
+                let mut out = Buffer::default();
+                write_lsn(&mut out, lsn);
+                assert_eq!(out.as_slice(), format!("{:X}/{:X}", lsn >> 32, lsn as u32).as_bytes());
+            }
+        }
+    }
 }

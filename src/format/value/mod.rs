@@ -14,7 +14,8 @@ mod number;
 mod quoted;
 mod text;
 
-pub use self::hex::write_hex;
+pub use self::digits::write_integer;
+pub use self::hex::{write_hex, write_lsn};
 pub use self::json::{write_json, write_json_timestamptz};
 use crate::buffer::Buffer;
 use crate::format::escape::sql_string;
