@@ -93,7 +93,9 @@ impl Type {
     pub fn portable_name(&self, typmod: i32) -> Vec<u8> {
         // SAFETY: a lookup by oid, which gives a string or raises an error.
         with_fixed_settings(|| unsafe {
-            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), typmod)).to_bytes().into()
+            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), typmod))
+                .to_bytes()
+                .into()
         })
     }
 }

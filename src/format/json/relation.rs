@@ -1,0 +1,97 @@
+//! `relation` records: a table's definition, sent whenever the client may not have it.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::layout::Layout;
+use super::{write_flag, write_list};
+use crate::buffer::Buffer;
+use crate::error::Result;
+use crate::format::escape::json_string;
+use crate::model::{Identity, Oid, ReplicaIdentity, Table, TableName};
+use crate::pg::output::Output;
+
+/// Nothing says that a table was dropped, so past this many bytes all are announced anew.
+const MOST_REMEMBERED: usize = 8 << 20;
+
+pub struct Definition {
+    record: Rc<[u8]>,
+    /// The last [`Announced::epoch`] in which the client was known to have it.
+    known_in: Cell<Option<u64>>,
+}
+
+/// What the client was last told under each name. A table's cache entry is rebuilt far more often
+/// than its definition changes, and partitions may share a name but not a definition.
+#[derive(Default)]
+pub struct Announced {
+    by_name: FxHashMap<TableName, (Oid, Rc<[u8]>)>,
+    bytes: usize,
+    /// Advances whenever something that the client had is replaced or forgotten.
+    epoch: u64,
+}
+
+impl Announced {
+    /// Sends the table's definition unless the client has it.
+    pub fn ensure(&mut self, out: &mut Output, table: &Table) -> Result<()> {
+        let layout = Layout::of(table);
+        let definition = layout.definition.get_or_init(|| Definition::new(table, layout));
+        if definition.known_in.get() == Some(self.epoch) {
+            return Ok(());
+        }
+        let current = (table.root.unwrap_or(table.oid), Rc::clone(&definition.record));
+        if self.by_name.get(&table.name) != Some(&current) {
+            if self.bytes > MOST_REMEMBERED {
+                self.forget();
+            }
+            self.bytes += definition.record.len();
+            if self.by_name.insert(table.name.clone(), current).is_some() {
+                self.epoch += 1;
+            }
+            out.start_partial().extend(&definition.record);
+            out.send()?;
+        }
+        definition.known_in.set(Some(self.epoch));
+        Ok(())
+    }
+
+    pub fn forget(&mut self) {
+        *self = Self { epoch: self.epoch + 1, ..Self::default() };
+    }
+}
+
+impl Definition {
+    fn new(table: &Table, layout: &Layout) -> Self {
+        let mut record = Buffer::default();
+        record.extend(b"{\"op\":\"relation\"");
+        record.snippet(&layout.name);
+        record.extend(b",\"replica_identity\":");
+        record.extend(match table.replica_identity {
+            ReplicaIdentity::Default => b"\"default\"",
+            ReplicaIdentity::Index => b"\"index\"",
+            ReplicaIdentity::Full => b"\"full\"",
+            ReplicaIdentity::Nothing => b"\"nothing\"",
+        });
+        record.extend(b",\"columns\":");
+        write_list(&mut record, &layout.fields, |record, field| {
+            let column = &table.columns[field.position];
+            record.extend(b"{\"name\":");
+            json_string(record, &column.name);
+            record.extend(b",\"type\":");
+            json_string(record, &column.ty.portable_name(column.typmod));
+            write_flag(record, b",\"nullable\":", !column.not_null);
+            write_flag(record, b",\"key\":", field.is_key);
+            write_flag(record, b",\"generated\":", column.generated.is_some());
+            record.extend(b",\"identity\":");
+            record.extend(match column.identity {
+                Some(Identity::Always) => b"\"always\"",
+                Some(Identity::ByDefault) => b"\"by_default\"",
+                None => b"null",
+            });
+            record.push(b'}');
+        });
+        record.push(b'}');
+        Self { record: record.as_slice().into(), known_in: Cell::new(None) }
+    }
+}

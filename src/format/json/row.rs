@@ -1,0 +1,145 @@
+//! A change's `key`, `old` and `new`, and the lists that say what they cannot show.
+
+use super::layout::{Field, Layout};
+use super::write_list;
+use crate::buffer::Buffer;
+use crate::format::escape::json_string;
+use crate::format::value::write_json;
+use crate::model::{Action, ReplicaIdentity, Table};
+use crate::options::Options;
+use crate::pg::change::{Change, Row};
+use crate::pg::value::Cell;
+
+pub struct RowWriter {
+    numbers_as_strings: bool,
+    max_value_size: Option<usize>,
+    /// About the change being written.
+    notes: Vec<(Note, usize)>,
+}
+
+/// What there is to say of the column at some position.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Note {
+    Unchanged,
+    Omitted,
+    JsonNull(Part),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Key,
+    Old,
+    New,
+}
+
+impl RowWriter {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            numbers_as_strings: options.numbers_as_strings,
+            max_value_size: options.max_value_size,
+            notes: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, record: &mut Buffer, layout: &Layout, change: &Change) {
+        self.notes.clear();
+        let (old, new) = (change.old.as_ref(), change.new.as_ref());
+        if change.action != Action::Insert {
+            let is_full = change.table.replica_identity == ReplicaIdentity::Full;
+            record.extend(b",\"key\":");
+            // An update that leaves the identity index alone has no old key.
+            match old.or(new.filter(|_| !is_full)) {
+                Some(row) if !layout.key.is_empty() => {
+                    self.write_row(record, Part::Key, &layout.key, row, None);
+                }
+                _ => record.extend(b"null"),
+            }
+            if let Some(old) = old.filter(|_| is_full) {
+                record.extend(b",\"old\":");
+                self.write_row(record, Part::Old, &layout.fields, old, None);
+            }
+        }
+        if let Some(new) = new {
+            record.extend(b",\"new\":");
+            self.write_row(record, Part::New, &layout.fields, new, old);
+        }
+        if !self.notes.is_empty() {
+            self.write_notes(record, change.table);
+        }
+    }
+
+    /// `earlier` may have the values that `row` left unchanged.
+    fn write_row(
+        &mut self,
+        record: &mut Buffer,
+        part: Part,
+        fields: &[Field],
+        row: &Row,
+        earlier: Option<&Row>,
+    ) {
+        let start = record.len();
+        for field in fields {
+            let value = match row.cell(field.position) {
+                Cell::Present(value) => value,
+                Cell::Null => {
+                    record.snippet(&field.label);
+                    record.extend(b"null");
+                    continue;
+                }
+                Cell::Unchanged => match earlier.map(|earlier| earlier.cell(field.position)) {
+                    Some(Cell::Present(value)) => value,
+                    _ => {
+                        self.notes.push((Note::Unchanged, field.position));
+                        continue;
+                    }
+                },
+            };
+            // A part of a key would match other rows too.
+            if self.max_value_size.is_some_and(|most| !field.is_key && value.size() > most) {
+                self.notes.push((Note::Omitted, field.position));
+                continue;
+            }
+            record.snippet(&field.label);
+            let value_start = record.len();
+            write_json(record, value, self.numbers_as_strings);
+            // A key is never SQL's null, so it needs no note.
+            if field.holds_json
+                && part != Part::Key
+                && record.as_slice()[value_start..].trim_ascii() == b"null"
+            {
+                self.notes.push((Note::JsonNull(part), field.position));
+            }
+        }
+        // The first label's comma becomes the brace.
+        match record.as_mut_slice().get_mut(start) {
+            Some(comma) => *comma = b'{',
+            None => record.push(b'{'),
+        }
+        record.push(b'}');
+    }
+
+    fn write_notes(&mut self, record: &mut Buffer, table: &Table) {
+        self.notes.sort_unstable();
+        self.notes.dedup();
+        let positions = |wanted| self.notes.iter().filter(move |(note, _)| *note == wanted);
+        let has = |note| positions(note).next().is_some();
+        let write_names = |record: &mut Buffer, label: &[u8], note| {
+            record.extend(label);
+            write_list(record, positions(note), |record, &(_, position)| {
+                json_string(record, &table.columns[position].name);
+            });
+        };
+        if has(Note::Unchanged) {
+            write_names(record, b",\"unchanged\":", Note::Unchanged);
+        }
+        if has(Note::Omitted) {
+            write_names(record, b",\"omitted\":", Note::Omitted);
+        }
+        if has(Note::JsonNull(Part::New)) || has(Note::JsonNull(Part::Old)) {
+            write_names(record, b",\"json_nulls\":{\"new\":", Note::JsonNull(Part::New));
+            write_names(record, b",\"old\":", Note::JsonNull(Part::Old));
+            record.push(b'}');
+        }
+    }
+}
