@@ -1,1 +1,88 @@
--- The objects that CREATE EXTENSION walgate adds.
+\echo Use "CREATE EXTENSION walgate" to load this file. \quit
+
+-- Every function checks for the REPLICATION attribute itself, as the server's slot functions do.
+-- None is STRICT: a null argument is an error, so that a mistaken call cannot pass for a done one.
+GRANT USAGE ON SCHEMA walgate TO PUBLIC;
+
+CREATE FUNCTION walgate.configure(slot name, VARIADIC options text[] DEFAULT '{}') RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_configure';
+COMMENT ON FUNCTION walgate.configure IS 'store name, value pairs of options for a slot';
+
+CREATE FUNCTION walgate.reset(slot name, VARIADIC names text[] DEFAULT '{}') RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_reset';
+COMMENT ON FUNCTION walgate.reset IS 'remove the named stored options of a slot, or all';
+
+CREATE FUNCTION walgate.pause(slot name) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_pause';
+COMMENT ON FUNCTION walgate.pause IS 'stop a slot''s stream before its next transaction';
+
+CREATE FUNCTION walgate.resume(slot name) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_resume';
+COMMENT ON FUNCTION walgate.resume IS 'end the pause of a slot';
+
+-- A transaction ID comes as xid, as xid8, as a number or in quotes, and no one type takes them all.
+CREATE FUNCTION walgate.approve(slot name, xid xid) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
+COMMENT ON FUNCTION walgate.approve IS 'let a pending transaction past the row limits';
+CREATE FUNCTION walgate.approve(slot name, xid xid8) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
+CREATE FUNCTION walgate.approve(slot name, xid bigint) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
+CREATE FUNCTION walgate.approve(slot name, xid text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
+
+CREATE FUNCTION walgate.skip(slot name, xid xid) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
+COMMENT ON FUNCTION walgate.skip IS 'leave a pending transaction out of the stream';
+CREATE FUNCTION walgate.skip(slot name, xid xid8) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
+CREATE FUNCTION walgate.skip(slot name, xid bigint) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
+CREATE FUNCTION walgate.skip(slot name, xid text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
+
+CREATE FUNCTION walgate.get_changes(slot name, VARIADIC options text[] DEFAULT '{}')
+    RETURNS TABLE (lsn pg_lsn, xid xid, data text)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_get_changes';
+COMMENT ON FUNCTION walgate.get_changes IS 'consume the changes that are due, without waiting';
+
+CREATE FUNCTION walgate.peek_changes(slot name, VARIADIC options text[] DEFAULT '{}')
+    RETURNS TABLE (lsn pg_lsn, xid xid, data text)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_peek_changes';
+COMMENT ON FUNCTION walgate.peek_changes IS 'show the changes that are due, without waiting';
+
+CREATE FUNCTION walgate.get_binary_changes(slot name, VARIADIC options text[] DEFAULT '{}')
+    RETURNS TABLE (lsn pg_lsn, xid xid, data bytea)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_get_binary_changes';
+COMMENT ON FUNCTION walgate.get_binary_changes IS 'as get_changes, for a binary format';
+
+CREATE FUNCTION walgate.peek_binary_changes(slot name, VARIADIC options text[] DEFAULT '{}')
+    RETURNS TABLE (lsn pg_lsn, xid xid, data bytea)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_peek_binary_changes';
+COMMENT ON FUNCTION walgate.peek_binary_changes IS 'as peek_changes, for a binary format';
+
+CREATE FUNCTION walgate.pending(slot name)
+    RETURNS TABLE (
+        xid xid, commit_lsn pg_lsn, commit_time timestamptz, origin text, relation text,
+        inserts bigint, updates bigint, deletes bigint, truncated boolean
+    )
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_pending';
+COMMENT ON FUNCTION walgate.pending IS 'what each unconfirmed transaction did to each table';
+
+CREATE FUNCTION walgate.slot_states()
+    RETURNS TABLE (
+        slot_name name, active boolean, paused boolean, held_xid xid, held_reason text,
+        held_commit_time timestamptz, release_at timestamptz, retained_bytes bigint, options jsonb
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_slot_states';
+COMMENT ON FUNCTION walgate.slot_states IS 'the source of the view walgate.slots';
+
+CREATE VIEW walgate.slots AS
+SELECT slot_name, active, paused, held_xid, held_reason, held_commit_time, release_at,
+       retained_bytes,
+       (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
+        WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
+       options
+FROM walgate.slot_states() AS state;
+COMMENT ON VIEW walgate.slots IS 'the gate and the stored options of each walgate slot';
+GRANT SELECT ON walgate.slots TO PUBLIC;

@@ -107,6 +107,70 @@ pub enum Error {
 
     #[error("walgate was called outside its own decoding context")]
     NoStream,
+
+    #[error("permission denied to use walgate's functions")]
+    NoReplicationPrivilege,
+
+    #[error("argument \"{0}\" must not be null")]
+    NullArgument(&'static str),
+
+    #[error("argument \"{0}\" must not contain nulls")]
+    NullElement(&'static str),
+
+    #[error("option {} has no value", quoted(.0))]
+    UnpairedOption(String),
+
+    #[error("{} is not a recent transaction ID of this server", quoted(.0))]
+    InvalidXid(String),
+
+    #[error("the function's declaration does not match the walgate library")]
+    MismatchedDeclaration,
+
+    #[error("replication slot {} does not exist", quoted(.0))]
+    NoSuchSlot(String),
+
+    /// With no `plugin`, it is a physical slot.
+    #[error("replication slot \"{slot}\" is not a walgate slot")]
+    NotWalgateSlot { slot: String, plugin: Option<String> },
+
+    #[error("replication slot \"{0}\" was not created in this database")]
+    SlotOfOtherDatabase(String),
+
+    #[error("replication slot \"{0}\" has been invalidated")]
+    InvalidatedSlot(String),
+
+    #[error("there is no spare replication slot for looking into slot \"{0}\"")]
+    NoSpareSlot(String),
+
+    #[error("slot \"{0}\" loads another copy of the walgate library than this session has")]
+    OtherCopyOfLibrary(String),
+
+    #[error("cannot decode a slot while decoding another")]
+    NestedDecoding,
+
+    #[error("could not read the WAL: {0}")]
+    UnreadableWal(String),
+
+    #[error("slot \"{0}\" gives binary output with these options, but the function returns text")]
+    BinaryOutput(String),
+
+    #[error("transaction {xid} is not pending in slot \"{slot}\"")]
+    NotPending { slot: String, xid: Xid },
+
+    #[error("transaction {xid} has already been sent from slot \"{slot}\"")]
+    AlreadySent { slot: String, xid: Xid },
+
+    #[error("the PREPARE of transaction {xid} has already been sent from slot \"{slot}\"")]
+    PrepareAlreadySent { slot: String, xid: Xid },
+
+    #[error("transaction {xid} may be being sent from slot \"{slot}\"")]
+    ReaderBusy { slot: String, xid: Xid },
+
+    #[error("transaction {xid} has already been skipped by the reader of slot \"{slot}\"")]
+    AlreadySkipped { slot: String, xid: Xid },
+
+    #[error("cannot undo transaction {xid}: {reason}")]
+    CannotUndo { xid: Xid, reason: String, detail: Option<String>, hint: String },
 }
 
 impl Error {
@@ -135,6 +199,24 @@ impl Error {
             Self::NotUtf8(_) => "22021",
             Self::NoConversion(_) => "42883",
             Self::NoStream => "XX000",
+            Self::NoReplicationPrivilege => "42501",
+            Self::NullArgument(_) | Self::NullElement(_) => "22004",
+            Self::UnpairedOption(_) | Self::InvalidXid(_) => "22023",
+            Self::NoSuchSlot(_) => "42704",
+            Self::NoSpareSlot(_) => "53400",
+            Self::NestedDecoding | Self::BinaryOutput(_) => "0A000",
+            Self::UnreadableWal(_) => "XX001",
+            Self::MismatchedDeclaration
+            | Self::NotWalgateSlot { .. }
+            | Self::SlotOfOtherDatabase(_)
+            | Self::InvalidatedSlot(_)
+            | Self::OtherCopyOfLibrary(_)
+            | Self::NotPending { .. }
+            | Self::AlreadySent { .. }
+            | Self::PrepareAlreadySent { .. }
+            | Self::ReaderBusy { .. }
+            | Self::AlreadySkipped { .. }
+            | Self::CannotUndo { .. } => "55000",
         }
     }
 
@@ -151,6 +233,28 @@ impl Error {
                 "Stored options, such as a delay, do not follow a slot to another server.".into()
             }
             Self::RecordTooLarge(_) => "A record must be under 1 GB and fit in memory.".into(),
+            Self::NoReplicationPrivilege => {
+                "Only superusers and roles with the REPLICATION attribute may use them.".into()
+            }
+            Self::NotWalgateSlot { plugin: None, .. } => "It is a physical slot.".into(),
+            Self::NotWalgateSlot { plugin: Some(plugin), .. } => {
+                format!("Its plugin is {}.", quoted(plugin))
+            }
+            Self::InvalidatedSlot(_) => {
+                "The server has removed WAL or catalog rows that the slot needs.".into()
+            }
+            Self::NoSpareSlot(_) => "The function reads a temporary copy of the slot.".into(),
+            Self::NotPending { .. } => {
+                "A transaction is pending from its commit until the slot's client confirms it."
+                    .into()
+            }
+            Self::PrepareAlreadySent { .. } => {
+                "Without its outcome, it would stay prepared at the client.".into()
+            }
+            Self::ReaderBusy { .. } => {
+                "The slot's reader is busy with this transaction or an earlier one.".into()
+            }
+            Self::CannotUndo { detail, .. } => return detail.clone(),
             _ => return None,
         })
     }
@@ -209,7 +313,47 @@ impl Error {
                     .into()
             }
             Self::NoConversion(_) => "Use format text or pgoutput.".into(),
-            Self::ServerStopping | Self::NoStream => return None,
+            Self::NullElement(_) => "To remove a stored option, use walgate.reset.".into(),
+            Self::UnpairedOption(_) => {
+                "Give names and values in pairs, such as 'delay', '5min', 'only-local', 'on'."
+                    .into()
+            }
+            Self::InvalidXid(_) => {
+                "Give it as walgate.pending, the stream or pg_current_xact_id() shows it.".into()
+            }
+            Self::MismatchedDeclaration => "Run ALTER EXTENSION walgate UPDATE.".into(),
+            Self::NoSuchSlot(_) | Self::NotWalgateSlot { .. } => {
+                "The view walgate.slots lists walgate's slots.".into()
+            }
+            Self::SlotOfOtherDatabase(_) => "Connect to the slot's database.".into(),
+            Self::InvalidatedSlot(_) => {
+                "Create the slot again, and give its client a new copy of the data.".into()
+            }
+            Self::NoSpareSlot(_) => {
+                "Drop an unused slot, or increase max_replication_slots.".into()
+            }
+            Self::OtherCopyOfLibrary(_) => "If walgate was just upgraded, reconnect.".into(),
+            Self::BinaryOutput(_) => {
+                "Use walgate.get_binary_changes or walgate.peek_binary_changes.".into()
+            }
+            Self::NotPending { slot, .. } => {
+                format!("List the pending ones with SELECT * FROM walgate.pending('{slot}').")
+            }
+            Self::AlreadySent { .. } | Self::PrepareAlreadySent { .. } => {
+                "While it is pending, walgate.undo can still write a script that reverses it."
+                    .into()
+            }
+            Self::ReaderBusy { slot, .. } => {
+                format!("Run SELECT walgate.pause('{slot}'), and try again once the slot is held.")
+            }
+            Self::CannotUndo { hint, .. } => hint.clone(),
+            Self::ServerStopping
+            | Self::NoStream
+            | Self::NoReplicationPrivilege
+            | Self::NullArgument(_)
+            | Self::NestedDecoding
+            | Self::UnreadableWal(_)
+            | Self::AlreadySkipped { .. } => return None,
         })
     }
 }

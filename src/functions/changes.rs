@@ -1,0 +1,30 @@
+//! The changes that are due, for a client that polls.
+
+use super::{options_argument, slot_argument};
+use crate::error::Result;
+use crate::pg::call::{Call, Field};
+use crate::pg::reading::Poll;
+
+pub fn get_changes(call: &Call) -> Result<()> {
+    poll(call, Poll { consumes: true, takes_binary: false })
+}
+
+pub fn peek_changes(call: &Call) -> Result<()> {
+    poll(call, Poll { consumes: false, takes_binary: false })
+}
+
+pub fn get_binary_changes(call: &Call) -> Result<()> {
+    poll(call, Poll { consumes: true, takes_binary: true })
+}
+
+pub fn peek_binary_changes(call: &Call) -> Result<()> {
+    poll(call, Poll { consumes: false, takes_binary: true })
+}
+
+fn poll(call: &Call, poll: Poll) -> Result<()> {
+    let (slot, options) = (slot_argument(call)?, options_argument(call)?);
+    let mut rows = call.rows()?;
+    poll.run(&slot, &options, &mut |lsn, xid, data| {
+        rows.push(&[Field::Lsn(lsn), Field::Xid(xid), Field::Bytes(data)])
+    })
+}

@@ -1,0 +1,121 @@
+//! A person's word on one pending transaction: `approve` and `skip`.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use super::{pending, reader_status, slot_argument, stored, xid_argument};
+use crate::error::{Error, Result};
+use crate::gate::policy::Reason;
+use crate::model::{Lsn, Xid};
+use crate::pg::call::Call;
+use crate::pg::slot::{Slot, wal};
+use crate::pg::{report, wait};
+use crate::store::state::{Decision, LOCK_RETRY};
+use crate::store::status::Status;
+
+/// How long a reader may take to show where it stands. Its gate is shut for that time.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A pending transaction.
+struct Found {
+    decision: Decision,
+    /// Whether only its COMMIT PREPARED is left for the stream to send.
+    is_prepare_confirmed: bool,
+}
+
+pub fn approve(call: &Call) -> Result<()> {
+    let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
+    let found = find(&slot, xid)?;
+    stored::update(&slot, |state| {
+        // The later word counts, as long as the stream has not acted on the earlier one.
+        if has(&state.skipped, &slot, xid) {
+            if found.is_prepare_confirmed || !is_ahead_of_reader(&slot, found.decision)? {
+                return Err(Error::AlreadySkipped { slot: slot.name().into(), xid });
+            }
+            state.skipped.retain(|decision| decision.xid != xid);
+        }
+        state.approved.retain(|decision| decision.xid != xid);
+        state.approved.push(found.decision);
+        Ok(())
+    })
+}
+
+pub fn skip(call: &Call) -> Result<()> {
+    let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
+    let found = find(&slot, xid)?;
+    stored::update(&slot, |state| {
+        if has(&state.skipped, &slot, xid) {
+            return Ok(());
+        } else if found.is_prepare_confirmed {
+            return Err(Error::PrepareAlreadySent { slot: slot.name().into(), xid });
+        } else if !is_ahead_of_reader(&slot, found.decision)? {
+            return Err(Error::AlreadySent { slot: slot.name().into(), xid });
+        }
+        state.skipped.push(found.decision);
+        Ok(())
+    })?;
+    report::log(&format!("walgate will skip transaction {xid} of slot \"{}\"", slot.name()), None);
+    Ok(())
+}
+
+fn has(decisions: &[Decision], slot: &Slot, xid: Xid) -> bool {
+    decisions.iter().any(|it| it.xid == xid && it.still_applies(slot.restart_lsn()))
+}
+
+fn not_pending(slot: &Slot, xid: Xid) -> Error {
+    Error::NotPending { slot: slot.name().into(), xid }
+}
+
+fn find(slot: &Slot, xid: Xid) -> Result<Found> {
+    if let Some(lsn) = held_position(slot, xid) {
+        return Ok(Found { decision: Decision { xid, lsn }, is_prepare_confirmed: false });
+    }
+    let mut found = None;
+    pending::for_each(slot, |transaction| {
+        if transaction.xid != xid {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let was_two_phase = |prepare| slot.two_phase_since().is_some_and(|since| prepare >= since);
+        found = Some(Found {
+            decision: Decision { xid, lsn: transaction.lsn },
+            is_prepare_confirmed: transaction.earlier_prepare.is_some_and(was_two_phase),
+        });
+        Ok(ControlFlow::Break(()))
+    })?;
+    found.ok_or_else(|| not_pending(slot, xid))
+}
+
+/// The usual case needs no decoding and no spare slot: the gate last stopped at this transaction.
+fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
+    let status = Status::read(&slot.directory())?;
+    // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
+    let is_unsent = match status.reason? {
+        Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldTruncates => true,
+        _ => slot.two_phase_since().is_none(),
+    };
+    (is_unsent && status.transaction?.0 == xid && slot.is_pending(status.lsn)).then_some(status.lsn)
+}
+
+/// Whether the gate has yet to judge the transaction. The caller has shut the gate, so that stays
+/// true, and a reader that has not passed the transaction will soon be seen standing before it.
+fn is_ahead_of_reader(slot: &Slot, Decision { xid, lsn }: Decision) -> Result<bool> {
+    let start = Instant::now();
+    loop {
+        let slot = slot.refreshed()?;
+        if !slot.is_pending(lsn) {
+            return Err(not_pending(&slot, xid));
+        } else if slot.reader().is_none() {
+            return Ok(true);
+        } else if let Some(status) = reader_status(&slot) {
+            return Ok(status.lsn <= lsn);
+        }
+        match slot.streamed_through() {
+            Some(end) if end > lsn => return Ok(false),
+            Some(end) if wal::has_record_between(end, lsn) => return Ok(true),
+            _ if start.elapsed() > READER_PATIENCE => {
+                return Err(Error::ReaderBusy { slot: slot.name().into(), xid });
+            }
+            _ => wait::sleep(LOCK_RETRY),
+        }
+    }
+}

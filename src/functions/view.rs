@@ -1,0 +1,50 @@
+//! The rows behind the view `walgate.slots`.
+
+use serde_json::{Map, Value};
+
+use super::reader_status;
+use crate::error::Result;
+use crate::options::Setting;
+use crate::pg::call::{Call, Field};
+use crate::pg::slot::Slot;
+use crate::pg::{encoding, report};
+use crate::store::state::State;
+use crate::text;
+
+pub fn slot_states(call: &Call) -> Result<()> {
+    let mut rows = call.rows()?;
+    encoding::prepare();
+    for slot in Slot::all() {
+        // One damaged slot must not hide the others.
+        let state = State::read(&slot.directory())
+            .inspect_err(|error| report::warning(&error.to_string(), error.hint().as_deref()))
+            .ok();
+        let options = state.as_ref().map(|state| as_json(&state.options));
+        let hold = reader_status(&slot).filter(|status| status.reason.is_some());
+        let held = hold.and_then(|hold| hold.transaction);
+        let reason = hold.and_then(|hold| hold.reason);
+        rows.push(&[
+            Field::Literal(slot.name().as_bytes()),
+            Field::Boolean(slot.active_pid().is_some()),
+            state.map_or(Field::Null, |state| Field::Boolean(state.paused)),
+            held.map_or(Field::Null, |(xid, _)| Field::Xid(xid)),
+            reason.map_or(Field::Null, |reason| Field::Bytes(reason.as_str().as_bytes())),
+            held.map_or(Field::Null, |(_, time)| Field::Time(time)),
+            hold.and_then(|hold| hold.release_at).map_or(Field::Null, Field::Time),
+            slot.retained_bytes().map_or(Field::Null, Field::Count),
+            options.as_deref().map_or(Field::Null, Field::Literal),
+        ])?;
+    }
+    Ok(())
+}
+
+fn as_json(options: &[Setting]) -> Vec<u8> {
+    let member = |setting: &Setting| (setting.name.clone(), setting.value.clone().into());
+    let object = Value::Object(options.iter().map(member).collect::<Map<_, _>>());
+    let mut json = text::to_bytes(&object.to_string());
+    // The slot's database may have another encoding than this one.
+    if !encoding::is_text(&json) {
+        json.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+    }
+    json
+}

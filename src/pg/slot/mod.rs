@@ -1,0 +1,135 @@
+//! Replication slots, as seen by a backend that does not have them.
+
+mod compat;
+mod held;
+mod plugin;
+mod shared;
+pub mod wal;
+
+use pgrx::pg_sys;
+
+pub(super) use self::held::HeldSlot;
+use self::shared::{ControlLock, read_spinlocked};
+use super::context::name_bytes;
+use crate::error::{Error, Result};
+use crate::model::Lsn;
+use crate::store::SlotDirectory;
+use crate::text;
+
+/// A slot whose plugin is this library, as it was at one moment.
+pub struct Slot {
+    name: String,
+    shared: pg_sys::ReplicationSlot,
+}
+
+impl Slot {
+    pub fn find(name: &str) -> Result<Self> {
+        let slot = Self::find_under(&ControlLock::shared(), name)?;
+        if !slot.is_walgate() {
+            let plugin = slot.is_logical().then(|| slot.plugin());
+            return Err(Error::NotWalgateSlot { slot: slot.name, plugin });
+        }
+        Ok(slot)
+    }
+
+    pub fn all() -> Vec<Self> {
+        let mut slots: Vec<_> = Self::all_under(&ControlLock::shared()).collect();
+        slots.retain(Self::is_walgate);
+        slots
+    }
+
+    fn find_under(lock: &ControlLock, name: &str) -> Result<Self> {
+        let found = Self::all_under(lock).find(|slot| slot.name == name);
+        found.ok_or_else(|| Error::NoSuchSlot(name.into()))
+    }
+
+    /// An ephemeral slot is still being created, or is the copy that a function is reading.
+    fn all_under(lock: &ControlLock) -> impl Iterator<Item = Self> {
+        lock.slots()
+            .filter(|slot| {
+                slot.data.persistency != pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL
+            })
+            .map(|shared| Self { name: text::from_bytes(name_bytes(&shared.data.name)), shared })
+    }
+
+    /// The same slot as it is now.
+    pub fn refreshed(&self) -> Result<Self> {
+        Self::find(&self.name)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn plugin(&self) -> String {
+        text::from_bytes(name_bytes(&self.shared.data.plugin))
+    }
+
+    /// The name comes from the server, never from a caller, so it is safe as a path.
+    pub fn directory(&self) -> SlotDirectory {
+        SlotDirectory::of(&self.name)
+    }
+
+    fn is_logical(&self) -> bool {
+        self.shared.data.database != pg_sys::InvalidOid
+    }
+
+    fn is_walgate(&self) -> bool {
+        self.is_logical() && plugin::is_this_library(name_bytes(&self.shared.data.plugin))
+    }
+
+    pub fn require_this_database(&self) -> Result<()> {
+        // SAFETY: a backend has one thread.
+        if self.shared.data.database != unsafe { pg_sys::MyDatabaseId } {
+            return Err(Error::SlotOfOtherDatabase(self.name.clone()));
+        }
+        Ok(())
+    }
+
+    /// The process that has the slot.
+    pub fn active_pid(&self) -> Option<u32> {
+        self.shared.active_pid.try_into().ok().filter(|&pid| pid != 0)
+    }
+
+    /// As [`Self::active_pid`], unless that is this process: a temporary slot is always active.
+    pub fn reader(&self) -> Option<u32> {
+        self.active_pid().filter(|&pid| pid != std::process::id())
+    }
+
+    pub fn restart_lsn(&self) -> Lsn {
+        Lsn(self.shared.data.restart_lsn)
+    }
+
+    /// Whether a transaction that ends in the record at `lsn` is yet to be confirmed.
+    pub fn is_pending(&self, lsn: Lsn) -> bool {
+        lsn.0 >= self.shared.data.confirmed_flush
+    }
+
+    /// Where two-phase decoding began, if it has. An earlier PREPARE is sent with its commit.
+    pub fn two_phase_since(&self) -> Option<Lsn> {
+        let data = &self.shared.data;
+        data.two_phase.then_some(Lsn(super::compat::two_phase_since(data)))
+    }
+
+    /// The WAL that the slot keeps. `None` once it has been invalidated.
+    pub fn retained_bytes(&self) -> Option<u64> {
+        let is_valid = !compat::is_invalidated(&self.shared.data);
+        is_valid.then(|| wal::end().0.saturating_sub(self.shared.data.restart_lsn))
+    }
+
+    /// The end of the last WAL record that the reader has dealt with, if it is a streaming one.
+    pub fn streamed_through(&self) -> Option<Lsn> {
+        use pg_sys::WalSndState::{WALSNDSTATE_CATCHUP, WALSNDSTATE_STREAMING};
+        let pid = self.reader()?;
+        // SAFETY: the array has `max_wal_senders` entries, each guarded by its spinlock.
+        let sender = unsafe {
+            let senders = (*pg_sys::WalSndCtl).walsnds.as_mut_ptr();
+            (0..pg_sys::max_wal_senders as usize)
+                .map(|at| senders.add(at))
+                .map(|sender| read_spinlocked(sender, &raw mut (*sender).mutex))
+                .find(|sender| sender.pid as u32 == pid)?
+        };
+        matches!(sender.state, WALSNDSTATE_CATCHUP | WALSNDSTATE_STREAMING)
+            .then_some(Lsn(sender.sentPtr))
+    }
+}
