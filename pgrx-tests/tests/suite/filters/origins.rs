@@ -84,16 +84,24 @@ fn an_origin_created_in_the_transaction_has_its_name() {
 
 #[test]
 fn an_origin_created_after_the_first_change_names_the_whole_transaction() {
-    let source = Source::start("");
+    let source = Source::start("SELECT pg_replication_origin_create('former')");
     source.db.exec(&format!(
-        "{}; SELECT pg_replication_origin_create('late');
+        "{}; SELECT pg_replication_origin_drop('former');
+         SELECT pg_replication_origin_create('late');
          SELECT pg_replication_origin_session_setup('late'); {}",
         insert("before"),
         insert("after")
     ));
     source.db.exec("SELECT pg_replication_origin_session_reset()");
+
+    source.db.exec(&format!("BEGIN; {}", insert("open")));
+    source.cluster.exec("SELECT pg_replication_origin_create('later')");
+    source.db.exec("SELECT pg_replication_origin_session_setup('later'); COMMIT");
+    source.db.exec("SELECT pg_replication_origin_session_reset()");
+
     source.expect(EVERY_FORMAT, &["origins=late"], "before after");
-    source.expect(EVERY_FORMAT, &["exclude-origins=late"], "");
+    source.expect(EVERY_FORMAT, &["exclude-origins=late"], "open");
+    source.expect(&[TEXT], &["origins=later,former*"], "open");
 }
 
 #[test]

@@ -159,7 +159,8 @@ fn messages_are_chosen_by_their_whole_prefix() {
          SELECT pg_logical_emit_message(true, 'a,b', '<<comma>>'); {}",
         insert("row")
     ));
-    source.expect(OWN_FORMATS, &[r"add-msg-prefixes=outbox, a\,b"], "outbox comma row");
+    source.expect(OWN_FORMATS, &["add-msg-prefixes=outbox , audit"], "audit outbox row");
+    source.expect(&[TEXT, JSON], &[r"add-msg-prefixes=a\,b"], "comma row");
     source.expect(OWN_FORMATS, &["filter-msg-prefixes=audit,outbox"], "longer comma row");
     let both = ["add-msg-prefixes=audit,outbox", "filter-msg-prefixes=outbox"];
     source.expect(OWN_FORMATS, &both, "audit row");

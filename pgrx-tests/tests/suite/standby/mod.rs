@@ -1,5 +1,7 @@
 //! More than one server: standbys, failover, and slots that share out the tables.
 
+mod upgrade;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::thread;
