@@ -108,6 +108,15 @@ impl Session {
         self.decode("get_binary", slot, options).unwrap()
     }
 
+    /// As [`Self::peek_binary`], for options that may be refused.
+    pub fn try_peek_binary(
+        &self,
+        slot: &str,
+        options: Options,
+    ) -> Result<Vec<Change<Vec<u8>>>, Report> {
+        self.decode("peek_binary", slot, options)
+    }
+
     /// The error from trying to consume the slot with these options.
     #[track_caller]
     pub fn get_error(&self, slot: &str, options: Options) -> Report {

@@ -1,1 +1,6 @@
-//! Tests of text.
+//! `format=text` is byte for byte what the same server's `test_decoding` writes.
+
+mod oracle;
+mod rows;
+mod settings;
+mod transactions;
