@@ -11,11 +11,17 @@ export PG_CONFIG PROFILE DESTDIR WAL2JSON_DIR SKIP MAJORS SERVERS
 
 # The steps share one target folder, and Cargo is parallel by itself.
 .NOTPARALLEL:
-.PHONY: build install install-wal2json uninstall package stage test test-setup test-unit \
+.PHONY: demo demo-setup build install install-wal2json uninstall package stage test test-setup test-unit \
 	test-build test-run test-majors lint help
 
 build: ## Build the library
 	@scripts/build.sh
+
+demo: demo-setup stage ## Watch walgate at work on a throwaway cluster
+	@scripts/demo.sh
+
+demo-setup:
+	@scripts/require.sh compiler headers server
 
 install: build ## Install the library and the extension into the server
 	@scripts/install.sh
