@@ -71,7 +71,8 @@ fn write_origin(record: &mut Buffer, origin: Origin) {
         None => record.extend(b"null"),
     }
     write_position(record, b",\"lsn\":", origin.lsn);
-    write_time(record, b",\"time\":", origin.time);
+    // A session that gave neither is recorded with the time of an earlier commit of its own.
+    write_time(record, b",\"time\":", origin.lsn.and(origin.time));
     record.push(b'}');
 }
 

@@ -64,6 +64,10 @@ pub(super) fn write_numeric(out: &mut Buffer, stored: &[u8]) -> Option<()> {
             (form == LONG_NEGATIVE, header & !FORM, weight)
         }
     };
+    // Ten stored bytes can spell 130,000, so a document of them would take hours to be refused.
+    if out.overflowed() {
+        return Some(());
+    }
     let weight = isize::from(weight);
     // Zeros at either end are not stored. A negative index wraps to one that is out of range.
     let group = |index: isize| {
