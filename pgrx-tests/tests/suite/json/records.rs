@@ -85,7 +85,7 @@ fn values_depart_from_to_json_only_to_stay_on_one_line_and_to_read_back() {
         ("'ok'::mood", r#""ok""#),
         ("'[0:1]={1,2}'::int[]", r#""[0:1]={1,2}""#),
         ("'1 2'::int2vector", r#""1 2""#),
-        ("ARRAY['{1}', '{2,3}']::list[]", r#""{{1},\"{2,3}\"}""#),
+        ("ARRAY['{1}', '{2,3}']::list[]", r#""{\"{1}\",\"{2,3}\"}""#),
         ("ARRAY['[1]'::jsonb]", r#""{[1]}""#),
         ("ARRAY['1'::jsonb, '[1]', NULL]", "[1,[1],null]"),
         ("ARRAY['null'::jsonb]", r#""{\"null\"}""#),

@@ -30,11 +30,10 @@ const DIRECT: &[&str] = &[
     "jsonb",
 ];
 
-/// The types with a direct writer, an enum, and a domain over an array.
-fn direct_types(db: &Session, rng: &mut Rng) -> Vec<Type> {
+/// The types with a direct writer, an enum, and a domain over `base`.
+fn direct_types(db: &Session, rng: &mut Rng, base: Type) -> Vec<Type> {
     let mut types = Types::default();
-    let made_up =
-        [types.enumeration(rng), types.domain(rng, Type::built_in("timestamptz").array())];
+    let made_up = [types.enumeration(rng), types.domain(rng, base)];
     db.exec(&types.ddl());
     DIRECT.iter().map(|name| Type::built_in(name)).chain(made_up).collect()
 }
@@ -67,7 +66,9 @@ fn assert_same_as_test_decoding(db: &Session, settings: &str) {
 #[test]
 fn text_is_what_the_output_functions_give_under_any_settings() {
     let (feed, mut rng) = (with_oracle(), seeded(6));
-    for (number, ty) in direct_types(&feed, &mut rng).iter().enumerate() {
+    for (number, ty) in
+        direct_types(&feed, &mut rng, Type::built_in("timestamptz").array()).iter().enumerate()
+    {
         fill(&feed, &mut rng, &format!("one_{number}"), ty, 400);
         fill(&feed, &mut rng, &format!("many_{number}"), &ty.array(), 60);
     }
@@ -135,7 +136,8 @@ fn json_is_what_to_json_gives_unless_that_would_not_read_back() {
          BEGIN RETURN json_populate_record(blank, to_json(r))::text = r::text;
          EXCEPTION WHEN data_exception OR datatype_mismatch THEN RETURN false; END $$",
     );
-    let direct = direct_types(&feed, &mut rng).into_iter().map(|ty| (ty, 150));
+    let direct =
+        direct_types(&feed, &mut rng, Type::built_in("numeric")).into_iter().map(|ty| (ty, 150));
     let others = Type::all_built_in().filter(|ty| !DIRECT.contains(&&*ty.name)).map(|ty| (ty, 10));
     let mut expected = Vec::new();
     for (ty, rows) in direct.chain(others) {
