@@ -56,7 +56,7 @@ pub struct Origin {
 }
 
 /// What an origin is called, and the subscription that it belongs to, if any.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct OriginNames {
     pub origin: Option<Vec<u8>>,
     pub subscription: Option<Vec<u8>>,

@@ -32,7 +32,9 @@ impl Decoder {
             self.format.change(&mut self.out, txn, &change)?;
             self.out.check()
         });
-        written.map_err(|error| blame::change(error, txn, &change))?;
+        // Read again, since a format that takes no rows was given none.
+        written
+            .map_err(|error| blame::change(error, txn, &raw.read(&table, Some(&mut self.rows))))?;
         self.count(action);
         Ok(())
     }

@@ -211,9 +211,7 @@ impl Decoder {
     }
 
     fn keeps_origin(&self, id: OriginId) -> bool {
-        let filter = &self.filter.origins;
-        let names = || if filter.goes_by_name() { origin::names(id) } else { Default::default() };
-        filter.keeps((id != 0).then(names).as_ref())
+        self.filter.origins.keeps_id(id, origin::names)
     }
 
     /// Feeds the server's lag tracking, and tells synchronous replication of a dropped commit.

@@ -1,6 +1,10 @@
 //! `only-local`, `origins` and `exclude-origins`.
 
-use crate::model::OriginNames;
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{OriginId, OriginNames};
 use crate::options::names::{self, Pattern, SyntaxError};
 
 #[derive(Default)]
@@ -8,6 +12,8 @@ pub struct OriginFilter {
     pub only_local: bool,
     pub include: Option<OriginList>,
     pub exclude: Option<OriginList>,
+    /// The last verdict on each origin, so that the lists' length is no cost per transaction.
+    judged: RefCell<FxHashMap<OriginId, (OriginNames, bool)>>,
 }
 
 impl OriginFilter {
@@ -15,8 +21,24 @@ impl OriginFilter {
         self.include.is_some() || self.exclude.is_some()
     }
 
+    /// `names` tells what an origin is called now, as ids are reused.
+    pub fn keeps_id(&self, id: OriginId, names: impl FnOnce(OriginId) -> OriginNames) -> bool {
+        if id == 0 || !self.goes_by_name() {
+            return self.keeps((id != 0).then(OriginNames::default).as_ref());
+        }
+        let (names, mut judged) = (names(id), self.judged.borrow_mut());
+        match judged.get(&id) {
+            Some((known, is_kept)) if *known == names => *is_kept,
+            _ => {
+                let is_kept = self.keeps(Some(&names));
+                judged.insert(id, (names, is_kept));
+                is_kept
+            }
+        }
+    }
+
     /// `origin` is `None` for a local transaction.
-    pub fn keeps(&self, origin: Option<&OriginNames>) -> bool {
+    fn keeps(&self, origin: Option<&OriginNames>) -> bool {
         !(self.only_local && origin.is_some())
             && !self.exclude.as_ref().is_some_and(|list| list.covers(origin))
             && self.include.as_ref().is_none_or(|list| list.covers(origin))
@@ -66,7 +88,7 @@ mod tests {
 
     fn filter(include: &str, exclude: &str) -> OriginFilter {
         let list = |text: &str| OriginList::parse(text.as_bytes()).ok();
-        OriginFilter { only_local: false, include: list(include), exclude: list(exclude) }
+        OriginFilter { include: list(include), exclude: list(exclude), ..Default::default() }
     }
 
     fn named(origin: &str, subscription: Option<&str>) -> OriginNames {

@@ -71,8 +71,8 @@ impl TablePattern {
 pub struct TableList(pub Vec<TablePattern>);
 
 impl TableList {
-    pub fn parse(text: &[u8]) -> Result<Self, SyntaxError> {
-        let tables = names::qualified_list(text)?.into_iter().map(TablePattern::from_parts);
+    pub fn parse(text: &[u8], cut: names::Cut) -> Result<Self, SyntaxError> {
+        let tables = names::qualified_list(text, cut)?.into_iter().map(TablePattern::from_parts);
         Ok(Self(tables.collect::<Result<_, _>>()?))
     }
 }
@@ -80,8 +80,8 @@ impl TableList {
 pub struct ColumnList(pub Vec<(TablePattern, Pattern)>);
 
 impl ColumnList {
-    pub fn parse(text: &[u8]) -> Result<Self, SyntaxError> {
-        let columns = names::qualified_list(text)?.into_iter().map(|mut parts| {
+    pub fn parse(text: &[u8], cut: names::Cut) -> Result<Self, SyntaxError> {
+        let columns = names::qualified_list(text, cut)?.into_iter().map(|mut parts| {
             let column = parts.pop().ok_or(SyntaxError::Parts("few"))?;
             Ok((TablePattern::from_parts(parts)?, column))
         });
@@ -104,8 +104,8 @@ mod tests {
     #[test]
     fn a_table_covers_its_descendants_unless_they_are_excluded() {
         let filter = TableFilter {
-            include: TableList::parse(b"public.orders").ok(),
-            exclude: TableList::parse(b"*_old").ok(),
+            include: TableList::parse(b"public.orders", &|_| 63).ok(),
+            exclude: TableList::parse(b"*_old", &|_| 63).ok(),
             ..TableFilter::default()
         };
         assert!(filter.keeps(&lineage(&[("parts", "orders_1"), ("public", "orders")])));
@@ -115,8 +115,10 @@ mod tests {
 
     #[test]
     fn columns_restricts_only_the_tables_that_it_names() {
-        let filter =
-            TableFilter { include_columns: ColumnList::parse(b"t.a").ok(), ..Default::default() };
+        let filter = TableFilter {
+            include_columns: ColumnList::parse(b"t.a", &|_| 63).ok(),
+            ..Default::default()
+        };
         assert!(!filter.column_test(&lineage(&[("public", "t")]))(b"b"));
         assert!(filter.column_test(&lineage(&[("public", "u")]))(b"b"));
     }

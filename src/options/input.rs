@@ -23,6 +23,8 @@ pub trait Literals {
     /// Months, days and microseconds.
     fn interval(&self, text: &str) -> Result<Option<(i32, i32, i64)>>;
     fn timestamp(&self, text: &str) -> Result<Option<Timestamp>>;
+    /// How many bytes of a name the server keeps.
+    fn identifier_length(&self, name: &[u8]) -> usize;
     /// In a form that reads back the same under any settings.
     fn print_timestamp(&self, timestamp: Timestamp) -> String;
 }
@@ -30,7 +32,7 @@ pub trait Literals {
 pub struct Input<'a> {
     pub name: &'static str,
     pub value: Option<&'a str>,
-    literals: &'a dyn Literals,
+    pub literals: &'a dyn Literals,
 }
 
 impl<'a> Input<'a> {

@@ -69,7 +69,7 @@ impl Options {
         plugin: &str,
         literals: &dyn Literals,
     ) -> Result<(FormatName, Self)> {
-        let options = Self::parse(settings.clone(), literals)?;
+        let mut options = Self::parse(settings.clone(), literals)?;
         let is_given = |name: &str| settings.clone().any(|setting| setting.is_named(name));
         let format = options.format.unwrap_or(if is_given("proto_version") {
             FormatName::Pgoutput
@@ -79,6 +79,11 @@ impl Options {
             FormatName::Text
         });
         check_format(settings, format)?;
+        // wal2json compares a prefix as it was written, backslashes and all.
+        if format != FormatName::Wal2json {
+            let Filter { include_prefixes, exclude_prefixes, .. } = &mut options.filter;
+            include_prefixes.iter_mut().chain(exclude_prefixes).for_each(names::unescape);
+        }
         Ok((format, options))
     }
 

@@ -1,7 +1,7 @@
 //! The syntax of name lists: commas, dots, SQL's double quotes, and `*` outside them.
 
-/// The server cuts longer identifiers to this many bytes.
-const LONGEST_IDENTIFIER: usize = 63;
+/// How many of an identifier's bytes the server keeps, which depends on its encoding.
+pub type Cut<'a> = &'a dyn Fn(&[u8]) -> usize;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SyntaxError {
@@ -68,14 +68,14 @@ enum Syntax {
 }
 
 /// A list of dotted SQL names, each as its parts.
-pub fn qualified_list(text: &[u8]) -> Result<Vec<Vec<Pattern>>, SyntaxError> {
+pub fn qualified_list(text: &[u8], cut: Cut) -> Result<Vec<Vec<Pattern>>, SyntaxError> {
     let mut list = vec![];
     let mut parts = vec![];
     let mut rest = text;
     loop {
         let (mut part, separator) = read_name(&mut rest, Syntax::Identifiers)?;
         if let [name] = &mut part.pieces[..] {
-            cut_as_identifier(name);
+            name.truncate(cut(name));
         }
         parts.push(part);
         if separator != Some(b'.') {
@@ -85,14 +85,6 @@ pub fn qualified_list(text: &[u8]) -> Result<Vec<Vec<Pattern>>, SyntaxError> {
             return Ok(list);
         }
     }
-}
-
-fn cut_as_identifier(name: &mut Vec<u8>) {
-    let end = match str::from_utf8(name) {
-        Ok(text) => text.floor_char_boundary(LONGEST_IDENTIFIER),
-        Err(_) => LONGEST_IDENTIFIER,
-    };
-    name.truncate(end);
 }
 
 /// A list of names that are text rather than identifiers, as origins' are.
@@ -153,7 +145,8 @@ fn read_quoted(rest: &mut &[u8], name: &mut Vec<u8>) -> Result<(), SyntaxError> 
     }
 }
 
-/// A list in which a backslash makes the next character literal, as message prefixes are given.
+/// A list in which a backslash protects the next character, as message prefixes are given.
+/// The backslashes stay until [`unescape`] removes them.
 pub fn escaped_list(text: &[u8]) -> Result<Vec<Vec<u8>>, SyntaxError> {
     let mut list = vec![];
     if text.trim_ascii().is_empty() {
@@ -175,10 +168,20 @@ pub fn escaped_list(text: &[u8]) -> Result<Vec<Vec<u8>>, SyntaxError> {
             }
             Some(space) if space.is_ascii_whitespace() => item.extend((end > 0).then_some(space)),
             Some(byte) => {
-                item.push(if byte == b'\\' { bytes.next().unwrap_or(byte) } else { byte });
+                item.push(byte);
+                if byte == b'\\' {
+                    item.extend(bytes.next());
+                }
                 end = item.len();
             }
         }
+    }
+}
+
+pub fn unescape(item: &mut Vec<u8>) {
+    let mut bytes = std::mem::take(item).into_iter();
+    while let Some(byte) = bytes.next() {
+        item.push(if byte == b'\\' { bytes.next().unwrap_or(byte) } else { byte });
     }
 }
 
@@ -188,7 +191,7 @@ mod tests {
 
     fn plain_parts(text: &str) -> Vec<Vec<String>> {
         let plain = |part: &Pattern| String::from_utf8(part.plain().unwrap().into()).unwrap();
-        let list = qualified_list(text.as_bytes()).unwrap();
+        let list = qualified_list(text.as_bytes(), &|_| 63).unwrap();
         list.iter().map(|parts| parts.iter().map(plain).collect()).collect()
     }
 
@@ -202,16 +205,16 @@ mod tests {
             plain_parts(r#" Sales . "Order, ""Lines"".*" ,T "#),
             [vec!["sales", r#"Order, "Lines".*"#], vec!["t"]]
         );
-        assert_eq!(plain_parts(&"é".repeat(40)), [["é".repeat(31)]]);
+        assert_eq!(plain_parts(&"e".repeat(70)), [["e".repeat(63)]]);
     }
 
     #[test]
     fn broken_lists_are_refused() {
-        assert_eq!(qualified_list(b"a,,b"), Err(SyntaxError::EmptyName));
-        assert_eq!(qualified_list(b"a."), Err(SyntaxError::EmptyName));
-        assert_eq!(qualified_list(b""), Err(SyntaxError::EmptyName));
-        assert_eq!(qualified_list(b"a b"), Err(SyntaxError::UnquotedSpace));
-        assert_eq!(qualified_list(b"\"a"), Err(SyntaxError::UnclosedQuote));
+        assert_eq!(qualified_list(b"a,,b", &|_| 63), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b"a.", &|_| 63), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b"", &|_| 63), Err(SyntaxError::EmptyName));
+        assert_eq!(qualified_list(b"a b", &|_| 63), Err(SyntaxError::UnquotedSpace));
+        assert_eq!(qualified_list(b"\"a", &|_| 63), Err(SyntaxError::UnclosedQuote));
     }
 
     #[test]
@@ -224,7 +227,9 @@ mod tests {
 
     #[test]
     fn a_backslash_protects_commas_and_spaces_in_prefixes() {
-        let list = escaped_list(br" a\,b , c d,e\ ").unwrap();
+        let mut list = escaped_list(br" a\,b , c d,e\ ").unwrap();
+        assert_eq!(list[0], br"a\,b");
+        list.iter_mut().for_each(unescape);
         assert_eq!(list, [&b"a,b"[..], b"c d", b"e "]);
     }
 }

@@ -2,7 +2,8 @@
 
 use super::FormatName::{self, Json, Pgoutput, Text, Wal2json};
 use super::input::Input;
-use super::{Options, names, wal2json};
+use super::wal2json::{self, append};
+use super::{Options, names};
 use crate::error::Result;
 use crate::filter::origins::OriginList;
 use crate::filter::tables::{ColumnList, TableList};
@@ -75,9 +76,9 @@ const FILTERS: &[Spec] = &[
     spec("columns", OWN, |o, v| set(&mut o.filter.tables.include_columns, columns(v))),
     spec("exclude-columns", OWN, |o, v| set(&mut o.filter.tables.exclude_columns, columns(v))),
     spec("partition-root", OWN, |o, v| set(&mut o.filter.tables.partition_root, v.boolean())),
-    spec("actions", OWN, |o, v| set(&mut o.filter.actions, v.keywords(ACTIONS))),
-    spec("add-msg-prefixes", OWN, |o, v| set(&mut o.filter.include_prefixes, prefixes(v))),
-    spec("filter-msg-prefixes", OWN, |o, v| set(&mut o.filter.exclude_prefixes, prefixes(v))),
+    spec("actions", OWN, |o, v| set(&mut o.filter.actions, actions(v))),
+    spec("add-msg-prefixes", OWN, |o, v| append(&mut o.filter.include_prefixes, v, prefixes)),
+    spec("filter-msg-prefixes", OWN, |o, v| append(&mut o.filter.exclude_prefixes, v, prefixes)),
     spec("skip-empty-xacts", OWN, |o, v| set(&mut o.skip_empty_xacts, v.boolean())),
 ];
 
@@ -110,6 +111,15 @@ fn pass_on(options: &mut Options, input: &Input, value: impl ToString) -> Result
     Ok(())
 }
 
+/// As in wal2json, no value means every action and an empty one means none.
+fn actions(input: &Input) -> Result<Option<Vec<Action>>> {
+    let list = |value: &str| match value.trim_ascii() {
+        "" => Ok(vec![]),
+        _ => input.keywords(ACTIONS),
+    };
+    input.value.map(list).transpose()
+}
+
 fn origins(input: &Input) -> Result<OriginList> {
     let forms = "a comma-separated list of origin names, subscription names and local, \
                  in which * is a wildcard";
@@ -119,13 +129,14 @@ fn origins(input: &Input) -> Result<OriginList> {
 fn tables(input: &Input) -> Result<TableList> {
     let forms =
         "a comma-separated list of [schema.]table, quoted as in SQL, in which * is a wildcard";
-    input.list(forms, TableList::parse)
+    input.list(forms, |text| TableList::parse(text, &|name| input.literals.identifier_length(name)))
 }
 
 fn columns(input: &Input) -> Result<ColumnList> {
     let forms = "a comma-separated list of [schema.]table.column, quoted as in SQL, \
                  in which * is a wildcard";
-    input.list(forms, ColumnList::parse)
+    input
+        .list(forms, |text| ColumnList::parse(text, &|name| input.literals.identifier_length(name)))
 }
 
 fn prefixes(input: &Input) -> Result<Vec<Vec<u8>>> {

@@ -119,7 +119,21 @@ pub fn quote_literal(text: &[u8]) -> Vec<u8> {
 ///
 /// # Safety
 /// The index starts with `column`, `equals` compares its type, and the rows start as `Row`.
-unsafe fn scan<Row>(
+pub(super) unsafe fn scan<Row>(
+    catalog: (Oid, Oid),
+    column: i16,
+    equals: Oid,
+    key: Datum,
+    visit: impl FnMut(&Row),
+) {
+    // SAFETY: the caller's promise. No snapshot stands for the usual one.
+    unsafe { scan_as_of(ptr::null_mut(), catalog, column, equals, key, visit) }
+}
+
+/// # Safety
+/// As for [`scan`], and `snapshot` is null or valid.
+pub(super) unsafe fn scan_as_of<Row>(
+    snapshot: pg_sys::Snapshot,
     (catalog, index): (Oid, Oid),
     column: i16,
     equals: Oid,
@@ -136,7 +150,7 @@ unsafe fn scan<Row>(
             relation,
             index.into(),
             true,
-            ptr::null_mut(),
+            snapshot,
             1,
             &mut condition,
         );

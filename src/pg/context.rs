@@ -117,11 +117,8 @@ impl Context {
     /// For the server's SQL functions only: whether this is one of the binary two.
     pub(super) fn returns_bytea(self) -> bool {
         let state = self.fields().output_writer_private.cast::<FunctionState>();
-        if state.is_null() {
-            return false;
-        }
-        // SAFETY: those functions give the writer this state.
-        unsafe { (*state).returns_bytea }
+        // SAFETY: those functions give the writer this state, once the plugin has started.
+        unsafe { state.as_ref() }.is_some_and(|state| state.returns_bytea)
     }
 
     #[inline]
@@ -147,6 +144,21 @@ impl Context {
         context.options.receive_rewrites = traits.wants_rewrites;
         context.streaming &= traits.streams;
         context.twophase &= traits.two_phase;
+    }
+
+    /// The catalog with every transaction so far committed, that of the current record too.
+    pub(super) fn snapshot(self) -> pg_sys::Snapshot {
+        // SAFETY: the server makes no callback about a transaction before its snapshot builder is
+        // consistent. The builder keeps the snapshot until the next record.
+        unsafe { compat::decoding_snapshot(self.fields().snapshot_builder) }
+    }
+
+    /// Whether the current record is the commit of a transaction that changed the catalog.
+    pub(super) fn commits_catalog_changes(self) -> bool {
+        let (buffer, xid) = (self.fields().reorder, self.record_xid().into());
+        // SAFETY: a lookup by xid in the context's own reorder buffer.
+        self.record_kind() == RecordKind::End
+            && unsafe { pg_sys::ReorderBufferXidHasCatalogChanges(buffer, xid) }
     }
 
     /// After an error, only a walsender closes the WAL file that was being read. A client that

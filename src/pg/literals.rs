@@ -72,6 +72,17 @@ impl Literals for ServerLiterals {
         Ok(input(pg_sys::timestamptz_in, text)?.map(|datum| Timestamp(datum.value() as i64)))
     }
 
+    fn identifier_length(&self, name: &[u8]) -> usize {
+        let longest = pg_sys::NAMEDATALEN as usize - 1;
+        if name.len() <= longest {
+            return name.len();
+        }
+        // SAFETY: the function looks at no more than the first `longest + 1` bytes.
+        unsafe {
+            pg_sys::pg_mbcliplen(name.as_ptr().cast(), longest as i32, longest as i32) as usize
+        }
+    }
+
     /// Needs a transaction.
     fn print_timestamp(&self, timestamp: Timestamp) -> String {
         // SAFETY: the function takes a timestamp, and returns a string.

@@ -6,9 +6,13 @@ use std::ptr;
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
-use super::catalog::{c_string, copied};
-use super::transaction;
+use super::catalog::{self, c_string, copied};
+use super::context::Context;
+use super::{callbacks, transaction};
 use crate::model::{Oid, OriginId, OriginNames};
+
+/// `pg_replication_origin` and its index by id.
+const ORIGINS: (Oid, Oid) = (6000, 6001);
 
 unsafe extern "C-unwind" {
     fn get_subscription_name(subscription: Oid, missing_ok: bool) -> *mut c_char;
@@ -18,22 +22,40 @@ unsafe extern "C-unwind" {
 /// The origin's names at the point being decoded. Ids are reused, so the answer is never kept.
 /// Works in every callback.
 pub fn names(id: OriginId) -> OriginNames {
-    // The id that stands for "do not replicate" has no row, and may not be looked up.
-    if id == 0 || id == OriginId::MAX {
+    // The highest id stands for "do not replicate". It has no row, and may not be looked up.
+    let (1..OriginId::MAX, Some(context)) = (id, callbacks::current_context()) else {
         return OriginNames::default();
-    }
-    transaction::while_decoding(|| {
-        let mut name = ptr::null_mut();
-        // SAFETY: lookups by id, which leave a string or null.
-        unsafe {
-            pg_sys::replorigin_by_oid(id, true, &mut name);
-            let origin = copied(name);
-            let subscription = origin.as_deref().and_then(owner).and_then(|subscription| {
-                copied(pg_guard_ffi_boundary(|| get_subscription_name(subscription, true)))
-            });
-            OriginNames { origin, subscription }
-        }
+    };
+    transaction::while_decoding(context, || {
+        // The transaction may have created its origin after the change that is being decoded.
+        let origin =
+            if context.commits_catalog_changes() { name_at_commit(context, id) } else { name(id) };
+        let subscription = origin.as_deref().and_then(owner).and_then(|subscription| {
+            // SAFETY: a lookup by oid, which gives a string or null.
+            unsafe { copied(pg_guard_ffi_boundary(|| get_subscription_name(subscription, true))) }
+        });
+        OriginNames { origin, subscription }
     })
+}
+
+fn name(id: OriginId) -> Option<Vec<u8>> {
+    let mut name = ptr::null_mut();
+    // SAFETY: a lookup by id, which leaves a string or null.
+    unsafe {
+        pg_sys::replorigin_by_oid(id, true, &mut name);
+        copied(name)
+    }
+}
+
+/// Goes past the server's caches, which must stay as of the change that is being decoded.
+fn name_at_commit(context: Context, id: OriginId) -> Option<Vec<u8>> {
+    let mut name = None;
+    // SAFETY: the index starts with the id, which is the row's first field, and a text follows it.
+    unsafe {
+        let visit = |row: &[Oid; 1]| name = copied(pg_sys::text_to_cstring(row.as_ptr_range().end.cast()));
+        catalog::scan_as_of(context.snapshot(), ORIGINS, 1, pg_sys::F_OIDEQ, Oid::from(id).into(), visit);
+    }
+    name
 }
 
 /// A subscription's origin is `pg_SUBSCRIPTION`; that of a table it copies, `pg_SUBSCRIPTION_TABLE`.

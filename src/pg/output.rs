@@ -39,6 +39,7 @@ struct Address {
 
 pub struct Output {
     context: Context,
+    route: Route,
     sink: Sink,
     record: Buffer,
     streamed_lsn: Lsn,
@@ -57,13 +58,9 @@ enum Sink {
 
 impl Output {
     pub fn new(context: Context, route: Route, is_json: bool) -> Self {
-        let takes_bytes = match route {
-            Route::Stream => true,
-            Route::ServerFunction => context.returns_bytea(),
-            Route::Text => false,
-        };
         Self {
             context,
+            route,
             sink: match route {
                 Route::Stream => Sink::Wire(Wire::attach(context)),
                 _ => Sink::Rows(OwnedContext::new(c"walgate row")),
@@ -71,7 +68,7 @@ impl Output {
             record: Buffer::default(),
             streamed_lsn: Lsn::default(),
             given_lsn: None,
-            converted: (is_json && takes_bytes && !encoding::is_utf8()).then_some(0),
+            converted: (is_json && route != Route::Text && !encoding::is_utf8()).then_some(0),
             spool: Spool::default(),
             is_spooling: false,
         }
@@ -116,7 +113,9 @@ impl Output {
     /// Fails if what has been written so far could not be sent.
     #[inline]
     pub fn check(&mut self) -> Result<()> {
-        if let Some(converted) = &mut self.converted {
+        if let Some(converted) = &mut self.converted
+            && (self.route == Route::Stream || self.context.returns_bytea())
+        {
             if !encoding::convert_to_utf8(&mut self.record, *converted) {
                 return Err(Error::NotUtf8(Culprit::default()));
             }

@@ -82,7 +82,11 @@ impl Pgoutput {
             }
             Ok(Self { context, callbacks, last_sent: None, described: FxHashSet::default() })
         });
-        started.map_err(|error| Error::PgoutputOptions { reason: error.to_string() })
+        started.map_err(|error| match &error.sqlstate()[..2] {
+            // A cancel or a lack of resources says nothing about the options.
+            "53" | "57" => error,
+            _ => Error::PgoutputOptions { reason: error.to_string() },
+        })
     }
 
     /// Runs `callback`, and sends its messages at the position `at` or else the current one.

@@ -4,7 +4,7 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
-use super::{callbacks, compat};
+use super::context::Context;
 
 /// Runs `f` with the catalog as it is now, before the first WAL record is decoded.
 pub fn before_decoding<R>(f: impl FnOnce() -> R) -> R {
@@ -15,7 +15,7 @@ pub fn before_decoding<R>(f: impl FnOnce() -> R) -> R {
 }
 
 /// Runs `f`, inside a callback, with the catalog as of the record being decoded.
-pub(super) fn while_decoding<R>(f: impl FnOnce() -> R) -> R {
+pub(super) fn while_decoding<R>(context: Context, f: impl FnOnce() -> R) -> R {
     struct Teardown;
     impl Drop for Teardown {
         fn drop(&mut self) {
@@ -23,12 +23,10 @@ pub(super) fn while_decoding<R>(f: impl FnOnce() -> R) -> R {
             unsafe { pg_sys::TeardownHistoricSnapshot(std::thread::panicking()) };
         }
     }
-    // SAFETY: the server makes no callback about a transaction before its snapshot builder is
-    // consistent, and the builder keeps the snapshot until the next record.
+    // SAFETY: a snapshot is set up only where there is none, and outlives the callback.
     let _teardown = unsafe {
-        callbacks::current_context().filter(|_| !pg_sys::HistoricSnapshotActive()).map(|context| {
-            let snapshot = compat::decoding_snapshot((*context.0).snapshot_builder);
-            pg_sys::SetupHistoricSnapshot(snapshot, ptr::null_mut());
+        (!pg_sys::HistoricSnapshotActive()).then(|| {
+            pg_sys::SetupHistoricSnapshot(context.snapshot(), ptr::null_mut());
             Teardown
         })
     };
