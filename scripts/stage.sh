@@ -21,9 +21,7 @@ link_entries() {
     done
 }
 
-bindir=$(pg --bindir)
-if [[ ! -e $root/complete ]]; then
-    rm -rf "$root"
+copy_server() {
     mkdir -p "$root$bindir" "$root$(pg --pkglibdir)" "$root$(pg --sharedir)/extension"
     for program in postgres initdb pg_ctl pg_config; do
         cp "$bindir/$program" "$root$bindir/"
@@ -31,12 +29,31 @@ if [[ ! -e $root/complete ]]; then
     link_entries "$bindir"
     link_entries "$(pg --sharedir)/extension"
     link_entries "$(pg --sharedir)"
-    link_entries "$(pg --pkglibdir)"
     # For programs that find libpq and the like through a relative run path.
-    link_entries "$(dirname "$bindir")/lib"
+    link_entries "$prefix/lib"
+}
+
+# Conda writes its prefix into the programs, after which they no longer find files relative to
+# themselves. A clone gets a prefix of its own.
+clone_conda_server() {
+    has micromamba || die "copying a server from conda needs micromamba (https://mamba.readthedocs.io)"
+    micromamba create --quiet --yes --prefix "$root$prefix" --clone "$prefix" >/dev/null
+}
+
+is_private() {
+    [[ $("$root$bindir/pg_config" --pkglibdir) -ef $root$(pg --pkglibdir) ]]
+}
+
+bindir=$(pg --bindir)
+prefix=$(dirname "$bindir")
+if [[ ! -e $root/complete ]] || ! is_private; then
+    rm -rf "$root"
+    mkdir -p "$root$(dirname "$prefix")"
+    if [[ -d $prefix/conda-meta ]]; then clone_conda_server; else copy_server; fi
+    is_private || die "a copy of the server in $bindir still uses the original's files"
     touch "$root/complete"
 fi
-# Plugins may have been installed since the copy was made.
+# Every time, since plugins may have been installed after the copy was made.
 link_entries "$(pg --pkglibdir)"
 
 DESTDIR=$root scripts/install.sh
