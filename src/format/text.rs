@@ -2,7 +2,7 @@
 
 use super::value::write_sql_literal;
 use super::{Boundary, Format, Orphans, Traits};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Snippet};
 use crate::error::Result;
 use crate::model::{Action, Table, TableName};
 use crate::options::Options;
@@ -20,9 +20,9 @@ pub struct Text {
 
 struct Layout {
     /// `table public.t: `
-    head: Vec<u8>,
+    head: Snippet,
     /// ` name[type]:` for each column.
-    labels: Vec<Vec<u8>>,
+    labels: Vec<Snippet>,
 }
 
 impl Layout {
@@ -30,10 +30,10 @@ impl Layout {
         let labels = table.columns.iter().map(|column| {
             let (name, ty) =
                 (catalog::quote_identifier(&column.name), catalog::type_name(column.ty.oid));
-            [b" ", &name[..], b"[", &ty, b"]:"].concat()
+            Snippet::new(&[b" ", &name[..], b"[", &ty, b"]:"].concat())
         });
         Self {
-            head: [b"table ", &qualified(&table.name)[..], b": "].concat(),
+            head: Snippet::new(&[b"table ", &qualified(&table.name)[..], b": "].concat()),
             labels: labels.collect(),
         }
     }
@@ -44,7 +44,7 @@ impl Layout {
             if skips_nulls && matches!(cell, Cell::Null) {
                 continue;
             }
-            record.extend(label);
+            record.snippet(label);
             match cell {
                 Cell::Null => record.extend(b"null"),
                 Cell::Unchanged => record.extend(b"unchanged-toast-datum"),
@@ -145,7 +145,7 @@ impl Format for Text {
         }
         let layout = change.table.layout.get_or_build(|| Layout::new(change.table));
         let record = out.start();
-        record.extend(&layout.head);
+        record.snippet(&layout.head);
         if change.action == Action::Delete {
             record.extend(b"DELETE:");
             layout.write_row(record, change.old.as_ref(), true);

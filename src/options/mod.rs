@@ -79,8 +79,13 @@ impl Options {
             FormatName::Text
         });
         check_format(settings, format)?;
-        // wal2json compares a prefix as it was written, backslashes and all.
+        // wal2json compares a prefix as it was written, backslashes and all, and takes an empty
+        // list of actions. Elsewhere that is a mistake, which would consume every change unseen.
         if format != FormatName::Wal2json {
+            if options.filter.actions.as_ref().is_some_and(Vec::is_empty) {
+                let hint = "Give a comma-separated list of: insert, update, delete, truncate.";
+                return Err(Error::MissingValue { name: "actions".into(), hint: hint.into() });
+            }
             let Filter { include_prefixes, exclude_prefixes, .. } = &mut options.filter;
             include_prefixes.iter_mut().chain(exclude_prefixes).for_each(names::unescape);
         }

@@ -146,14 +146,8 @@ pub(super) unsafe fn scan_as_of<Row>(
     unsafe {
         pg_sys::ScanKeyInit(&mut condition, column, strategy, equals.into(), key);
         let relation = pg_sys::table_open(catalog.into(), lock);
-        let rows = pg_sys::systable_beginscan(
-            relation,
-            index.into(),
-            true,
-            snapshot,
-            1,
-            &mut condition,
-        );
+        let rows =
+            pg_sys::systable_beginscan(relation, index.into(), true, snapshot, 1, &mut condition);
         while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
             visit(&*pg_sys::heap_tuple_get_struct(tuple));
         }

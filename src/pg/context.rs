@@ -153,14 +153,6 @@ impl Context {
         unsafe { compat::decoding_snapshot(self.fields().snapshot_builder) }
     }
 
-    /// Whether the current record is the commit of a transaction that changed the catalog.
-    pub(super) fn commits_catalog_changes(self) -> bool {
-        let (buffer, xid) = (self.fields().reorder, self.record_xid().into());
-        // SAFETY: a lookup by xid in the context's own reorder buffer.
-        self.record_kind() == RecordKind::End
-            && unsafe { pg_sys::ReorderBufferXidHasCatalogChanges(buffer, xid) }
-    }
-
     /// After an error, only a walsender closes the WAL file that was being read. A client that
     /// polls an SQL function at a hold would run its backend out of descriptors.
     pub(super) fn close_abandoned_segment(self) {

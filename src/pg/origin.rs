@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::catalog::{self, c_string, copied};
-use super::context::Context;
+use super::context::{Context, RecordKind};
 use super::{callbacks, transaction};
 use crate::model::{Oid, OriginId, OriginNames};
 
@@ -27,9 +27,16 @@ pub fn names(id: OriginId) -> OriginNames {
         return OriginNames::default();
     };
     transaction::while_decoding(context, || {
-        // The transaction may have created its origin after the change that is being decoded.
-        let origin =
-            if context.commits_catalog_changes() { name_at_commit(context, id) } else { name(id) };
+        // SAFETY: while decoding, this gives the snapshot of the change being decoded.
+        let is_behind =
+            unsafe { pg_sys::GetCatalogSnapshot(ORIGINS.0.into()) } != context.snapshot();
+        // A session can take up an origin that was created after its transaction's first change.
+        let origin = match context.record_kind() {
+            RecordKind::End if is_behind => newest_name(context, id),
+            // A prepared transaction's own origin is not committed yet.
+            RecordKind::Prepare if is_behind => newest_name(context, id).or_else(|| name(id)),
+            _ => name(id),
+        };
         let subscription = origin.as_deref().and_then(owner).and_then(|subscription| {
             // SAFETY: a lookup by oid, which gives a string or null.
             unsafe { copied(pg_guard_ffi_boundary(|| get_subscription_name(subscription, true))) }
@@ -48,12 +55,20 @@ fn name(id: OriginId) -> Option<Vec<u8>> {
 }
 
 /// Goes past the server's caches, which must stay as of the change that is being decoded.
-fn name_at_commit(context: Context, id: OriginId) -> Option<Vec<u8>> {
+fn newest_name(context: Context, id: OriginId) -> Option<Vec<u8>> {
     let mut name = None;
     // SAFETY: the index starts with the id, which is the row's first field, and a text follows it.
     unsafe {
-        let visit = |row: &[Oid; 1]| name = copied(pg_sys::text_to_cstring(row.as_ptr_range().end.cast()));
-        catalog::scan_as_of(context.snapshot(), ORIGINS, 1, pg_sys::F_OIDEQ, Oid::from(id).into(), visit);
+        let visit =
+            |row: &[Oid; 1]| name = copied(pg_sys::text_to_cstring(row.as_ptr_range().end.cast()));
+        catalog::scan_as_of(
+            context.snapshot(),
+            ORIGINS,
+            1,
+            pg_sys::F_OIDEQ,
+            Oid::from(id).into(),
+            visit,
+        );
     }
     name
 }

@@ -64,7 +64,10 @@ fn no_keepalive_reports_a_position_past_a_commit_that_has_not_arrived() {
                         keepalives += 1;
                     }
                     Event::Data(record) => {
-                        assert!(!is_commit(&record) || record.lsn > reported, "overtaken: {record:?}");
+                        assert!(
+                            !is_commit(&record) || record.lsn > reported,
+                            "overtaken: {record:?}"
+                        );
                         records += 1;
                         if records % 100 == 0 {
                             stream.status(Lsn(0), true);
@@ -82,14 +85,18 @@ fn no_keepalive_reports_a_position_past_a_commit_that_has_not_arrived() {
 }
 
 fn is_commit(record: &XLogData) -> bool {
-    ["C", "{\"op\":\"commit\"", "{\"action\":\"C\""].iter().any(|start| record.text().starts_with(start))
+    ["C", "{\"op\":\"commit\"", "{\"action\":\"C\""]
+        .iter()
+        .any(|start| record.text().starts_with(start))
 }
 
 #[test]
 fn every_record_is_a_message_of_its_own_with_its_send_time() {
     let (cluster, db) = set_up();
     db.create_slot("s");
-    db.exec("INSERT INTO t SELECT n, repeat('x', n % 3 / 2 * n * 40) FROM generate_series(1, 2000) n");
+    db.exec(
+        "INSERT INTO t SELECT n, repeat('x', n % 3 / 2 * n * 40) FROM generate_series(1, 2000) n",
+    );
     let expected = db.peek("s", &[]);
 
     let started = SystemTime::now() - Duration::from_micros(1);

@@ -22,6 +22,8 @@ fn set_up(settings: &[(&str, &str)]) -> (Cluster, Session) {
 #[track_caller]
 fn wait_for_hold(db: &Session) -> u32 {
     let pid = db.wait_for_reader("s");
-    db.wait_until(&format!("SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = {pid}"));
+    db.wait_until(&format!(
+        "SELECT wait_event_type = 'Extension' FROM pg_stat_activity WHERE pid = {pid}"
+    ));
     pid
 }

@@ -25,10 +25,16 @@ fn the_time_that_an_origin_supplies_releases_nothing() {
     let (cluster, db) = set_up(&[]);
     db.exec("SELECT pg_replication_origin_create('o'), pg_replication_origin_session_setup('o')");
     let mut stream = cluster.stream("s", &["delay=1s", "skip-empty-xacts"]);
-    let backdated = "SELECT pg_replication_origin_xact_setup('0/1', '2001-01-01'); INSERT INTO t VALUES (1)";
+    let backdated =
+        "SELECT pg_replication_origin_xact_setup('0/1', '2001-01-01'); INSERT INTO t VALUES (1)";
     assert_delayed(&db, &mut stream, "INSERT INTO t VALUES (0)", "COMMIT");
     assert_delayed(&db, &mut stream, &format!("BEGIN; {backdated}; COMMIT"), "COMMIT");
-    assert_delayed(&db, &mut stream, &format!("BEGIN; {backdated}; PREPARE TRANSACTION 'p'"), "PREPARE");
+    assert_delayed(
+        &db,
+        &mut stream,
+        &format!("BEGIN; {backdated}; PREPARE TRANSACTION 'p'"),
+        "PREPARE",
+    );
     assert_delayed(&db, &mut stream, "COMMIT PREPARED 'p'", "COMMIT PREPARED");
 
     db.exec("BEGIN; SELECT pg_replication_origin_xact_setup('0/2', '2999-01-01'); INSERT INTO t VALUES (2); COMMIT");
