@@ -9,6 +9,9 @@ const [slot, options] = argv.slice(2);
 const service = new LogicalReplicationService({});
 
 service.on("data", (lsn, record) => {
+  if (service.isStop()) {
+    return;
+  }
   const line = JSON.stringify({ lsn, record });
   stdout.write(`${line}\n`);
   if (line.includes("the end")) {

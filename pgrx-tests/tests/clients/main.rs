@@ -22,10 +22,10 @@ const SCHEMA: &str = "
                          placed timestamptz, tags text[], details jsonb);
     CREATE TABLE notes (id int PRIMARY KEY, note text);";
 
-/// No value has an apostrophe, which pgcopydb 0.10 fails to quote.
+/// No value has an apostrophe or a line break: pgcopydb 0.10 fails on those with any plugin.
 const CHANGES: &str = r#"
     INSERT INTO orders
-    SELECT n, E'Zoë "' || n || E'"\n', n * 1.25, n % 2 = 0,
+    SELECT n, 'Zoë "' || n || '"', n * 1.25, n % 2 = 0,
            '2027-01-15 09:00+01'::timestamptz + n * interval '1.5 s',
            ARRAY['a b', n::text], jsonb_build_object('n', n)
     FROM generate_series(1, 200) n;
@@ -39,7 +39,7 @@ const CHANGES: &str = r#"
 
 /// A cluster with the changes waiting in a slot of each plugin, named after it.
 fn changes_in_both_slots() -> Cluster {
-    let cluster = Cluster::start();
+    let cluster = Cluster::builder().tcp().start();
     cluster.psql(SCHEMA);
     for plugin in ["walgate", "wal2json"] {
         cluster.connect().create_slot_with(plugin, plugin);

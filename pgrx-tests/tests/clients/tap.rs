@@ -10,7 +10,7 @@ use crate::{Client, changes_in_both_slots, connected, installed};
 /// Runs the tap, and returns its records and its last state.
 fn sync(cluster: &Cluster, slot: &str, state: &Value) -> (Vec<Value>, Value) {
     let config = json!({
-        "host": cluster.socket_dir(), "port": cluster.port(), "database": cluster.name(),
+        "host": "127.0.0.1", "port": cluster.port(), "database": cluster.name(),
         "user": "postgres", "password": "", "filter_schemas": ["public"],
         "default_replication_method": "LOG_BASED", "replication_slot_name": slot,
         "replication_idle_exit_seconds": 3, "log_based_single_connection": true,

@@ -2,7 +2,8 @@
 
 use super::{Config, quoted};
 use crate::buffer::Buffer;
-use crate::format::value::{write_hex, write_text, write_text_as_json_string};
+use crate::format::escape::json_string;
+use crate::format::value::{write_hex, write_integer, write_text, write_text_as_json_string};
 use crate::model::{Column, Generated, Table};
 use crate::options::wal2json::Version;
 use crate::pg::definition::{self, Declared};
@@ -74,23 +75,20 @@ fn quoted_type_name(sql_name: Vec<u8>) -> Vec<u8> {
 
 #[derive(Clone, Copy)]
 pub enum Spelling {
-    Integer,
-    /// Null if it is not finite.
-    Fraction,
-    Boolean,
-    /// Hexadecimal digits with no `\x`, whatever `bytea_output` is.
-    Bytes,
+    /// An integer, a boolean, text or `bytea`, written from its stored form.
+    Direct,
+    /// Any other number. It is null if it is not finite.
+    Number,
     String,
 }
 
 impl Spelling {
     fn of(kind: &Kind, numbers_as_strings: bool) -> Self {
         match kind {
-            Kind::Bool => Self::Boolean,
-            Kind::Bytea => Self::Bytes,
+            Kind::Bool | Kind::Text | Kind::Bytea => Self::Direct,
             _ if numbers_as_strings => Self::String,
-            Kind::Int2 | Kind::Int4 | Kind::Int8 | Kind::Oid => Self::Integer,
-            Kind::Float4 | Kind::Float8 | Kind::Numeric => Self::Fraction,
+            Kind::Int2 | Kind::Int4 | Kind::Int8 => Self::Direct,
+            Kind::Oid | Kind::Float4 | Kind::Float8 | Kind::Numeric => Self::Number,
             _ => Self::String,
         }
     }
@@ -100,15 +98,21 @@ impl Spelling {
     pub fn write(self, out: &mut Buffer, cell: Cell) {
         let Cell::Present(value) = cell else { return out.extend(b"null") };
         match self {
-            Self::Integer => write_text(out, value),
+            Self::Direct => match value.data() {
+                Data::Integer(number) => write_integer(out, number),
+                Data::Text(text) => json_string(out, text),
+                Data::Bool(true) => out.extend(b"true"),
+                Data::Bool(false) => out.extend(b"false"),
+                Data::Bytea(bytes) => write_hex_string(out, bytes),
+                _ => write_text_as_json_string(out, value),
+            },
+            Self::Number => write_number(out, value),
             Self::String => write_text_as_json_string(out, value),
-            Self::Fraction => write_fraction(out, value),
-            Self::Boolean | Self::Bytes => write_boolean_or_bytes(out, value),
         }
     }
 }
 
-fn write_fraction(out: &mut Buffer, value: Value) {
+fn write_number(out: &mut Buffer, value: Value) {
     let start = out.len();
     write_text(out, value);
     // Only NaN and the infinities end in a letter.
@@ -118,15 +122,7 @@ fn write_fraction(out: &mut Buffer, value: Value) {
     }
 }
 
-fn write_boolean_or_bytes(out: &mut Buffer, value: Value) {
-    match value.data() {
-        Data::Bool(true) => out.extend(b"true"),
-        Data::Bool(false) => out.extend(b"false"),
-        Data::Bytea(bytes) => write_hex_string(out, bytes),
-        _ => write_text_as_json_string(out, value),
-    }
-}
-
+/// Hexadecimal digits with no `\x`, whatever `bytea_output` is.
 pub fn write_hex_string(out: &mut Buffer, bytes: &[u8]) {
     out.push(b'"');
     write_hex(out, bytes);

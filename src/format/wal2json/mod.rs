@@ -6,11 +6,10 @@ mod v1;
 mod v2;
 
 use std::cell::RefCell;
-use std::fmt::Write;
 use std::rc::Rc;
 
 use super::escape::json_string;
-use super::{Format, Traits};
+use super::{Format, Traits, value};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::model::{Action, Lsn, OriginId, ReplicaIdentity, Table};
@@ -130,8 +129,9 @@ fn quoted(text: &[u8]) -> Vec<u8> {
 }
 
 fn write_lsn(out: &mut Buffer, lsn: Lsn) {
-    // Writing to a buffer cannot fail.
-    let _ = write!(out, "\"{lsn}\"");
+    out.push(b'"');
+    value::write_lsn(out, lsn.0);
+    out.push(b'"');
 }
 
 /// The commit time, which is the origin's if there is one, in the session's time zone.

@@ -2,7 +2,7 @@
 
 use super::column::{self, Description, Spelling};
 use super::{Config, built, message, write_lsn, write_timestamp};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Snippet};
 use crate::error::Result;
 use crate::format::escape::json_string;
 use crate::format::{Boundary, Format, Traits};
@@ -20,23 +20,33 @@ pub struct Version2 {
 
 struct Layout {
     /// `,"schema":…,"table":…`
-    name: Vec<u8>,
+    name: Snippet,
     columns: Fields,
     identity: Fields,
     primary_key: Option<Fields>,
 }
 
-/// An entry for each column up to the last that is shown.
-struct Fields(Vec<Option<Field>>);
+/// The columns that one of a record's arrays shows.
+struct Fields(Vec<Field>);
 
 /// A column's object, split around its value.
 struct Field {
-    /// `,{"name":"id","type":"integer","value":`
-    head: Vec<u8>,
+    /// In the table's `columns`.
+    position: usize,
+    /// `{"name":"id","type":"integer","value":`
+    head: Snippet,
     /// `None` for an object with no value.
     spelling: Option<Spelling>,
     /// The members after the value.
-    tail: Vec<u8>,
+    tail: Box<[u8]>,
+}
+
+/// How much an object says about its column.
+#[derive(Clone, Copy, PartialEq)]
+enum Detail {
+    NameAndType,
+    Value,
+    Full,
 }
 
 fn write_key(out: &mut Buffer, key: &str) {
@@ -64,49 +74,57 @@ fn write_table_name(out: &mut Buffer, config: &Config, name: &TableName) {
 }
 
 impl Field {
-    fn name_and_type(column: &Description) -> Self {
-        let head = built(|out| {
-            out.extend(b",{\"name\":");
+    fn new(position: usize, column: &Description, detail: Detail) -> Self {
+        let spelling = (detail != Detail::NameAndType).then_some(column.spelling);
+        let head = Snippet::build(|out| {
+            out.extend(b"{\"name\":");
             out.extend(&column.name);
             write_members(out, &[("type", &column.ty), ("typeoid", &column.type_oid)]);
+            if spelling.is_some() {
+                write_key(out, "value");
+            }
         });
-        Self { head, spelling: None, tail: vec![] }
-    }
-
-    fn with_value(column: &Description) -> Self {
-        let head = [&Self::name_and_type(column).head[..], b",\"value\":"].concat();
-        Self { head, spelling: Some(column.spelling), tail: vec![] }
-    }
-
-    fn in_full(column: &Description) -> Self {
-        let Description { optional, position, default, .. } = column;
-        let members = [("optional", optional), ("position", position), ("default", default)];
-        Self { tail: built(|out| write_members(out, &members)), ..Self::with_value(column) }
+        let extras = [
+            ("optional", &column.optional),
+            ("position", &column.position),
+            ("default", &column.default),
+        ];
+        let extras = if detail == Detail::Full { &extras[..] } else { &[] };
+        Self { position, head, spelling, tail: built(|out| write_members(out, extras)).into() }
     }
 }
 
 impl Fields {
-    fn new(columns: &[Option<Description>], field: impl Fn(&Description) -> Option<Field>) -> Self {
-        let mut fields: Vec<_> = columns.iter().map(|column| field(column.as_ref()?)).collect();
-        while fields.pop_if(|field| field.is_none()).is_some() {}
-        Self(fields)
+    fn new(
+        columns: &[Option<Description>],
+        detail: Detail,
+        is_shown: impl Fn(&Description) -> bool,
+    ) -> Self {
+        let field = |(position, column): (usize, &Option<Description>)| {
+            Some(Field::new(position, column.as_ref().filter(|c| is_shown(c))?, detail))
+        };
+        Self(columns.iter().enumerate().filter_map(field).collect())
     }
 
     /// Writes the objects and the `]` that follows them.
     fn write(&self, out: &mut Buffer, row: &Row) {
-        let mut unwanted_comma = 1;
-        for (field, (_, cell)) in self.0.iter().zip(row.cells()) {
-            let (Some(field), Cell::Null | Cell::Present(_)) = (field, cell) else { continue };
-            out.extend(&field.head[unwanted_comma..]);
-            unwanted_comma = 0;
+        let start = out.len();
+        for field in &self.0 {
+            let cell = row.cell(field.position);
+            if matches!(cell, Cell::Unchanged) {
+                continue;
+            }
+            out.snippet(&field.head);
             if let Some(spelling) = field.spelling {
                 spelling.write(out, cell);
             }
             if !field.tail.is_empty() {
                 out.extend(&field.tail);
             }
-            out.push(b'}');
+            out.extend(b"},");
         }
+        let last_comma = usize::from(out.len() > start);
+        out.truncate(out.len() - last_comma);
         out.push(b']');
     }
 }
@@ -116,13 +134,12 @@ impl Layout {
     fn new(config: &Config, table: &Table) -> Self {
         let columns = column::describe_all(config, table);
         let has_key = config.shows_primary_key(table);
-        let key_field =
-            |c: &Description| (has_key && c.in_primary_key).then(|| Field::name_and_type(c));
+        let key = || Fields::new(&columns, Detail::NameAndType, |c| has_key && c.in_primary_key);
         Self {
-            name: built(|out| write_table_name(out, config, &table.name)),
-            columns: Fields::new(&columns, |c| Some(Field::in_full(c))),
-            identity: Fields::new(&columns, |c| c.in_identity.then(|| Field::with_value(c))),
-            primary_key: config.own.include_pk.then(|| Fields::new(&columns, key_field)),
+            name: Snippet::build(|out| write_table_name(out, config, &table.name)),
+            columns: Fields::new(&columns, Detail::Full, |_| true),
+            identity: Fields::new(&columns, Detail::Value, |c| c.in_identity),
+            primary_key: config.own.include_pk.then(key),
         }
     }
 }
@@ -209,7 +226,7 @@ impl Format for Version2 {
         };
         let record = out.start();
         self.write_opening(record, action, change.lsn);
-        record.extend(&layout.name);
+        record.snippet(&layout.name);
         if let Some(new) = &change.new {
             record.extend(b",\"columns\":[");
             layout.columns.write(record, new);

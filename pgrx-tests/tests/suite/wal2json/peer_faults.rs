@@ -49,10 +49,8 @@ fn what_wal2json_writes_as_invalid_json_is_escaped() {
     ];
     assert_written(&db, &["include-pk"], &types, &types);
 
-    let db = fresh(
-        &cluster,
-        r#"CREATE TABLE t (v text DEFAULT 'a"b\c'); INSERT INTO t VALUES ('x');"#,
-    );
+    let db =
+        fresh(&cluster, r#"CREATE TABLE t (v text DEFAULT 'a"b\c'); INSERT INTO t VALUES ('x');"#);
     let default = [r#""'a\"b\\c'::text""#];
     assert_written(&db, &["include-default"], &default, &default);
 
@@ -111,7 +109,8 @@ fn values_keep_the_shapes_that_consumers_parse() {
          INSERT INTO t VALUES
              ('2020-02-03 04:05:06+00', 0.1::float8 + 0.2, '-1 day -2 hours', 'a', 't');",
     );
-    let by_default = [r#""2020-02-03 04:05:06+00""#, "0.30000000000000004", r#""-1 days -02:00:00""#];
+    let by_default =
+        [r#""2020-02-03 04:05:06+00""#, "0.30000000000000004", r#""-1 days -02:00:00""#];
     assert_written(&db, &[], &by_default, &by_default);
     db.exec(
         "SET DateStyle = 'SQL, DMY'; SET TimeZone = 'Asia/Kolkata'; SET extra_float_digits = -3;
