@@ -285,7 +285,7 @@ impl Gate {
         };
         let hold = Some((self.context.record_lsn(), reason));
         let release = || how_to_release(slot, xid.unwrap_or_default(), reason);
-        if std::mem::replace(&mut self.logged, hold) != hold {
+        if std::mem::replace(&mut self.logged, hold) != hold && !self.context.is_stand_in() {
             let message = format!("walgate holds {held} of slot \"{slot}\": {}", reason.as_str());
             report::log(&message, Some(&release()));
         }
@@ -302,7 +302,9 @@ impl Gate {
     }
 
     fn log_skip(&self, candidate: &Candidate) {
-        if let Some((xid, _)) = candidate.xid_and_time() {
+        if let Some((xid, _)) = candidate.xid_and_time()
+            && !self.context.is_stand_in()
+        {
             let (slot, lsn) = (self.directory.slot(), self.context.record_lsn());
             report::log(
                 &format!("walgate skipped transaction {xid} of slot \"{slot}\" at {lsn}"),

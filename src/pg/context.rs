@@ -91,6 +91,11 @@ impl Context {
         compat::is_synchronized(self.slot())
     }
 
+    /// Whether the slot only stands in, for the length of a peek, for one that is in use.
+    pub fn is_stand_in(self) -> bool {
+        self.slot().persistency == pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL
+    }
+
     /// Whether this reader passes over a transaction that commits at `lsn`.
     pub fn starts_beyond(self, lsn: Lsn) -> bool {
         // SAFETY: the function compares `lsn` with a field of the context's snapshot builder.

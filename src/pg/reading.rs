@@ -36,7 +36,7 @@ pub struct Poll {
 
 impl Poll {
     pub fn run(&self, slot: &Slot, options: &[Setting], sink: Sink) -> Result<()> {
-        HeldSlot::with_slot(slot, |held| {
+        let mut read = |held: &HeldSlot| {
             let end = with_decoding(slot, held, Purpose::Poll, options, |decoding| {
                 if decoding.is_binary() && !self.takes_binary {
                     return Err(Error::BinaryOutput(slot.name().into()));
@@ -47,6 +47,13 @@ impl Poll {
                 held.confirm(end);
             }
             Ok(())
+        };
+        if self.consumes || slot.reader().is_none() {
+            return HeldSlot::with_slot(slot, read);
+        }
+        HeldSlot::with_copy(slot, |copy| {
+            slot.directory().copy_to(&copy.directory())?;
+            read(copy)
         })
     }
 }
@@ -56,6 +63,7 @@ impl Poll {
 pub fn inspect(slot: &Slot, format: Box<dyn Format>, is_done: impl FnMut() -> bool) -> Result<()> {
     HeldSlot::with_copy(slot, |copy| {
         wal::flush();
+        copy.replay_confirmed_prepares();
         with_decoding(slot, copy, Purpose::Inspect(format), &[], |decoding| {
             decoding.run(&mut |_, _, _| Ok(()), is_done).map(drop)
         })

@@ -51,6 +51,17 @@ impl SlotDirectory {
         }
     }
 
+    /// Gives a copy of the slot all that decides what a reader is sent.
+    pub fn copy_to(&self, copy: &Self) -> Result<()> {
+        // Read here first, so that damage is reported for this slot.
+        state::State::read(self)?;
+        withheld::Withheld::open(self)?;
+        for name in [state::FILE, withheld::FILE] {
+            self.read(name)?.map(|bytes| copy.replace(name, &bytes)).transpose()?;
+        }
+        Ok(())
+    }
+
     fn file(&self, name: &str) -> PathBuf {
         self.path.join(name)
     }

@@ -18,7 +18,7 @@ pub const LEASE: Duration = Duration::from_millis(10);
 /// How soon to try again for a lock that is taken.
 pub const LOCK_RETRY: Duration = Duration::from_millis(2);
 
-const FILE: &str = "walgate.state";
+pub(super) const FILE: &str = "walgate.state";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

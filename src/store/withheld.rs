@@ -14,7 +14,7 @@ use super::{SlotDirectory, file_error};
 use crate::error::Result;
 use crate::model::{Lsn, Xid};
 
-const FILE: &str = "walgate.withheld";
+pub(super) const FILE: &str = "walgate.withheld";
 /// The journal is rewritten without its dead lines after at least this many were added.
 const SMALLEST_GROWTH: usize = 256;
 

@@ -8,6 +8,10 @@ use crate::error::{Error, Result};
 use crate::model::Lsn;
 use crate::pg::boundary;
 use crate::pg::catalog::c_string;
+use crate::pg::compat::two_phase_since;
+use crate::pg::context::name_bytes;
+use crate::store::SlotDirectory;
+use crate::text;
 
 const TOO_MANY_SLOTS: &str = "53400";
 
@@ -80,11 +84,27 @@ impl HeldSlot {
                 data.restart_lsn = from.data.restart_lsn;
                 data.confirmed_flush = from.data.confirmed_flush;
                 data.two_phase = from.data.two_phase;
-                // So an unconfirmed COMMIT PREPARED comes with its changes, confirmed or not.
-                compat::set_two_phase_since(data, from.data.confirmed_flush);
+                compat::set_two_phase_since(data, two_phase_since(&from.data));
             });
         }
         Ok(())
+    }
+
+    /// Makes a copy decode each unconfirmed COMMIT PREPARED with its changes, even if the slot has
+    /// confirmed the PREPARE.
+    pub fn replay_confirmed_prepares(&self) {
+        // SAFETY: the slot is this process's, and the closure only assigns.
+        unsafe {
+            spinlocked(&raw mut (*self.0).mutex, || {
+                let data = &mut (*self.0).data;
+                compat::set_two_phase_since(data, data.confirmed_flush);
+            });
+        }
+    }
+
+    pub fn directory(&self) -> SlotDirectory {
+        // SAFETY: a slot's name never changes.
+        SlotDirectory::of(&text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
     }
 
     pub fn restart_lsn(&self) -> Lsn {

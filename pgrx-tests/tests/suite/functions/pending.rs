@@ -64,20 +64,37 @@ fn it_works_in_a_transaction_that_has_written_and_leaves_its_catalog_as_it_was()
         "BEGIN; ALTER TABLE t RENAME TO renamed; CREATE TEMP TABLE seen (xid xid, name text)",
     );
     shop.exec("INSERT INTO seen SELECT xid, relation FROM walgate.pending('s')");
-    shop.exec("INSERT INTO renamed (note) SELECT (walgate.pending('s')).relation; COMMIT");
+    shop.exec("INSERT INTO renamed (note) VALUES ('b'); COMMIT");
     assert_eq!(shop.rows("TABLE seen"), [[xid.to_string(), "public.t".into()]]);
-    assert_eq!(shop.value("SELECT note FROM renamed WHERE id = 2"), "public.t");
+    let relations = shop.column("SELECT (walgate.pending('s')).relation");
+    assert_eq!(relations, ["public.t", "public.renamed"]);
+}
+
+#[test]
+fn a_commit_is_pending_as_soon_as_it_is_visible() {
+    let shop = Shop::with(&[("synchronous_commit", "off"), ("wal_writer_delay", "10s")]);
+    shop.create_slot("s");
+    let xids = [shop.insert("a").to_string(), shop.insert("b").to_string()];
+    assert_eq!(shop.column("SELECT xid FROM walgate.pending('s')"), xids);
+    // The position for the next record now lies behind a page header.
+    shop.exec("SELECT pg_switch_wal()");
+    assert_eq!(shop.column("SELECT xid FROM walgate.pending('s')"), xids);
 }
 
 #[test]
 fn an_error_or_a_cancel_leaves_nothing_behind_even_if_it_is_caught() {
     let shop = Shop::with_slot("s");
+    shop.configure("s", &["format=json"]);
+    shop.exec("SELECT pg_replication_origin_create('o'), pg_replication_origin_session_setup('o')");
     shop.exec("INSERT INTO t (note) SELECT 'n' FROM generate_series(1, 3000)");
     let (db, blocker) = (shop.cluster.connect(), shop.cluster.connect());
     let pid = db.pid();
     let leftovers = || {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-        let targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+        // The one that is open for writing is the session's own.
+        let reading =
+            descriptors.filter(|it| it.metadata().is_ok_and(|it| it.permissions().readonly()));
+        let targets = reading.filter_map(|entry| fs::read_link(entry.path()).ok());
         let open_wal = targets.filter(|target| target.to_string_lossy().contains("pg_wal")).count();
         let folders = fs::read_dir(shop.cluster.data_dir().join("pg_replslot")).unwrap().count();
         let memory = "SELECT count(*) FROM pg_backend_memory_contexts
@@ -88,8 +105,8 @@ fn an_error_or_a_cancel_leaves_nothing_behind_even_if_it_is_caught() {
     let clean = leftovers();
     assert_eq!((clean.0.len(), clean.1, clean.2), (1, 1, 0));
 
-    // Decoding opens each table, so this lock stops it inside a transaction.
-    blocker.exec("BEGIN; LOCK t");
+    // Decoding looks up the origin's name, so this lock stops it inside the transaction.
+    blocker.exec("BEGIN; LOCK pg_replication_origin");
     let call = "SELECT walgate.pending('s')";
     thread::scope(|scope| {
         let cancelled = scope.spawn(|| db.error(call));

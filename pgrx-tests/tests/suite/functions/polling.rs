@@ -80,6 +80,8 @@ fn peek_works_on_a_slot_that_is_in_use() {
 
     shop.exec(&format!("SELECT walgate.skip('s', {skipped}), walgate.approve('s', {xid})"));
     assert_eq!(shop.column(ops), ["insert", "delete"]);
+    reader.expect(&shop, &["due"]);
+    assert_eq!((shop.times_logged("walgate holds"), shop.times_logged("walgate skipped")), (1, 1));
 }
 
 #[test]
