@@ -142,6 +142,10 @@ fn json_is_what_to_json_gives_unless_that_would_not_read_back() {
     let mut expected = Vec::new();
     for (ty, rows) in direct.chain(others) {
         for (ty, rows) in [(ty.array(), rows / 3), (ty, rows)] {
+            // The oracle judges a value whole, but here each element is a text form by itself.
+            if matches!(&*ty.name, "int2vector[]" | "oidvector[]") {
+                continue;
+            }
             let table = format!("t{}", expected.len());
             fill(&feed, &mut rng, &table, &ty, rows);
             let is_document = matches!(&*ty.name, "json" | "jsonb");
