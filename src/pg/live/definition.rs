@@ -1,0 +1,219 @@
+//! What gives a table's rows their meaning: as of the decoded change in a callback, else as of now.
+
+use std::collections::BTreeSet;
+
+use pgrx::pg_sys::{self, SysCacheIdentifier};
+
+use crate::model::{Oid, TableName, Xid};
+use crate::pg::context::name_bytes;
+use crate::pg::memory::check_stack_depth;
+use crate::pg::txn::Txn;
+use crate::pg::{catalog, settings};
+
+/// `pg_enum` and its index by type and label.
+const LABELS: (Oid, Oid) = (3501, 3503);
+/// `pg_index` and its index by table.
+const INDEXES: (Oid, Oid) = (2610, 2678);
+/// The column that both of those indexes start with.
+const OWNER_COLUMN: i16 = 2;
+
+#[derive(PartialEq, Eq)]
+pub struct Definition {
+    pub name: TableName,
+    pub has_primary_key: bool,
+    is_partition: bool,
+    attributes: Vec<Attribute>,
+    type_facts: BTreeSet<TypeFact>,
+    file: Oid,
+}
+
+#[derive(PartialEq, Eq)]
+struct Attribute {
+    name: Vec<u8>,
+    shape: Shape,
+    /// The transaction that last wrote its row in the catalog.
+    version: Xid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    number: i16,
+    ty: Oid,
+    typmod: i32,
+    generated: u8,
+}
+
+/// Something that the text of a value depends on.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum TypeFact {
+    Label(Oid, Vec<u8>),
+    Fields(Oid, Vec<Shape>),
+}
+
+/// The part of a `pg_class` row that matters here.
+struct Class {
+    kind: u8,
+    is_logged: bool,
+    is_partition: bool,
+    attribute_count: i16,
+    file: Oid,
+}
+
+impl Definition {
+    /// `None` if there is no such table.
+    pub fn read(table: Oid) -> Option<Self> {
+        let class = class(table)?;
+        let attributes = attributes(table);
+        let mut type_facts = BTreeSet::new();
+        for ty in attributes.iter().map(|attribute| attribute.shape.ty).collect::<BTreeSet<_>>() {
+            collect_type_facts(ty, &mut type_facts);
+        }
+        Some(Self {
+            name: catalog::table_name(table)?,
+            has_primary_key: has_primary_key(table),
+            is_partition: class.is_partition,
+            attributes,
+            type_facts,
+            file: class.file,
+        })
+    }
+
+    /// How a later definition differs, if rows written under this one do not fit it.
+    pub fn difference(&self, later: &Self) -> Option<&'static str> {
+        let pairs = || self.attributes.iter().zip(&later.attributes);
+        if self.name != later.name {
+            Some("It has another name.")
+        } else if self.attributes.len() != later.attributes.len()
+            || pairs().any(|(a, b)| a.name != b.name || a.shape != b.shape)
+        {
+            Some("A column was added, dropped, renamed or given another type.")
+        } else if self.file != later.file && pairs().any(|(a, b)| a.version != b.version) {
+            // ALTER COLUMN TYPE … USING can change every value and keep the type.
+            Some("A column was altered, and the table was rewritten.")
+        } else if !self.type_facts.is_subset(&later.type_facts) {
+            Some("The type of a column has other fields or labels.")
+        } else if self.is_partition != later.is_partition {
+            Some("It was attached or detached as a partition.")
+        } else if self.has_primary_key && !later.has_primary_key {
+            Some("Its primary key was dropped.")
+        } else {
+            None
+        }
+    }
+
+    /// Such as `id integer, "Total" numeric(10,2)`.
+    pub fn column_list(&self) -> Vec<u8> {
+        let column = |Attribute { name, shape, .. }: &Attribute| {
+            // SAFETY: a lookup by oid, which gives a string or raises an error.
+            let ty = unsafe {
+                catalog::copied(pg_sys::format_type_with_typemod(shape.ty.into(), shape.typmod))
+            };
+            [catalog::quote_identifier(name), ty.unwrap_or_default()].join(&b' ')
+        };
+        settings::with_fixed_settings(|| {
+            self.attributes.iter().map(column).collect::<Vec<_>>().join(&b", "[..])
+        })
+    }
+}
+
+/// The logged tables, from before the transaction, whose catalog entries it changes in any way.
+/// For its opening boundary, where the catalog does not show those changes yet.
+pub fn tables_touched_by_ddl(txn: Txn) -> BTreeSet<Oid> {
+    // SAFETY: a transaction has `ninvalidations` messages, those of its subtransactions included.
+    let messages = unsafe {
+        match (*txn.raw).ninvalidations as usize {
+            0 => &[],
+            count => std::slice::from_raw_parts((*txn.raw).invalidations, count),
+        }
+    };
+    let relation = |message: &pg_sys::SharedInvalidationMessage| {
+        // SAFETY: every kind of message starts with the id that says which kind it is.
+        unsafe {
+            (i32::from(message.id) == pg_sys::SHAREDINVALRELCACHE_ID)
+                .then(|| message.rc.relId.to_u32())
+        }
+    };
+    let mut relations: BTreeSet<Oid> = messages.iter().filter_map(relation).collect();
+    relations.retain(|&oid| {
+        oid >= pg_sys::FirstNormalObjectId
+            && class(oid).is_some_and(|class| class.is_logged && b"rp".contains(&class.kind))
+    });
+    relations
+}
+
+fn class(relation: Oid) -> Option<Class> {
+    // SAFETY: the row is one of pg_class, and is read before it is released.
+    unsafe {
+        let tuple = pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, relation.into());
+        let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple.as_mut()?);
+        let class = Class {
+            kind: row.relkind as u8,
+            is_logged: row.relpersistence as u8 == b'p',
+            is_partition: row.relispartition,
+            attribute_count: row.relnatts,
+            file: row.relfilenode.to_u32(),
+        };
+        pg_sys::ReleaseSysCache(tuple);
+        Some(class)
+    }
+}
+
+fn attributes(relation: Oid) -> Vec<Attribute> {
+    // SAFETY: the row is one of pg_attribute, and is read before it is released. A dropped column
+    // has none.
+    let attribute = |number| unsafe {
+        let tuple = pg_sys::SearchSysCacheAttNum(relation.into(), number).as_mut()?;
+        let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_attribute>(tuple);
+        let attribute = Attribute {
+            name: name_bytes(&row.attname).into(),
+            shape: Shape {
+                number,
+                ty: row.atttypid.to_u32(),
+                typmod: row.atttypmod,
+                generated: row.attgenerated as u8,
+            },
+            version: pg_sys::HeapTupleHeaderGetRawXmin(tuple.t_data).into_inner(),
+        };
+        pg_sys::ReleaseSysCache(tuple);
+        Some(attribute)
+    };
+    (1..=class(relation).map_or(0, |class| class.attribute_count)).filter_map(attribute).collect()
+}
+
+fn has_primary_key(table: Oid) -> bool {
+    let mut found = false;
+    let visit = |index: &pg_sys::FormData_pg_index| found |= index.indisprimary && index.indisvalid;
+    // SAFETY: the index starts with the table's oid, and the rows are those of pg_index.
+    unsafe { catalog::scan(INDEXES, OWNER_COLUMN, pg_sys::F_OIDEQ, table.into(), visit) };
+    found
+}
+
+fn collect_type_facts(ty: Oid, facts: &mut BTreeSet<TypeFact>) {
+    check_stack_depth();
+    // SAFETY: lookups by oid. The index starts with the enum's oid, and its rows are pg_enum's.
+    let parts = unsafe {
+        let ty = pg_sys::getBaseType(ty.into());
+        match pg_sys::get_typtype(ty) as u8 {
+            pg_sys::TYPTYPE_ENUM => {
+                let visit = |label: &pg_sys::FormData_pg_enum| {
+                    let text = name_bytes(&label.enumlabel).into();
+                    facts.insert(TypeFact::Label(label.oid.to_u32(), text));
+                };
+                catalog::scan(LABELS, OWNER_COLUMN, pg_sys::F_OIDEQ, ty.into(), visit);
+                vec![]
+            }
+            pg_sys::TYPTYPE_COMPOSITE => {
+                let fields = attributes(pg_sys::get_typ_typrelid(ty).to_u32());
+                let shapes: Vec<_> = fields.iter().map(|field| field.shape).collect();
+                let parts = shapes.iter().map(|shape| shape.ty).collect();
+                if facts.insert(TypeFact::Fields(ty.to_u32(), shapes)) { parts } else { vec![] }
+            }
+            pg_sys::TYPTYPE_RANGE => vec![pg_sys::get_range_subtype(ty).to_u32()],
+            pg_sys::TYPTYPE_MULTIRANGE => vec![pg_sys::get_multirange_range(ty).to_u32()],
+            _ => vec![pg_sys::get_element_type(ty).to_u32()],
+        }
+    };
+    for part in parts.into_iter().filter(|&part| part != 0) {
+        collect_type_facts(part, facts);
+    }
+}

@@ -1,0 +1,56 @@
+//! A row as the text of its table's row type: exactly what `record_out` writes.
+
+use crate::buffer::Buffer;
+use crate::format::value::write_portable_text;
+use crate::pg::live;
+use crate::pg::value::Cell;
+
+#[derive(Default)]
+pub struct Image {
+    text: Buffer,
+    field: Buffer,
+}
+
+pub enum Unwritable {
+    MissingValue,
+    TooLarge,
+}
+
+impl Image {
+    pub fn of<'a>(&mut self, cells: impl Iterator<Item = Cell<'a>>) -> Result<&[u8], Unwritable> {
+        self.text.clear();
+        self.text.push(b'(');
+        for (position, cell) in cells.enumerate() {
+            if position > 0 {
+                self.text.push(b',');
+            }
+            self.field.clear();
+            match cell {
+                Cell::Null => continue,
+                Cell::Unchanged => return Err(Unwritable::MissingValue),
+                Cell::Present(value) => write_portable_text(&mut self.field, value),
+            }
+            if self.field.overflowed() {
+                return Err(Unwritable::TooLarge);
+            }
+            write_field(&mut self.text, self.field.as_slice());
+        }
+        self.text.push(b')');
+        if self.text.overflowed() { Err(Unwritable::TooLarge) } else { Ok(self.text.as_slice()) }
+    }
+}
+
+fn write_field(out: &mut Buffer, field: &[u8]) {
+    let needs_quotes = |&byte: &u8| b"\"\\(),".contains(&byte) || live::is_space(byte);
+    if !field.is_empty() && !field.iter().any(needs_quotes) {
+        return out.extend(field);
+    }
+    out.push(b'"');
+    for &byte in field {
+        if matches!(byte, b'"' | b'\\') {
+            out.push(byte);
+        }
+        out.push(byte);
+    }
+    out.push(b'"');
+}
