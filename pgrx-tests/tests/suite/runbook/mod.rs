@@ -1,1 +1,169 @@
-//! Tests of runbook.
+//! The three paths of docs/guides/rescue.md, run from the page's own text against a subscriber.
+
+use std::process::Command;
+
+use walgate_tests::{Cluster, Database, Session, Subscription, bindir, wait_until};
+
+const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
+const ORDERS: &str = "CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, total numeric)";
+const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
+/// Stays the same for as long as the rows from before the accident are left alone.
+const VERSIONS: &str = "SELECT xmin FROM orders WHERE id <= 500 ORDER BY id";
+
+/// The code blocks under a heading: the language of each, and its text.
+fn blocks(heading: &str) -> Vec<(&'static str, &'static str)> {
+    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect()
+}
+
+struct Night {
+    subscription: Subscription,
+    primary: Session,
+    replica: Session,
+    replica_database: Database,
+    accident: String,
+    undo: String,
+    /// The orders just before the accident.
+    before: Vec<Vec<String>>,
+    cluster: Cluster,
+}
+
+impl Night {
+    /// An hour's delay, an order that the replica has yet to get, the accident, and one more order.
+    fn begin(is_prepared: bool) -> Self {
+        let cluster = Cluster::with(&[("wal_writer_delay", "10ms")]);
+        let replica_database = cluster.create_database("replica");
+        let (primary, replica) = (cluster.connect(), replica_database.connect());
+        replica.exec(ORDERS);
+        primary.exec(&format!(
+            "{ORDERS}; INSERT INTO orders (total) SELECT generate_series(1, 500);
+             CREATE EXTENSION walgate; CREATE PUBLICATION shop FOR TABLE orders"
+        ));
+        primary.create_slot("delayed");
+        let with = "create_slot = false, slot_name = delayed, synchronous_commit = local";
+        let subscription = replica_database.subscribe("delayed", &cluster, "shop", with);
+        subscription.catch_up();
+        let (accident, undo, before) = Default::default();
+        let mut night =
+            Self { subscription, primary, replica, replica_database, accident, undo, before, cluster };
+
+        night.primary.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
+        if is_prepared {
+            night.run(blocks("Prepare")[0]);
+        }
+        night.order();
+        night.before = night.primary.rows(CONTENTS);
+        night.accident = night.primary.transaction("DELETE FROM orders").to_string();
+        night.order();
+        night
+    }
+
+    fn order(&self) {
+        self.primary.exec("INSERT INTO orders (total) VALUES (9.90)");
+    }
+
+    /// Runs a block with this night's xids. Returns what it printed, or else its errors.
+    fn try_run(&self, (language, text): (&str, &str)) -> Result<String, String> {
+        let text = text.split("731").map(|part| part.replace("735", &self.undo));
+        let text = text.collect::<Vec<_>>().join(&self.accident);
+        let output = match language {
+            "sql" => self.cluster.try_psql(text),
+            _ => Command::new("sh")
+                .args(["-ec", &text])
+                .env_clear()
+                .env("PATH", format!("{}:{}", bindir().display(), std::env::var("PATH").unwrap()))
+                .env("PRIMARY", self.cluster.conninfo())
+                .env("REPLICA", self.replica_database.conninfo())
+                .current_dir(self.cluster.dir())
+                .output()
+                .unwrap(),
+        };
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    #[track_caller]
+    fn run(&self, block: (&str, &str)) -> String {
+        self.try_run(block).unwrap()
+    }
+
+    fn alerts(&self) -> String {
+        self.run(blocks("Monitor")[0])
+    }
+
+    /// The steps that every path starts with. Returns how saving the script went.
+    fn pause_find_and_save(&self) -> Result<String, String> {
+        let [pause, find, save] = blocks("First")[..] else { panic!("the page has changed") };
+        self.run(pause);
+        assert!(self.alerts().starts_with("delayed|t|t|"));
+        let found = self.run(find);
+        assert!(found.starts_with(&format!("{}|", self.accident)), "{found}");
+        self.try_run(save)
+    }
+
+    fn run_undo_script(&mut self, block: (&str, &str)) {
+        let report = self.run(block);
+        let row: Vec<_> = report.lines().nth(2).unwrap().split('|').map(str::trim).collect();
+        assert_eq!(row[1..], ["public.orders", "501", "0", "0"]);
+        self.undo = row[0].into();
+    }
+
+    /// Once the hour has passed, both servers have every order, and new ones arrive.
+    fn ends_well(&self) {
+        self.primary.exec("SELECT walgate.reset('delayed', 'delay')");
+        self.order();
+        self.subscription.catch_up();
+        let orders = self.primary.rows(CONTENTS);
+        assert_eq!(orders[..501], self.before);
+        assert_eq!(orders.len(), 503);
+        assert_eq!(self.replica.rows(CONTENTS), orders);
+        wait_until("no alert", || self.alerts().is_empty());
+    }
+}
+
+#[test]
+fn path_1_sends_the_accident_and_its_undo() {
+    let mut night = Night::begin(true);
+    let versions = night.replica.column(VERSIONS);
+    night.pause_find_and_save().unwrap();
+    let [undo, send] = blocks("Path 1")[..] else { panic!("the page has changed") };
+    night.run_undo_script(undo);
+    night.run(send);
+    night.ends_well();
+    assert_ne!(night.replica.column(VERSIONS), versions);
+}
+
+#[test]
+fn path_2_never_takes_the_rows_from_the_replica() {
+    let mut night = Night::begin(true);
+    let versions = night.replica.column(VERSIONS);
+    // Nobody notices within the delay, and the row limit raises the alert.
+    night.primary.exec("SELECT walgate.reset('delayed', 'delay')");
+    let held = format!("delayed|t|f|{}|hold-deletes|", night.accident);
+    wait_until("the alert", || night.alerts().starts_with(&held));
+
+    night.pause_find_and_save().unwrap();
+    let [undo, list, skip] = blocks("Path 2")[..] else { panic!("the page has changed") };
+    night.run_undo_script(undo);
+    let between = night.run(list);
+    assert!(between.lines().count() == 1 && between.ends_with("|public.orders|1|0|0\n"), "{between}");
+    night.run(skip);
+    night.ends_well();
+    assert_eq!(night.replica.column(VERSIONS), versions);
+}
+
+#[test]
+fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
+    let night = Night::begin(false);
+    let refusal = night.pause_find_and_save().unwrap_err();
+    assert!(refusal.contains(&format!("cannot undo transaction {}", night.accident)), "{refusal}");
+    let [advance, check, copy, carry_on] = blocks("Path 3")[..] else {
+        panic!("the page has changed")
+    };
+    night.run(advance);
+    wait_until("the replica to reach the accident", || night.run(check).trim() == night.accident);
+    assert_eq!(night.replica.rows(CONTENTS), night.before);
+    night.run(copy);
+    night.run(carry_on);
+    night.ends_well();
+}
