@@ -180,7 +180,7 @@ fn a_transaction_that_spills_to_disk_is_undone_while_the_slot_is_held() {
     scene.db.exec("SET logical_decoding_work_mem = '64kB'; SELECT walgate.pause('postgres_slot')");
     let before = scene.contents();
     let xid = scene.db.transaction("UPDATE same SET id = 2; DELETE FROM keyed WHERE id <> 2");
-    let _reader = scene.database.replication().start("postgres_slot", &[]);
+    let _reader = scene.database.stream("postgres_slot", &[]);
     scene.db.wait_until(&format!("SELECT held_xid = '{xid}' FROM walgate.slots"));
     scene.db.exec("ANALYZE");
     scene.database.psql(scene.script(xid));
