@@ -69,6 +69,16 @@ CREATE FUNCTION walgate.pending(slot name)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_pending';
 COMMENT ON FUNCTION walgate.pending IS 'what each unconfirmed transaction did to each table';
 
+CREATE FUNCTION walgate.undo(slot name, xid xid) RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+COMMENT ON FUNCTION walgate.undo IS 'the script that reverses a pending transaction';
+CREATE FUNCTION walgate.undo(slot name, xid xid8) RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+CREATE FUNCTION walgate.undo(slot name, xid bigint) RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+CREATE FUNCTION walgate.undo(slot name, xid text) RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+
 CREATE FUNCTION walgate.slot_states()
     RETURNS TABLE (
         slot_name name, active boolean, paused boolean, held_xid xid, held_reason text,

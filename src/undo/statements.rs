@@ -80,7 +80,8 @@ impl Statements {
             reader.read_exact(&mut length).map_err(failed)?;
             self.open.clear();
             let statement = self.open.fill(0, usize::from_ne_bytes(length));
-            let statement = statement.ok_or_else(|| failed(std::io::ErrorKind::OutOfMemory.into()))?;
+            let statement =
+                statement.ok_or_else(|| failed(std::io::ErrorKind::OutOfMemory.into()))?;
             reader.read_exact(statement).map_err(failed)?;
             emit(statement)?;
         }
@@ -100,7 +101,9 @@ fn write_string(out: &mut Buffer, text: &[u8]) {
         match byte {
             b'\'' | b'\\' => out.extend(&[byte, byte]),
             _ if is_plain(byte) => out.push(byte),
-            _ => out.extend(&[b'\\', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)]),
+            _ => {
+                out.extend(&[b'\\', b'0' + (byte >> 6), b'0' + (byte >> 3 & 7), b'0' + (byte & 7)])
+            }
         }
     }
     out.push(b'\'');

@@ -187,7 +187,13 @@ impl Work {
             }
             if let Some(&Target { id, is_keyless }) = self.targets.get(&oid) {
                 let (TableName { schema, table }, columns) = (&now.name, now.column_list());
-                self.tables.add(&[Integer(id), Text(schema), Text(table), Text(&columns), Bool(is_keyless)])?;
+                self.tables.add(&[
+                    Integer(id),
+                    Text(schema),
+                    Text(table),
+                    Text(&columns),
+                    Bool(is_keyless),
+                ])?;
             }
         }
         if self.targets.is_empty() {

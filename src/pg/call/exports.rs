@@ -40,6 +40,7 @@ export! {
     get_binary_changes,
     peek_binary_changes,
     pending,
+    undo,
     slot_states,
 }
 

@@ -77,16 +77,28 @@ impl Snapshot {
             let mut nulls = vec![true; attributes.len()];
             let mut cells = Vec::with_capacity(columns.len());
 
-            let rows =
-                pg_sys::heap_beginscan(relation, self.raw, 0, ptr::null_mut(), ptr::null_mut(), flags);
+            let rows = pg_sys::heap_beginscan(
+                relation,
+                self.raw,
+                0,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                flags,
+            );
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
             while let Some(tuple) = pg_sys::heap_getnext(rows, forward).as_mut() {
                 memory.run(|| {
-                    pg_sys::heap_deform_tuple(tuple, descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
+                    pg_sys::heap_deform_tuple(
+                        tuple,
+                        descriptor,
+                        datums.as_mut_ptr(),
+                        nulls.as_mut_ptr(),
+                    );
                     cells.clear();
                     for (index, ty) in &columns {
                         let (mut datum, is_null) = (datums[*index], nulls[*index]);
-                        if !is_null && ty.length == -1 && varlena::is_on_disk(datum.cast_mut_ptr()) {
+                        if !is_null && ty.length == -1 && varlena::is_on_disk(datum.cast_mut_ptr())
+                        {
                             datum = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).into();
                         }
                         cells.push(Cell::new(datum, is_null, ty));

@@ -27,10 +27,19 @@ RETURNS text LANGUAGE sql AS $$
     FROM (SELECT FROM undo_rows WHERE id = table_id LIMIT 200) few
 $$;
 
+-- A name that the client's encoding lacks would fail the script as its report is sent.
+CREATE OR REPLACE FUNCTION pg_temp.undo_printable(name text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM convert_to(name, pg_client_encoding());
+    RETURN name;
+EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
+    RETURN encode(convert_to(name, getdatabaseencoding()), 'escape');
+END $$;
+
 -- Every change to the user's tables is made by this one call, so the script is all or nothing even
 -- where psql carries on after an error. The settings are those that the rows were written under.
 CREATE OR REPLACE FUNCTION pg_temp.undo_run(expected_lines bigint)
-RETURNS TABLE (undo_xid xid, relation regclass, inserted bigint, updated bigint, deleted bigint) LANGUAGE plpgsql
+RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, deleted bigint) LANGUAGE plpgsql
 SET session_replication_role = replica SET row_security = off SET search_path = pg_catalog, pg_temp
 SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'GMT' SET extra_float_digits = 1
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET xmloption = content
@@ -66,9 +75,9 @@ BEGIN
 
     undo_xid := pg_current_xact_id()::xid;
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
-        relation := relations[listed.id];
+        relation := pg_temp.undo_printable(relations[listed.id]::text);
         PERFORM pg_temp.undo_choose_joins(listed.id, true);
-        SELECT * INTO inserted, updated, deleted FROM pg_temp.undo_write(listed.id, relation);
+        SELECT * INTO inserted, updated, deleted FROM pg_temp.undo_write(listed.id, relations[listed.id]);
         RETURN NEXT;
     END LOOP;
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP

@@ -5,7 +5,8 @@ use std::process::Command;
 use walgate_tests::{Cluster, Database, Session, Subscription, bindir, wait_until};
 
 const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
-const ORDERS: &str = "CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, total numeric)";
+const ORDERS: &str =
+    "CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, total numeric)";
 const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
 /// Stays the same for as long as the rows from before the accident are left alone.
 const VERSIONS: &str = "SELECT xmin FROM orders WHERE id <= 500 ORDER BY id";
@@ -44,8 +45,16 @@ impl Night {
         let subscription = replica_database.subscribe("delayed", &cluster, "shop", with);
         subscription.catch_up();
         let (accident, undo, before) = Default::default();
-        let mut night =
-            Self { subscription, primary, replica, replica_database, accident, undo, before, cluster };
+        let mut night = Self {
+            subscription,
+            primary,
+            replica,
+            replica_database,
+            accident,
+            undo,
+            before,
+            cluster,
+        };
 
         night.primary.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
         if is_prepared {
@@ -146,7 +155,10 @@ fn path_2_never_takes_the_rows_from_the_replica() {
     let [undo, list, skip] = blocks("Path 2")[..] else { panic!("the page has changed") };
     night.run_undo_script(undo);
     let between = night.run(list);
-    assert!(between.lines().count() == 1 && between.ends_with("|public.orders|1|0|0\n"), "{between}");
+    assert!(
+        between.lines().count() == 1 && between.ends_with("|public.orders|1|0|0\n"),
+        "{between}"
+    );
     night.run(skip);
     night.ends_well();
     assert_eq!(night.replica.column(VERSIONS), versions);

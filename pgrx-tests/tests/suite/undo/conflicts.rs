@@ -46,7 +46,10 @@ fn a_row_that_has_changed_since_stops_the_script() {
     let xid = scene.db.transaction("DELETE FROM bag; UPDATE t SET n = 0 WHERE id = 1");
     scene.db.exec("INSERT INTO bag VALUES (1.0); UPDATE t SET n = 7 WHERE id = 2");
     scene.database.psql(scene.script(xid));
-    assert_eq!(scene.contents().concat(), ["t", "(1,1,1)", "(2,7,2)", "bag", "(1)", "(1)", "(1)", "(1.0)"]);
+    assert_eq!(
+        scene.contents().concat(),
+        ["t", "(1,1,1)", "(2,7,2)", "bag", "(1)", "(1)", "(1)", "(1.0)"]
+    );
 
     let script = scene.script(scene.db.transaction("DELETE FROM t"));
     scene.db.exec("ALTER TABLE t DROP CONSTRAINT t_pkey");
@@ -59,7 +62,8 @@ fn a_row_that_has_changed_since_stops_the_script() {
 fn foreign_keys_and_deferrable_constraints_still_hold() {
     let (_cluster, scene) = scene();
     for (parent, child) in [("", ""), ("PARTITION BY LIST (id)", "PARTITION BY LIST (parent)")] {
-        let partitions = "CREATE TABLE p PARTITION OF parent DEFAULT; CREATE TABLE c PARTITION OF child DEFAULT";
+        let partitions =
+            "CREATE TABLE p PARTITION OF parent DEFAULT; CREATE TABLE c PARTITION OF child DEFAULT";
         scene.set(&format!(
             "CREATE TABLE parent (id int PRIMARY KEY) {parent};
              CREATE TABLE child (parent int REFERENCES parent ON DELETE CASCADE) {child};
@@ -67,8 +71,16 @@ fn foreign_keys_and_deferrable_constraints_still_hold() {
             if parent.is_empty() { "" } else { partitions }
         ));
         let orphan = |key| format!("Key (parent)=({key}) has no row in table public.parent");
-        scene.conflicts("INSERT INTO parent VALUES (3)", "INSERT INTO child VALUES (3)", &orphan(3));
-        scene.conflicts("UPDATE child SET parent = 2", "DELETE FROM parent WHERE id = 1", &orphan(1));
+        scene.conflicts(
+            "INSERT INTO parent VALUES (3)",
+            "INSERT INTO child VALUES (3)",
+            &orphan(3),
+        );
+        scene.conflicts(
+            "UPDATE child SET parent = 2",
+            "DELETE FROM parent WHERE id = 1",
+            &orphan(1),
+        );
     }
 
     scene.set(
@@ -83,7 +95,11 @@ fn foreign_keys_and_deferrable_constraints_still_hold() {
          INSERT INTO t VALUES (1, 1, 5), (NULL, 0, 9), (NULL, 0, 9)",
     );
     scene.conflicts("DELETE FROM t", "INSERT INTO t VALUES (1, 7, 8)", "constraint t_u_key");
-    scene.conflicts("DELETE FROM t", "INSERT INTO t VALUES (2, 4, 8)", "constraint t_int4range_excl");
+    scene.conflicts(
+        "DELETE FROM t",
+        "INSERT INTO t VALUES (2, 4, 8)",
+        "constraint t_int4range_excl",
+    );
 
     if major() >= 15 {
         scene.set(
@@ -100,7 +116,11 @@ fn foreign_keys_and_deferrable_constraints_still_hold() {
              INSERT INTO parent VALUES ('[1,2)', '[1,5)'), ('[1,2)', '[5,9)');
              INSERT INTO child VALUES ('[1,2)', '[2,8)')",
         );
-        scene.conflicts("DELETE FROM child", "DELETE FROM parent WHERE valid = '[5,9)'", "foreign key");
+        scene.conflicts(
+            "DELETE FROM child",
+            "DELETE FROM parent WHERE valid = '[5,9)'",
+            "foreign key",
+        );
         let xid = scene.db.transaction("INSERT INTO loose VALUES (1, NULL)");
         scene.db.exec("INSERT INTO loose VALUES (2, 1)");
         scene.database.psql(scene.script(xid));

@@ -36,7 +36,10 @@ impl Scene {
     /// Moves the slot on, so that later calls have little WAL to read.
     fn forget(&self) {
         self.db.exec("CHECKPOINT");
-        self.db.exec(&format!("SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())", self.slot));
+        self.db.exec(&format!(
+            "SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())",
+            self.slot
+        ));
     }
 
     fn tables(&self) -> Vec<String> {
@@ -49,7 +52,8 @@ impl Scene {
     /// Every row as text, under the name of the very table that stores it.
     fn contents(&self) -> Vec<Vec<String>> {
         let rows = |table: String| {
-            let rows = format!("SELECT ROW(t.*)::text COLLATE \"C\" FROM ONLY {table} t ORDER BY 1");
+            let rows =
+                format!("SELECT ROW(t.*)::text COLLATE \"C\" FROM ONLY {table} t ORDER BY 1");
             [vec![table], self.db.column(&rows)].concat()
         };
         self.tables().into_iter().map(rows).collect()

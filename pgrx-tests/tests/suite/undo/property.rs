@@ -10,7 +10,8 @@ impl Scene {
     fn rewinds(&self, transactions: impl Iterator<Item = String>) {
         let commit = |sql: String| (self.contents(), self.db.transaction(&sql), sql);
         let history: Vec<_> = transactions.map(commit).collect();
-        let scripts: Vec<_> = history.iter().map(|(_, xid, _)| self.db.try_rows(&self.call(*xid))).collect();
+        let scripts: Vec<_> =
+            history.iter().map(|(_, xid, _)| self.db.try_rows(&self.call(*xid))).collect();
         for ((before, _, sql), script) in history.into_iter().zip(scripts).rev() {
             let had_effect = self.contents() != before;
             match script {
@@ -54,10 +55,14 @@ fn crowded_change(rng: &mut Rng) -> String {
         3 => format!("UPDATE parent SET u = {a}, v = {c} WHERE id = {b}"),
         4 => format!("UPDATE parent SET u = -1 - u; UPDATE parent SET u = (u + 6 + {a}) % 6"),
         5 => format!("DELETE FROM parent WHERE u = {a}"),
-        6 | 7 => format!("INSERT INTO bag SELECT id, {a} % 2 FROM parent, generate_series(0, {b} % 2)"),
+        6 | 7 => {
+            format!("INSERT INTO bag SELECT id, {a} % 2 FROM parent, generate_series(0, {b} % 2)")
+        }
         8 => format!("UPDATE bag SET side = 1 - side WHERE parent = {a}"),
         9 => format!("UPDATE bag SET parent = {a} WHERE parent = {b}"),
-        _ => format!("DELETE FROM bag WHERE (tableoid, ctid) IN (SELECT tableoid, ctid FROM bag LIMIT {a})"),
+        _ => format!(
+            "DELETE FROM bag WHERE (tableoid, ctid) IN (SELECT tableoid, ctid FROM bag LIMIT {a})"
+        ),
     };
     format!("DO 'BEGIN {change}; EXCEPTION WHEN integrity_constraint_violation THEN END';")
 }

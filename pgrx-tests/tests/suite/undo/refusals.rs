@@ -14,8 +14,16 @@ fn a_refusal_names_the_table_and_points_to_the_replica() {
     let (_cluster, scene) = scene();
     let delete = "DELETE FROM t";
     let cases = [
-        ("ALTER TABLE t REPLICA IDENTITY DEFAULT; DELETE FROM t", "", "old rows of table \"public.t\""),
-        ("ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET n = 2", "", "old rows of table \"public.t\""),
+        (
+            "ALTER TABLE t REPLICA IDENTITY DEFAULT; DELETE FROM t",
+            "",
+            "old rows of table \"public.t\"",
+        ),
+        (
+            "ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET n = 2",
+            "",
+            "old rows of table \"public.t\"",
+        ),
         ("TRUNCATE t", "", "truncated table \"public.t\""),
         ("DROP TABLE bag", "", "\"public.bag\" was dropped"),
         ("ALTER TABLE bag ADD more int; DELETE FROM bag", "", "\"public.bag\" was altered"),
@@ -23,7 +31,11 @@ fn a_refusal_names_the_table_and_points_to_the_replica() {
         ("SAVEPOINT s; ALTER TABLE bag ALTER n TYPE int USING 0", "", "\"public.bag\" was altered"),
         (delete, "DROP TABLE t; CREATE TABLE t (LIKE root)", "\"public.t\" was dropped"),
         (delete, "ALTER TABLE t RENAME TO u", "\"public.t\" was altered"),
-        (delete, "ALTER TABLE root DROP p; ALTER TABLE root ADD p pair", "\"public.t\" was altered"),
+        (
+            delete,
+            "ALTER TABLE root DROP p; ALTER TABLE root ADD p pair",
+            "\"public.t\" was altered",
+        ),
         (delete, "ALTER TABLE root ALTER n TYPE bigint", "\"public.t\" was altered"),
         (delete, "ALTER TABLE root ALTER n TYPE int USING n * 100", "\"public.t\" was altered"),
         (delete, "ALTER TABLE root DETACH PARTITION t", "\"public.t\" was altered"),

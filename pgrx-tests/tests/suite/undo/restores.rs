@@ -90,7 +90,8 @@ fn cascades_partitions_and_heirs_come_back_where_they_were() {
 #[test]
 fn identity_generated_and_toasted_columns_get_their_old_values() {
     let (_cluster, scene) = scene();
-    let virtual_column = if major() >= 18 { "w int GENERATED ALWAYS AS (n + 1) VIRTUAL," } else { "" };
+    let virtual_column =
+        if major() >= 18 { "w int GENERATED ALWAYS AS (n + 1) VIRTUAL," } else { "" };
     for key in ["PRIMARY KEY", ""] {
         scene.set(&format!(
             "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY {key}, n int, {virtual_column}
@@ -118,7 +119,10 @@ fn rows_with_no_key_and_no_equality_are_told_apart_by_text_and_number() {
     );
     let one = |table| format!("WHERE ctid = (SELECT min(ctid) FROM {table})");
     scene.undoes(&format!("DELETE FROM t {}", one("t")));
-    scene.undoes(&format!("UPDATE t SET j = NULL, p = NULL, x = NULL {} AND p IS NOT NULL", one("t WHERE p IS NOT NULL")));
+    scene.undoes(&format!(
+        "UPDATE t SET j = NULL, p = NULL, x = NULL {} AND p IS NOT NULL",
+        one("t WHERE p IS NOT NULL")
+    ));
     scene.undoes("INSERT INTO t SELECT * FROM t");
     scene.undoes("DELETE FROM t; INSERT INTO t VALUES (NULL, NULL, NULL)");
     scene.undoes(&format!("DELETE FROM bare {}", one("bare")));

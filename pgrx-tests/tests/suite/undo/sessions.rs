@@ -71,10 +71,14 @@ fn encodings_and_settings_on_either_side_change_nothing() {
                -c xmloption=document -c transform_null_equals=on -c search_path=trap,pg_catalog,public \
                -c default_transaction_read_only=on -c default_transaction_isolation=serializable";
     let cluster = Cluster::start();
-    for (encoding, word, client) in
-        [("UTF8", "表ソ🐘", "SJIS"), ("LATIN1", "café\u{a0}", "UTF8"), ("EUC_JP", "表ソ", "SJIS"), ("SQL_ASCII", "é", "LATIN1")]
-    {
-        let scene = Scene::new(&cluster.create_encoded_database(&encoding.to_lowercase(), encoding));
+    for (encoding, word, client) in [
+        ("UTF8", "表ソ🐘", "SJIS"),
+        ("LATIN1", "café\u{a0}", "UTF8"),
+        ("EUC_JP", "表ソ", "SJIS"),
+        ("SQL_ASCII", "é", "LATIN1"),
+    ] {
+        let scene =
+            Scene::new(&cluster.create_encoded_database(&encoding.to_lowercase(), encoding));
         let columns = "d date, z timestamptz, i interval, f float8, b bytea, a text[], x xml, r regclass, m money";
         scene.set(&format!(
             "CREATE SCHEMA trap; CREATE FUNCTION trap.format(text, text) RETURNS text RETURN 1 / random()::int;
@@ -85,11 +89,14 @@ fn encodings_and_settings_on_either_side_change_nothing() {
              FROM generate_series(1, 2) n"
         ));
         let before = scene.contents();
-        for (maker, runner) in [((client, odd), ("SQL_ASCII", "")), (("SQL_ASCII", ""), (client, odd))] {
+        for (maker, runner) in
+            [((client, odd), ("SQL_ASCII", "")), (("SQL_ASCII", ""), (client, odd))]
+        {
             let xid = scene.db.transaction(&format!(
                 "DELETE FROM \"{word}\" WHERE \"{word}\" LIKE '%1'; UPDATE \"{word}\" SET m = 0"
             ));
-            let made = scene.psql_with(maker.0, maker.1, &["-vFETCH_COUNT=3"], scene.call(xid).as_bytes());
+            let made =
+                scene.psql_with(maker.0, maker.1, &["-vFETCH_COUNT=3"], scene.call(xid).as_bytes());
             let ran = scene.psql_with(runner.0, runner.1, &[], &made.stdout);
             assert_eq!(String::from_utf8_lossy(&[made.stderr, ran.stderr].concat()), "");
             assert_eq!(scene.contents(), before, "{encoding}");
@@ -105,7 +112,8 @@ fn it_is_all_or_nothing_however_psql_treats_errors() {
          INSERT INTO a SELECT i, repeat('v', 1000) FROM generate_series(1, 50) i; INSERT INTO b VALUES (1)",
     );
     let before = scene.contents();
-    let statements = scene.db.column(&scene.call(scene.db.transaction("DELETE FROM a; DELETE FROM b")));
+    let statements =
+        scene.db.column(&scene.call(scene.db.transaction("DELETE FROM a; DELETE FROM b")));
     let script = statements.join("\n");
     let modes: [&[&str]; 4] = [&[], &["-vON_ERROR_ROLLBACK=on"], &["-vAUTOCOMMIT=off"], &["-1"]];
     let changes_nothing = |flags, script: &str| {
@@ -141,7 +149,8 @@ fn it_needs_the_documented_privileges_and_never_works_on_part_of_a_table() {
          ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY p ON t USING (n = 2)",
     );
     let before = scene.contents();
-    let xid = scene.db.transaction("DELETE FROM t WHERE ctid = '(0,1)'; UPDATE t SET n = 3 WHERE n = 2");
+    let xid =
+        scene.db.transaction("DELETE FROM t WHERE ctid = '(0,1)'; UPDATE t SET n = 3 WHERE n = 2");
     let (reader, dba) = (scene.database.as_user("reader"), scene.database.as_user("dba"));
     assert_eq!(dba.error(&scene.call(xid)).code, "42501");
     let script = reader.psql(scene.call(xid));
