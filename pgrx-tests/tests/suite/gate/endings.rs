@@ -6,6 +6,8 @@ use walgate_tests::{Cluster, Event, Lsn, Session, Signal, Stop};
 
 use super::{HOUR, set_up, wait_for_hold};
 
+const HELD_QUERY: &str = "SELECT pg_logical_slot_get_changes('s', NULL, NULL, 'delay', '1h')";
+
 fn with_pending_row() -> (Cluster, Session) {
     let (cluster, db) = set_up(&[("wal_sender_timeout", "0")]);
     db.exec("INSERT INTO t VALUES (1)");
@@ -33,13 +35,12 @@ fn cancel_and_terminate_end_a_streams_hold() {
 #[test]
 fn cancel_and_terminate_end_an_sql_functions_hold() {
     let (cluster, db) = with_pending_row();
-    for (function, code) in [("cancel", "57014"), ("terminate", "57P01")] {
+    for (function, cause) in [("cancel", "user request"), ("terminate", "administrator command")] {
         std::thread::scope(|threads| {
-            let reader = threads.spawn(|| {
-                cluster.error("SELECT pg_logical_slot_get_changes('s', NULL, NULL, 'delay', '1h')")
-            });
+            let reader = threads.spawn(|| cluster.try_psql(HELD_QUERY));
             db.exec(&format!("SELECT pg_{function}_backend({})", wait_for_hold(&db)));
-            assert_eq!(reader.join().unwrap().code, code);
+            let error = String::from_utf8(reader.join().unwrap().stderr).unwrap();
+            assert!(error.contains(cause), "{error}");
         });
         assert_still_pending(&db);
     }
@@ -57,8 +58,7 @@ fn a_client_that_dies_or_is_interrupted_frees_the_slot() {
         assert_still_pending(&db);
     }
 
-    let query = "SELECT pg_logical_slot_get_changes('s', NULL, NULL, 'delay', '1h')";
-    let mut psql = cluster.client("psql").args(["-Xc", query]).spawn().unwrap();
+    let mut psql = cluster.client("psql").args(["-Xc", HELD_QUERY]).spawn().unwrap();
     wait_for_hold(&db);
     psql.kill().unwrap();
     psql.wait().unwrap();
