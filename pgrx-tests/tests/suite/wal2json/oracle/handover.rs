@@ -29,3 +29,22 @@ fn a_slot_made_by_wal2json_carries_on_under_walgate_with_no_gap_or_repeat() {
     assert_eq!(moved.iter().filter(|record| record.contains("columns")).count(), 4);
     assert_eq!(moved, db.get("kept", &options));
 }
+
+#[test]
+fn a_wal2json_slot_can_be_copied_under_walgate_and_is_walgates_only_by_the_link() {
+    let cluster = Cluster::start();
+    let db = cluster.connect();
+    db.exec("CREATE EXTENSION walgate; CREATE TABLE t (id int PRIMARY KEY)");
+    db.create_slot_with("old_feed", "wal2json");
+    db.exec("INSERT INTO t VALUES (1)");
+    db.exec("SELECT pg_copy_logical_replication_slot('old_feed', 'feed', false, 'walgate')");
+    db.exec("SELECT walgate.configure('feed', 'format', 'wal2json')");
+    let copied = db.peek_changes("feed", &[]);
+    assert_eq!(copied.len(), 1);
+    assert_eq!(copied, db.peek_changes("old_feed", &[]));
+
+    let listed = || cluster.connect().column("SELECT slot_name FROM walgate.slots ORDER BY 1");
+    assert_eq!(listed(), ["feed"]);
+    stand_in_for_wal2json(&cluster, "postgres");
+    assert_eq!(listed(), ["feed", "old_feed"]);
+}
