@@ -46,7 +46,7 @@ start_reader() {
     local command=(pg_recvlogical -d shop -S feed --start --no-loop -f - "$@")
     await "SELECT NOT active FROM walgate.slots"
     show "${command[@]}" '>' feed '&'
-    timeout 120 "${command[@]}" >feed &
+    timeout 120 "${command[@]}" >feed 2>errors &
     reader=$!
 }
 
@@ -57,7 +57,8 @@ start_catching_up() {
 
 # Waits for the reader to end, and shows what it wrote, which must contain this text.
 finish_reader() {
-    wait "$reader"
+    wait "$reader" || die "$(<errors)"
+    reader_ended=$(date -u '+%F %T.%6N+00')
     run cat feed
     grep -qF "$1" feed || die "expected $1 in the stream"
 }
@@ -84,9 +85,8 @@ show_delay() {
     sql "SELECT held_xid, held_reason, held_commit_time, release_at FROM walgate.slots"
     run wc -l feed
     finish_reader '"id":3'
-    printf '\nIt was due at  %s\nand arrived at %s\n' "$release" "$(date -ur feed '+%F %T.%6N+00')"
-    [[ $(value "SELECT '$(date -ur feed '+%F %T.%6N+00')' > timestamptz '$release' - interval '20ms'") == t ]] ||
-        die "it arrived early"
+    printf '\nIt was due at  %s\nand arrived by %s\n' "$release" "$reader_ended"
+    [[ $(value "SELECT timestamptz '$reader_ended' >= '$release'") == t ]] || die "it arrived early"
 }
 
 show_accident() {
