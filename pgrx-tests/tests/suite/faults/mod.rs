@@ -1,1 +1,7 @@
-//! Tests of faults.
+//! What goes wrong around a stream, and what must hold all the same.
+
+mod errors;
+mod leaks;
+mod storm;
+
+pub use self::errors::stream_to_error;

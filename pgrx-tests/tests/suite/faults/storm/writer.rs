@@ -1,0 +1,97 @@
+//! Random transactions. Every value is a mark, which any format shows as it is.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use walgate_tests::Rng;
+
+use super::Storm;
+
+pub const COMMITS: &str = "writers: commits";
+pub const LAST_MARK: &str = "the-end";
+
+pub const SCHEMA: &str = "
+    CREATE TABLE ledger (id text PRIMARY KEY, body text);
+    CREATE TABLE scratch (id text PRIMARY KEY, body text);
+    ALTER TABLE ledger ALTER body SET STORAGE EXTERNAL;
+    CREATE PUBLICATION everything FOR ALL TABLES";
+
+pub fn last_transaction() -> String {
+    format!("INSERT INTO ledger (id) VALUES ('mark:{LAST_MARK};')")
+}
+
+pub fn run(storm: &Storm, number: u8, rng: Rng) {
+    let mut writer = Writer { number, rng, serial: 0 };
+    storm.persevere(
+        || storm.writing.load(SeqCst),
+        |db| {
+            db.try_rows("BEGIN")?;
+            for _ in 0..writer.rng.u8(1..4) {
+                db.try_rows(&writer.statement())?;
+                thread::sleep(Duration::from_millis(writer.rng.u64(..40)));
+            }
+            let is_kept = writer.rng.u8(..6) > 0;
+            db.try_rows(if is_kept { "COMMIT" } else { "ROLLBACK" })?;
+            storm.add(if is_kept { COMMITS } else { "writers: rolled back" }, 1);
+            Ok(())
+        },
+    );
+}
+
+struct Writer {
+    number: u8,
+    rng: Rng,
+    serial: u32,
+}
+
+impl Writer {
+    fn statement(&mut self) -> String {
+        self.serial += 1;
+        let (column, serial) = (format!("extra{}", self.number), self.serial);
+        match self.rng.u8(..40) {
+            0..13 => self.insert("ledger", 3, 1),
+            13..16 => self.insert("scratch", 3, 1),
+            // TOASTed values, and more than the server keeps in memory.
+            16..18 => self.insert("ledger", 2, 400),
+            18 => self.insert("ledger", 150, 20),
+            19..22 => {
+                let rows = *self.rng.choice(&[2, 150]).unwrap();
+                format!("SAVEPOINT s; {}; ROLLBACK TO s", self.insert("ledger", rows, 20))
+            }
+            22..27 => self.update(1),
+            27..29 => self.update(8),
+            29..33 => format!("DELETE FROM ledger WHERE {}", self.own_rows(1)),
+            33..35 => format!("DELETE FROM ledger WHERE {}", self.own_rows(8)),
+            35 => "TRUNCATE scratch".into(),
+            // Only the scratch table gains columns: a table can have had 1,600 at most.
+            36..38 => format!(
+                "ALTER TABLE scratch DROP IF EXISTS {column}, ADD {column} text DEFAULT 'mark:c{serial};';
+                 {}",
+                self.insert("scratch", 1, 1)
+            ),
+            38 => format!("DROP TABLE scratch; CREATE TABLE scratch (LIKE ledger INCLUDING ALL); {}", self.insert("scratch", 1, 1)),
+            _ => format!("ALTER TABLE scratch ALTER body TYPE text USING body || ''; {}", self.insert("scratch", 1, 1)),
+        }
+    }
+
+    fn insert(&self, table: &str, rows: u32, repeats: u32) -> String {
+        let Self { number, serial, .. } = self;
+        format!(
+            "INSERT INTO {table} (id, body)
+             SELECT 'mark:{number}-{serial}-' || n || ';', 'mark:~' || repeat(md5(n::text), {repeats}) || ';'
+             FROM generate_series(1, {rows}) n"
+        )
+    }
+
+    fn update(&self, rows: u32) -> String {
+        format!("UPDATE ledger SET body = 'mark:~{};' WHERE {}", self.serial, self.own_rows(rows))
+    }
+
+    fn own_rows(&self, rows: u32) -> String {
+        let number = self.number;
+        format!(
+            "id IN (SELECT id FROM ledger WHERE id LIKE 'mark:{number}-%' ORDER BY id LIMIT {rows})"
+        )
+    }
+}
