@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# usage: fuzz.sh SECONDS
+# Runs libFuzzer on stable Rust: these are the flags that cargo-fuzz passes without a sanitizer.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/../scripts/common.sh"
+
+scripts/require.sh c++:g++
+home=$TARGET_DIR/fuzz
+# Only the last crate is instrumented. It holds walgate's code and serde's generic code.
+cargo rustc --manifest-path fuzz/Cargo.toml --locked --target-dir "$home" -- \
+    -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+    -Cllvm-args=-sanitizer-coverage-{inline-8bit-counters,pc-table,trace-compares}
+
+corpus=$home/corpus
+seeds=$PWD/fuzz/seeds
+mkdir -p "$corpus" "$home/pg_replslot/slot"
+# The stored-state code looks for its slot under the working directory, as in a server.
+cd "$home"
+debug/walgate-fuzz -max_total_time="$1" -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1 "$corpus" "$seeds"

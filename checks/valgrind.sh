@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# usage: with-stage.sh valgrind.sh [FILTER...]
+# A report goes to the server's log, where the harness finds its marker and fails the test.
+
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/../scripts/common.sh"
+
+scripts/require.sh valgrind:valgrind
+suppressions=$(pg --sharedir)/valgrind.supp
+if [[ -f $suppressions ]]; then
+    detail=--suppressions=$suppressions
+else
+    echo "not a debug server: valgrind sees neither inside its memory contexts nor unset values"
+    detail=--undef-value-errors=no
+fi
+
+# In TMPDIR, which the server's user can reach.
+export WALGATE_SERVER_WRAPPER=$TMPDIR/valgrind
+install -m 755 /dev/stdin "$WALGATE_SERVER_WRAPPER" <<WRAPPER
+#!/bin/sh
+exec valgrind --quiet --leak-check=no --vgdb=no --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
+WRAPPER
+
+# These measure or limit the memory of a process, which would be that of valgrind.
+SKIP="faults::leaks too_large_for_memory ${SKIP:-}" WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200} scripts/test.sh run "$@"

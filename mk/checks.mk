@@ -1,0 +1,22 @@
+# Checks that are too slow for the suite.
+ROUNDS ?= 100
+FUZZ_SECONDS ?= 300
+.PHONY: test-faults test-large test-valgrind test-discard-caches debug-server fuzz
+
+test-faults: test-build ## Run the fault test for ROUNDS rounds, and print its counts
+	@WALGATE_FAULT_ROUNDS=$(ROUNDS) scripts/test.sh run faults::storm --nocapture
+
+test-large: stage ## Test transactions and values of about a gigabyte
+	@scripts/with-stage.sh cargo test --package walgate-tests --test large -- --test-threads=1 $(FILTER)
+
+test-valgrind: test-build ## Run the suite with its servers under valgrind
+	@scripts/with-stage.sh checks/valgrind.sh $(FILTER)
+
+test-discard-caches: test-build ## Run the suite with debug_discard_caches, on a debug server
+	@checks/discard-caches.sh $(FILTER)
+
+debug-server: ## Build a server with assertions from the PostgreSQL source in SOURCE
+	@checks/build-server.sh "$(SOURCE)"
+
+fuzz: ## Fuzz the option, name-list and stored-state parsers for FUZZ_SECONDS
+	@checks/fuzz.sh $(FUZZ_SECONDS)
