@@ -152,5 +152,5 @@ fn seconds(all: &[Series], reader: &Reader) -> Sample {
 }
 
 fn times_lower([ours, peer]: [f64; 2]) -> String {
-    if ours <= 0.0 { "at the floor".into() } else { format!("{:.1}", peer / ours) }
+    if ours <= 0.0 { "under the floor".into() } else { format!("{:.1}", peer / ours) }
 }

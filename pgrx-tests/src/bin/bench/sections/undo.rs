@@ -19,30 +19,46 @@ struct Undo {
 }
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
-    let undos = [100_000, 1_000_000, 2_000_000].map(|rows| undo(settings.scaled(rows)));
     let headings = [
-        "Rows deleted",
+        "Table",
+        "Rows",
         "To write the script, s",
         "Peak memory, MB",
         "Script, bytes",
         "To run it, s",
     ];
-    let mut figures = Table::new(0, &headings);
-    for undo in &undos {
-        figures.row(&[
-            count(undo.rows),
-            format!("{:.2}", undo.writing.seconds),
-            format!("{:.0}", undo.writing.backend_peak_megabytes),
-            count(undo.script_bytes as u64),
-            format!("{:.2}", undo.running_seconds),
-        ]);
+    let mut figures = Table::new(1, &headings);
+    let mut targets = Table::new(2, &["Table", "Growth", "Times", "At most", "Result"]);
+    for (table, key) in [("with a primary key", "PRIMARY KEY"), ("with no key", "")] {
+        let undos = [100_000, 500_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
+        for undo in &undos {
+            figures.row(&[
+                table.into(),
+                count(undo.rows),
+                format!("{:.2}", undo.writing.seconds),
+                format!("{:.0}", undo.writing.backend_peak_megabytes),
+                count(undo.script_bytes as u64),
+                format!("{:.2}", undo.running_seconds),
+            ]);
+        }
+        for (name, times, limit) in growth(&undos) {
+            let result = verdict(times <= limit);
+            targets.row(&[
+                table.into(),
+                name.into(),
+                format!("{times:.2}"),
+                limit.to_string(),
+                result,
+            ]);
+        }
     }
+    figures.finish() + &targets.finish()
+}
 
-    // The smallest case fits in `logical_decoding_work_mem`, so it says nothing about the bound.
-    let [tenth, whole, double] = &undos;
+/// The smallest case fits in `logical_decoding_work_mem`, so it says nothing of the memory's bound.
+fn growth([tenth, half, whole]: &[Undo; 3]) -> [(&'static str, f64, f64); 3] {
     let peak = |undo: &Undo| undo.writing.backend_peak_megabytes;
-    let mut targets = Table::new(1, &["Growth", "Times", "At most", "Result"]);
-    for (name, times, limit) in [
+    [
         (
             "Time to write, for ten times the rows",
             whole.writing.seconds / tenth.writing.seconds,
@@ -53,22 +69,14 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
             whole.running_seconds / tenth.running_seconds,
             LINEAR,
         ),
-        ("Memory, for twice the rows again", peak(double) / peak(whole), FLAT),
-    ] {
-        targets.row(&[
-            name.into(),
-            format!("{times:.2}"),
-            limit.to_string(),
-            verdict(times <= limit),
-        ]);
-    }
-    figures.finish() + &targets.finish()
+        ("Memory, for twice the rows", peak(whole) / peak(half), FLAT),
+    ]
 }
 
-fn undo(rows: u32) -> Undo {
+fn undo(rows: u32, key: &str) -> Undo {
     let setup = format!(
         "CREATE EXTENSION walgate;
-         CREATE TABLE account (id int PRIMARY KEY, owner text, balance numeric(12,2), opened timestamptz);
+         CREATE TABLE account (id int {key}, owner text, balance numeric(12,2), opened timestamptz);
          ALTER TABLE account REPLICA IDENTITY FULL;
          INSERT INTO account
          SELECT g, 'owner ' || g, g / 100.0, timestamptz '2026-01-01' + g * interval '1 s'
