@@ -32,6 +32,14 @@ pub(super) fn current_record(reader: &pg_sys::XLogReaderState) -> Record<'_> {
 }
 
 #[inline]
+pub(super) fn has_record(reader: &pg_sys::XLogReaderState) -> bool {
+    cfg_select! {
+        feature = "pg14" => !reader.decoded_record.is_null(),
+        _ => !reader.record.is_null(),
+    }
+}
+
+#[inline]
 pub(super) fn transaction_time(transaction: &pg_sys::ReorderBufferTXN) -> i64 {
     cfg_select! {
         feature = "pg14" => transaction.commit_time,

@@ -32,6 +32,7 @@ pub mod varlena;
 pub mod wait;
 pub mod zone;
 
+mod ahead;
 mod callbacks;
 mod list;
 mod local;

@@ -12,7 +12,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::context::Context;
 use super::local::Local;
-use super::time;
+use super::{ahead, time};
 use crate::model::{Lsn, Timestamp};
 
 const LARGEST_BATCH: usize = 64 << 10;
@@ -23,6 +23,8 @@ const RECORDS_PER_CLOCK: u32 = 16;
 const COPY_DATA: c_char = b'd' as c_char;
 const COPY_DONE: c_char = b'c' as c_char;
 const COMMAND_COMPLETE: c_char = b'C' as c_char;
+/// `k`, a position, a time and a flag.
+type Keepalive = [u8; 18];
 
 /// The server's `PQcommMethods`.
 #[repr(C)]
@@ -49,6 +51,8 @@ struct State {
     batch: Cell<Option<Batch>>,
     /// Bytes of records since the server's queue was last seen empty.
     queued: Cell<usize>,
+    /// The end of the last record that was decoded behind the walsender's back.
+    decoded_ahead: Cell<Lsn>,
     is_client_done: Cell<bool>,
     is_muted: Cell<bool>,
 }
@@ -72,6 +76,7 @@ static STATE: Local<State> = Local(State {
     server: Cell::new(&HOOKS),
     batch: Cell::new(None),
     queued: Cell::new(0),
+    decoded_ahead: Cell::new(Lsn(0)),
     is_client_done: Cell::new(false),
     is_muted: Cell::new(false),
 });
@@ -123,6 +128,7 @@ fn detach() {
         unsafe { PqCommMethods = STATE.server.get() };
     }
     end_batch();
+    STATE.decoded_ahead.set(Lsn(0));
     STATE.is_client_done.set(false);
     STATE.is_muted.set(false);
 }
@@ -196,6 +202,12 @@ unsafe extern "C-unwind" fn flush() -> c_int {
 
 /// The walsender calls this once after each WAL record, and again before it waits for more.
 unsafe extern "C-unwind" fn flush_if_writable() -> c_int {
+    if let Some(context) = STATE.owner.get().filter(|&it| ahead::is_between_records(it)) {
+        // SAFETY: the walsender is between records, and would itself go on under these conditions.
+        while !is_client_done() && unsafe { !is_send_pending() && ahead::decode_next(context) } {
+            STATE.decoded_ahead.set(context.record_end_lsn());
+        }
+    }
     if let (Some(batch), Some(context)) = (STATE.batch.take(), STATE.owner.get()) {
         let (position, flushes_put_off) = (context.record_end_lsn(), batch.flushes_put_off + 1);
         let is_overdue = flushes_put_off.is_multiple_of(RECORDS_PER_CLOCK) && batch.is_overdue();
@@ -231,7 +243,21 @@ unsafe extern "C-unwind" fn put_without_blocking(
         STATE.is_client_done.set(true);
     }
     if !(kind == COPY_DATA && STATE.is_muted.get()) {
-        // SAFETY: the call that the server meant to make.
-        unsafe { (STATE.server.get().put_without_blocking)(kind, bytes, length) }
+        // SAFETY: the call that the server meant to make, with its message or one as long.
+        unsafe {
+            let is_short_data = kind == COPY_DATA && length == size_of::<Keepalive>();
+            let keepalive = is_short_data.then(|| up_to_date(bytes.cast::<Keepalive>().read()));
+            let bytes = keepalive.as_ref().map_or(bytes, |message| message.as_ptr().cast());
+            (STATE.server.get().put_without_blocking)(kind, bytes, length);
+        }
     }
+}
+
+/// Gives a keepalive the position that it would have if the walsender had decoded every record.
+fn up_to_date(mut message: Keepalive) -> Keepalive {
+    let decoded = STATE.decoded_ahead.get().0.to_be_bytes();
+    if message[0] == b'k' && message[1..9] < decoded[..] {
+        message[1..9].copy_from_slice(&decoded);
+    }
+    message
 }

@@ -1,5 +1,7 @@
 //! Sends are coalesced, and a client cannot tell: nothing waits, and nothing is overtaken.
 
+mod ahead;
+
 use std::time::{Duration, SystemTime};
 
 use walgate_tests::{Cluster, Event, Lsn, Session, XLogData};
