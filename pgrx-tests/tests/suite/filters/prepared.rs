@@ -124,3 +124,44 @@ fn it_keeps_its_origin_when_the_id_is_reused_before_its_commit() {
     source.expect(EVERY_FORMAT, &["origins=former*"], "row");
     source.expect(EVERY_FORMAT, &["origins=heir"], "");
 }
+
+#[test]
+fn an_outcome_follows_its_prepare_when_there_is_little_to_decode() {
+    let source = Source::start("CREATE TABLE other (id int)");
+    let mut readers = vec![];
+    for format in two_phase_formats() {
+        let mut filters = vec![&["origins=local"][..], &["exclude-origins=local"]];
+        if *format != PGOUTPUT_TWO_PHASE {
+            filters.push(&["tables=t", "skip-empty-xacts"]);
+        }
+        for filter in filters {
+            let slot = format!("s{}", readers.len());
+            source.db.create_two_phase_slot(&slot, "walgate");
+            readers.push((slot, [format, filter].concat()));
+        }
+    }
+    // Decoding the last, once it is rolled back, stops short at its first look at the catalog.
+    let bodies = [
+        "SELECT 1",
+        "CREATE TABLE only_ddl ()",
+        "INSERT INTO other VALUES (1)",
+        "SAVEPOINT a; INSERT INTO t VALUES ('undone'); ROLLBACK TO a",
+        "ALTER TABLE t ADD note text; INSERT INTO t VALUES ('row')",
+    ];
+    for (n, body) in bodies.iter().enumerate() {
+        for outcome in ["rollback", "commit"] {
+            source.db.exec(&format!("BEGIN; {body}; PREPARE TRANSACTION '<<{outcome}{n}>>'"));
+            source.db.exec(&format!("{outcome} PREPARED '<<{outcome}{n}>>'"));
+        }
+    }
+    for (slot, options) in readers {
+        let records: Vec<_> =
+            source.db.get_binary(&slot, &options).into_iter().map(|it| it.data).collect();
+        let gids = marks(&records);
+        // Format text has no identifier in its BEGIN.
+        let whole = if options.starts_with(TEXT) { 2 } else { 3 };
+        assert!(gids.chunk_by(String::eq).all(|run| run.len() == whole), "{options:?}: {gids:?}");
+        let keeps_local = !options.contains(&"exclude-origins=local");
+        assert_eq!(gids.contains(&"commit4".into()), keeps_local, "{options:?}: {gids:?}");
+    }
+}

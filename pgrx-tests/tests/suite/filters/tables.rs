@@ -114,8 +114,9 @@ fn partition_root_renames_rows_but_not_a_partitions_truncation() {
     let changes = source.json_changes(JSON, &["partition-root"]);
     assert_eq!((&changes[0]["schema"], &changes[0]["table"]), (&json!("public"), &json!("orders")));
     assert_eq!((&changes[1]["table"], &changes[1]["key"]), (&json!("orders"), &json!({"id": 11})));
-    assert_eq!(changes[2]["tables"], json!([{"schema": "parts", "table": "low"}]));
-    assert_eq!(changes[4]["tables"], json!([{"schema": "public", "table": "orders"}]));
+    let root = json!({"schema": "public", "table": "orders"});
+    assert_eq!(changes[2]["tables"], json!([{"schema": "parts", "table": "low", "root": root}]));
+    assert_eq!(changes[4]["tables"], json!([root]));
 
     let changes = source.json_changes(WAL2JSON_2, &["partition-root"]);
     let names: Vec<_> = changes.iter().map(|change| &change["table"]).collect();

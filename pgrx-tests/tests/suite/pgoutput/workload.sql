@@ -51,6 +51,9 @@ ROLLBACK PREPARED 'undone';
 COMMIT PREPARED 'unpublished';
 COMMIT PREPARED 'empty';
 COMMIT PREPARED 'large';
+BEGIN; ALTER TABLE whole ADD gone int; INSERT INTO whole VALUES (0); PREPARE TRANSACTION 'cut short';
+ROLLBACK PREPARED 'cut short';
+BEGIN; CALL large(900); ALTER TABLE plain ADD gone int; CALL large(1000); ROLLBACK;
 
 SELECT pg_replication_origin_session_setup('app');
 INSERT INTO whole VALUES (8);
