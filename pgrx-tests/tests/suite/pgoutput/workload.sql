@@ -51,9 +51,6 @@ ROLLBACK PREPARED 'undone';
 COMMIT PREPARED 'unpublished';
 COMMIT PREPARED 'empty';
 COMMIT PREPARED 'large';
-BEGIN; ALTER TABLE whole ADD gone int; INSERT INTO whole VALUES (0); PREPARE TRANSACTION 'cut short';
-ROLLBACK PREPARED 'cut short';
-BEGIN; CALL large(900); ALTER TABLE plain ADD gone int; CALL large(1000); ROLLBACK;
 
 SELECT pg_replication_origin_session_setup('app');
 INSERT INTO whole VALUES (8);
@@ -70,6 +67,11 @@ BEGIN; CALL large(700); PREPARE TRANSACTION 'large under an origin';
 SELECT pg_replication_origin_session_reset();
 COMMIT PREPARED 'prepared under an origin';
 COMMIT PREPARED 'large under an origin';
+
+-- Decoding these stops short, at a look at the catalog that finds them rolled back.
+BEGIN; ALTER TABLE whole ADD gone int; INSERT INTO whole VALUES (0); PREPARE TRANSACTION 'cut short';
+ROLLBACK PREPARED 'cut short';
+BEGIN; CALL large(900); ALTER TABLE plain ADD gone int; CALL large(1000); ROLLBACK;
 
 ALTER PUBLICATION a ADD TABLE unpublished;
 INSERT INTO unpublished VALUES (4, 'published now');
