@@ -38,13 +38,16 @@ pub struct StatusFile {
     directory: SlotDirectory,
     file: Option<File>,
     written: Option<Status>,
+    /// Whether the last write failed, as on a full disk. The next call tries again.
+    is_behind: bool,
     is_durable: bool,
 }
 
 impl StatusFile {
     pub fn open(directory: &SlotDirectory) -> Self {
         let written = Status::read(directory);
-        Self { directory: directory.clone(), file: None, written, is_durable: written.is_some() }
+        let is_durable = written.is_some();
+        Self { directory: directory.clone(), file: None, written, is_behind: false, is_durable }
     }
 
     pub fn get(&self) -> Option<Status> {
@@ -52,7 +55,7 @@ impl StatusFile {
     }
 
     pub fn set(&mut self, status: Option<Status>) {
-        if status == self.written {
+        if status == self.written && !self.is_behind {
             return;
         }
         if self.file.is_none() {
@@ -61,7 +64,8 @@ impl StatusFile {
         }
         let mut record = envelope::seal(&status);
         record.resize(RECORD_SIZE, b' ');
-        self.file.as_ref().map(|file| file.write_all_at(&record, 0));
+        self.is_behind =
+            self.file.as_ref().is_none_or(|file| file.write_all_at(&record, 0).is_err());
         self.written = status;
         // What a crash would bring back must not outlive its truth.
         if std::mem::take(&mut self.is_durable) {
