@@ -44,6 +44,18 @@ impl Buffer {
         }
     }
 
+    /// Lets `write` put up to `N` bytes in place, with one check for room. It returns how many.
+    #[inline(always)]
+    pub fn extend_with<const N: usize>(&mut self, write: impl FnOnce(&mut [u8; N]) -> usize) {
+        if N > self.spare() && !self.grow(N) {
+            return;
+        }
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&[0; N]);
+        let len = self.bytes[start..].first_chunk_mut().map_or(0, write);
+        self.bytes.truncate(start + len);
+    }
+
     #[inline]
     pub fn snippet(&mut self, snippet: &Snippet) {
         match snippet {

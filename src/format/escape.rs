@@ -6,20 +6,18 @@ use crate::buffer::Buffer;
 
 /// Writes a JSON string, with the same escapes as the server's `escape_json`.
 pub fn json_string(out: &mut Buffer, text: &[u8]) {
-    out.push(b'"');
-    JSON.write(out, text);
-    out.push(b'"');
+    JSON.write_quoted(out, b'"', text);
 }
 
 /// Writes an SQL string for `standard_conforming_strings`: only quotes are doubled.
 pub fn sql_string(out: &mut Buffer, text: &[u8]) {
-    out.push(b'\'');
-    SQL.write(out, text);
-    out.push(b'\'');
+    SQL.write_quoted(out, b'\'', text);
 }
 
 pub(super) static JSON: Escapes = Escapes::json();
 pub(super) static SQL: Escapes = Escapes::new(false, *b"'''").with(b'\'', b"''");
+/// For a field of a composite, or a bound of a range.
+pub(super) static FIELD: Escapes = Escapes::backslashed(false).with(b'"', b"\"\"");
 pub(super) static ARRAY_ELEMENT: Escapes = Escapes::backslashed(false);
 /// For a string of a JSON document that is itself inside a string.
 pub(super) static JSON_IN_JSON: Escapes = Escapes::json().inside(&JSON, *b"\"\\\\");
@@ -103,6 +101,46 @@ impl Escapes {
     }
 
     // Inlined, here and below, so that the comparisons are with constants.
+    #[inline(always)]
+    fn write_quoted(&self, out: &mut Buffer, quote: u8, text: &[u8]) {
+        let is_written = match text.len() {
+            2..4 => self.write_if_plain::<2>(out, quote, text),
+            4..8 => self.write_if_plain::<4>(out, quote, text),
+            8..=16 => self.write_if_plain::<8>(out, quote, text),
+            _ => false,
+        };
+        if !is_written {
+            out.push(quote);
+            self.write(out, text);
+            out.push(quote);
+        }
+    }
+
+    /// Tests and copies a text of `N` to `2 * N` bytes as its two ends, with no loop or call.
+    #[inline(always)]
+    fn write_if_plain<const N: usize>(&self, out: &mut Buffer, quote: u8, text: &[u8]) -> bool {
+        let (Some(first), Some(last)) = (text.first_chunk::<N>(), text.last_chunk::<N>()) else {
+            return false;
+        };
+        let is_plain = |end: &[u8; N]| {
+            let mut word = [b' '; 8];
+            word[..N].copy_from_slice(end);
+            self.find_in_word(&word).is_none()
+        };
+        if !(is_plain(first) & is_plain(last)) {
+            return false;
+        }
+        out.extend_with(|room: &mut [u8; 18]| {
+            let end = 1 + text.len();
+            room[0] = quote;
+            room[1..=N].copy_from_slice(first);
+            room[end - N..end].copy_from_slice(last);
+            room[end] = quote;
+            end + 1
+        });
+        true
+    }
+
     #[inline(always)]
     pub(super) fn write(&self, out: &mut Buffer, mut text: &[u8]) {
         loop {
@@ -208,13 +246,15 @@ mod tests {
     #[test]
     fn every_byte_is_found_at_every_position_of_a_word_or_block() {
         for escapes in [&JSON, &SQL, &ARRAY_ELEMENT, &JSON_IN_JSON, &JSON_IN_SQL] {
-            for len in [1, 7, 8, 13, 40, 51] {
+            for len in [1, 2, 3, 4, 7, 8, 13, 16, 17, 40, 51] {
                 for (at, byte) in (0..len).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
                     let mut text = vec![b'x'; len];
                     text[at] = byte;
                     let replacement = spelling(&escapes.replacements[usize::from(byte)]);
                     let expected = [&text[..at], replacement, &text[at + 1..]].concat();
-                    assert_eq!(written(escapes, &text), expected);
+                    let mut out = Buffer::default();
+                    escapes.write_quoted(&mut out, b'|', &text);
+                    assert_eq!(out.as_slice(), [b"|", &expected[..], b"|"].concat());
                 }
             }
         }

@@ -1,10 +1,8 @@
 //! An array's dimensions and elements, read in place.
 
-use pgrx::pg_sys;
-
 use super::types::Type;
 use super::value::Value;
-use super::varlena::{self, HEADER_SIZE};
+use super::varlena::HEADER_SIZE;
 
 #[derive(Clone, Copy)]
 pub struct Array<'a> {
@@ -75,21 +73,10 @@ impl<'a> Elements<'a> {
         if present.get(index / 8).is_some_and(|bits| bits & (1 << (index % 8)) == 0) {
             return None;
         }
-        let rest = data.get(self.offset..)?;
-        let bytes = match usize::try_from(element.length) {
-            Ok(size) => rest.get(..size)?,
-            Err(_) => &rest[..varlena::split_plain(rest)?.0],
-        };
-        let mask = usize::from(element.alignment) - 1;
-        self.offset = (self.offset + bytes.len() + mask) & !mask;
-        let datum = match *bytes {
-            _ if !element.by_value => pg_sys::Datum::from(bytes.as_ptr()),
-            [a] => (a as i8).into(),
-            [a, b] => i16::from_ne_bytes([a, b]).into(),
-            [a, b, c, d] => i32::from_ne_bytes([a, b, c, d]).into(),
-            _ => i64::from_ne_bytes(*bytes.first_chunk()?).into(),
-        };
         // SAFETY: the bytes are an element of the type that `Array::new` checked.
-        unsafe { Value::nested(datum, false, element) }
+        let (size, value) = unsafe { Value::stored(data.get(self.offset..)?, element) }?;
+        let mask = usize::from(element.alignment) - 1;
+        self.offset = (self.offset + size + mask) & !mask;
+        Some(value)
     }
 }

@@ -1,9 +1,11 @@
 //! The settings that decide how values are spelled: the session's, or fixed ones.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 
 use pgrx::pg_sys;
+
+use super::local::Local;
 
 unsafe extern "C" {
     static mut bytea_output: c_int;
@@ -107,11 +109,7 @@ struct Variables {
 
 impl Variables {
     fn fixed() -> Self {
-        thread_local! {
-            // SAFETY: GMT is the one zone that needs no file, and zones are never freed.
-            static UTC: Cell<*mut pg_sys::pg_tz> =
-                Cell::new(unsafe { pg_sys::pg_tzset(c"GMT".as_ptr()) });
-        }
+        static UTC: Local<OnceCell<*mut pg_sys::pg_tz>> = Local(OnceCell::new());
         Self {
             date_style: pg_sys::USE_ISO_DATES as c_int,
             date_order: pg_sys::DATEORDER_MDY as c_int,
@@ -119,7 +117,8 @@ impl Variables {
             extra_float_digits: 1,
             bytea_output: BYTEA_OUTPUT_HEX,
             quote_all_identifiers: false,
-            time_zone: UTC.get(),
+            // SAFETY: GMT is the one zone that needs no file, and zones are never freed.
+            time_zone: *UTC.get_or_init(|| unsafe { pg_sys::pg_tzset(c"GMT".as_ptr()) }),
         }
     }
 

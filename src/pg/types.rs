@@ -30,6 +30,7 @@ pub enum Kind {
     /// `bit` and `varbit`.
     Bit,
     Uuid,
+    Inet,
     Date,
     Time,
     Timestamp,
@@ -40,6 +41,7 @@ pub enum Kind {
     Enum(Labels),
     Array(Rc<Type>),
     Composite(RowType),
+    Range(Rc<Type>),
     Other,
 }
 
@@ -155,7 +157,7 @@ impl Types {
         };
         let kind = self.kind(base, function.to_u32(), length);
         let reads_path_or_locale = match &kind {
-            Kind::Array(element) => element.reads_path_or_locale,
+            Kind::Array(inner) | Kind::Range(inner) => inner.reads_path_or_locale,
             Kind::Composite(row) => {
                 (row.fields.iter().flatten()).any(|field| field.ty.reads_path_or_locale)
             }
@@ -197,6 +199,7 @@ impl Types {
             pg_sys::BYTEAOID => Kind::Bytea,
             pg_sys::BITOID | pg_sys::VARBITOID => Kind::Bit,
             pg_sys::UUIDOID => Kind::Uuid,
+            pg_sys::INETOID => Kind::Inet,
             pg_sys::DATEOID => Kind::Date,
             pg_sys::TIMEOID => Kind::Time,
             pg_sys::TIMESTAMPOID => Kind::Timestamp,
@@ -213,6 +216,10 @@ impl Types {
                 pg_sys::F_ARRAY_OUT => {
                     // SAFETY: a catalog lookup by oid.
                     Kind::Array(self.get(unsafe { pg_sys::get_element_type(base) }.to_u32()))
+                }
+                pg_sys::F_RANGE_OUT => {
+                    // SAFETY: a catalog lookup by oid.
+                    Kind::Range(self.get(unsafe { pg_sys::get_range_subtype(base) }.to_u32()))
                 }
                 pg_sys::F_RECORD_OUT if base != pg_sys::RECORDOID => {
                     Kind::Composite(self.row_type(base))
@@ -243,8 +250,6 @@ impl Types {
 
     fn scalar_reads_path_or_locale(&mut self, base: pg_sys::Oid, output_function: u32) -> bool {
         let inner = match output_function {
-            // SAFETY: a catalog lookup by oid.
-            pg_sys::F_RANGE_OUT => unsafe { pg_sys::get_range_subtype(base) },
             // SAFETY: a catalog lookup by oid.
             pg_sys::F_MULTIRANGE_OUT => unsafe { pg_sys::get_multirange_range(base) },
             pg_sys::F_REGCLASSOUT

@@ -65,6 +65,11 @@ pub enum Data<'a> {
     Char(u8),
     Bytea(&'a [u8]),
     Uuid(&'a [u8; 16]),
+    /// An `inet` of IPv4.
+    Inet4 {
+        address: [u8; 4],
+        prefix: u8,
+    },
     /// Days since 2000-01-01.
     Date(i32),
     /// Microseconds since midnight.
@@ -80,6 +85,7 @@ pub enum Data<'a> {
     Enum(Label<'a>),
     Array(Array<'a>),
     Composite(Composite<'a>),
+    Range(Range<'a>),
     /// Only the type's output function can read it.
     Other,
 }
@@ -138,6 +144,10 @@ impl<'a> Value<'a> {
                 Kind::Char => Data::Char(word as u8),
                 Kind::Bytea => Data::Bytea(varlena::payload(pointer)),
                 Kind::Uuid => Data::Uuid(&*pointer.cast()),
+                Kind::Inet => match *varlena::payload(pointer) {
+                    [_family, prefix, a, b, c, d] => Data::Inet4 { address: [a, b, c, d], prefix },
+                    _ => Data::Other,
+                },
                 Kind::Date => Data::Date(word as i32),
                 Kind::Time => Data::Time(word as i64),
                 Kind::Timestamp => Data::Timestamp(word as i64),
@@ -150,6 +160,9 @@ impl<'a> Value<'a> {
                     Array::new(varlena::payload(pointer), element).map_or(Data::Other, Data::Array)
                 }
                 Kind::Composite(row) => Data::Composite(Composite { value: self, row }),
+                Kind::Range(subtype) => {
+                    Range::new(varlena::payload(pointer), subtype).map_or(Data::Other, Data::Range)
+                }
                 Kind::Bit | Kind::Other => Data::Other,
             }
         }
@@ -252,19 +265,71 @@ impl<'a> Composite<'a> {
         let cells = datums.into_iter().zip(nulls);
         (self.row.fields.iter().zip(cells)).filter_map(|(field, (datum, is_null))| {
             let field = field.as_ref()?;
-            // SAFETY: the datum is of the field's type, and points into the composite value.
-            Some((field, unsafe { Value::nested(datum, is_null, &field.ty) }))
+            // The server flattens TOAST pointers before it nests a value.
+            Some((field, (!is_null).then_some(Value { datum, ty: &field.ty })))
         })
     }
 }
 
+pub struct Range<'a> {
+    /// The lower and the upper; `None` for an empty range.
+    pub bounds: Option<[Bound<'a>; 2]>,
+}
+
+pub struct Bound<'a> {
+    /// `None` if the range is unbounded on this side.
+    pub value: Option<Value<'a>>,
+    pub is_inclusive: bool,
+}
+
+impl<'a> Range<'a> {
+    /// # Safety
+    /// `payload` is a valid range of `subtype` less its varlena header, as for [`Cell::new`].
+    unsafe fn new(payload: &'a [u8], subtype: &'a Type) -> Option<Self> {
+        // The type's oid, the bounds that there are, and a byte of flags.
+        let (&flags, data) = payload.get(size_of::<pg_sys::Oid>()..)?.split_last()?;
+        let has = |flag: u32| u32::from(flags) & flag != 0;
+        if has(pg_sys::RANGE_EMPTY) {
+            return Some(Self { bounds: None });
+        }
+        let mut offset = 0_usize;
+        let mut bound = |infinite, inclusive| {
+            let mut value = None;
+            if !has(infinite) {
+                // Padding is zero, and a value with a one-byte header has none before it.
+                if subtype.length != -1 || *data.get(offset)? == 0 {
+                    offset = offset.next_multiple_of(subtype.alignment.into());
+                }
+                // SAFETY: a bound starts here.
+                let (size, stored) = unsafe { Value::stored(data.get(offset..)?, subtype) }?;
+                offset += size;
+                value = Some(stored);
+            }
+            Some(Bound { value, is_inclusive: has(inclusive) })
+        };
+        let lower = bound(pg_sys::RANGE_LB_INF, pg_sys::RANGE_LB_INC)?;
+        Some(Self { bounds: Some([lower, bound(pg_sys::RANGE_UB_INF, pg_sys::RANGE_UB_INC)?]) })
+    }
+}
+
 impl<'a> Value<'a> {
-    /// A field or an element. The server flattens TOAST pointers before it nests a value.
+    /// The size and the value of the element or bound that `bytes` starts with.
     ///
     /// # Safety
-    /// As for [`Cell::new`].
+    /// It is of type `ty`, and as for [`Cell::new`].
     #[inline]
-    pub(super) unsafe fn nested(datum: pg_sys::Datum, is_null: bool, ty: &'a Type) -> Option<Self> {
-        (!is_null).then_some(Self { datum, ty })
+    pub(super) unsafe fn stored(bytes: &'a [u8], ty: &'a Type) -> Option<(usize, Self)> {
+        let bytes = match ty.length {
+            -1 => &bytes[..varlena::split_plain(bytes)?.0],
+            length => bytes.get(..usize::try_from(length).ok()?)?,
+        };
+        let datum = match *bytes {
+            _ if !ty.by_value => pg_sys::Datum::from(bytes.as_ptr()),
+            [a] => (a as i8).into(),
+            [a, b] => i16::from_ne_bytes([a, b]).into(),
+            [a, b, c, d] => i32::from_ne_bytes([a, b, c, d]).into(),
+            _ => i64::from_ne_bytes(*bytes.first_chunk()?).into(),
+        };
+        Some((bytes.len(), Self { datum, ty }))
     }
 }

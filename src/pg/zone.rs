@@ -5,6 +5,8 @@ use std::ptr;
 
 use pgrx::pg_sys;
 
+use super::local::Local;
+
 /// Centuries of daylight saving. Beyond that the cache starts again.
 const MAX_SPANS: usize = 1024;
 
@@ -23,23 +25,20 @@ struct Cache {
     spans: Vec<Span>,
 }
 
-thread_local! {
-    static CACHE: RefCell<Cache> =
-        const { RefCell::new(Cache { zone: ptr::null_mut(), spans: Vec::new() }) };
-}
+static CACHE: Local<RefCell<Cache>> =
+    Local(RefCell::new(Cache { zone: ptr::null_mut(), spans: Vec::new() }));
 
 /// Seconds east of UTC at a moment given in Unix seconds; `None` if the zone cannot tell.
 #[inline]
 pub fn session_offset(moment: i64) -> Option<i32> {
     // SAFETY: a backend has one thread.
     let zone = unsafe { pg_sys::session_timezone };
-    CACHE.with_borrow_mut(|cache| {
-        let index = cache.spans.partition_point(|span| span.until <= moment);
-        match cache.spans.get(index) {
-            Some(span) if cache.zone == zone && span.from <= moment => Some(span.offset),
-            _ => cache.learn(zone, moment),
-        }
-    })
+    let mut cache = CACHE.borrow_mut();
+    let index = cache.spans.partition_point(|span| span.until <= moment);
+    match cache.spans.get(index) {
+        Some(span) if cache.zone == zone && span.from <= moment => Some(span.offset),
+        _ => cache.learn(zone, moment),
+    }
 }
 
 impl Cache {

@@ -1,5 +1,6 @@
 //! Arrays: the walk over their dimensions, and the text that `array_out` gives.
 
+use super::quoted::quote_in_place;
 use super::text;
 use crate::buffer::Buffer;
 use crate::format::escape::ARRAY_ELEMENT;
@@ -61,7 +62,7 @@ pub(super) fn write_array_text(out: &mut Buffer, array: Array, settings: Setting
             Some(element) => {
                 text::write(out, element, settings);
                 if !is_never_quoted && needs_quotes(&out.as_slice()[start..], delimiter) {
-                    quote(out, start)?;
+                    quote_in_place(out, start, &ARRAY_ELEMENT)?;
                 }
             }
         }
@@ -74,15 +75,4 @@ fn needs_quotes(text: &[u8], delimiter: u8) -> bool {
     text.is_empty()
         || text.eq_ignore_ascii_case(b"null")
         || (text.iter()).any(|&byte| byte == delimiter || is_syntax(byte))
-}
-
-/// Quotes what has been written since `start`, where it is.
-fn quote(out: &mut Buffer, start: usize) -> Option<()> {
-    ARRAY_ELEMENT.rewrite(out, start);
-    let end = out.len();
-    out.fill(b'"', 2)?;
-    let bytes = out.as_mut_slice();
-    bytes.copy_within(start..end, start + 1);
-    bytes[start] = b'"';
-    Some(())
 }

@@ -1,6 +1,6 @@
 //! Dates, times and intervals, in the ISO and `postgres` styles.
 
-use super::digits::{four, two, write_fraction};
+use super::digits::{fraction, two};
 use crate::buffer::Buffer;
 use crate::pg::settings::Settings;
 use crate::pg::value::Interval;
@@ -24,24 +24,31 @@ pub(super) fn write_date(out: &mut Buffer, days: i32) {
 }
 
 pub(super) fn write_time(out: &mut Buffer, microseconds: i64) {
-    out.extend(&two((microseconds / HOUR) as u32));
-    write_within_hour(out, (microseconds % HOUR) as u32);
+    out.extend_with(|text: &mut [u8; 16]| spell_time(text, microseconds as u64));
 }
 
 /// Writes a date, `separator`, a time and `zone`.
-#[inline]
+// Inlined so that a constant zone is not copied by a call.
+#[inline(always)]
 pub(super) fn write_timestamp(out: &mut Buffer, microseconds: i64, separator: u8, zone: &[u8]) {
     match microseconds {
         i64::MIN => out.extend(b"-infinity"),
         i64::MAX => out.extend(b"infinity"),
         _ => {
-            let era = write_day(out, microseconds.div_euclid(DAY));
-            out.push(separator);
-            write_time(out, microseconds.rem_euclid(DAY));
+            let era = write_day_and_time(out, microseconds, separator);
             out.extend(zone);
             era.write(out);
         }
     }
+}
+
+fn write_day_and_time(out: &mut Buffer, microseconds: i64, separator: u8) -> Era {
+    let era = write_day(out, microseconds.div_euclid(DAY));
+    out.extend_with(|text: &mut [u8; 17]| {
+        text[0] = separator;
+        1 + spell_time(&mut text[1..], microseconds.rem_euclid(DAY) as u64)
+    });
+    era
 }
 
 pub(super) fn write_timestamptz(out: &mut Buffer, utc: i64, settings: Settings) -> Option<()> {
@@ -96,22 +103,26 @@ pub(super) fn write_interval(out: &mut Buffer, interval: Interval) -> Option<()>
     }
     if microseconds != 0 || previous == 0 {
         introduce(out, previous, microseconds < 0);
-        if hours < 100 {
-            out.extend(&two(hours));
-        } else {
-            out.integer(hours);
+        if hours >= 100 {
+            out.integer(hours / 100);
         }
-        write_within_hour(out, (microseconds % HOUR).unsigned_abs() as u32);
+        write_time(out, (microseconds % (100 * HOUR)).abs());
     }
     Some(())
 }
 
-#[inline]
-fn write_within_hour(out: &mut Buffer, microseconds: u32) {
-    let seconds = microseconds / SECOND as u32;
-    let [m, mm, s, ss] = four(seconds / 60 * 100 + seconds % 60);
-    out.extend(&[b':', m, mm, b':', s, ss]);
-    write_fraction(out, microseconds % SECOND as u32);
+/// Spells a time of under 100 hours into at least 16 bytes, and returns its length.
+#[inline(always)]
+fn spell_time(text: &mut [u8], microseconds: u64) -> usize {
+    let seconds = (microseconds / SECOND as u64) as u32;
+    let (fraction, len) = fraction((microseconds % SECOND as u64) as u32);
+    let (hours, minutes) = (seconds / 3600, seconds / 60);
+    text[..8].copy_from_slice(b"00:00:00");
+    text[..2].copy_from_slice(&two(hours));
+    text[3..5].copy_from_slice(&two(minutes - hours * 60));
+    text[6..8].copy_from_slice(&two(seconds - minutes * 60));
+    text[8..16].copy_from_slice(&fraction);
+    8 + len
 }
 
 /// Follows everything else in a value.
@@ -129,27 +140,46 @@ impl Era {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_day(out: &mut Buffer, days: i64) -> Era {
-    let (year, month, day) = gregorian(days);
+    let (year, month_and_day) = gregorian(days);
     // The year before 1 is 1 BC.
-    let number = (if year > 0 { year } else { 1 - year }) as u32;
-    if number < 10_000 {
-        out.extend(&four(number));
-    } else {
-        out.integer(number);
+    let mut number = (if year > 0 { year } else { 1 - year }) as u32;
+    if number >= 10_000 {
+        out.integer(number / 10_000);
+        number %= 10_000;
     }
-    let [m, mm, d, dd] = four(month * 100 + day);
-    out.extend(&[b'-', m, mm, b'-', d, dd]);
+    out.extend_with(|text: &mut [u8; 10]| {
+        text[..2].copy_from_slice(&two(number / 100));
+        text[2..4].copy_from_slice(&two(number % 100));
+        text[4..].copy_from_slice(month_and_day);
+        text.len()
+    });
     Era { is_bc: year <= 0 }
 }
 
-/// The year, month and day that lie `days` after 2000-01-01.
+/// `-MM-DD` for each day of a year that starts on 1 March.
+static MONTHS_AND_DAYS: [[u8; 6]; 366] = {
+    let mut texts = [[0; 6]; 366];
+    let mut index = 0;
+    while index < texts.len() {
+        // From March on, every five months have 153 days.
+        let fifths = index * 5 + 2;
+        let (month, day) = (((fifths / 153 + 2) % 12 + 1) as u8, (fifths % 153 / 5 + 1) as u8);
+        texts[index] =
+            [b'-', b'0' + month / 10, b'0' + month % 10, b'-', b'0' + day / 10, b'0' + day % 10];
+        index += 1;
+    }
+    texts
+};
+
+/// The year and the `-MM-DD` that lie `days` after 2000-01-01.
 ///
 /// Counting from 1 March of the year -4800 keeps every date of the server positive, and puts
 /// leap days at the end of their year, century and 400-year cycle.
 #[inline]
-fn gregorian(days: i64) -> (i64, u32, u32) {
+fn gregorian(days: i64) -> (i64, &'static [u8; 6]) {
+    const MARCH_TO_JANUARY: u32 = 306;
     const CYCLE_DAYS: u64 = 146_097;
     const FOUR_YEARS_DAYS: u32 = 1461;
     const START_TO_EPOCH: i64 = 17 * CYCLE_DAYS as i64 - 60;
@@ -157,8 +187,6 @@ fn gregorian(days: i64) -> (i64, u32, u32) {
     let century = quarters / CYCLE_DAYS;
     let quarters = (quarters % CYCLE_DAYS) as u32 | 3;
     let year = (century * 100) as i64 + i64::from(quarters / FOUR_YEARS_DAYS) - 4800;
-    // From March on, every five months have 153 days.
-    let fifths = quarters % FOUR_YEARS_DAYS / 4 * 5 + 2;
-    let (month, day) = (fifths / 153 + 3, fifths % 153 / 5 + 1);
-    if month > 12 { (year + 1, month - 12, day) } else { (year, month, day) }
+    let day = quarters % FOUR_YEARS_DAYS / 4;
+    (year + i64::from(day >= MARCH_TO_JANUARY), &MONTHS_AND_DAYS[day as usize])
 }

@@ -7,7 +7,17 @@ const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 /// The two digits of a number below 100.
 #[inline]
 pub(super) fn two(number: u32) -> [u8; 2] {
-    [b'0' + (number / 10) as u8, b'0' + (number % 10) as u8]
+    // A power of two in size, so that masking stands in for the bounds check.
+    static PAIRS: [[u8; 2]; 128] = {
+        let mut pairs = [[0; 2]; 128];
+        let mut number = 0;
+        while number < 100 {
+            pairs[number as usize] = [b'0' + number / 10, b'0' + number % 10];
+            number += 1;
+        }
+        pairs
+    };
+    PAIRS[number as usize % PAIRS.len()]
 }
 
 /// The four digits of a number below 10,000.
@@ -43,18 +53,28 @@ pub fn write_integer(out: &mut Buffer, number: i64) {
 
 #[inline(never)]
 fn write_long_integer(out: &mut Buffer, number: i64) {
-    out.integer(number);
+    if number < 0 {
+        out.push(b'-');
+    }
+    let number = number.unsigned_abs();
+    let (high, low) = (number / 100_000_000, (number % 100_000_000) as u32);
+    if high == 0 {
+        write_integer(out, low.into());
+    } else {
+        write_integer(out, high as i64);
+        out.extend(&(eight(low) | ZEROS).to_le_bytes());
+    }
 }
 
-/// Writes a point and the microseconds without trailing zeros, or nothing for none.
+/// A point and the microseconds, and how much of that is not trailing zeros: nothing for none.
 #[inline]
-pub(super) fn write_fraction(out: &mut Buffer, microseconds: u32) {
-    if microseconds != 0 {
-        let digits = eight(microseconds) >> 8;
-        let mut text = (digits | ZEROS).to_le_bytes();
-        text[0] = b'.';
-        out.extend_prefix(&text, 8 - digits.leading_zeros() as usize / 8);
+pub(super) fn fraction(microseconds: u32) -> ([u8; 8], usize) {
+    if microseconds == 0 {
+        return ([0; 8], 0);
     }
+    let digits = eight(microseconds) >> 8;
+    let text = ((digits | ZEROS) & !0xff) | u64::from(b'.');
+    (text.to_le_bytes(), 8 - digits.leading_zeros() as usize / 8)
 }
 
 #[cfg(test)]

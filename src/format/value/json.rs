@@ -45,8 +45,8 @@ fn write_any(out: &mut Buffer, value: Value, numbers_as_strings: bool) {
 #[inline(always)]
 fn write_unless_text(out: &mut Buffer, value: Value, numbers_as_strings: bool) -> Option<()> {
     let kind = &value.ty().kind;
-    // A bytea is not read here, since that would decompress it twice.
-    if matches!(kind, Kind::Bytea) || (numbers_as_strings && kind.is_number()) {
+    // These are not read here, since that would decompress them twice.
+    if matches!(kind, Kind::Bytea | Kind::Range(_)) || (numbers_as_strings && kind.is_number()) {
         return None;
     }
     match value.data() {

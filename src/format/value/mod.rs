@@ -4,6 +4,7 @@
 //! that a direct writer does not reproduce, goes to the type's output function.
 
 mod array;
+mod composite;
 mod datetime;
 mod digits;
 mod hex;

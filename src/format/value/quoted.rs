@@ -50,3 +50,15 @@ fn write_escaped<D: Destination>(
         }
     }
 }
+
+/// Puts what has been written since `start` in double quotes, where it is.
+#[inline(always)]
+pub(super) fn quote_in_place(out: &mut Buffer, start: usize, escapes: &Escapes) -> Option<()> {
+    escapes.rewrite(out, start);
+    let end = out.len();
+    out.fill(b'"', 2)?;
+    let bytes = out.as_mut_slice();
+    bytes.copy_within(start..end, start + 1);
+    bytes[start] = b'"';
+    Some(())
+}

@@ -1,19 +1,21 @@
 //! The text that a type's output function gives, written directly where that is known.
 
 use super::jsonb::{Bare, write_jsonb};
-use super::{array, datetime, digits, hex, number};
+use super::{array, composite, datetime, digits, hex, number};
 use crate::buffer::Buffer;
 use crate::pg::settings::Settings;
 use crate::pg::value::{Data, Value};
 
 pub(super) fn write(out: &mut Buffer, value: Value, settings: Settings) {
-    if write_directly(out, value.data(), settings).is_none() {
+    let start = out.len();
+    // What has overflowed is lost anyway, and the output function would only overflow again.
+    if write_directly(out, value.data(), settings).is_none() && !out.overflowed() {
+        out.truncate(start);
         out.extend(&value.output(settings));
     }
 }
 
-/// `None` gives way to the output function. Nothing has then been written, unless the buffer
-/// has overflowed.
+/// `None` asks for the output function instead of whatever was written.
 #[inline(always)]
 fn write_directly(out: &mut Buffer, data: Data, settings: Settings) -> Option<()> {
     match data {
@@ -45,7 +47,23 @@ fn write_directly(out: &mut Buffer, data: Data, settings: Settings) -> Option<()
         Data::Jsonb(stored) => write_jsonb::<Bare>(out, stored)?,
         Data::Enum(label) => out.extend(&label.text()),
         Data::Array(array) => array::write_array_text(out, array, settings)?,
+        Data::Composite(row) => composite::write_composite(out, &row, settings)?,
+        Data::Range(range) => composite::write_range(out, range, settings)?,
+        Data::Inet4 { address, prefix } => write_inet4(out, address, prefix),
         _ => return None,
     }
     Some(())
+}
+
+fn write_inet4(out: &mut Buffer, address: [u8; 4], prefix: u8) {
+    for (index, byte) in address.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b'.');
+        }
+        digits::write_integer(out, byte.into());
+    }
+    if prefix != 32 {
+        out.push(b'/');
+        digits::write_integer(out, prefix.into());
+    }
 }

@@ -28,6 +28,10 @@ const DIRECT: &[&str] = &[
     "interval",
     "json",
     "jsonb",
+    "inet",
+    "int4range",
+    "numrange",
+    "tstzrange",
 ];
 
 /// The types with a direct writer, an enum, and a domain over `base`.
@@ -85,6 +89,41 @@ fn text_is_what_the_output_functions_give_under_any_settings() {
 }
 
 #[test]
+fn nested_types_are_quoted_as_the_output_functions_quote_them() {
+    let (feed, mut rng) = (with_oracle(), seeded(10));
+    let mut types = Types::default();
+    let nested: Vec<_> = (0..60).map(|_| types.any(&mut rng, 3)).collect();
+    feed.exec(&types.ddl());
+    for (number, ty) in nested.iter().enumerate() {
+        fill(&feed, &mut rng, &format!("t{number}"), ty, 10);
+    }
+    // Bounds of every size, so that the upper one has each header and each amount of padding.
+    feed.exec(
+        "CREATE TYPE pair AS (t text, f float8); CREATE TYPE pairs AS RANGE (subtype = pair);
+         CREATE TYPE words AS RANGE (subtype = text); CREATE TYPE times AS RANGE (subtype = timetz);
+         CREATE TABLE bounds AS SELECT words(a, b, '(]'), pairs((a, 1)::pair, (b, 2)::pair),
+           times('01:00+01', '02:00+01'), words('[', ']') AS brackets, ('[à]', 1)::pair
+         FROM generate_series(0, 140) n, unnest('{1, 188, 200}'::int[]) m,
+           LATERAL (SELECT repeat('a', n), repeat('b', m)) ends (a, b)",
+    );
+    for settings in
+        ["", "SET DateStyle = Postgres; SET extra_float_digits = 0; SET search_path = ''"]
+    {
+        assert_same_as_test_decoding(&feed, settings);
+    }
+}
+
+#[test]
+fn every_day_of_a_leap_cycle_has_the_servers_date() {
+    let feed = with_oracle();
+    feed.exec(
+        "CREATE TABLE t AS SELECT array_agg(make_date(y, 1, 1) + d)
+         FROM unnest('{-3, 1898, 1998, 9998}'::int[]) y, generate_series(0, 1461) d GROUP BY y, d / 50",
+    );
+    assert_same_as_test_decoding(&feed, "");
+}
+
+#[test]
 fn floats_have_the_servers_digits_at_every_magnitude() {
     let feed = with_oracle();
     feed.exec(&format!(
@@ -138,14 +177,14 @@ fn json_is_what_to_json_gives_unless_that_would_not_read_back() {
     );
     let direct =
         direct_types(&feed, &mut rng, Type::built_in("numeric")).into_iter().map(|ty| (ty, 150));
-    let others = Type::all_built_in().filter(|ty| !DIRECT.contains(&&*ty.name)).map(|ty| (ty, 10));
+    // The oracle compares texts, and a vector's does not show that it starts at 0.
+    let is_other = |ty: &Type| {
+        !DIRECT.contains(&&*ty.name) && !matches!(&*ty.name, "int2vector" | "oidvector")
+    };
+    let others = Type::all_built_in().filter(is_other).map(|ty| (ty, 10));
     let mut expected = Vec::new();
     for (ty, rows) in direct.chain(others) {
         for (ty, rows) in [(ty.array(), rows / 3), (ty, rows)] {
-            // The oracle judges a value whole, but here each element is a text form by itself.
-            if matches!(&*ty.name, "int2vector[]" | "oidvector[]") {
-                continue;
-            }
             let table = format!("t{}", expected.len());
             fill(&feed, &mut rng, &table, &ty, rows);
             let is_document = matches!(&*ty.name, "json" | "jsonb");
