@@ -7,7 +7,7 @@ use std::path::Path;
 use super::{Shop, assert_report, insert};
 
 /// A call of each function that takes a slot, with `SLOT` in its place.
-const CALLS: [&str; 11] = [
+const CALLS: [&str; 12] = [
     "configure(SLOT, 'delay', '1')",
     "reset(SLOT)",
     "pause(SLOT)",
@@ -19,6 +19,7 @@ const CALLS: [&str; 11] = [
     "get_binary_changes(SLOT)",
     "peek_binary_changes(SLOT)",
     "pending(SLOT)",
+    "undo(SLOT, 3)",
 ];
 
 fn calls_on(slot: &str) -> impl Iterator<Item = String> {

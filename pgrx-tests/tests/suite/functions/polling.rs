@@ -2,7 +2,9 @@
 
 use std::thread;
 
-use walgate_tests::{option_arguments, wait_until};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use walgate_tests::{Signal, option_arguments, patience, wait_until};
 
 use super::{FORMATS, NOTHING, Shop, assert_report, insert};
 
@@ -93,8 +95,15 @@ fn a_record_that_is_only_partly_flushed_is_not_waited_for() {
     let writer = shop.cluster.connect();
     let end = writer.value("BEGIN; SELECT pg_logical_emit_message(true, 'p', repeat('x', 50000))");
     shop.wait_until(&format!("SELECT '{end}'::pg_lsn - pg_current_wal_flush_lsn() < 40000"));
-    assert_eq!(shop.poll("s", &[]), ["a"]);
-    assert!(shop.confirmed_lsn("s") <= shop.flush_lsn());
+    // With the WAL writer stopped, a wait would have no end.
+    let wal_writer =
+        shop.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'");
+    let wal_writer = Pid::from_raw(wal_writer.parse().unwrap());
+    kill(wal_writer, Signal::SIGSTOP).unwrap();
+    shop.exec(&format!("SET statement_timeout = {}", patience().as_millis()));
+    let polled = shop.try_rows("SELECT xid FROM walgate.get_changes('s')");
+    kill(wal_writer, Signal::SIGCONT).unwrap();
+    assert_eq!(polled.unwrap().len(), 3);
     writer.exec("COMMIT");
     assert_eq!(
         shop.value("SELECT count(*) FROM walgate.get_changes('s') WHERE length(data) > 50000"),
