@@ -104,7 +104,7 @@ show_rescue() {
     heading "The rescue: put the rows back, and keep both transactions from the reader"
     accident=$(value "SELECT held_xid FROM walgate.slots")
     run psql -At -o undo.sql -c "SELECT walgate.undo('feed', $accident)"
-    run cat undo.sql
+    run grep "undo_rows VALUES" undo.sql
     run psql -q -v ON_ERROR_STOP=1 -f undo.sql
     sql "SELECT * FROM orders ORDER BY id"
     sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.pending('feed')"

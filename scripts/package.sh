@@ -32,11 +32,12 @@ library_dependencies() (
 make_deb() {
     local name=postgresql-$major-walgate architecture dependencies deb
     architecture=$(dpkg --print-architecture)
+    mkdir "$root/DEBIAN"
     dependencies=$(library_dependencies)
     deb=$out/${name}_$version-1_$architecture.deb
     chmod 644 "$library"
     install -D -m 644 LICENSE "$root/usr/share/doc/$name/copyright"
-    install -D -m 644 /dev/stdin "$root/DEBIAN/control" <<EOF
+    install -m 644 /dev/stdin "$root/DEBIAN/control" <<EOF
 Package: $name
 Source: walgate
 Version: $version-1

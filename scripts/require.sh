@@ -81,7 +81,7 @@ install_packages() {
         die "that would upgrade PostgreSQL, which restarts its clusters; run it yourself when that suits you"
     fi
     # needrestart would restart a running server whose libraries were upgraded on the way.
-    as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 "${install[@]}"
+    as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 "${install[@]}" -o Dpkg::Use-Pty=0
 }
 
 if [[ -n ${PG_CONFIG:-} ]] && ! has_pg_config; then
