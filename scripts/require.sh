@@ -76,6 +76,8 @@ install_packages() {
     as_root apt-get update -qq || echo "going on with the package lists that there are"
     packages=("${packages[@]/NN/$(wanted_major)}")
     local install=(apt-get install -qq --no-install-recommends --no-upgrade --no-remove "${packages[@]}")
+    # Otherwise the newest headers bring along the newest server, which is built from the same source.
+    install+=(-o APT::Get::Upgrade-By-Source-Package=false)
     echo "${install[*]}"
     if LC_ALL=C "${install[@]}" --simulate | grep -E '^Inst postgresql-(common|[0-9]+) \['; then
         die "that would upgrade PostgreSQL, which restarts its clusters; run it yourself when that suits you"
