@@ -1,5 +1,14 @@
 -- Pieces of SQL, written from the catalog as it is when the script runs.
 
+-- Joins either probe an index for each row, or read a table once. The planner is not left to choose:
+-- by the statistics of a table that was just emptied or filled, it may scan the table for each row.
+CREATE OR REPLACE FUNCTION pg_temp.undo_choose_joins(by_index boolean) RETURNS text LANGUAGE sql AS $$
+    SELECT set_config('enable_nestloop', by_index::text, true)
+        || set_config('enable_seqscan', (NOT by_index)::text, true)
+        || set_config('enable_hashjoin', (NOT by_index)::text, true)
+        || set_config('enable_mergejoin', (NOT by_index)::text, true)
+$$;
+
 -- A list of columns, each put through `pattern`.
 CREATE OR REPLACE FUNCTION pg_temp.undo_columns(relation regclass, numbers smallint[], pattern text)
 RETURNS text LANGUAGE sql AS $$

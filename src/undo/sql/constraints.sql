@@ -14,9 +14,12 @@ DECLARE
         pg_temp.undo_planned(table_id, relation,
             CASE WHEN is_referencing THEN 'restored' ELSE 'present' END || ' IS NOT NULL'),
         pg_temp.undo_columns(keyed, key, '(before).%I'), pg_temp.undo_columns(keyed, key, '(after).%I'));
+    child_key text := pg_temp.undo_columns(fk.conrelid, fk.conkey, 'child.%I');
+    children text;
     matches text;
     is_complete text;
     covers text;
+    is_orphan text;
     orphan text;
     message text := format('the undo would violate foreign key %I of table %s', fk.conname, fk.conrelid::regclass);
 BEGIN
@@ -31,11 +34,25 @@ BEGIN
     JOIN pg_attribute p ON p.attrelid = fk.confrelid AND p.attnum = k.parent
     JOIN pg_attribute c ON c.attrelid = fk.conrelid AND c.attnum = k.child;
 
-    EXECUTE format('SELECT min(ROW(%s)::text) FROM %s child WHERE %s %s AND NOT EXISTS (SELECT FROM %s parent WHERE %s %s)',
-        pg_temp.undo_columns(fk.conrelid, fk.conkey, 'child.%I'),
-        CASE WHEN is_referencing THEN changed_keys ELSE pg_temp.undo_covered(fk.conrelid) END, is_complete,
-        CASE WHEN NOT is_referencing THEN format('AND EXISTS (SELECT FROM %s parent WHERE %s)', changed_keys, matches) END,
-        pg_temp.undo_covered(fk.confrelid), matches, covers) INTO orphan;
+    is_orphan := format('NOT EXISTS (SELECT FROM %s parent WHERE %s %s OFFSET 0)',
+        pg_temp.undo_covered(fk.confrelid), matches, covers);
+    -- The referenced columns always have an index. The referencing ones may not.
+    PERFORM pg_temp.undo_choose_joins(true);
+    IF is_referencing THEN
+        children := changed_keys;
+    ELSIF EXISTS (SELECT FROM pg_index WHERE indrelid = fk.conrelid AND indisvalid AND indpred IS NULL
+                  AND (indkey::smallint[])[0:least(cardinality(key), indnkeyatts) - 1] @> fk.conkey) THEN
+        children := format('(SELECT child.* FROM %s parent, LATERAL (SELECT %s FROM %s child WHERE %s OFFSET 0) child)',
+            changed_keys, child_key, pg_temp.undo_covered(fk.conrelid), matches);
+    ELSE
+        children := format('(SELECT %s FROM %s child WHERE EXISTS (SELECT FROM %s parent WHERE %s) OFFSET 0)',
+            child_key, pg_temp.undo_covered(fk.conrelid), changed_keys, matches);
+        -- One pass over the children. Their parents are still looked up by index.
+        PERFORM set_config('enable_nestloop', 'off', true), set_config('enable_hashjoin', 'on', true),
+            set_config('enable_mergejoin', 'on', true);
+    END IF;
+    EXECUTE format('SELECT min(ROW(%s)::text) FROM %s child WHERE %s AND %s',
+        child_key, children, is_complete, is_orphan) INTO orphan;
     IF orphan IS NULL THEN
         RETURN;
     END IF;
@@ -59,6 +76,7 @@ DECLARE
     conflicts text;
     conflict text;
 BEGIN
+    PERFORM pg_temp.undo_choose_joins(rule.conexclop IS NOT NULL);
     IF rule.conexclop IS NULL THEN
         EXECUTE format('SELECT ROW(%1$s)::text FROM ONLY %2$s t WHERE %3$L OR num_nulls(%1$s) = 0
                         GROUP BY %1$s HAVING count(*) > 1 LIMIT 1',

@@ -60,13 +60,15 @@ BEGIN
         AND amopstrategy = 3
     WHERE indrelid = relation AND indisprimary AND NOT indisexclusion;
 
+    PERFORM pg_temp.undo_choose_joins(key IS NOT NULL);
     IF key IS NOT NULL THEN
         EXECUTE format(
             'INSERT INTO undo_plan
-             SELECT %s, CASE WHEN %s = p.present THEN t.ctid END, p.present, p.restored
-             FROM (SELECT *, present::%s AS r FROM (%s) net OFFSET 0) p LEFT JOIN ONLY %s t ON %s',
-            table_id, image, (SELECT reltype::regtype FROM pg_class WHERE oid = relation),
-            pg_temp.undo_net_effect(table_id, relation, key), relation, same_key);
+             SELECT %s, CASE WHEN p.present IS NOT NULL THEN
+                            (SELECT t.ctid FROM ONLY %s t WHERE %s AND %s = p.present) END, present, restored
+             FROM (SELECT *, present::%s AS r FROM (%s) net OFFSET 0) p',
+            table_id, relation, same_key, image, (SELECT reltype::regtype FROM pg_class WHERE oid = relation),
+            pg_temp.undo_net_effect(table_id, relation, key));
     ELSE
         -- The nth copy of a row in the plan takes the nth copy in the table, newest first.
         EXECUTE format(
@@ -94,6 +96,7 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     wrong record;
 BEGIN
+    PERFORM pg_temp.undo_choose_joins(false);
     EXECUTE format(
         'WITH planned AS NOT MATERIALIZED (
              SELECT image, hashtextextended(image, 0) AS digest

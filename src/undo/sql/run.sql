@@ -19,14 +19,6 @@ BEGIN
     RETURN relation;
 END $$;
 
--- A few rows are best found through an index. For more, a nested loop is ruled out: the statistics
--- of a table that has just been emptied or filled can lead to one that takes quadratic time.
-CREATE OR REPLACE FUNCTION pg_temp.undo_choose_joins(table_id integer, has_index boolean)
-RETURNS text LANGUAGE sql AS $$
-    SELECT set_config('enable_nestloop', (has_index AND count(*) < 200)::text, true)
-    FROM (SELECT FROM undo_rows WHERE id = table_id LIMIT 200) few
-$$;
-
 -- A name that the client's encoding lacks would fail the script as its report is sent.
 CREATE OR REPLACE FUNCTION pg_temp.undo_printable(name text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
@@ -43,8 +35,8 @@ RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, del
 SET session_replication_role = replica SET row_security = off SET search_path = pg_catalog, pg_temp
 SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'GMT' SET extra_float_digits = 1
 SET bytea_output = hex SET lc_monetary = 'C' SET quote_all_identifiers = off SET xmloption = content
-SET array_nulls = on SET jit = off SET enable_nestloop = on SET enable_hashjoin = on SET enable_mergejoin = on
-SET enable_seqscan = on SET enable_sort = on
+SET array_nulls = on SET jit = off SET enable_indexscan = on SET enable_tidscan = on SET enable_sort = on
+SET enable_nestloop = on SET enable_seqscan = on SET enable_hashjoin = on SET enable_mergejoin = on
 AS $$
 DECLARE
     listed undo_tables;
@@ -65,23 +57,20 @@ BEGIN
         relations[listed.id] := pg_temp.undo_lock(listed);
     END LOOP;
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
-        PERFORM pg_temp.undo_choose_joins(listed.id, NOT listed.is_keyless);
         PERFORM pg_temp.undo_make_plan(listed.id, relations[listed.id]);
         IF listed.is_keyless THEN
             PERFORM pg_temp.undo_check_copies(listed.id, relations[listed.id]);
         END IF;
     END LOOP;
-    ANALYZE undo_plan (id, place);
+    ANALYZE undo_plan (id);
 
     undo_xid := pg_current_xact_id()::xid;
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
         relation := pg_temp.undo_printable(relations[listed.id]::text);
-        PERFORM pg_temp.undo_choose_joins(listed.id, true);
         SELECT * INTO inserted, updated, deleted FROM pg_temp.undo_write(listed.id, relations[listed.id]);
         RETURN NEXT;
     END LOOP;
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
-        PERFORM pg_temp.undo_choose_joins(listed.id, true);
         PERFORM pg_temp.undo_check_constraints(listed.id, relations[listed.id]);
     END LOOP;
 END $$;

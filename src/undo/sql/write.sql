@@ -35,6 +35,7 @@ BEGIN
            count(*) FILTER (WHERE restored IS NULL)
     INTO inserted, updated, deleted FROM undo_plan WHERE id = table_id;
 
+    PERFORM pg_temp.undo_choose_joins(true);
     IF deleted > 0 THEN
         EXECUTE format(deletion, relation, table_id, 'NULL');
     END IF;

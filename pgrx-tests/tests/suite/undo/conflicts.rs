@@ -1,5 +1,7 @@
 //! The script fails, and changes nothing, when the data has moved on.
 
+use std::collections::BTreeSet;
+
 use walgate_tests::major;
 
 use super::{Scene, scene};
@@ -15,7 +17,7 @@ impl Scene {
         let xid = self.db.transaction(accident);
         let script = self.script(xid);
         let later = self.db.transaction(later);
-        for script in [&script, &self.script(xid)] {
+        for script in BTreeSet::from([&script, &self.script(xid)]) {
             let errors = self.failure(script);
             assert!(errors.contains(error), "{errors}");
         }
@@ -75,6 +77,12 @@ fn foreign_keys_and_deferrable_constraints_still_hold() {
             "INSERT INTO parent VALUES (3)",
             "INSERT INTO child VALUES (3)",
             &orphan(3),
+        );
+        scene.db.exec("CREATE INDEX ON child (parent)");
+        scene.conflicts(
+            "UPDATE parent SET id = 4 WHERE id = 2",
+            "INSERT INTO child VALUES (4)",
+            &orphan(4),
         );
         scene.conflicts(
             "UPDATE child SET parent = 2",

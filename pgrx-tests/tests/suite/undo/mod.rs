@@ -4,7 +4,10 @@ mod conflicts;
 mod property;
 mod refusals;
 mod restores;
+mod scale;
 mod sessions;
+
+use std::collections::BTreeSet;
 
 use walgate_tests::{Cluster, Database, Report, Session};
 
@@ -93,7 +96,9 @@ impl Scene {
         let script = self.script(xid);
         let report = self.database.psql(&script);
         assert_eq!(self.contents(), before, "after undoing {accident}");
-        for script in [script, self.script(xid)] {
+        // Only for a table with no key does a script depend on when it was made.
+        let later_script = self.script(xid);
+        for script in BTreeSet::from([script, later_script]) {
             let errors = self.failure(&script);
             let causes = ["is not as the transaction left it", "violates unique", "would violate"];
             assert!(causes.iter().any(|cause| errors.contains(cause)), "{errors}");

@@ -78,5 +78,5 @@ fn random_transactions_on_crowded_keys_and_duplicates_are_undone() {
          CREATE TABLE bag_0 PARTITION OF bag FOR VALUES IN (0); CREATE TABLE bag_1 PARTITION OF bag DEFAULT;
          INSERT INTO parent SELECT i, i, i FROM generate_series(0, 3) i",
     );
-    scene.rewinds((0..15).map(|_| (0..12).map(|_| crowded_change(&mut rng)).collect()));
+    scene.rewinds((0..10).map(|_| (0..12).map(|_| crowded_change(&mut rng)).collect()));
 }

@@ -38,15 +38,24 @@ fn each_change_is_reversed_by_its_opposite() {
     // Inserts need no old rows.
     scene.db.exec("ALTER TABLE t REPLICA IDENTITY NOTHING");
     scene.undoes("INSERT INTO t VALUES (7, 7)");
+}
 
+#[test]
+fn a_prepared_transaction_is_undone_once_it_has_committed() {
+    let (_cluster, mut scene) = scene();
+    scene.set("CREATE TABLE t (n int); INSERT INTO t VALUES (1), (1)");
+    scene.db.create_two_phase_slot("two_phase", "walgate");
     let before = scene.contents();
-    let xid = scene.db.value("BEGIN; SELECT pg_current_xact_id()::xid").parse().unwrap();
-    scene.db.exec("INSERT INTO t VALUES (8, 8); PREPARE TRANSACTION 'p'");
-    assert!(scene.refusal(xid).hint.contains("ROLLBACK PREPARED"));
-    scene.forget();
-    scene.db.exec("COMMIT PREPARED 'p'");
-    scene.database.psql(scene.script(xid));
-    assert_eq!(scene.contents(), before);
+    for slot in [scene.slot.clone(), "two_phase".into()] {
+        scene.slot = slot;
+        let xid = scene.db.value("BEGIN; SELECT pg_current_xact_id()::xid").parse().unwrap();
+        scene.db.exec("DELETE FROM t; PREPARE TRANSACTION 'p'");
+        assert!(scene.refusal(xid).hint.contains("ROLLBACK PREPARED"));
+        scene.db.get(&scene.slot, &[]);
+        scene.db.exec("COMMIT PREPARED 'p'");
+        scene.database.psql(scene.script(xid));
+        assert_eq!(scene.contents(), before);
+    }
 }
 
 #[test]
@@ -171,24 +180,4 @@ fn triggers_and_rules_do_not_fire_again() {
     let before = scene.db.rows(modes);
     scene.undoes("DELETE FROM t WHERE id = 1; UPDATE t SET v = 0; INSERT INTO t VALUES (3, 3)");
     assert_eq!(scene.db.rows(modes), before);
-}
-
-#[test]
-fn a_transaction_that_spills_to_disk_is_undone_while_the_slot_is_held() {
-    let (_cluster, scene) = scene();
-    scene.set(
-        "CREATE TABLE keyed (id int PRIMARY KEY, v text); CREATE TABLE same (id int REFERENCES keyed);
-         INSERT INTO keyed SELECT i, repeat('v', 100) FROM generate_series(1, 10000) i;
-         INSERT INTO same SELECT 1 FROM generate_series(1, 10000)",
-    );
-    scene.db.exec("SET logical_decoding_work_mem = '64kB'; SELECT walgate.pause('postgres_slot')");
-    let before = scene.contents();
-    let xid = scene.db.transaction("UPDATE same SET id = 2; DELETE FROM keyed WHERE id <> 2");
-    let _reader = scene.database.stream("postgres_slot", &[]);
-    scene.db.wait_until(&format!("SELECT held_xid = '{xid}' FROM walgate.slots"));
-    scene.db.exec("ANALYZE");
-    scene.database.psql(scene.script(xid));
-    assert!(scene.contents() == before);
-    assert_eq!(scene.db.value("SELECT count(*) FROM pg_ls_tmpdir()"), "0");
-    assert_eq!(scene.db.value("SELECT held_xid FROM walgate.slots"), xid.to_string());
 }
