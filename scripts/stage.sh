@@ -44,9 +44,13 @@ is_private() {
     [[ $("$root$bindir/pg_config" --pkglibdir) -ef $root$(pg --pkglibdir) ]]
 }
 
+is_current() {
+    [[ -e $root/complete && $("$root$bindir/postgres" --version) == $("$bindir/postgres" --version) ]]
+}
+
 bindir=$(pg --bindir)
 prefix=$(dirname "$bindir")
-if [[ ! -e $root/complete ]] || ! is_private; then
+if ! is_current || ! is_private; then
     rm -rf "$root"
     mkdir -p "$root$(dirname "$prefix")"
     if [[ -d $prefix/conda-meta ]]; then clone_conda_server; else copy_server; fi
