@@ -13,7 +13,7 @@ mod types;
 
 use walgate_tests::{Cluster, Rng, seeded};
 
-pub use self::tables::{Identity, Schema, Table};
+pub use self::tables::{Identity, Schema};
 pub use self::types::{Type, Types};
 
 fn pick<'a, T>(rng: &mut Rng, choices: &'a [T]) -> &'a T {
