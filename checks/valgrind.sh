@@ -18,7 +18,7 @@ fi
 export WALGATE_SERVER_WRAPPER=$TMPDIR/valgrind
 install -m 755 /dev/stdin "$WALGATE_SERVER_WRAPPER" <<WRAPPER
 #!/bin/sh
-exec valgrind --quiet --leak-check=no --vgdb=no --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
+TMPDIR=/tmp exec valgrind --quiet --leak-check=no --vgdb=no --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
 WRAPPER
 
 # These measure or limit the memory of a process, which would be that of valgrind.
