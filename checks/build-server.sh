@@ -8,6 +8,7 @@ source_dir=$(realpath "$1")
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
+scripts/require.sh xml2-config:libxml2-dev valgrind:valgrind
 umask 022
 claim_stages
 prefix=$STAGES/debug-$(basename "$source_dir")
@@ -16,7 +17,7 @@ cd "$prefix/build"
 # PostgreSQL's makefiles take themselves for a sub-make of their own under these, and read PROFILE.
 unset MAKEFLAGS MAKELEVEL PROFILE DESTDIR
 
-[[ -f config.status ]] || "$source_dir/configure" --quiet --prefix="$prefix" --enable-cassert \
+[[ -f config.status ]] || "$source_dir/configure" --quiet --prefix="$prefix" --enable-cassert --with-libxml \
     --without-readline --without-zlib --without-icu CFLAGS="${CFLAGS:--Og -g1}" CPPFLAGS=-DUSE_VALGRIND
 make --silent --jobs="$(nproc)"
 for folder in . contrib/{test_decoding,citext,hstore}; do

@@ -143,7 +143,9 @@ fn a_slot_that_is_invalidated_during_a_hold_ends_its_reader() {
         }
         db.exec("CHECKPOINT");
         assert_eq!(client.error().code, "57P01");
-        assert_eq!(waiting.join().unwrap().code, "57P01");
+        // This client can notice the closed connection before it has read the error.
+        let error = waiting.join().unwrap();
+        assert!(["57P01", ""].contains(&&*error.code), "{error:?}");
     });
     cluster.wait_for_log("to release replication slot \"s\"");
     assert_eq!(db.column("SELECT wal_status FROM pg_replication_slots"), ["lost", "lost"]);
