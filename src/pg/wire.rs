@@ -108,9 +108,11 @@ impl Wire {
 
     #[inline]
     pub(super) fn queue(&mut self, message: &[u8]) {
-        let put = STATE.server.get().put_without_blocking;
+        let (put, batch) = (STATE.server.get().put_without_blocking, STATE.batch.get());
         // SAFETY: the server copies the message; growing its queue can raise an error.
         unsafe { pg_guard_ffi_boundary(|| put(COPY_DATA, message.as_ptr().cast(), message.len())) };
+        // The server's method goes on through the hook for `put`, which has ended the batch.
+        STATE.batch.set(batch);
     }
 }
 
