@@ -87,9 +87,11 @@ pub fn conditions(settings: &Settings) -> String {
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name\t: "));
     let model = model.unwrap_or(std::env::consts::ARCH);
     let cores = std::thread::available_parallelism().unwrap();
+    let load = fs::read_to_string("/proc/loadavg").unwrap();
+    let load = load.split(' ').next().unwrap();
     let Settings { repeats, scale, .. } = settings;
     format!(
-        "PostgreSQL {version}; {cores} cores of {model}; `REPEATS={repeats} SCALE={scale}`.\n\n"
+        "PostgreSQL {version}; {cores} cores of {model}, load {load} at the start; `REPEATS={repeats} SCALE={scale}`.\n\n"
     )
 }
 
