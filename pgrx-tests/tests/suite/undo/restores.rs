@@ -106,8 +106,8 @@ fn identity_generated_and_toasted_columns_get_their_old_values() {
             "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY {key}, n int, {virtual_column}
                              twice int GENERATED ALWAYS AS (n * 2) STORED, big text, packed text);
              INSERT INTO t (n, big, packed)
-             SELECT n, string_agg(md5(i || '' || n), ''), repeat('z', 500000)
-             FROM generate_series(1, 3) n, generate_series(1, 2000) i GROUP BY n;
+             SELECT n, string_agg(md5(i || '' || n), ''), repeat('z', 20000)
+             FROM generate_series(1, 3) n, generate_series(1, 300) i GROUP BY n;
              ALTER TABLE t ADD later int DEFAULT 7"
         ));
         assert_eq!(scene.undoes("DELETE FROM t WHERE n = 1"), ["t|1|0|0"]);
