@@ -116,6 +116,8 @@ fn a_spool_that_cannot_grow_sends_nothing_and_loses_nothing() {
             assert!(error.message.contains("temp_file_limit"), "{error:?}");
         }
         assert_eq!(db.confirmed_lsn("s"), start);
+        // Some releases free a failed replication command's memory only at the next one.
+        client.query("IDENTIFY_SYSTEM").unwrap();
         assert_eq!(db.value("SELECT count(*) FROM pg_ls_tmpdir()"), "0");
 
         client.query("SET temp_file_limit = -1").unwrap();

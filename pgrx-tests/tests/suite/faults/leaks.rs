@@ -1,6 +1,6 @@
 //! The server calls no shutdown callback after an error, so nothing may depend on one.
 
-use walgate_tests::{Lsn, Options, Report, option_arguments};
+use walgate_tests::{Cluster, Lsn, Options, Report, Session, option_arguments};
 
 use super::errors::{BROKEN_TYPE, FORMATS, SPOOLED_ROWS, start, stream_to_error};
 
@@ -21,23 +21,29 @@ const FOOTPRINT: &str = r"
 /// A slot, its reader's options, and the SQLSTATE that they lead to.
 type Failure = (&'static str, Vec<&'static str>, &'static str);
 
-/// Errors at startup, in an output function, and with a spool open.
-fn failures() -> Vec<Failure> {
-    let mut failures = vec![
+fn failures_at_startup() -> Vec<Failure> {
+    vec![
         ("s", vec!["tables=t,bad", "origins=nowhere"], "22023"),
         ("s", vec!["proto_version=99", "publication_names=everything"], "22023"),
-    ];
-    for format in FORMATS {
+    ]
+}
+
+/// In an output function, with and without a spool, and now and then in the spool's file.
+fn failures_in_a_transaction() -> Vec<Failure> {
+    let mut failures = vec![("spool", vec!["format=json", "hold-deletes=0"], "53400")];
+    for format in FORMATS.repeat(5) {
         failures.push(("s", format.to_vec(), "22P03"));
         failures.push(("s", [format, &["hold-deletes=0"]].concat(), "22P03"));
     }
     failures
 }
 
-const FULL_SPOOL: Options = &["format=json", "hold-deletes=0"];
+fn failures() -> Vec<Failure> {
+    [vec![failures_at_startup(); 5].concat(), failures_in_a_transaction()].concat()
+}
 
-fn set_up() -> (walgate_tests::Cluster, walgate_tests::Session) {
-    let (cluster, db) = start(&[("temp_file_limit", "64kB"), ("log_min_messages", "fatal")]);
+fn set_up() -> (Cluster, Session) {
+    let (cluster, db) = start(&[("temp_file_limit", "64kB"), ("log_min_messages", "log")]);
     db.exec(&format!("{BROKEN_TYPE}; CREATE TABLE bad (list text[], v broken)"));
     // A walsender of some releases keeps its own copy of an error that is not in its first
     // transaction, whatever the plugin.
@@ -59,12 +65,9 @@ fn assert_no_leak<Connection>(
     let mut footprint_after = |errors: usize| -> Vec<i64> {
         // Whole cycles, since what the caches hold depends on the last error.
         let errors = errors.next_multiple_of(failures.len());
-        for (number, (slot, options, code)) in failures.iter().cycle().take(errors).enumerate() {
+        for (slot, options, code) in failures.iter().cycle().take(errors) {
             let error = fail(connection, slot, options);
             assert_eq!(error.code, *code, "{options:?}: {error:?}");
-            if number % 50 == 0 {
-                assert_eq!(fail(connection, "spool", FULL_SPOOL).code, "53400");
-            }
         }
         // The first run fills the caches that the errors emptied.
         query(connection, FOOTPRINT);
@@ -86,7 +89,7 @@ fn assert_no_leak<Connection>(
 fn a_thousand_errors_leak_nothing_in_a_session() {
     let (_cluster, mut db) = set_up();
     let mut failures = failures();
-    failures.push(("s", vec!["hold-after=2000-01-01"], "55000"));
+    failures.extend(vec![("s", vec!["hold-after=2000-01-01"], "55000"); 5]);
     assert_no_leak(
         &mut db,
         &failures,
@@ -116,12 +119,16 @@ fn a_thousand_errors_leak_nothing_in_the_extensions_functions() {
 fn a_thousand_errors_leak_nothing_in_a_replication_connection() {
     let (cluster, _db) = set_up();
     let mut client = cluster.replication();
-    assert_no_leak(
-        &mut client,
-        &failures(),
-        |client, slot, options| stream_to_error(client, slot, options).1,
-        |client, sql| client.query(sql).unwrap(),
-    );
+    // In this order only. Whatever the plugin, a walsender keeps a pointer to its last stream's
+    // freed WAL reader, and writes through it after any later error outside a stream.
+    for failures in [failures_at_startup(), failures_in_a_transaction()] {
+        assert_no_leak(
+            &mut client,
+            &failures,
+            |client, slot, options| stream_to_error(client, slot, options).1,
+            |client, sql| client.query(sql).unwrap(),
+        );
+    }
     client.start("spool", Lsn(0), &[]).unwrap();
     assert!(client.data().text().starts_with("BEGIN"));
 }
