@@ -59,7 +59,9 @@ pub fn names(input: &[u8]) {
         let quoted = [b"\"", &pieces.join(&b"\"\""[..])[..], b"\""].concat();
         assert_eq!(names::free_list(&quoted).unwrap()[0].plain(), Some(name));
         let escaped: Vec<_> = name.iter().flat_map(|&byte| [b'\\', byte]).collect();
-        assert_eq!(names::escaped_list(&escaped).unwrap(), [name]);
+        let mut items = names::escaped_list(&escaped).unwrap();
+        items.iter_mut().for_each(names::unescape);
+        assert_eq!(items, [name]);
     }
     names::escaped_list(list).ok();
 }
