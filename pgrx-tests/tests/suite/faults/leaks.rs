@@ -7,8 +7,10 @@ use super::errors::{BROKEN_TYPE, FORMATS, SPOOLED_ROWS, start, stream_to_error};
 const ERRORS: usize = 1000;
 /// Caches and the allocator settle within this many.
 const WARM_UP: usize = 60;
-/// A hundred bytes for each error. The allocator holds on to more, so the heap gets eight times this.
+/// A hundred bytes for each error.
 const SLACK_KB: i64 = 100;
+/// The allocator may or may not have given back the megabyte of the last spool.
+const HEAP_SLACK_KB: i64 = 1500;
 
 /// What a backend says of itself.
 const FOOTPRINT: &str = r"
@@ -82,7 +84,10 @@ fn assert_no_leak<Connection>(
         "growth: {files} files, {contexts} contexts, {context_kb} kB in them, {heap_kb} kB of heap"
     );
     assert!(files <= 0 && contexts <= 0, "files and memory contexts: {before:?} became {after:?}");
-    assert!(context_kb < SLACK_KB && heap_kb < 8 * SLACK_KB, "memory: {before:?} became {after:?}");
+    assert!(
+        context_kb < SLACK_KB && heap_kb < HEAP_SLACK_KB,
+        "memory: {before:?} became {after:?}"
+    );
 }
 
 #[test]

@@ -131,7 +131,8 @@ impl Reader<'_> {
             }
             match client.poll(Duration::from_millis(50)) {
                 Some(Event::Data(record)) => {
-                    if self.take(record.lsn, &record.data) {
+                    let is_complete = self.take(record.lsn, &record.data);
+                    if is_complete {
                         client.status(self.position, false);
                     }
                 }
