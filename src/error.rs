@@ -322,6 +322,11 @@ impl Error {
                 "Give it as walgate.pending, the stream or pg_current_xact_id() shows it.".into()
             }
             Self::MismatchedDeclaration => "Run ALTER EXTENSION walgate UPDATE.".into(),
+            Self::NotWalgateSlot { plugin: Some(plugin), .. } if plugin == "wal2json" => {
+                "If walgate is installed under that name, restart the slot's reader, and call \
+                 this from the slot's database."
+                    .into()
+            }
             Self::NoSuchSlot(_) | Self::NotWalgateSlot { .. } => {
                 "The view walgate.slots lists walgate's slots.".into()
             }

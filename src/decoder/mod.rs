@@ -24,9 +24,9 @@ use crate::gate::{Gate, Pass};
 use crate::model::{OriginId, Xid};
 use crate::pg::change::Rows;
 use crate::pg::context::{Context, RecordKind};
-use crate::pg::origin;
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
+use crate::pg::{origin, report};
 use crate::store::withheld::Withheld;
 
 pub struct Decoder {
@@ -96,6 +96,12 @@ impl Decoder {
     }
 
     pub fn shut_down(&mut self) {
+        // An error now would lose the rows of an SQL function, which has already confirmed them.
+        if let Some(Err(error)) =
+            self.withheld.as_ref().map(|it| it.settle(self.context.confirmed_lsn()))
+        {
+            report::warning(&error.to_string(), None);
+        }
         self.format.shut_down();
     }
 

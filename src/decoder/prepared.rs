@@ -7,13 +7,25 @@ use crate::error::Result;
 use crate::format::{Boundary, Orphans};
 use crate::gate::Pass;
 use crate::gate::policy::Candidate;
+use crate::model::Xid;
+use crate::pg::context::RecordKind;
 use crate::pg::txn::Txn;
 use crate::store::state::Decision;
+use crate::store::withheld::Unsent;
 
 impl Decoder {
-    /// Whether the transaction with this identifier is decoded as an ordinary one, at its commit.
-    pub fn decodes_at_commit(&self, gid: &CStr) -> bool {
-        self.format.decodes_at_commit(gid.to_bytes())
+    /// Whether a prepared transaction is decoded as an ordinary one, at its commit. The server asks
+    /// at its PREPARE and again at its outcome, which may come to a reader with another format.
+    pub fn decodes_at_commit(&mut self, xid: Xid, gid: &CStr) -> Result<bool> {
+        let defers = !self.traits.two_phase || self.format.decodes_at_commit(gid.to_bytes());
+        let lsn = self.context.record_lsn();
+        if self.context.record_kind() == RecordKind::Prepare && !self.context.starts_beyond(lsn) {
+            if defers || self.unsent(xid) == Some(Unsent::Deferred) {
+                self.note(Decision { xid, lsn }, defers.then_some(Unsent::Deferred))?;
+            }
+            return Ok(defers);
+        }
+        Ok(defers || self.unsent(xid) == Some(Unsent::Deferred))
     }
 
     pub fn begin_prepare(&mut self, txn: Txn) -> Result<()> {
@@ -38,23 +50,15 @@ impl Decoder {
         let was_only_empty =
             || self.current.fate != Fate::Dropped && self.keeps_origin(self.current.origin);
         let sends_outcome = is_sent || (self.sends_orphans() && was_only_empty());
-        if let Some(withheld) = self.withheld.as_mut().filter(|_| !self.is_halted) {
-            let restart_lsn = self.context.restart_lsn();
-            if sends_outcome {
-                withheld.remove(txn.xid(), restart_lsn)?;
-            } else {
-                withheld.add(Decision { xid: txn.xid(), lsn: txn.commit_lsn() }, restart_lsn)?;
-            }
-        }
+        let prepare = Decision { xid: txn.xid(), lsn: txn.commit_lsn() };
+        self.note(prepare, (!sends_outcome).then_some(Unsent::Dropped))?;
         self.report_end(is_sent);
         Ok(())
     }
 
     /// `outcome` is COMMIT PREPARED or ROLLBACK PREPARED.
     pub fn finish_prepared(&mut self, txn: Txn, outcome: Boundary) -> Result<()> {
-        let restart_lsn = self.context.restart_lsn();
-        let is_withheld =
-            self.withheld.as_ref().is_some_and(|all| all.contains(txn.xid(), restart_lsn));
+        let is_withheld = self.unsent(txn.xid()).is_some();
         // The server decodes no PREPARE that changed nothing, nor one from before two-phase
         // decoding began that was then rolled back.
         let was_decoded = txn.has_snapshot()
@@ -69,6 +73,15 @@ impl Decoder {
         }
         self.report_end(is_sent);
         Ok(())
+    }
+
+    fn unsent(&self, xid: Xid) -> Option<Unsent> {
+        self.withheld.as_ref()?.get(xid, self.context.restart_lsn())
+    }
+
+    fn note(&mut self, prepare: Decision, unsent: Option<Unsent>) -> Result<()> {
+        let withheld = self.withheld.as_mut().filter(|_| !self.is_halted);
+        withheld.map_or(Ok(()), |all| all.set(prepare, unsent, self.context.restart_lsn()))
     }
 
     /// Whether to send an outcome without its PREPARE, as the plugin that the format mirrors does.

@@ -9,9 +9,12 @@ use crate::options::{Options, Setting};
 use crate::pg::context::Context;
 use crate::pg::literals::ServerLiterals;
 use crate::pg::output::{Output, Route};
-use crate::pg::{encoding, transaction};
+use crate::pg::slot::OWN_PLUGIN_NAME;
+use crate::pg::{encoding, report, transaction};
+use crate::store::reader;
 use crate::store::state::State;
 use crate::store::withheld::Withheld;
+use crate::text::quoted;
 
 /// Who reads the slot.
 pub enum Purpose {
@@ -46,6 +49,9 @@ impl Decoder {
                 |option: &str| state.options.iter().any(|stored| stored.is_named(option));
             // Some lists add up when they are repeated, so a stored option displaces the client's.
             let kept = given.iter().filter(|setting| !setting.known_name().is_ok_and(is_stored));
+            kept.clone()
+                .filter(|setting| setting.is_moving_moment())
+                .for_each(warn_of_moving_moment);
             let settings = kept.chain(&state.options);
             let (name, options) =
                 Options::for_stream(settings, &context.plugin_name(), &ServerLiterals)?;
@@ -61,9 +67,13 @@ impl Decoder {
         if !gate.allows_streaming() || !context.starts_beyond(state.unstreamed_through) {
             context.forbid_streaming();
         }
+        if context.plugin_name() != OWN_PLUGIN_NAME {
+            reader::claim(&directory)?;
+        }
+        let withheld = Withheld::open(&directory)?;
         Ok(Self {
             gate: Some(gate),
-            withheld: Some(Withheld::open(&directory)?),
+            withheld: Some(if route == Route::Stream { withheld } else { withheld.tentative() }),
             ..Self::new(context, route, std::mem::take(&mut options.filter), format)
         })
     }
@@ -88,4 +98,13 @@ impl Decoder {
             is_halted: false,
         }
     }
+}
+
+fn warn_of_moving_moment(setting: &Setting) {
+    let (name, value) =
+        (quoted(&setting.name), quoted(setting.value.as_deref().unwrap_or_default()));
+    report::warning(
+        &format!("option {name} = {value} will mean another moment to the slot's next reader"),
+        Some("Give a date, or store the option with walgate.configure, which fixes its moment."),
+    );
 }

@@ -39,9 +39,10 @@ impl OriginFilter {
 
     /// `origin` is `None` for a local transaction.
     fn keeps(&self, origin: Option<&OriginNames>) -> bool {
-        !(self.only_local && origin.is_some())
-            && !self.exclude.as_ref().is_some_and(|list| list.covers(origin))
-            && self.include.as_ref().is_none_or(|list| list.covers(origin))
+        let covers = |list: &OriginList| list.covers(origin);
+        let is_excluded =
+            (self.only_local && origin.is_some()) || self.exclude.as_ref().is_some_and(covers);
+        !is_excluded && self.include.as_ref().is_none_or(covers)
     }
 }
 

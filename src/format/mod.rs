@@ -89,6 +89,7 @@ pub struct Traits {
     pub is_json: bool,
     /// Whether changes come with their rows.
     pub reads_rows: bool,
+    /// Whether it has records for PREPARE and its outcome.
     pub two_phase: bool,
     /// Whether it takes large transactions while they are in progress.
     pub streams: bool,

@@ -12,6 +12,7 @@ use crate::pg::slot::{Slot, wal};
 use crate::pg::{report, wait};
 use crate::store::state::{Decision, LOCK_RETRY};
 use crate::store::status::Status;
+use crate::store::withheld::{Unsent, Withheld};
 
 /// How long a reader may take to show where it stands. Its gate is shut for that time.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -78,7 +79,8 @@ fn find(slot: &Slot, xid: Xid) -> Result<Found> {
         let was_two_phase = |prepare| slot.two_phase_since().is_some_and(|since| prepare >= since);
         found = Some(Found {
             decision: Decision { xid, lsn: transaction.lsn },
-            is_prepare_confirmed: transaction.earlier_prepare.is_some_and(was_two_phase),
+            is_prepare_confirmed: transaction.earlier_prepare.is_some_and(was_two_phase)
+                && !was_deferred(slot, xid),
         });
         Ok(ControlFlow::Break(()))
     })?;
@@ -91,9 +93,15 @@ fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
     // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
     let is_unsent = match status.reason? {
         Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldTruncates => true,
-        _ => slot.two_phase_since().is_none(),
+        _ => slot.two_phase_since().is_none() || was_deferred(slot, xid),
     };
     (is_unsent && status.transaction?.0 == xid && slot.is_pending(status.lsn)).then_some(status.lsn)
+}
+
+/// Whether the transaction's PREPARE was passed over by a format that sends it at its commit.
+fn was_deferred(slot: &Slot, xid: Xid) -> bool {
+    let withheld = Withheld::open(&slot.directory());
+    withheld.is_ok_and(|all| all.get(xid, slot.restart_lsn()) == Some(Unsent::Deferred))
 }
 
 /// Whether the gate has yet to judge the transaction. The caller has shut the gate, so that stays

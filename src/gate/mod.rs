@@ -319,7 +319,8 @@ fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
         Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => format!(
             "To send it: SELECT walgate.approve('{slot}', {xid}); \
-             To leave it out: SELECT walgate.skip('{slot}', {xid});"
+             To leave it out: SELECT walgate.skip('{slot}', {xid}); \
+             Either ends your chance to save its undo script: SELECT walgate.undo('{slot}', {xid});"
         ),
         Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(
             "To carry on, change the client's option or the stored one: \

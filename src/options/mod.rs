@@ -130,6 +130,13 @@ impl Setting {
         self.name.trim_ascii().eq_ignore_ascii_case(name)
     }
 
+    /// Whether it is a moment that depends on when it is read.
+    pub fn is_moving_moment(&self) -> bool {
+        let value = self.value.as_deref().unwrap_or_default().to_ascii_lowercase();
+        (self.is_named("hold-after") || self.is_named("delay-until"))
+            && ["now", "today", "tomorrow", "yesterday"].iter().any(|word| value.contains(word))
+    }
+
     /// The option's name as the documentation spells it.
     pub fn known_name(&self) -> Result<&'static str> {
         Ok(self.spec()?.name)

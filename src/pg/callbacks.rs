@@ -116,7 +116,7 @@ unsafe extern "C-unwind" fn startup(
     let context = Context(raw);
     if is_init {
         // A slot that is being created sends nothing.
-        return context.adopt(&Traits { two_phase: true, ..Traits::default() });
+        return context.adopt(&Traits::default());
     }
     // SAFETY: the server calls this with its new context, whose memory is current. There is no
     // shutdown callback after an error, so the stream is dropped when that memory is.
@@ -214,13 +214,15 @@ unsafe extern "C-unwind" fn filter_by_origin(
 
 unsafe extern "C-unwind" fn filter_prepare(
     context: RawContext,
-    _: pg_sys::TransactionId,
+    xid: pg_sys::TransactionId,
     gid: *const c_char,
 ) -> bool {
     // SAFETY: the server calls this with a string, while a slot is being created too.
     stream_of(context).is_some()
         && unsafe {
-            dispatch(context, |decoder| Ok(decoder.decodes_at_commit(CStr::from_ptr(gid))))
+            dispatch(context, |decoder| {
+                decoder.decodes_at_commit(xid.into_inner(), CStr::from_ptr(gid))
+            })
         }
 }
 

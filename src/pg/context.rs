@@ -81,6 +81,10 @@ impl Context {
         Lsn(self.slot().restart_lsn)
     }
 
+    pub fn confirmed_lsn(self) -> Lsn {
+        Lsn(self.slot().confirmed_flush)
+    }
+
     /// A PREPARE before this position was not decoded as one.
     pub fn two_phase_since(self) -> Lsn {
         Lsn(compat::two_phase_since(self.slot()))
@@ -148,7 +152,6 @@ impl Context {
         };
         context.options.receive_rewrites = traits.wants_rewrites;
         context.streaming &= traits.streams;
-        context.twophase &= traits.two_phase;
     }
 
     /// The catalog with every transaction so far committed, that of the current record too.

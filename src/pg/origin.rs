@@ -23,7 +23,8 @@ unsafe extern "C-unwind" {
 /// Works in every callback.
 pub fn names(id: OriginId) -> OriginNames {
     // The highest id stands for "do not replicate". It has no row, and may not be looked up.
-    let (1..OriginId::MAX, Some(context)) = (id, callbacks::current_context()) else {
+    let Some(context) = callbacks::current_context().filter(|_| id != 0 && id != OriginId::MAX)
+    else {
         return OriginNames::default();
     };
     transaction::while_decoding(context, || {

@@ -11,17 +11,15 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogRecPtr};
 use rustc_hash::FxHashSet;
 
-use super::catalog::c_string;
 use super::change::{Change, Message, Truncate};
 use super::context::Context;
 use super::local::Local;
 use super::output::Output;
 use super::txn::Txn;
-use super::{boundary, invalidation};
+use super::{boundary, invalidation, list};
 use crate::error::{Error, Result};
 use crate::format::{Boundary, Format, Orphans, Traits};
 use crate::model::{Action, Lsn, Oid, OriginId};
-use crate::text;
 
 unsafe extern "C-unwind" {
     fn load_external_function(
@@ -74,7 +72,8 @@ impl Pgoutput {
         let started = boundary::catch(|| {
             // SAFETY: the context is starting up, and its list of options has been read already.
             unsafe {
-                (*context.0).output_plugin_options = definitions(options);
+                (*context.0).output_plugin_options =
+                    list::of_options(options.iter().map(|(name, value)| (*name, Some(&**value))));
                 let wishes = &raw mut (*context.0).options;
                 pg_guard_ffi_boundary(|| {
                     callbacks.startup_cb.map(|it| it(context.0, wishes, false))
@@ -225,19 +224,6 @@ impl Format for Pgoutput {
             pg_guard_ffi_boundary(|| self.callbacks.shutdown_cb.map(|it| it(self.context.0)))
         };
     }
-}
-
-/// The options as the server hands them to a plugin.
-fn definitions(options: &[(&str, String)]) -> *mut pg_sys::List {
-    options.iter().fold(ptr::null_mut(), |list, (name, value)| {
-        let (name, value) = (c_string(name.as_bytes()), c_string(&text::to_bytes(value)));
-        // SAFETY: the nodes and the copies of the strings are made in the current memory context.
-        unsafe {
-            let value = pg_sys::makeString(pg_sys::pstrdup(value.as_ptr()));
-            let definition = pg_sys::makeDefElem(pg_sys::pstrdup(name.as_ptr()), value.cast(), -1);
-            pg_sys::lappend(list, definition.cast())
-        }
-    })
 }
 
 unsafe extern "C-unwind" fn start_frame(

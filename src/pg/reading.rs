@@ -7,10 +7,10 @@ use std::{ptr, slice};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogReaderState, XLogRecPtr};
 
-use super::catalog::{c_string, copied};
+use super::catalog::copied;
 use super::memory::OwnedContext;
 use super::slot::{HeldSlot, Slot, wal};
-use super::{boundary, callbacks};
+use super::{boundary, callbacks, list};
 use crate::decoder::Purpose;
 use crate::error::{Error, Result};
 use crate::format::Format;
@@ -37,16 +37,17 @@ pub struct Poll {
 impl Poll {
     pub fn run(&self, slot: &Slot, options: &[Setting], sink: Sink) -> Result<()> {
         let mut read = |held: &HeldSlot| {
-            let end = with_decoding(slot, held, Purpose::Poll, options, |decoding| {
+            with_decoding(slot, held, Purpose::Poll, options, |decoding| {
                 if decoding.is_binary() && !self.takes_binary {
                     return Err(Error::BinaryOutput(slot.name().into()));
                 }
-                decoding.run(sink, || false)
-            })?;
-            if self.consumes {
-                held.confirm(end);
-            }
-            Ok(())
+                let end = decoding.run(sink, || false)?;
+                // Before the stream is shut down, as in the server's functions.
+                if self.consumes {
+                    held.confirm(end);
+                }
+                Ok(())
+            })
         };
         if self.consumes || slot.reader().is_none() {
             return HeldSlot::with_slot(slot, read);
@@ -117,12 +118,8 @@ impl<'a> Decoding<'a> {
         };
         // SAFETY: this process has the slot, and the options are in the current memory context.
         let context = unsafe {
-            let string = |text: &str| pg_sys::pstrdup(c_string(&text::to_bytes(text)).as_ptr());
-            let options = options.iter().fold(ptr::null_mut(), |list, Setting { name, value }| {
-                let value =
-                    value.as_deref().map_or(ptr::null_mut(), |it| pg_sys::makeString(string(it)));
-                pg_sys::lappend(list, pg_sys::makeDefElem(string(name), value.cast(), -1).cast())
-            });
+            let options =
+                list::of_options(options.iter().map(|it| (&*it.name, it.value.as_deref())));
             let (prepare, write) = (Some(prepare_write as _), Some(write as _));
             pg_sys::CreateDecodingContext(0, options, false, &mut routine, prepare, write, None)
         };

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, SysCacheIdentifier};
 
 use super::context::name_bytes;
 use super::types::Types;
-use super::{catalog, list};
+use super::{catalog, list, wire};
 use crate::model::{Column, Generated, Identity, Oid, ReplicaIdentity, Table, TableName};
 
 /// Open for the length of a callback.
@@ -55,6 +55,8 @@ impl Relation<'_> {
 
     /// The new heap of a rewrite has the name of its target.
     pub fn name(self) -> TableName {
+        // The first of the lookups for a table that the stream has not seen.
+        wire::push_out_batch();
         let class = self.class();
         self.rewrite_target().and_then(catalog::table_name).unwrap_or_else(|| TableName {
             schema: catalog::schema_name(class.relnamespace),

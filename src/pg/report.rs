@@ -9,19 +9,15 @@ use super::encoding;
 use crate::text;
 
 pub fn warning(message: &str, hint: Option<&str>) {
-    emit(pg_sys::WARNING, message, None, hint);
-}
-
-pub fn warning_with_detail(message: &str, detail: &str) {
-    emit(pg_sys::WARNING, message, Some(detail), None);
+    emit(pg_sys::WARNING, message, hint);
 }
 
 pub fn log(message: &str, hint: Option<&str>) {
-    emit(pg_sys::LOG, message, None, hint);
+    emit(pg_sys::LOG, message, hint);
 }
 
-fn emit(level: u32, message: &str, detail: Option<&str>, hint: Option<&str>) {
-    let report = Report::new(message, detail, hint);
+fn emit(level: u32, message: &str, hint: Option<&str>) {
+    let report = Report::new(message, None, hint);
     // SAFETY: the server copies the strings, and returns at these levels.
     unsafe { pg_sys::ThrowErrorData(&mut report.as_error_data(level, 0)) };
 }

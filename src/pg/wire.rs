@@ -161,6 +161,13 @@ pub(super) fn push_out() {
     unsafe { pg_guard_ffi_boundary(|| (PqCommMethods.flush_if_writable)()) };
 }
 
+/// For a caller that may have to wait for a lock, which a finished transaction must not.
+pub(super) fn push_out_batch() {
+    if STATE.batch.get().is_some() {
+        push_out();
+    }
+}
+
 pub(super) fn push_out_if_overdue() {
     if STATE.batch.get().is_some_and(Batch::is_overdue) {
         push_out();

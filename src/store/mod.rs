@@ -2,6 +2,7 @@
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
 mod envelope;
+pub mod reader;
 pub mod state;
 pub mod status;
 pub mod withheld;
@@ -77,18 +78,22 @@ impl SlotDirectory {
 
     /// Replaces a file atomically and durably.
     fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let (path, draft) = (self.file(name), self.file(&format!("{name}.new")));
-        let written = File::create(&draft).and_then(|mut file| {
+        let draft = format!("{name}.new");
+        let written = File::create(self.file(&draft)).and_then(|mut file| {
             file.write_all(bytes)?;
             file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            File::open(&self.path)?.sync_all()
+            self.rename(&draft, name)
         });
         if written.is_err() {
             // On a full disk the draft's space is worth having back; the next write replaces it.
-            fs::remove_file(&draft).ok();
+            fs::remove_file(self.file(&draft)).ok();
         }
-        written.map_err(file_error("write", &path))
+        written.map_err(file_error("write", &self.file(name)))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.file(from), self.file(to))?;
+        File::open(&self.path)?.sync_all()
     }
 
     fn damaged(&self, name: &str, reason: impl ToString) -> Error {

@@ -3,7 +3,6 @@
 use super::number::write_numeric;
 use crate::buffer::Buffer;
 use crate::format::escape::{Escapes, JSON, JSON_IN_JSON, JSON_IN_SQL};
-use crate::pg::memory::check_stack_depth;
 use crate::pg::varlena;
 
 // From the server's jsonb.h. A container is a header, an entry for each child (an object's keys
@@ -21,8 +20,9 @@ const FALSE: u32 = 0x2000_0000;
 const TRUE: u32 = 0x3000_0000;
 const NULL: u32 = 0x4000_0000;
 
-/// This many levels take far less than the margin that the server leaves on the stack.
-const LEVELS_PER_STACK_CHECK: u32 = 16;
+/// This many levels take far less than the margin that the server leaves on the stack. Deeper
+/// documents go to the output function, which does not recurse.
+const MOST_LEVELS: u32 = 64;
 
 /// Where the document's text goes, and so how its strings are escaped.
 pub(super) trait Destination {
@@ -49,7 +49,7 @@ impl Destination for InSqlString {
     const ESCAPES: &Escapes = &JSON_IN_SQL;
 }
 
-/// `None`, with nothing written, if the stored form is not understood.
+/// `None`, with nothing written, if the stored form is too deep or is not understood.
 pub(super) fn write_jsonb<D: Destination>(out: &mut Buffer, stored: &[u8]) -> Option<()> {
     let start = out.len();
     write_container::<D>(out, stored, 1).or_else(|| {
@@ -59,8 +59,8 @@ pub(super) fn write_jsonb<D: Destination>(out: &mut Buffer, stored: &[u8]) -> Op
 }
 
 fn write_container<D: Destination>(out: &mut Buffer, stored: &[u8], level: u32) -> Option<()> {
-    if level.is_multiple_of(LEVELS_PER_STACK_CHECK) {
-        check_stack_depth();
+    if level > MOST_LEVELS {
+        return None;
     }
     let (header, rest) = stored.split_first_chunk()?;
     let header = u32::from_ne_bytes(*header);

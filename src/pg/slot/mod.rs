@@ -13,8 +13,10 @@ use self::shared::{ControlLock, read_spinlocked};
 use super::context::name_bytes;
 use crate::error::{Error, Result};
 use crate::model::Lsn;
-use crate::store::SlotDirectory;
+use crate::store::{SlotDirectory, reader};
 use crate::text;
+
+pub const OWN_PLUGIN_NAME: &str = "walgate";
 
 /// A slot whose plugin is this library, as it was at one moment.
 pub struct Slot {
@@ -74,8 +76,14 @@ impl Slot {
         self.shared.data.database != pg_sys::InvalidOid
     }
 
+    /// Under another name, the library that a reader loaded need not be the one that we would.
     fn is_walgate(&self) -> bool {
-        self.is_logical() && plugin::is_this_library(name_bytes(&self.shared.data.plugin))
+        let plugin = name_bytes(&self.shared.data.plugin);
+        match self.reader() {
+            _ if plugin == OWN_PLUGIN_NAME.as_bytes() => true,
+            Some(pid) => reader::last(&self.directory()) == Some(pid),
+            None => self.require_this_database().is_ok() && plugin::is_this_library(plugin),
+        }
     }
 
     pub fn require_this_database(&self) -> Result<()> {

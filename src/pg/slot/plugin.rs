@@ -9,12 +9,14 @@ use std::os::unix::fs::MetadataExt;
 
 use pgrx::pg_sys;
 
-const OWN_NAME: &[u8] = b"walgate";
+use super::OWN_PLUGIN_NAME;
+
 const OWN_PATH: &[u8] = b"$libdir/walgate";
 
+/// As this session's `dynamic_library_path` has it.
 pub fn is_this_library(plugin: &[u8]) -> bool {
-    let is_own = |file| [OWN_PATH, OWN_NAME].into_iter().any(|own| locate(own) == Some(file));
-    plugin == OWN_NAME || locate(plugin).is_some_and(is_own)
+    let own = [OWN_PATH, OWN_PLUGIN_NAME.as_bytes()];
+    locate(plugin).is_some_and(|file| own.into_iter().any(|own| locate(own) == Some(file)))
 }
 
 /// The device and inode of the file that the server would load, by which it tells libraries apart.

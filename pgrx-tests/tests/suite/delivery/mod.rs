@@ -124,3 +124,14 @@ fn a_client_that_stops_reading_holds_the_server_back_and_misses_nothing() {
     ));
     assert_eq!(stream.data_until(end).len(), 3 * 4000);
 }
+
+#[test]
+fn a_commit_is_delivered_while_the_next_transaction_waits_for_a_lock() {
+    let (cluster, db) = set_up();
+    db.exec("CREATE TABLE part (n int); CREATE TABLE whole (v part)");
+    db.create_slot("s");
+    db.exec("INSERT INTO t VALUES (1)");
+    db.exec("INSERT INTO whole VALUES (ROW(1))");
+    db.exec("BEGIN; LOCK part");
+    assert_eq!(cluster.stream("s", &[]).data_through("COMMIT").len(), 3);
+}

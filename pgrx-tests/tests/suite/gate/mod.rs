@@ -2,6 +2,7 @@
 
 mod endings;
 mod neighbours;
+mod readers;
 mod timing;
 
 use walgate_tests::{Cluster, Session};

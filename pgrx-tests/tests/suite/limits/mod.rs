@@ -82,10 +82,7 @@ fn deep_nesting_is_written_or_refused_but_never_overflows_the_stack() {
 
     db.exec("SET max_stack_depth = '100kB'");
     for format in ["text", "json", "wal2json"] {
-        match peek("documents", format) {
-            Ok(rows) => assert_eq!(format!("{rows:?}").matches(&"[".repeat(3000)).count(), 2),
-            Err(error) => assert_eq!(error.code, "54001", "{error:?}"),
-        }
+        assert_eq!(written("documents", format).matches(&"[".repeat(3000)).count(), 2, "{format}");
         assert_eq!(peek("records", format).unwrap_err().code, "54001", "{format}");
     }
 }

@@ -205,7 +205,7 @@ fn json_is_what_to_json_gives_unless_that_would_not_read_back() {
 }
 
 #[test]
-fn a_value_nested_too_deeply_gives_an_error_and_the_session_goes_on() {
+fn a_jsonb_value_of_any_depth_needs_little_stack() {
     let feed = Feed::start();
     feed.exec(
         "CREATE TABLE t (v jsonb);
@@ -213,8 +213,6 @@ fn a_value_nested_too_deeply_gives_an_error_and_the_session_goes_on() {
     );
     for format in ["format=text", "format=json"] {
         feed.exec("SET max_stack_depth = '100kB'");
-        assert_eq!(feed.get_error("s", &[format]).code, "54001");
-        feed.exec("RESET max_stack_depth");
         assert!(feed.peek("s", &[format])[1].contains(&"]}".repeat(500)));
     }
 }

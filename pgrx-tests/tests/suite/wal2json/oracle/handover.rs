@@ -48,3 +48,20 @@ fn a_wal2json_slot_can_be_copied_under_walgate_and_is_walgates_only_by_the_link(
     stand_in_for_wal2json(&cluster, "postgres");
     assert_eq!(listed(), ["feed", "old_feed"]);
 }
+
+#[test]
+fn a_slot_cannot_be_paused_while_the_real_wal2json_serves_it() {
+    let cluster = Cluster::start();
+    cluster.exec("CREATE EXTENSION walgate");
+    cluster.connect().create_slot_with("feed", "wal2json");
+    let real = cluster.stream("feed", &[]);
+    stand_in_for_wal2json(&cluster, "postgres");
+    let db = cluster.connect();
+    assert!(db.error("SELECT walgate.pause('feed')").hint.contains("restart the slot's reader"));
+
+    drop(real);
+    db.wait_for_free_slot("feed");
+    let _stand_in = cluster.stream("feed", &[]);
+    db.exec("SELECT walgate.pause('feed')");
+    assert_eq!(db.value("SELECT active AND paused FROM walgate.slots"), "t");
+}
