@@ -131,10 +131,8 @@ impl Reader<'_> {
             }
             match client.poll(Duration::from_millis(50)) {
                 Some(Event::Data(record)) => {
-                    let is_complete = self.take(record.lsn, &record.data);
-                    if is_complete {
-                        client.status(self.position, false);
-                    }
+                    self.take(record.lsn, &record.data)
+                        .then(|| client.status(self.position, false));
                 }
                 // As pg_recvlogical does: a keepalive's position is always safe to acknowledge.
                 Some(Event::Keepalive(keepalive)) => client.status(keepalive.wal_end, false),
