@@ -16,8 +16,11 @@ pub struct TableFilter {
 
 impl TableFilter {
     pub fn needs_lineage(&self) -> bool {
-        self.partition_root
-            || self.include.is_some()
+        self.partition_root || self.names_tables()
+    }
+
+    pub fn names_tables(&self) -> bool {
+        self.include.is_some()
             || self.exclude.is_some()
             || self.include_columns.is_some()
             || self.exclude_columns.is_some()

@@ -99,13 +99,8 @@ fn reset_all(slot: &Slot) -> Result<()> {
 
 fn check_names(slot: &Slot, settings: &[Setting]) -> Result<()> {
     let filter = Options::parse(settings.iter(), &ServerLiterals)?.filter;
-    let tables = &filter.tables;
     // Origins and subscriptions belong to the whole server, but tables to one database.
-    if tables.include.is_some()
-        || tables.exclude.is_some()
-        || tables.include_columns.is_some()
-        || tables.exclude_columns.is_some()
-    {
+    if filter.tables.names_tables() {
         slot.require_this_database()?;
     }
     existence::check(&filter, |_| false)
@@ -113,10 +108,9 @@ fn check_names(slot: &Slot, settings: &[Setting]) -> Result<()> {
 
 /// Refuses options with which no client could start a stream.
 fn check_format(slot: &Slot, stored: &[Setting]) -> Result<()> {
-    use FormatName::{Json, Pgoutput, Text, Wal2json};
     let fits = |format| options::check_format(stored.iter(), format).is_ok();
     let client_chooses = !stored.iter().any(|setting| setting.is_named("format"));
-    if !(client_chooses && [Text, Json, Wal2json, Pgoutput].into_iter().any(fits)) {
+    if !(client_chooses && FormatName::ALL.into_iter().any(fits)) {
         Options::for_stream(stored.iter(), &slot.plugin(), &ServerLiterals)?;
     }
     Ok(())

@@ -30,6 +30,8 @@ pub enum FormatName {
 }
 
 impl FormatName {
+    pub const ALL: [Self; 4] = [Self::Text, Self::Json, Self::Wal2json, Self::Pgoutput];
+
     pub const fn as_str(self) -> &'static str {
         match self {
             Self::Text => "text",

@@ -31,7 +31,7 @@ pub fn all() -> impl Iterator<Item = &'static Spec> {
     OUTPUT.iter().chain(GATE).chain(FILTERS).chain(PGOUTPUT).chain(wal2json::SPECS)
 }
 
-const EVERY: &[FormatName] = &[Text, Json, Wal2json, Pgoutput];
+const EVERY: &[FormatName] = &FormatName::ALL;
 /// The formats whose records walgate writes itself.
 const OWN: &[FormatName] = &[Text, Json, Wal2json];
 
@@ -39,7 +39,7 @@ const ROW_COUNT: &str = "a number of rows, 0 or more";
 
 const OUTPUT: &[Spec] = &[
     spec("format", EVERY, |o, v| {
-        let choices = [Text, Json, Wal2json, Pgoutput].map(|format| (format.as_str(), format));
+        let choices = FormatName::ALL.map(|format| (format.as_str(), format));
         set(&mut o.format, v.keyword(&choices))
     }),
     spec("include-xids", OWN, |o, v| set(&mut o.include_xids, v.boolean())),

@@ -266,9 +266,3 @@ impl Types {
         self.get(inner.to_u32()).reads_path_or_locale
     }
 }
-
-impl Default for Types {
-    fn default() -> Self {
-        Self::new()
-    }
-}
