@@ -9,12 +9,14 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::escape::json_string;
-use super::{Format, Traits, value};
+use super::{Boundary, Format, Traits, value};
 use crate::buffer::Buffer;
 use crate::error::Result;
 use crate::model::{Action, Lsn, OriginId, ReplicaIdentity, Table};
 use crate::options::Options;
 use crate::options::wal2json::{Version, Wal2jsonOptions};
+use crate::pg::change::{Change, Message, Truncate};
+use crate::pg::output::Output;
 use crate::pg::txn::Txn;
 use crate::pg::{definition, report, time};
 
@@ -28,12 +30,12 @@ pub fn open(options: &Options) -> Result<Box<dyn Format>> {
         skips_empty: options.skip_empty_xacts.unwrap_or(false),
     };
     Ok(match config.own.version {
-        Version::One => Box::new(v1::Version1::new(config)),
-        Version::Two => Box::new(v2::Version2::new(config)),
+        Version::One => Box::new(Wal2json(v1::Version1::new(config))),
+        Version::Two => Box::new(Wal2json(v2::Version2::new(config))),
     })
 }
 
-/// The options, with wal2json's defaults, and the decisions that both versions share.
+/// The options, with wal2json's defaults.
 struct Config {
     own: Wal2jsonOptions,
     include_xids: bool,
@@ -50,35 +52,60 @@ struct Known<L> {
     layout: RefCell<Option<(u64, Rc<L>)>>,
 }
 
-impl Config {
-    fn traits(&self) -> Traits {
-        Traits {
-            is_json: true,
-            reads_rows: true,
-            skips_empty: self.skips_empty,
-            message_opens: true,
-            ..Traits::default()
-        }
-    }
+/// How one format version spells its records.
+trait Writer {
+    /// What it works out once for each table.
+    type Layout: 'static;
 
-    fn known<'t, L: 'static>(&self, table: &'t Table) -> &'t Known<L> {
+    fn config(&self) -> &Config;
+    fn layout(&self, table: &Table) -> Self::Layout;
+    fn begin(&mut self, out: &mut Output, txn: Txn) -> Result<()>;
+    fn commit(&mut self, out: &mut Output, txn: Txn) -> Result<()>;
+    fn change(
+        &mut self,
+        out: &mut Output,
+        txn: Txn,
+        change: &Change,
+        layout: &Self::Layout,
+    ) -> Result<()>;
+    fn truncate(&mut self, out: &mut Output, truncate: &Truncate) -> Result<()>;
+    fn message(&mut self, out: &mut Output, txn: Option<Txn>, message: &Message) -> Result<()>;
+}
+
+/// Decides what is sent, which is the same in both versions.
+struct Wal2json<W>(W);
+
+impl<W: Writer> Wal2json<W> {
+    fn known<'t>(&self, table: &'t Table) -> &'t Known<W::Layout> {
         table.layout.get_or_build(|| Known {
-            is_listed: self.own.lists_keep(&table.name),
+            is_listed: self.0.config().own.lists_keep(&table.name),
             layout: RefCell::new(None),
         })
     }
 
     #[inline]
-    fn layout<L: 'static>(&self, table: &Table, build: impl FnOnce() -> L) -> Rc<L> {
-        let version = if self.own.include_default { definition::names_version() } else { 0 };
+    fn layout(&self, table: &Table) -> Rc<W::Layout> {
+        let shows_defaults = self.0.config().own.include_default;
+        let version = if shows_defaults { definition::names_version() } else { 0 };
         let mut kept = self.known(table).layout.borrow_mut();
         kept.take_if(|(built_under, _)| *built_under != version);
-        Rc::clone(&kept.get_or_insert_with(|| (version, Rc::new(build()))).1)
+        Rc::clone(&kept.get_or_insert_with(|| (version, Rc::new(self.0.layout(table)))).1)
+    }
+}
+
+impl<W: Writer> Format for Wal2json<W> {
+    fn traits(&self) -> Traits {
+        Traits {
+            is_json: true,
+            reads_rows: true,
+            skips_empty: self.0.config().skips_empty,
+            message_opens: true,
+            ..Traits::default()
+        }
     }
 
-    #[inline]
-    fn wants<L: 'static>(&self, table: &Table, action: Action) -> bool {
-        if self.own.has_table_lists() && !self.known::<L>(table).is_listed {
+    fn wants(&mut self, table: &Table, action: Action) -> bool {
+        if self.0.config().own.has_table_lists() && !self.known(table).is_listed {
             return false;
         }
         let has_identity =
@@ -92,9 +119,29 @@ impl Config {
 
     /// Local changes are never dropped.
     fn drops_origin(&self, origin: OriginId) -> bool {
-        origin != 0 && self.own.filter_origins.contains(&origin)
+        origin != 0 && self.0.config().own.filter_origins.contains(&origin)
     }
 
+    /// The traits rule out every boundary but `Begin` and `Commit`.
+    fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
+        if boundary == Boundary::Begin { self.0.begin(out, txn) } else { self.0.commit(out, txn) }
+    }
+
+    fn change(&mut self, out: &mut Output, txn: Txn, change: &Change) -> Result<()> {
+        let layout = self.layout(change.table);
+        self.0.change(out, txn, change, &layout)
+    }
+
+    fn truncate(&mut self, out: &mut Output, _: Txn, truncate: &Truncate) -> Result<()> {
+        self.0.truncate(out, truncate)
+    }
+
+    fn message(&mut self, out: &mut Output, txn: Option<Txn>, message: &Message) -> Result<()> {
+        self.0.message(out, txn, message)
+    }
+}
+
+impl Config {
     /// A deferrable key is left out on every major, as wal2json leaves it out on PostgreSQL 15.
     /// Version 1 shows a key only while it is the replica identity by default.
     fn shows_primary_key(&self, table: &Table) -> bool {

@@ -1,24 +1,23 @@
 //! Format version 2: a record for each change.
 
 use super::column::{self, Description, Spelling};
-use super::{Config, built, message, write_lsn, write_timestamp};
+use super::{Config, Writer, built, message, write_lsn, write_timestamp};
 use crate::buffer::{Buffer, Snippet};
 use crate::error::Result;
 use crate::format::escape::json_string;
-use crate::format::{Boundary, Format, Traits};
-use crate::model::{Action, Lsn, OriginId, Table, TableName};
+use crate::model::{Action, Lsn, Table, TableName};
 use crate::pg::change::{Change, Message, Row, Truncate};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
 use crate::pg::value::Cell;
 
-pub struct Version2 {
+pub(super) struct Version2 {
     config: Config,
     /// The members that all records of the current transaction share.
     stamp: Buffer,
 }
 
-struct Layout {
+pub(super) struct Layout {
     /// `,"schema":…,"table":…`
     name: Snippet,
     columns: Fields,
@@ -145,7 +144,7 @@ impl Layout {
 }
 
 impl Version2 {
-    pub(super) fn new(config: Config) -> Self {
+    pub fn new(config: Config) -> Self {
         Self { config, stamp: Buffer::default() }
     }
 
@@ -186,39 +185,40 @@ impl Version2 {
         member(config.include_timestamp, "timestamp", write_timestamp);
         member(config.own.include_origin, "origin", |out, txn| out.integer(txn.reported_origin()));
     }
-}
 
-impl Format for Version2 {
-    fn traits(&self) -> Traits {
-        self.config.traits()
-    }
-
-    fn wants(&mut self, table: &Table, action: Action) -> bool {
-        self.config.wants::<Layout>(table, action)
-    }
-
-    fn drops_origin(&self, origin: OriginId) -> bool {
-        self.config.drops_origin(origin)
-    }
-
-    /// The traits rule out every boundary but `Begin` and `Commit`.
-    fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
-        let is_begin = boundary == Boundary::Begin;
-        if is_begin {
-            self.restamp(Some(txn));
-        }
+    fn write_boundary(&self, out: &mut Output, txn: Txn, action: u8) -> Result<()> {
         if !self.config.include_transaction {
             return Ok(());
         }
-        let record = if is_begin { out.start_at(txn.first_lsn()) } else { out.start() };
-        self.write_opening(record, if is_begin { b'B' } else { b'C' }, txn.commit_lsn());
+        let record = if action == b'B' { out.start_at(txn.first_lsn()) } else { out.start() };
+        self.write_opening(record, action, txn.commit_lsn());
         self.write_position(record, "nextlsn", txn.end_lsn());
         record.push(b'}');
         out.send()
     }
+}
 
-    fn change(&mut self, out: &mut Output, _: Txn, change: &Change) -> Result<()> {
-        let layout = self.config.layout(change.table, || Layout::new(&self.config, change.table));
+impl Writer for Version2 {
+    type Layout = Layout;
+
+    fn config(&self) -> &Config {
+        &self.config
+    }
+
+    fn layout(&self, table: &Table) -> Layout {
+        Layout::new(&self.config, table)
+    }
+
+    fn begin(&mut self, out: &mut Output, txn: Txn) -> Result<()> {
+        self.restamp(Some(txn));
+        self.write_boundary(out, txn, b'B')
+    }
+
+    fn commit(&mut self, out: &mut Output, txn: Txn) -> Result<()> {
+        self.write_boundary(out, txn, b'C')
+    }
+
+    fn change(&mut self, out: &mut Output, _: Txn, change: &Change, layout: &Layout) -> Result<()> {
         let action = match change.action {
             Action::Insert => b'I',
             Action::Update => b'U',
@@ -246,7 +246,7 @@ impl Format for Version2 {
         out.send()
     }
 
-    fn truncate(&mut self, out: &mut Output, _: Txn, truncate: &Truncate) -> Result<()> {
+    fn truncate(&mut self, out: &mut Output, truncate: &Truncate) -> Result<()> {
         for table in truncate.tables {
             let record = out.start();
             self.write_opening(record, b'T', truncate.lsn);

@@ -6,11 +6,10 @@ mod style;
 
 use self::layout::Layout;
 use self::style::Style;
-use super::{Config, message, write_lsn, write_timestamp};
+use super::{Config, Writer, message, write_lsn, write_timestamp};
 use crate::buffer::Buffer;
 use crate::error::Result;
-use crate::format::{Boundary, Format, Traits};
-use crate::model::{Action, OriginId, Table};
+use crate::model::Table;
 use crate::pg::change::{Change, Message, Truncate};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
@@ -20,7 +19,7 @@ const TOP: usize = 1;
 const ENTRY: usize = 2;
 const MEMBER: usize = 3;
 
-pub struct Version1 {
+pub(super) struct Version1 {
     config: Config,
     style: Style,
     progress: Progress,
@@ -35,7 +34,7 @@ enum Progress {
 }
 
 impl Version1 {
-    pub(super) fn new(config: Config) -> Self {
+    pub fn new(config: Config) -> Self {
         let style = Style { is_pretty: config.own.pretty_print };
         Self { config, style, progress: Progress::Nothing }
     }
@@ -103,26 +102,24 @@ fn write_message(out: &mut Buffer, style: Style, message: &Message) {
     style.close(out, ENTRY, b'}');
 }
 
-impl Format for Version1 {
-    fn traits(&self) -> Traits {
-        self.config.traits()
+impl Writer for Version1 {
+    type Layout = Layout;
+
+    fn config(&self) -> &Config {
+        &self.config
     }
 
-    fn wants(&mut self, table: &Table, action: Action) -> bool {
-        self.config.wants::<Layout>(table, action)
+    fn layout(&self, table: &Table) -> Layout {
+        Layout::new(&self.config, self.style, table)
     }
 
-    fn drops_origin(&self, origin: OriginId) -> bool {
-        self.config.drops_origin(origin)
+    fn begin(&mut self, out: &mut Output, txn: Txn) -> Result<()> {
+        self.progress = Progress::Nothing;
+        // A truncation begins a transaction without giving it an entry.
+        if self.config.skips_empty { Ok(()) } else { self.start_document(out, txn) }
     }
 
-    /// The traits rule out every boundary but `Begin` and `Commit`.
-    fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
-        if boundary == Boundary::Begin {
-            self.progress = Progress::Nothing;
-            // A truncation begins a transaction without giving it an entry.
-            return if self.config.skips_empty { Ok(()) } else { self.start_document(out, txn) };
-        }
+    fn commit(&mut self, out: &mut Output, _: Txn) -> Result<()> {
         if self.progress == Progress::Nothing {
             return Ok(());
         }
@@ -133,14 +130,18 @@ impl Format for Version1 {
         out.send()
     }
 
-    fn change(&mut self, out: &mut Output, txn: Txn, change: &Change) -> Result<()> {
-        let build = || Layout::new(&self.config, self.style, change.table);
-        let layout = self.config.layout(change.table, build);
+    fn change(
+        &mut self,
+        out: &mut Output,
+        txn: Txn,
+        change: &Change,
+        layout: &Layout,
+    ) -> Result<()> {
         self.write_entry(out, txn, |record| layout.write(record, change))
     }
 
     /// This version has no entry for a truncation. It takes one so that `hold-truncates` sees it.
-    fn truncate(&mut self, _: &mut Output, _: Txn, _: &Truncate) -> Result<()> {
+    fn truncate(&mut self, _: &mut Output, _: &Truncate) -> Result<()> {
         Ok(())
     }
 
