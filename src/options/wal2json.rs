@@ -166,13 +166,15 @@ pub struct TableChoice {
 enum Symbol {
     Plain(u8),
     Escaped(u8),
+    /// A backslash at the very end, which wal2json leaves out of the name.
+    Dangling,
 }
 
 impl Symbol {
     fn read_all(text: &[u8]) -> Vec<Self> {
         let mut bytes = text.iter().copied();
         let next = || match bytes.next()? {
-            b'\\' => Some(Self::Escaped(bytes.next().unwrap_or(b'\\'))),
+            b'\\' => Some(bytes.next().map_or(Self::Dangling, Self::Escaped)),
             byte => Some(Self::Plain(byte)),
         };
         std::iter::from_fn(next).collect()
@@ -182,9 +184,11 @@ impl Symbol {
         matches!(self, Self::Plain(b' ' | b'\t'..=b'\r'))
     }
 
-    fn byte(&self) -> u8 {
-        let (Self::Plain(byte) | Self::Escaped(byte)) = *self;
-        byte
+    fn byte(&self) -> Option<u8> {
+        match *self {
+            Self::Plain(byte) | Self::Escaped(byte) => Some(byte),
+            Self::Dangling => None,
+        }
     }
 }
 
@@ -206,7 +210,8 @@ impl TableChoice {
         let dot = name.iter().position(|&symbol| symbol == Symbol::Plain(b'.'));
         let dot = dot.ok_or(SyntaxError::NoSchema)?;
         let part = |symbols: &[Symbol]| {
-            (symbols != [Symbol::Plain(b'*')]).then(|| symbols.iter().map(Symbol::byte).collect())
+            (symbols != [Symbol::Plain(b'*')])
+                .then(|| symbols.iter().filter_map(Symbol::byte).collect())
         };
         Ok(Self { schema: part(&name[..dot]), table: part(&name[dot + 1..]) })
     }

@@ -93,3 +93,16 @@ fn empty_transactions_are_sent_unless_that_is_turned_off() {
         assert_eq!(counts, [1, 3, 6]);
     }
 }
+
+/// Not compared with wal2json, which takes some such lists and refuses others.
+#[test]
+fn a_backslash_at_the_end_of_a_table_list_is_dropped() {
+    let (_cluster, db) = recorded(
+        "CREATE TABLE ui (id int); CREATE TABLE other (id int);",
+        "INSERT INTO ui VALUES (1); INSERT INTO other VALUES (1);",
+    );
+    let tables = |option: &str| members(&v2(&db, &[option]), "table").concat();
+    assert_eq!(tables(r"add-tables=public.ui\"), r#""ui""#);
+    assert_eq!(tables(r"filter-tables=public.ui\"), r#""other""#);
+    assert_eq!(tables(r"add-tables=public.ui\\"), "");
+}
