@@ -6,8 +6,9 @@ use crate::error::Result;
 use crate::model::Xid;
 
 const OPENING: &str = include_str!("sql/begin.sql");
-const FUNCTIONS: [&str; 5] = [
+const FUNCTIONS: [&str; 6] = [
     include_str!("sql/catalog.sql"),
+    include_str!("sql/execute.sql"),
     include_str!("sql/plan.sql"),
     include_str!("sql/write.sql"),
     include_str!("sql/constraints.sql"),

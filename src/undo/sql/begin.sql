@@ -1,9 +1,10 @@
 -- The checks must see what was committed while the script waited for its locks.
 BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;
-SET LOCAL search_path = pg_catalog, pg_temp;
 SET LOCAL statement_timeout = 0;
 -- Triggers, rules and cascades have had their effects, which are undone along with the rest.
 SET LOCAL session_replication_role = replica;
+CREATE TEMP TABLE undo_caller ON COMMIT DROP AS SELECT pg_catalog.current_schemas(false) AS schemas;
+SET LOCAL search_path = pg_catalog, pg_temp;
 
 CREATE TEMP TABLE undo_tables (
     id integer, schema_name name, table_name name, columns text COLLATE "C", is_keyless boolean

@@ -26,8 +26,8 @@ BEGIN
     -- The last column of a PERIOD key must be covered by all of its parents together.
     SELECT string_agg(pg_temp.undo_compare(
                format('parent.%I', p.attname), k.operator_id, format('child.%I', c.attname), p.attcollation), ' AND '),
-           string_agg(format('num_nulls(child.%I) = 0', c.attname), ' AND '),
-           max(format('HAVING child.%I <@ range_agg(parent.%I)', c.attname, p.attname))
+           string_agg(format('pg_catalog.num_nulls(child.%I) = 0', c.attname), ' AND '),
+           max(format('HAVING child.%I OPERATOR(pg_catalog.<@) pg_catalog.range_agg(parent.%I)', c.attname, p.attname))
                FILTER (WHERE k.nth = cardinality(key) AND to_jsonb(fk) @> '{"conperiod": true}')
     INTO matches, is_complete, covers
     FROM unnest(fk.confkey, fk.conpfeqop, fk.conkey) WITH ORDINALITY AS k(parent, operator_id, child, nth)
@@ -51,8 +51,8 @@ BEGIN
         PERFORM set_config('enable_nestloop', 'off', true), set_config('enable_hashjoin', 'on', true),
             set_config('enable_mergejoin', 'on', true);
     END IF;
-    EXECUTE format('SELECT min(ROW(%s)::text) FROM %s child WHERE %s AND %s',
-        child_key, children, is_complete, is_orphan) INTO orphan;
+    orphan := pg_temp.undo_query(relation, format('SELECT min(ROW(%s)::text) FROM %s child WHERE %s AND %s',
+        child_key, children, is_complete, is_orphan));
     IF orphan IS NULL THEN
         RETURN;
     END IF;
@@ -73,22 +73,29 @@ RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     index pg_index := (SELECT i FROM pg_index i WHERE indexrelid = rule.conindid);
     keys text := pg_temp.undo_columns(relation, rule.conkey, 't.%I');
+    predicate text;
     conflicts text;
     conflict text;
 BEGIN
     PERFORM pg_temp.undo_choose_joins(rule.conexclop IS NOT NULL);
     IF rule.conexclop IS NULL THEN
-        EXECUTE format('SELECT ROW(%1$s)::text FROM ONLY %2$s t WHERE %3$L OR num_nulls(%1$s) = 0
-                        GROUP BY %1$s HAVING count(*) > 1 LIMIT 1',
-            keys, relation, to_jsonb(index) @> '{"indnullsnotdistinct": true}') INTO conflict;
+        conflict := pg_temp.undo_query(relation, format(
+            'SELECT ROW(%1$s)::text FROM ONLY %2$s t WHERE %3$L OR pg_catalog.num_nulls(%1$s) = 0
+             GROUP BY %1$s HAVING count(*) > 1 LIMIT 1',
+            keys, relation, to_jsonb(index) @> '{"indnullsnotdistinct": true}'));
     ELSE
-        SELECT string_agg(format('%s AS k%s', pg_get_indexdef(rule.conindid, nth::integer, false), nth), ', '),
+        -- Expressions are printed under the path that will read them, and so qualified as it needs.
+        predicate := pg_temp.undo_query(relation, format(
+            'SELECT pg_catalog.pg_get_expr(indpred, indrelid) FROM pg_index WHERE indexrelid = %s::oid', rule.conindid));
+        SELECT string_agg(format('%s AS k%s', pg_temp.undo_query(relation,
+                   format('SELECT pg_catalog.pg_get_indexdef(%s, %s, false)', rule.conindid, nth)), nth), ', '),
                string_agg(pg_temp.undo_compare('a.k' || nth, operator_id, 'b.k' || nth, index.indcollation[nth - 1]), ' AND ')
         INTO keys, conflicts FROM unnest(rule.conexclop) WITH ORDINALITY AS k(operator_id, nth);
         -- No row that this transaction wrote has a positive age.
-        EXECUTE format('WITH k AS NOT MATERIALIZED (SELECT ctid AS place, age(xmin) AS age, %s FROM ONLY %s WHERE %s)
-                        SELECT min(ROW(a.k1)::text) FROM k a JOIN k b ON %s WHERE a.age <= 0 AND a.place <> b.place',
-            keys, relation, coalesce(pg_get_expr(index.indpred, relation), 'true'), conflicts) INTO conflict;
+        conflict := pg_temp.undo_query(relation, format(
+            'WITH k AS NOT MATERIALIZED (SELECT ctid AS place, age(xmin) AS age, %s FROM ONLY %s WHERE %s)
+             SELECT min(ROW(a.k1)::text) FROM k a JOIN k b ON %s WHERE a.age <= 0 AND a.place <> b.place',
+            keys, relation, coalesce(predicate, 'true'), conflicts));
     END IF;
     IF conflict IS NOT NULL THEN
         RAISE USING ERRCODE = CASE WHEN rule.conexclop IS NULL THEN 'unique_violation' ELSE 'exclusion_violation' END,

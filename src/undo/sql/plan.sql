@@ -62,16 +62,16 @@ BEGIN
 
     PERFORM pg_temp.undo_choose_joins(key IS NOT NULL);
     IF key IS NOT NULL THEN
-        EXECUTE format(
+        PERFORM pg_temp.undo_execute(relation, format(
             'INSERT INTO undo_plan
              SELECT %s, CASE WHEN p.present IS NOT NULL THEN
                             (SELECT t.ctid FROM ONLY %s t WHERE %s AND %s = p.present) END, present, restored
              FROM (SELECT *, present::%s AS r FROM (%s) net OFFSET 0) p',
             table_id, relation, same_key, image, (SELECT reltype::regtype FROM pg_class WHERE oid = relation),
-            pg_temp.undo_net_effect(table_id, relation, key));
+            pg_temp.undo_net_effect(table_id, relation, key)));
     ELSE
         -- The nth copy of a row in the plan takes the nth copy in the table, newest first.
-        EXECUTE format(
+        PERFORM pg_temp.undo_execute(relation, format(
             'WITH net AS (%s),
              wanted AS (SELECT *, row_number() OVER (PARTITION BY present) AS nth FROM net WHERE present IS NOT NULL),
              stored AS (SELECT t.ctid AS place, age(t.xmin) AS age, %s AS image FROM ONLY %s t OFFSET 0),
@@ -81,7 +81,7 @@ BEGIN
              SELECT %4$s, place, present, restored
              FROM wanted LEFT JOIN found ON image = present AND found.nth = wanted.nth
              UNION ALL SELECT %4$s, NULL, NULL, restored FROM net WHERE present IS NULL',
-            pg_temp.undo_net_effect(table_id, relation, NULL), image, relation, table_id);
+            pg_temp.undo_net_effect(table_id, relation, NULL), image, relation, table_id));
     END IF;
 
     SELECT present INTO missing FROM undo_plan WHERE id = table_id AND present IS NOT NULL AND place IS NULL LIMIT 1;
@@ -94,23 +94,23 @@ END $$;
 CREATE OR REPLACE FUNCTION pg_temp.undo_check_copies(table_id integer, relation regclass)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    wrong record;
+    detail text;
 BEGIN
     PERFORM pg_temp.undo_choose_joins(false);
-    EXECUTE format(
+    detail := pg_temp.undo_query(relation, format(
         'WITH planned AS NOT MATERIALIZED (
-             SELECT image, hashtextextended(image, 0) AS digest
-             FROM undo_plan, LATERAL (VALUES (present), (restored)) v(image) WHERE id = $1 AND image IS NOT NULL),
+             SELECT image, pg_catalog.hashtextextended(image, 0) AS digest
+             FROM undo_plan, LATERAL (VALUES (present), (restored)) v(image) WHERE id = %1$s AND image IS NOT NULL),
          wrong AS (
              SELECT digest, sum(stored) AS stored, sum(expected) AS expected
              FROM (SELECT digest, 0 AS stored, 0 AS expected, true AS matters FROM planned
-                   UNION ALL SELECT digest, 0, copies, false FROM undo_copies WHERE id = $1
-                   UNION ALL SELECT hashtextextended(%s, 0), 1, 0, false FROM ONLY %s t) every
-             GROUP BY digest HAVING bool_or(matters) AND sum(stored) <> sum(expected) LIMIT 1)
-         SELECT stored, expected, (SELECT image FROM planned WHERE digest = wrong.digest LIMIT 1) FROM wrong',
-        pg_temp.undo_image(relation), relation) INTO wrong USING table_id;
-    IF wrong.image IS NOT NULL THEN
-        PERFORM pg_temp.undo_moved_on(relation, format(
-            'The number of copies of row %s is %s, and was %s.', left(wrong.image, 500), wrong.stored, wrong.expected));
+                   UNION ALL SELECT digest, 0, copies, false FROM undo_copies WHERE id = %1$s
+                   UNION ALL SELECT pg_catalog.hashtextextended(%2$s, 0), 1, 0, false FROM ONLY %3$s t) every
+             GROUP BY digest HAVING bool_or(matters) AND sum(stored)::numeric <> sum(expected) LIMIT 1)
+         SELECT pg_catalog.format(%4$L,
+             (SELECT left(image, 500) FROM planned WHERE digest = wrong.digest LIMIT 1), stored, expected) FROM wrong',
+        table_id, pg_temp.undo_image(relation), relation, 'The number of copies of row %s is %s, and was %s.'));
+    IF detail IS NOT NULL THEN
+        PERFORM pg_temp.undo_moved_on(relation, detail);
     END IF;
 END $$;

@@ -37,25 +37,25 @@ BEGIN
 
     PERFORM pg_temp.undo_choose_joins(true);
     IF deleted > 0 THEN
-        EXECUTE format(deletion, relation, table_id, 'NULL');
+        PERFORM pg_temp.undo_execute(relation, format(deletion, relation, table_id, 'NULL'));
     END IF;
     IF updated > 0 THEN
         BEGIN
-            EXECUTE format('UPDATE ONLY %s t SET %s FROM %s p WHERE t.ctid = p.place',
+            PERFORM pg_temp.undo_execute(relation, format('UPDATE ONLY %s t SET %s FROM %s p WHERE t.ctid = p.place',
                 relation, pg_temp.undo_columns(relation, settable, '%1$I = (p.after).%1$I'),
-                pg_temp.undo_planned(table_id, relation, 'present <> restored'));
+                pg_temp.undo_planned(table_id, relation, 'present <> restored')));
         -- Rows that exchanged unique values must all make way first. A true conflict comes up again.
         EXCEPTION WHEN unique_violation OR exclusion_violation THEN
-            EXECUTE format(deletion, relation, table_id, 'NOT NULL');
+            PERFORM pg_temp.undo_execute(relation, format(deletion, relation, table_id, 'NOT NULL'));
             to_insert := 'restored IS NOT NULL';
             SELECT inserted + updated, 0, deleted + updated INTO inserted, updated, deleted;
         END;
     END IF;
     IF inserted > 0 THEN
-        EXECUTE format('INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s p',
+        PERFORM pg_temp.undo_execute(relation, format('INSERT INTO %s %s OVERRIDING SYSTEM VALUE SELECT %s FROM %s p',
             relation, nullif('(' || pg_temp.undo_columns(relation, writable, '%I') || ')', '()'),
             pg_temp.undo_columns(relation, writable, '(p.after).%I'),
-            pg_temp.undo_planned(table_id, relation, to_insert));
+            pg_temp.undo_planned(table_id, relation, to_insert)));
     END IF;
 
     FOREACH reactivation IN ARRAY reactivations LOOP

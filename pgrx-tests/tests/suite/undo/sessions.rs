@@ -105,6 +105,47 @@ fn encodings_and_settings_on_either_side_change_nothing() {
 }
 
 #[test]
+fn a_tables_functions_get_the_callers_search_path_and_the_script_takes_nothing_from_it() {
+    let (_cluster, scene) = scene();
+    let traps = [
+        "format(text, text)",
+        "format(text, text, bigint, numeric)",
+        "hashtextextended(text, int)",
+        "num_nulls(int)",
+        "lower(int4range)",
+        "differs(bigint, numeric)",
+    ]
+    .map(|name| {
+        format!(
+            "CREATE FUNCTION {name} RETURNS int LANGUAGE plpgsql AS 'BEGIN RAISE ''trap''; END';"
+        )
+    });
+    scene.set(&format!(
+        "CREATE FUNCTION norm(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
+         CREATE FUNCTION tidy(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT norm($1)';
+         CREATE DOMAIN word AS text CHECK (tidy(VALUE) <> '');
+         CREATE TABLE keyed (id int PRIMARY KEY, w word, v text CHECK (tidy(v) <> ''), span int4range,
+             EXCLUDE (lower(span) WITH =) WHERE (lower(span) > 0) DEFERRABLE);
+         CREATE TABLE keyless (id int REFERENCES keyed UNIQUE DEFERRABLE, w word, v text);
+         CREATE DOMAIN tables AS regclass[]; CREATE TABLE named (list tables);
+         INSERT INTO keyed SELECT n, 'W', 'V', int4range(n, 9) FROM generate_series(1, 3) n;
+         INSERT INTO keyless SELECT id, w, v FROM keyed; INSERT INTO named VALUES ('{{keyed}}');
+         {} CREATE OPERATOR <> (FUNCTION = differs, LEFTARG = bigint, RIGHTARG = numeric);
+         CREATE TABLE undo_plan ()",
+        traps.concat()
+    ));
+    // From PostgreSQL 17, CREATE INDEX itself refuses such a function.
+    if major() < 17 {
+        scene.db.exec("CREATE INDEX ON keyed (tidy(v)); CREATE INDEX ON keyless (tidy(v))");
+    }
+    scene.undoes(
+        "DELETE FROM keyless WHERE id = 1; DELETE FROM keyed WHERE id = 1;
+         UPDATE keyed SET v = 'x'; UPDATE keyless SET v = 'x'; UPDATE named SET list = '{keyless}';
+         INSERT INTO keyed VALUES (4, 'w', 'v')",
+    );
+}
+
+#[test]
 fn it_is_all_or_nothing_however_psql_treats_errors() {
     let (_cluster, scene) = scene();
     scene.set(
