@@ -22,6 +22,8 @@ struct Night {
     primary: Session,
     replica: Session,
     replica_database: Database,
+    /// A rightful update, just before the accident.
+    earlier: String,
     accident: String,
     undo: String,
     /// The orders just before the accident.
@@ -32,7 +34,13 @@ struct Night {
 impl Night {
     /// An hour's delay, an order that the replica has yet to get, the accident, and one more order.
     fn begin(is_prepared: bool) -> Self {
-        let cluster = Cluster::with(&[("wal_writer_delay", "10ms")]);
+        // Here a time prints with the zone IST, which the server reads as Israel's.
+        let cluster = Cluster::with(&[
+            ("wal_writer_delay", "10ms"),
+            ("datestyle", "SQL, DMY"),
+            ("timezone", "Asia/Kolkata"),
+        ]);
+        assert!(cluster.psql("SELECT now()").trim().ends_with(" IST"));
         let replica_database = cluster.create_database("replica");
         let (primary, replica) = (cluster.connect(), replica_database.connect());
         replica.exec(ORDERS);
@@ -44,12 +52,13 @@ impl Night {
         let with = "create_slot = false, slot_name = delayed, synchronous_commit = local";
         let subscription = replica_database.subscribe("delayed", &cluster, "shop", with);
         subscription.catch_up();
-        let (accident, undo, before) = Default::default();
+        let (earlier, accident, undo, before) = Default::default();
         let mut night = Self {
             subscription,
             primary,
             replica,
             replica_database,
+            earlier,
             accident,
             undo,
             before,
@@ -61,6 +70,10 @@ impl Night {
             night.run(blocks("Prepare")[0]);
         }
         night.order();
+        let update = "UPDATE orders SET total = 8 WHERE id = 501";
+        night.earlier = night.primary.transaction(update).to_string();
+        night.primary.exec("CREATE TABLE staging ()");
+        (0..10).for_each(|_| night.primary.exec("TRUNCATE staging"));
         night.before = night.primary.rows(CONTENTS);
         night.accident = night.primary.transaction("DELETE FROM orders").to_string();
         night.order();
@@ -102,11 +115,14 @@ impl Night {
 
     /// The steps that every path starts with. Returns how saving the script went.
     fn pause_find_and_save(&self) -> Result<String, String> {
-        let [pause, find, save] = blocks("First")[..] else { panic!("the page has changed") };
+        let [pause, find, save, check] = blocks("First")[..] else {
+            panic!("the page has changed")
+        };
         self.run(pause);
         assert!(self.alerts().starts_with("delayed|t|t|"));
         let found = self.run(find);
         assert!(found.starts_with(&format!("{}|", self.accident)), "{found}");
+        assert_eq!(self.run(check), "t\n");
         self.try_run(save)
     }
 
@@ -140,6 +156,11 @@ fn path_1_sends_the_accident_and_its_undo() {
     night.run(send);
     night.ends_well();
     assert_ne!(night.replica.column(VERSIONS), versions);
+
+    // Saving again fails now, and must leave the saved script alone.
+    let script = night.cluster.dir().join(format!("undo-{}.sql", night.accident));
+    night.try_run(blocks("First")[2]).unwrap_err();
+    assert!(std::fs::read_to_string(script).unwrap().ends_with("COMMIT;\n"));
 }
 
 #[test]
@@ -172,10 +193,32 @@ fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
     let [advance, check, copy, carry_on] = blocks("Path 3")[..] else {
         panic!("the page has changed")
     };
+    night.primary.exec("SELECT walgate.configure('delayed', 'hold-updates', '0')");
     night.run(advance);
-    wait_until("the replica to reach the accident", || night.run(check).trim() == night.accident);
+    let stops_at = |xid: &str, reason: &str| {
+        wait_until(reason, || night.run(check) == format!("{xid}|{xid}|{reason}\n"));
+    };
+    stops_at(&night.earlier, "hold-updates");
+    night.primary.exec(&format!("SELECT walgate.approve('delayed', {})", night.earlier));
+    stops_at(&night.accident, "hold-after");
     assert_eq!(night.replica.rows(CONTENTS), night.before);
     night.run(copy);
     night.run(carry_on);
     night.ends_well();
+}
+
+#[test]
+fn the_check_finds_a_pending_accident_that_the_replica_has_applied() {
+    let night = Night::begin(false);
+    let (primary, check) = (&night.primary, blocks("First")[3]);
+    primary.exec("SELECT pg_copy_logical_replication_slot('delayed', 'saved')");
+    primary.exec("SELECT walgate.reset('delayed', 'delay')");
+    night.subscription.catch_up();
+
+    // The slot goes back to an earlier position, as it can in a crash.
+    night.replica.exec("ALTER SUBSCRIPTION delayed DISABLE");
+    primary.wait_until("SELECT NOT active FROM walgate.slots WHERE slot_name = 'delayed'");
+    primary.exec("SELECT pg_drop_replication_slot('delayed')");
+    primary.exec("SELECT pg_copy_logical_replication_slot('saved', 'delayed')");
+    assert_eq!(night.run(check), "f\n");
 }
