@@ -83,7 +83,7 @@ stage_bindir() {
 # Points TMPDIR at a new folder. On exit, stops any cluster left in it and removes it.
 use_scratch() {
     # Not under the caller's TMPDIR: the server's user must reach it, and a socket's path must be short.
-    TMPDIR=$(mktemp -d /tmp/walgate.XXXXXX)
+    TMPDIR=$(mktemp -d "${WALGATE_SCRATCH:-/tmp}/walgate.XXXXXX")
     export TMPDIR
     trap remove_scratch EXIT
     chmod 755 "$TMPDIR"
