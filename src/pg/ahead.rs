@@ -33,6 +33,14 @@ pub(super) fn is_between_records(context: Context) -> bool {
     unsafe { pg_sys::error_context_stack.is_null() && compat::has_record(&*(*context.0).reader) }
 }
 
+/// Whether the reader stands at the end of the WAL that had been flushed when it last read.
+#[inline]
+pub(super) fn is_caught_up(context: Context) -> bool {
+    // SAFETY: the reader lives as long as the context.
+    let reader = unsafe { &*(*context.0).reader };
+    reader.EndRecPtr % u64::from(pg_sys::XLOG_BLCKSZ) == u64::from(reader.readLen)
+}
+
 /// Decodes the next record if it and the one after it are in the current page. That one is left to
 /// the server, which so brings its private `sentPtr` up to date before it can wait or stop.
 ///

@@ -27,6 +27,9 @@ pub enum Route {
 /// for its own.
 const HEADER: usize = 25;
 
+/// Copies of rows are freed together, while they still fit in their context's first block.
+const COPIES_KEPT: usize = 3 << 10;
+
 /// Where a record stands in the WAL.
 #[derive(Clone, Copy, Default)]
 struct Address {
@@ -53,7 +56,10 @@ pub struct Output {
 enum Sink {
     Wire(Wire),
     /// The server copies each row into the current memory context, and never frees the copy.
-    Rows(OwnedContext),
+    Rows {
+        memory: OwnedContext,
+        copied: usize,
+    },
 }
 
 impl Output {
@@ -63,7 +69,7 @@ impl Output {
             route,
             sink: match route {
                 Route::Stream => Sink::Wire(Wire::attach(context)),
-                _ => Sink::Rows(OwnedContext::new(c"walgate row")),
+                _ => Sink::Rows { memory: OwnedContext::new(c"walgate rows"), copied: 0 },
             },
             record: Buffer::default(),
             streamed_lsn: Lsn::default(),
@@ -143,6 +149,12 @@ impl Output {
         Ok(())
     }
 
+    /// Whether a record given to the server's own writer would end up where `send` puts it.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.route != Route::Stream && !self.is_spooling
+    }
+
     /// Keeps the records from here on until they are sent or discarded together.
     pub fn start_spooling(&mut self) {
         self.spool.clear();
@@ -192,9 +204,13 @@ impl Sink {
                     None => context.write(address.lsn, address.xid, record),
                 }
             }
-            Self::Rows(memory) => {
+            Self::Rows { memory, copied } => {
                 memory.run(|| context.write(address.lsn, address.xid, &mut record[HEADER..]));
-                memory.reset();
+                *copied += record.len();
+                if *copied > COPIES_KEPT {
+                    *copied = 0;
+                    memory.reset();
+                }
             }
         }
     }

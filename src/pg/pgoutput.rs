@@ -1,7 +1,7 @@
 //! `format=pgoutput`: the server's own plugin, loaded and called with the server's own context.
 //!
-//! While it runs, its writer is replaced by one that leaves each message in the context's buffer.
-//! They are sent when it returns.
+//! Where its messages are batched or spooled, its writer is replaced by one that leaves them in the
+//! context's buffer, and they are sent when it returns.
 
 use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
@@ -90,6 +90,11 @@ impl Pgoutput {
 
     /// Runs `callback`, and sends its messages at the position `at` or else the current one.
     fn relay(&mut self, out: &mut Output, at: Option<Lsn>, callback: impl FnOnce()) -> Result<()> {
+        if out.is_plain() && at.is_none_or(|lsn| lsn == self.context.write_position().0) {
+            // SAFETY: the closure only calls pgoutput.
+            unsafe { pg_guard_ffi_boundary(callback) };
+            return Ok(());
+        }
         let context = self.context.0;
         // SAFETY: the context is alive, and has its own writer back before anything else writes.
         let (result, written) = unsafe {

@@ -220,7 +220,7 @@ unsafe extern "C-unwind" fn flush_if_writable() -> c_int {
     if let (Some(batch), Some(context)) = (STATE.batch.take(), STATE.owner.get()) {
         let (position, flushes_put_off) = (context.record_end_lsn(), batch.flushes_put_off + 1);
         let is_overdue = flushes_put_off.is_multiple_of(RECORDS_PER_CLOCK) && batch.is_overdue();
-        if position != batch.position && !is_overdue {
+        if position != batch.position && !is_overdue && !ahead::is_caught_up(context) {
             STATE.batch.set(Some(Batch { position, flushes_put_off, ..batch }));
             return 0;
         }
