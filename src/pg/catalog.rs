@@ -1,9 +1,9 @@
 //! Names from the catalog: as of the decoded transaction inside a callback, as of now elsewhere.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 
 use super::context::name_bytes;
 use crate::model::{Oid, TableName};
@@ -104,6 +104,12 @@ pub fn type_name(ty: Oid) -> Vec<u8> {
     unsafe { copied(pg_sys::format_type_be(ty.into())) }.unwrap_or_default()
 }
 
+/// As the session would write the type, with its modifier: `character varying(10)`.
+pub(super) fn type_name_with_modifier(ty: Oid, typmod: i32) -> Vec<u8> {
+    // SAFETY: a lookup by oid, which raises an error for none.
+    unsafe { copied(pg_sys::format_type_with_typemod(ty.into(), typmod)) }.unwrap_or_default()
+}
+
 pub fn quote_identifier(name: &[u8]) -> Vec<u8> {
     let name = c_string(name);
     // SAFETY: the result is a new string or the argument, which outlives the copy.
@@ -153,5 +159,26 @@ pub(super) unsafe fn scan_as_of<Row>(
         }
         pg_sys::systable_endscan(rows);
         pg_sys::table_close(relation, lock);
+    }
+}
+
+/// Reads the row of a system cache that has this oid, if there is one.
+///
+/// # Safety
+/// `Form` is the row type of `cache`, whose key is one oid.
+pub(super) unsafe fn read_cached<Form, T>(
+    cache: Cache::Type,
+    oid: pg_sys::Oid,
+    read: impl FnOnce(&Form) -> T,
+) -> Option<T> {
+    // SAFETY: the row is pinned until it is released.
+    unsafe {
+        let row = pg_sys::SearchSysCache1(cache as c_int, oid.into());
+        if row.is_null() {
+            return None;
+        }
+        let result = read(&*pg_sys::heap_tuple_get_struct::<Form>(row));
+        pg_sys::ReleaseSysCache(row);
+        Some(result)
     }
 }

@@ -1,11 +1,13 @@
 //! The parts of a table's definition that only `format=wal2json` shows. All need a transaction.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use pgrx::{PgRelation, direct_function_call_as_datum};
 
+use super::catalog::{self, read_cached};
+use super::context::name_bytes;
 use super::varlena;
 use crate::model::Oid;
 
@@ -19,17 +21,12 @@ pub struct Declared {
 impl Declared {
     /// As SQL writes it under the session's `search_path`: `character varying(10)`.
     pub fn sql_name(self) -> Vec<u8> {
-        // SAFETY: a catalog lookup by oid, which returns a string or raises an error.
-        let name = unsafe {
-            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), self.typmod))
-        };
-        name.to_bytes().into()
+        catalog::type_name_with_modifier(self.oid, self.typmod)
     }
 
     /// `pg_type.typname`: `varchar`.
     pub fn catalog_name(self) -> Vec<u8> {
-        let name = self.read(|form| form.typname.data).into_iter().flatten();
-        name.map(|byte| byte as u8).take_while(|&byte| byte != 0).collect()
+        self.read(|form| name_bytes(&form.typname).to_vec()).unwrap_or_default()
     }
 
     /// What a domain was declared over, which may be another domain.
@@ -41,25 +38,6 @@ impl Declared {
     fn read<T>(self, read: impl FnOnce(&pg_sys::FormData_pg_type) -> T) -> Option<T> {
         // SAFETY: this cache holds rows of pg_type.
         unsafe { read_cached(Cache::TYPEOID, self.oid.into(), read) }
-    }
-}
-
-/// # Safety
-/// `Form` is the row type of `cache`, whose key is one oid.
-unsafe fn read_cached<Form, T>(
-    cache: Cache::Type,
-    oid: pg_sys::Oid,
-    read: impl FnOnce(&Form) -> T,
-) -> Option<T> {
-    // SAFETY: the row is pinned until it is released.
-    unsafe {
-        let row = pg_sys::SearchSysCache1(cache as c_int, oid.into());
-        if row.is_null() {
-            return None;
-        }
-        let result = read(&*pg_sys::heap_tuple_get_struct::<Form>(row));
-        pg_sys::ReleaseSysCache(row);
-        Some(result)
     }
 }
 

@@ -120,25 +120,21 @@ impl Relation<'_> {
     /// The key columns of the replica identity's index and of the primary key.
     fn keys(self) -> (Vec<i16>, Vec<i16>) {
         let (mut identity_columns, mut primary_columns) = (vec![], vec![]);
-        // SAFETY: the relation is open, the list is a copy that holds oids, and each row of
-        // pg_index is read before it is released.
+        // SAFETY: the relation is open, the list is a copy that holds oids, and that cache
+        // holds rows of pg_index.
         unsafe {
             let identity_index = pg_sys::RelationGetReplicaIndex(self.raw);
             for cell in list::cells(pg_sys::RelationGetIndexList(self.raw)) {
-                let cache = SysCacheIdentifier::INDEXRELID as i32;
-                let tuple = pg_sys::SearchSysCache1(cache, cell.oid_value.into());
-                if tuple.is_null() {
-                    continue;
-                }
-                let index = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_index>(tuple);
-                let columns = index.indkey.values.as_slice(index.indnkeyatts as usize);
-                if index.indexrelid == identity_index {
-                    identity_columns = columns.to_vec();
-                }
-                if index.indisprimary && index.indisvalid {
-                    primary_columns = columns.to_vec();
-                }
-                pg_sys::ReleaseSysCache(tuple);
+                let note = |index: &pg_sys::FormData_pg_index| {
+                    let columns = index.indkey.values.as_slice(index.indnkeyatts as usize);
+                    if index.indexrelid == identity_index {
+                        identity_columns = columns.to_vec();
+                    }
+                    if index.indisprimary && index.indisvalid {
+                        primary_columns = columns.to_vec();
+                    }
+                };
+                catalog::read_cached(SysCacheIdentifier::INDEXRELID, cell.oid_value, note);
             }
         }
         (identity_columns, primary_columns)

@@ -1,12 +1,13 @@
 //! What is needed to write values of a type, looked up once per stream.
 
 use std::cell::{RefCell, UnsafeCell};
-use std::ffi::CStr;
 use std::rc::Rc;
 
 use pgrx::pg_sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::catalog;
+use super::context::name_bytes;
 use super::memory::{OwnedContext, check_stack_depth};
 use super::settings::with_fixed_settings;
 
@@ -93,12 +94,7 @@ impl Type {
     /// The name in SQL, with its modifier, and with its schema unless that is `pg_catalog`.
     /// Needs a transaction.
     pub fn portable_name(&self, typmod: i32) -> Vec<u8> {
-        // SAFETY: a lookup by oid, which gives a string or raises an error.
-        with_fixed_settings(|| unsafe {
-            CStr::from_ptr(pg_sys::format_type_with_typemod(self.oid.into(), typmod))
-                .to_bytes()
-                .into()
-        })
+        with_fixed_settings(|| catalog::type_name_with_modifier(self.oid, typmod))
     }
 }
 
@@ -239,7 +235,7 @@ impl Types {
                 .iter()
                 .map(|attribute| {
                     (!attribute.attisdropped).then(|| Field {
-                        name: CStr::from_ptr(attribute.attname.data.as_ptr()).to_bytes().into(),
+                        name: name_bytes(&attribute.attname).into(),
                         ty: self.get(attribute.atttypid.to_u32()),
                     })
                 })

@@ -104,11 +104,8 @@ impl Definition {
     /// Such as `id integer, "Total" numeric(10,2)`.
     pub fn column_list(&self) -> Vec<u8> {
         let column = |Attribute { name, shape, .. }: &Attribute| {
-            // SAFETY: a lookup by oid, which gives a string or raises an error.
-            let ty = unsafe {
-                catalog::copied(pg_sys::format_type_with_typemod(shape.ty.into(), shape.typmod))
-            };
-            [catalog::quote_identifier(name), ty.unwrap_or_default()].join(&b' ')
+            let ty = catalog::type_name_with_modifier(shape.ty, shape.typmod);
+            [catalog::quote_identifier(name), ty].join(&b' ')
         };
         settings::with_fixed_settings(|| {
             self.attributes.iter().map(column).collect::<Vec<_>>().join(&b", "[..])
