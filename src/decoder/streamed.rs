@@ -43,7 +43,7 @@ impl Decoder {
         if txn.xid() == txn.top_xid() {
             self.streamed.remove(&txn.xid());
         }
-        if self.has_sent(streamed) {
+        if has_sent(streamed) {
             self.format.boundary(&mut self.out, txn, abort)?;
         }
         Ok(())
@@ -76,7 +76,7 @@ impl Decoder {
             gate.forbid_streaming_here()?;
             return Err(Error::OriginChangedWhileStreaming { xid: txn.xid() });
         }
-        if !self.has_sent(streamed) {
+        if !has_sent(streamed) {
             return Ok(false);
         }
         if let Some(gate) = &mut self.gate
@@ -86,11 +86,6 @@ impl Decoder {
         }
         self.format.boundary(&mut self.out, txn.with_origin(final_origin), ending)?;
         Ok(true)
-    }
-
-    /// Whether the client is to hear of the end of this transaction.
-    fn has_sent(&self, streamed: Option<Streamed>) -> bool {
-        streamed.map_or(!self.traits.skips_empty, |streamed| streamed.has_sent_block)
     }
 
     /// Turns streaming off once there is a gate, before the server can pick a transaction for it.
@@ -113,4 +108,10 @@ impl Decoder {
     fn gated_while_streaming(&self, xid: Xid) -> Error {
         Error::GatedWhileStreaming { slot: self.context.slot_name(), xid }
     }
+}
+
+/// Whether the client is to hear of the end of this transaction. PostgreSQL 18 reports streamed
+/// aborts of transactions that it never streamed, even to a reader that has streaming off.
+fn has_sent(streamed: Option<Streamed>) -> bool {
+    streamed.is_some_and(|streamed| streamed.has_sent_block)
 }

@@ -2,7 +2,7 @@
 
 use walgate_tests::{Options, major};
 
-use super::{Source, insert, marks, under_origin};
+use super::{EVERY_FORMAT, Source, insert, marks, under_origin};
 
 const TEXT: Options = &["stream-changes"];
 const JSON: Options = &["format=json", "stream-changes"];
@@ -59,6 +59,22 @@ fn nothing_is_heard_of_a_dropped_transaction_however_it_ends() {
             let records: Vec<_> = records.iter().map(|it| String::from_utf8_lossy(it)).collect();
             assert_eq!(records, [""; 0], "{format:?} with {filter}");
         }
+    }
+}
+
+/// PostgreSQL 18 discards a large transaction that it knows has aborted, and then reports the
+/// subtransactions as streamed, to any reader.
+#[test]
+fn nothing_is_heard_of_an_aborted_transaction_that_was_never_streamed() {
+    let source = Source::start("");
+    source.db.exec(&insert("kept"));
+    let before: Vec<_> = EVERY_FORMAT.iter().map(|format| source.records(format, &[])).collect();
+    source.db.exec(&format!("BEGIN; SAVEPOINT a; {}; RELEASE a; {FILLER}; ROLLBACK", insert("a")));
+    source.db.exec(&format!("BEGIN; SAVEPOINT a; {}; {FILLER}; ROLLBACK", insert("b")));
+    // A rollback flushes nothing.
+    source.db.exec("CHECKPOINT");
+    for (format, before) in EVERY_FORMAT.iter().zip(before) {
+        assert_eq!(source.records(format, &[]), before, "{format:?}");
     }
 }
 

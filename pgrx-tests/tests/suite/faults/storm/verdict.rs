@@ -19,6 +19,8 @@ pub struct Committed {
 
 /// Every transaction that changed something, in commit order.
 pub fn history(db: &Session) -> Vec<Committed> {
+    // On 18, test_decoding crashes on an aborted transaction that has outgrown this memory.
+    db.exec("SET logical_decoding_work_mem = '1GB'");
     let mut assembler = Assembler::new(Spelling::Text);
     let records = db.peek_changes(ORACLE, &["skip-empty-xacts"]);
     let transactions = records.iter().filter_map(|it| assembler.feed(it.lsn, it.data.as_bytes()));
