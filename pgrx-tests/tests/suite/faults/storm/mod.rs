@@ -101,7 +101,13 @@ fn every_committed_change_arrives_whole_in_order_and_not_early() {
     for (what, count) in &*storm.counts.lock().unwrap() {
         println!("{count:>9}  {what}");
     }
-    for what in ["gate: approved", "gate: skipped", "gate: delayed", "writers: rolled back"] {
+    for what in [
+        "gate: approved",
+        "gate: skipped",
+        "gate: delayed",
+        "writers: rolled back",
+        "writers: prepared",
+    ] {
         assert!(storm.count(what) > 0, "the run proves nothing about {what}");
     }
 }
@@ -118,7 +124,11 @@ impl Storm {
         db.exec(writer::SCHEMA);
         db.create_slot_with(verdict::ORACLE, "test_decoding");
         for feed in &FEEDS {
-            db.create_slot(feed.slot);
+            if feed.is_two_phase {
+                db.create_two_phase_slot(feed.slot, "walgate");
+            } else {
+                db.create_slot(feed.slot);
+            }
             if !feed.stored.is_empty() {
                 let options = option_arguments(feed.stored);
                 db.exec(&format!("SELECT walgate.configure('{}'{options})", feed.slot));

@@ -16,9 +16,10 @@ pub struct Feed {
     given: Options<'static>,
     pub stored: Options<'static>,
     by_sql: bool,
+    pub is_two_phase: bool,
 }
 
-pub static FEEDS: [Feed; 7] = [
+pub static FEEDS: [Feed; 8] = [
     Feed::streamed("text", Spelling::Text, &["delay=300ms"], &[]),
     Feed::streamed("json", Spelling::Json, &["format=json"], &["hold-deletes=5", "hold-truncates"]),
     Feed::streamed("json_in_progress", Spelling::Json, &["format=json", "stream-changes"], &[]),
@@ -41,6 +42,10 @@ pub static FEEDS: [Feed; 7] = [
         &["delay=100ms", "hold-deletes=5", "hold-truncates"],
     ),
     Feed {
+        is_two_phase: true,
+        ..Feed::streamed("json_two_phase", Spelling::Json, &["format=json"], &["delay=200ms"])
+    },
+    Feed {
         by_sql: true,
         ..Feed::streamed("json_by_sql", Spelling::Json, &["format=json"], &["delay=400ms"])
     },
@@ -53,7 +58,7 @@ impl Feed {
         given: Options<'static>,
         stored: Options<'static>,
     ) -> Self {
-        Self { slot, spelling, given, stored, by_sql: false }
+        Self { slot, spelling, given, stored, by_sql: false, is_two_phase: false }
     }
 
     /// What follows `name` in the option that starts with it.
@@ -107,7 +112,7 @@ pub fn run(storm: &Storm, feed: &Feed) -> Vec<Arrival> {
     let began = SystemTime::now();
     let mut reader = Reader { storm, feed, arrivals: vec![], position: Lsn(0), assembler, began };
     while reader.goes_on() {
-        reader.assembler = Assembler::new(feed.spelling);
+        reader.assembler.reconnect();
         let ended = if feed.by_sql { reader.poll(&storm.connect()) } else { reader.stream() };
         if let Err(report) = ended {
             assert_is_fault(&report);

@@ -51,18 +51,25 @@ pub struct Assembler {
     /// The blocks of transactions in progress, each change with its subtransaction.
     streamed: HashMap<u32, Vec<(u32, Change)>>,
     block: Option<u32>,
+    /// A client keeps these across connections, as they are not sent again.
+    prepared: HashMap<u32, Vec<Change>>,
 }
 
 impl Assembler {
     pub fn new(spelling: Spelling) -> Self {
-        Self { spelling, open: None, changes: vec![], streamed: HashMap::new(), block: None }
+        let (streamed, prepared) = Default::default();
+        Self { spelling, open: None, changes: vec![], streamed, block: None, prepared }
+    }
+
+    pub fn reconnect(&mut self) {
+        *self = Self { prepared: take(&mut self.prepared), ..Self::new(self.spelling) };
     }
 
     pub fn is_in_transaction(&self) -> bool {
         self.open.is_some()
     }
 
-    /// Returns the transaction that this record completes.
+    /// Returns the transaction that this record completes. A PREPARE completes an empty one.
     pub fn feed(&mut self, lsn: Lsn, data: &[u8]) -> Option<Transaction> {
         let text = &*String::from_utf8_lossy(data);
         let json = || serde_json::from_slice::<Value>(data).expect(text);
@@ -97,8 +104,18 @@ impl Assembler {
 
     fn feed_json(&mut self, record: &Value, text: &str) -> Option<Transaction> {
         match (record["op"].as_str().unwrap(), self.block) {
-            ("begin", _) => return self.begin(xid(record, "xid")),
+            ("begin" | "begin_prepare", _) => return self.begin(xid(record, "xid")),
             ("commit", _) => return self.commit(position(record, "end_lsn")),
+            ("prepare", _) => {
+                self.prepared.insert(xid(record, "xid"), take(&mut self.changes));
+                return self.commit(position(record, "end_lsn"));
+            }
+            (outcome @ ("commit_prepared" | "rollback_prepared"), _) => {
+                self.begin(xid(record, "xid"));
+                let changes = self.prepared.remove(&xid(record, "xid")).expect(text);
+                self.changes.extend(changes.into_iter().filter(|_| outcome == "commit_prepared"));
+                return self.commit(position(record, "end_lsn"));
+            }
             ("stream_start", _) => self.block = Some(xid(record, "xid")),
             ("stream_stop", _) => self.block = None,
             ("stream_abort", _) => {

@@ -1,10 +1,11 @@
 //! Random transactions. Every value is a mark, which any format shows as it is.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use walgate_tests::Rng;
+use walgate_tests::{Report, Rng, Session};
 
 use super::Storm;
 
@@ -23,17 +24,31 @@ pub fn last_transaction() -> String {
 
 pub fn run(storm: &Storm, number: u8, rng: Rng) {
     let mut writer = Writer { number, rng, serial: 0 };
+    // Set while a fault could leave a prepared transaction behind, with its locks.
+    let may_be_prepared = Cell::new(false);
     storm.persevere(
-        || storm.writing.load(SeqCst),
+        || storm.writing.load(SeqCst) || may_be_prepared.get(),
         |db| {
+            if may_be_prepared.get() {
+                let prepared = format!("SELECT 1 FROM pg_prepared_xacts WHERE gid = '{number}'");
+                if !db.try_rows(&prepared)?.is_empty() {
+                    writer.finish(storm, db, &format!(" PREPARED '{number}'"))?;
+                }
+                may_be_prepared.set(false);
+                return Ok(());
+            }
             db.try_rows("BEGIN")?;
             for _ in 0..writer.rng.u8(1..4) {
                 db.try_rows(&writer.statement())?;
-                thread::sleep(Duration::from_millis(writer.rng.u64(..40)));
+                writer.rest();
             }
-            let is_kept = writer.rng.u8(..6) > 0;
-            db.try_rows(if is_kept { "COMMIT" } else { "ROLLBACK" })?;
-            storm.add(if is_kept { COMMITS } else { "writers: rolled back" }, 1);
+            if writer.rng.u8(..4) > 0 {
+                return writer.finish(storm, db, "");
+            }
+            may_be_prepared.set(true);
+            db.try_rows(&format!("PREPARE TRANSACTION '{number}'"))?;
+            storm.add("writers: prepared", 1);
+            writer.rest();
             Ok(())
         },
     );
@@ -46,6 +61,17 @@ struct Writer {
 }
 
 impl Writer {
+    fn rest(&mut self) {
+        thread::sleep(Duration::from_millis(self.rng.u64(..40)));
+    }
+
+    fn finish(&mut self, storm: &Storm, db: &Session, which: &str) -> Result<(), Report> {
+        let is_kept = self.rng.u8(..6) > 0;
+        db.try_rows(&format!("{}{which}", if is_kept { "COMMIT" } else { "ROLLBACK" }))?;
+        storm.add(if is_kept { COMMITS } else { "writers: rolled back" }, 1);
+        Ok(())
+    }
+
     fn statement(&mut self) -> String {
         self.serial += 1;
         let (column, serial) = (format!("extra{}", self.number), self.serial);
