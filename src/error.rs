@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::model::{Lsn, Xid};
-use crate::text::quoted;
+use crate::user_text::quoted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

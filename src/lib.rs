@@ -17,5 +17,5 @@ mod options;
 #[allow(unsafe_code)]
 mod pg;
 mod store;
-mod text;
 mod undo;
+mod user_text;

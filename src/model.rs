@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use crate::pg::types::Type;
-use crate::text;
+use crate::user_text;
 
 pub type Oid = u32;
 pub type Xid = u32;
@@ -47,6 +47,30 @@ pub enum Action {
     Truncate,
 }
 
+/// How many changes there are of each kind.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub inserts: u64,
+    pub updates: u64,
+    pub deletes: u64,
+    pub truncates: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, action: Action) {
+        match action {
+            Action::Insert => self.inserts += 1,
+            Action::Update => self.updates += 1,
+            Action::Delete => self.deletes += 1,
+            Action::Truncate => self.truncates += 1,
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.inserts + self.updates + self.deletes
+    }
+}
+
 /// The replication origin of a transaction, with what its session said of the source commit.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin {
@@ -71,7 +95,7 @@ pub struct TableName {
 /// Quoted, for messages.
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::quoted_bytes(&[&self.schema[..], &self.table].join(&b'.')))
+        f.write_str(&user_text::quoted_bytes(&[&self.schema[..], &self.table].join(&b'.')))
     }
 }
 

@@ -17,8 +17,8 @@ mod model;
 mod options;
 #[path = "../../src/store/mod.rs"]
 mod store;
-#[path = "../../src/text.rs"]
-mod text;
+#[path = "../../src/user_text.rs"]
+mod user_text;
 
 mod pg;
 mod properties;

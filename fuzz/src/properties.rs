@@ -10,11 +10,11 @@ use crate::store::SlotDirectory;
 use crate::store::state::State;
 use crate::store::status::Status;
 use crate::store::withheld::Withheld;
-use crate::text;
+use crate::user_text;
 
 /// One option a line, as `name=value` or `name`.
 pub fn options(input: &[u8]) {
-    let input = text::from_bytes(input);
+    let input = user_text::from_bytes(input);
     let setting = |line: &str| {
         let (name, value) =
             line.split_once('=').map_or((line, None), |(name, value)| (name, Some(value)));
@@ -43,7 +43,7 @@ fn assert_clear(error: &Error, sqlstates: &[&str]) {
 
 /// A list, a line break, and a name to match.
 pub fn names(input: &[u8]) {
-    assert_eq!(text::to_bytes(&text::from_bytes(input)), input);
+    assert_eq!(user_text::to_bytes(&user_text::from_bytes(input)), input);
     let (list, name) = input.split_at(memchr::memchr(b'\n', input).unwrap_or(input.len()));
     let name = name.get(1..).unwrap_or_default();
     for pattern in names::qualified_list(list, &<[u8]>::len).into_iter().flatten().flatten() {

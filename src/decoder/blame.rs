@@ -8,7 +8,7 @@ use crate::pg::change::{Change, Message};
 use crate::pg::encoding;
 use crate::pg::txn::Txn;
 use crate::pg::value::{Cell, Value};
-use crate::text::quoted_bytes;
+use crate::user_text::quoted_bytes;
 
 #[cold]
 pub fn change(error: Error, txn: Txn, change: &Change) -> Error {

@@ -14,7 +14,7 @@ use crate::pg::{encoding, report, transaction};
 use crate::store::reader;
 use crate::store::state::State;
 use crate::store::withheld::Withheld;
-use crate::text::quoted;
+use crate::user_text::quoted;
 
 /// Who reads the slot.
 pub enum Purpose {

@@ -6,7 +6,7 @@ use super::tables::{ColumnList, TableList, TablePattern};
 use crate::error::{Error, Result};
 use crate::model::Oid;
 use crate::pg::{catalog, origin, report};
-use crate::text::{self, quoted_bytes};
+use crate::user_text::{self, quoted_bytes};
 
 /// Checks every name without a wildcard against the catalog as it is now.
 ///
@@ -44,7 +44,7 @@ pub fn check(filter: &Filter, outlives_origins: impl Fn(&str) -> bool) -> Result
 fn missing(option: &str, name: &[u8], problem: &str, hint: &str) -> Error {
     Error::InvalidOption {
         name: option.into(),
-        value: text::from_bytes(name),
+        value: user_text::from_bytes(name),
         detail: Some(format!("There is {problem}.")),
         hint: hint.into(),
     }

@@ -17,14 +17,14 @@ pub fn sql_string(out: &mut Buffer, text: &[u8]) {
 pub(super) static JSON: Escapes = Escapes::json();
 pub(super) static SQL: Escapes = Escapes::new(false, *b"'''").with(b'\'', b"''");
 /// For a field of a composite, or a bound of a range.
-pub(super) static FIELD: Escapes = Escapes::backslashed(false).with(b'"', b"\"\"");
+pub static FIELD: Escapes = Escapes::backslashed(false).with(b'"', b"\"\"");
 pub(super) static ARRAY_ELEMENT: Escapes = Escapes::backslashed(false);
 /// For a string of a JSON document that is itself inside a string.
 pub(super) static JSON_IN_JSON: Escapes = Escapes::json().inside(&JSON, *b"\"\\\\");
 pub(super) static JSON_IN_SQL: Escapes = Escapes::json().inside(&SQL, *b"\"\\'");
 
 /// What each byte becomes inside one kind of quotes.
-pub(super) struct Escapes {
+pub struct Escapes {
     /// The bytes that are replaced: those below 0x20 if `controls`, and `marks`.
     controls: bool,
     marks: [u8; 3],
@@ -142,7 +142,7 @@ impl Escapes {
     }
 
     #[inline(always)]
-    pub(super) fn write(&self, out: &mut Buffer, mut text: &[u8]) {
+    pub fn write(&self, out: &mut Buffer, mut text: &[u8]) {
         loop {
             let (plain, rest) = text.split_at(self.plain_len(text));
             out.extend(plain);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::slot_argument;
 use crate::error::Result;
 use crate::format::{Boundary, Format, Traits};
-use crate::model::{Action, Lsn, Oid, Table, TableName, Timestamp, Xid};
+use crate::model::{Action, Counts, Lsn, Oid, Table, TableName, Timestamp, Xid};
 use crate::pg::call::{Call, Field};
 use crate::pg::change::{Change, Message, Truncate};
 use crate::pg::output::Output;
@@ -26,32 +26,24 @@ pub struct Transaction {
     pub earlier_prepare: Option<Lsn>,
     origin: Option<Vec<u8>>,
     /// In the order of their first changes.
-    tables: Vec<Tally>,
-}
-
-struct Tally {
-    name: TableName,
-    inserts: u64,
-    updates: u64,
-    deletes: u64,
-    truncated: bool,
+    tables: Vec<(TableName, Counts)>,
 }
 
 pub fn pending(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let mut rows = call.rows()?;
     for_each(&slot, |transaction| {
-        for table in &transaction.tables {
+        for (table, counts) in &transaction.tables {
             rows.push(&[
                 Field::Xid(transaction.xid),
                 Field::Lsn(transaction.lsn),
                 Field::Time(transaction.time),
                 transaction.origin.as_deref().map_or(Field::Null, Field::Bytes),
-                Field::Table(&table.name),
-                Field::Count(table.inserts),
-                Field::Count(table.updates),
-                Field::Count(table.deletes),
-                Field::Boolean(table.truncated),
+                Field::Table(table),
+                Field::Count(counts.inserts),
+                Field::Count(counts.updates),
+                Field::Count(counts.deletes),
+                Field::Boolean(counts.truncates > 0),
             ])?;
         }
         Ok(ControlFlow::Continue(()))
@@ -79,7 +71,7 @@ pub fn for_each(
 /// The format that writes nothing, and counts.
 struct Counter {
     last: Rc<RefCell<Option<Transaction>>>,
-    /// Where each table's tally is.
+    /// Where each table's counts are.
     positions: FxHashMap<Oid, usize>,
 }
 
@@ -88,17 +80,10 @@ impl Counter {
         let Some(transaction) = &mut *self.last.borrow_mut() else { return };
         let tables = &mut transaction.tables;
         let position = *self.positions.entry(table.oid).or_insert_with(|| {
-            let name = table.name.clone();
-            tables.push(Tally { name, inserts: 0, updates: 0, deletes: 0, truncated: false });
+            tables.push((table.name.clone(), Counts::default()));
             tables.len() - 1
         });
-        let tally = &mut tables[position];
-        match action {
-            Action::Insert => tally.inserts += 1,
-            Action::Update => tally.updates += 1,
-            Action::Delete => tally.deletes += 1,
-            Action::Truncate => tally.truncated = true,
-        }
+        tables[position].1.add(action);
     }
 }
 

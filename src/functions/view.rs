@@ -9,7 +9,7 @@ use crate::pg::call::{Call, Field};
 use crate::pg::slot::Slot;
 use crate::pg::{encoding, report};
 use crate::store::state::State;
-use crate::text;
+use crate::user_text;
 
 pub fn slot_states(call: &Call) -> Result<()> {
     let mut rows = call.rows()?;
@@ -41,7 +41,7 @@ pub fn slot_states(call: &Call) -> Result<()> {
 fn as_json(options: &[Setting]) -> Vec<u8> {
     let member = |setting: &Setting| (setting.name.clone(), setting.value.clone().into());
     let object = Value::Object(options.iter().map(member).collect::<Map<_, _>>());
-    let mut json = text::to_bytes(&object.to_string());
+    let mut json = user_text::to_bytes(&object.to_string());
     // The slot's database may have another encoding than this one.
     if !encoding::is_text(&json) {
         json.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');

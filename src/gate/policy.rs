@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Action, Span, Timestamp, Xid};
+use crate::model::{Counts, Span, Timestamp, Xid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
@@ -53,25 +53,6 @@ impl Conditions {
         self.max_deletes.is_some()
             || self.max_updates.is_some()
             || self.hold_truncates == Some(true)
-    }
-}
-
-/// What a transaction does, in changes that the stream carries.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
-    updates: u64,
-    deletes: u64,
-    truncates: u64,
-}
-
-impl Counts {
-    pub fn add(&mut self, action: Action) {
-        match action {
-            Action::Insert => {}
-            Action::Update => self.updates += 1,
-            Action::Delete => self.deletes += 1,
-            Action::Truncate => self.truncates += 1,
-        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::names;
 use crate::error::{Error, Result};
 use crate::gate::policy::Until;
 use crate::model::{Span, Timestamp};
-use crate::text;
+use crate::user_text;
 
 /// The longest option value, in bytes.
 const LONGEST_VALUE: usize = 1 << 20;
@@ -157,7 +157,7 @@ impl<'a> Input<'a> {
         parse: impl FnOnce(&[u8]) -> Result<T, names::SyntaxError>,
     ) -> Result<T> {
         let value = self.value.ok_or_else(|| self.invalid(forms))?;
-        parse(&text::to_bytes(value))
+        parse(&user_text::to_bytes(value))
             .map_err(|error| self.invalid_because(error.to_string(), forms))
     }
 }

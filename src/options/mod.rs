@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::filter::Filter;
 use crate::gate::policy::Conditions;
 
-/// An option as it was given. Its text is in the form of [`crate::text`].
+/// An option as it was given. Its text is in the form of [`crate::user_text`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setting {
     pub name: String,
@@ -85,8 +85,9 @@ impl Options {
         // list of actions. Elsewhere that is a mistake, which would consume every change unseen.
         if format != FormatName::Wal2json {
             if options.filter.actions.as_ref().is_some_and(Vec::is_empty) {
-                let hint = "Give a comma-separated list of: insert, update, delete, truncate.";
-                return Err(Error::MissingValue { name: "actions".into(), hint: hint.into() });
+                let names: Vec<_> = table::ACTIONS.iter().map(|&(name, _)| name).collect();
+                let hint = format!("Give a comma-separated list of: {}.", names.join(", "));
+                return Err(Error::MissingValue { name: "actions".into(), hint });
             }
             let Filter { include_prefixes, exclude_prefixes, .. } = &mut options.filter;
             include_prefixes.iter_mut().chain(exclude_prefixes).for_each(names::unescape);

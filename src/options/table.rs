@@ -82,7 +82,7 @@ const FILTERS: &[Spec] = &[
     spec("skip-empty-xacts", OWN, |o, v| set(&mut o.skip_empty_xacts, v.boolean())),
 ];
 
-const ACTIONS: &[(&str, Action)] = &[
+pub const ACTIONS: &[(&str, Action)] = &[
     ("insert", Action::Insert),
     ("update", Action::Update),
     ("delete", Action::Delete),

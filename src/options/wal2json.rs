@@ -5,7 +5,7 @@ use super::input::Input;
 use super::table::{Spec, set, spec};
 use crate::error::Result;
 use crate::model::{OriginId, TableName};
-use crate::text;
+use crate::user_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -140,7 +140,7 @@ fn origin_ids(input: &Input) -> Result<Vec<OriginId>> {
 fn tables(input: &Input) -> Result<Vec<TableChoice>> {
     let forms = "a comma-separated list of schema.table, in which * stands for a whole part and \
                  \\ goes before a space, comma, dot, * or \\ in a name";
-    let list = TableChoice::parse_list(&text::to_bytes(input.value.unwrap_or_default()));
+    let list = TableChoice::parse_list(&user_text::to_bytes(input.value.unwrap_or_default()));
     list.map_err(|error| input.invalid_because(error.to_string(), forms))
 }
 

@@ -19,7 +19,7 @@ unsafe extern "C-unwind" {
         reader: *mut pg_sys::XLogReaderState,
         error: *mut *mut c_char,
     ) -> *mut pg_sys::XLogRecord;
-    fn LogicalDecodingProcessRecord(
+    pub(super) fn LogicalDecodingProcessRecord(
         context: *mut pg_sys::LogicalDecodingContext,
         reader: *mut pg_sys::XLogReaderState,
     );

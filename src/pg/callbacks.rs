@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::format::{Boundary, Traits};
 use crate::model::{Lsn, Timestamp};
 use crate::options::Setting;
-use crate::text;
+use crate::user_text;
 
 type RawContext = *mut pg_sys::LogicalDecodingContext;
 type RawTxn = *mut pg_sys::ReorderBufferTXN;
@@ -145,7 +145,7 @@ unsafe extern "C-unwind" fn startup(
 unsafe fn given_options(context: RawContext) -> Vec<Setting> {
     // SAFETY: the list holds definitions, each with a name and with a string or nothing.
     unsafe {
-        let text = |string| copied(string).map(|bytes| text::from_bytes(&bytes));
+        let text = |string| copied(string).map(|bytes| user_text::from_bytes(&bytes));
         let setting = |cell: &pg_sys::ListCell| {
             let option = cell.ptr_value.cast::<pg_sys::DefElem>();
             let has_value = !(*option).arg.is_null();

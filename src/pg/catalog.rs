@@ -5,7 +5,6 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 
-use super::context::name_bytes;
 use crate::model::{Oid, TableName};
 
 /// `pg_inherits` and its index by child and order, which the bindings lack.
@@ -22,6 +21,11 @@ struct Inheritance {
 /// A name for the server's functions. One with a zero byte names nothing, and becomes empty.
 pub(super) fn c_string(bytes: &[u8]) -> CString {
     CString::new(bytes).unwrap_or_default()
+}
+
+pub(super) fn name_bytes(name: &pg_sys::NameData) -> &[u8] {
+    // SAFETY: the server terminates every name within its array.
+    unsafe { CStr::from_ptr(name.data.as_ptr()) }.to_bytes()
 }
 
 /// Copies a string that the server allocated, or a null pointer as `None`.

@@ -1,16 +1,17 @@
 //! The server's decoding context: the slot, the WAL record being decoded, and the writer.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, OutputPluginOutputType};
 
+use super::catalog::name_bytes;
 use super::{compat, wire};
 use crate::format::Traits;
 use crate::model::{Lsn, OriginId, Timestamp, Xid};
 use crate::store::SlotDirectory;
-use crate::text;
+use crate::user_text;
 
 unsafe extern "C" {
     fn SnapBuildXactNeedsSkip(builder: *mut pg_sys::SnapBuild, lsn: pg_sys::XLogRecPtr) -> bool;
@@ -65,12 +66,12 @@ impl Context {
     }
 
     pub fn slot_name(self) -> String {
-        text::from_bytes(name_bytes(&self.slot().name))
+        user_text::from_bytes(name_bytes(&self.slot().name))
     }
 
     /// The name under which the slot loads this library.
     pub fn plugin_name(self) -> String {
-        text::from_bytes(name_bytes(&self.slot().plugin))
+        user_text::from_bytes(name_bytes(&self.slot().plugin))
     }
 
     pub fn directory(self) -> SlotDirectory {
@@ -290,9 +291,4 @@ impl Context {
             unsafe { compat::update_progress(self.0, is_dropped) };
         }
     }
-}
-
-pub(super) fn name_bytes(name: &pg_sys::NameData) -> &[u8] {
-    // SAFETY: the server terminates every name within its array.
-    unsafe { CStr::from_ptr(name.data.as_ptr()) }.to_bytes()
 }

@@ -5,8 +5,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_int;
+use std::sync::Once;
 
-use pgrx::pg_sys::{self, Datum, SysCacheIdentifier};
+use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 
 use super::local::Local;
 use crate::model::Oid;
@@ -19,7 +20,7 @@ pub enum Stale {
 }
 
 static STALE: Local<RefCell<Option<Stale>>> = Local(RefCell::new(None));
-static IS_REGISTERED: Local<Cell<bool>> = Local(Cell::new(false));
+static NAMES_VERSION: Local<Cell<u64>> = Local(Cell::new(0));
 
 pub struct Watch {
     /// A reload can change the settings that names are written under.
@@ -28,27 +29,13 @@ pub struct Watch {
 
 impl Watch {
     pub fn start() -> Self {
-        // The server has room for few callbacks and never removes one.
-        if !IS_REGISTERED.get() {
-            // Renaming a type, a schema or a label invalidates no relation.
-            let caches = [
-                SysCacheIdentifier::TYPEOID,
-                SysCacheIdentifier::NAMESPACEOID,
-                SysCacheIdentifier::ENUMOID,
-            ];
+        static REGISTER: Once = Once::new();
+        REGISTER.call_once(|| {
             // SAFETY: the library is never unloaded.
-            unsafe {
-                pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null());
-                for cache in caches {
-                    pg_sys::CacheRegisterSyscacheCallback(
-                        cache as c_int,
-                        Some(name_changed),
-                        Datum::null(),
-                    );
-                }
-            }
-            IS_REGISTERED.set(true);
-        }
+            unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null()) };
+            // Renaming a type, a schema or a label invalidates no relation.
+            listen(&[Cache::TYPEOID, Cache::NAMESPACEOID, Cache::ENUMOID], name_changed);
+        });
         Self { reloaded_at: reloaded_at() }
     }
 
@@ -67,6 +54,28 @@ impl Watch {
 fn reloaded_at() -> pg_sys::TimestampTz {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::PgReloadTime }
+}
+
+/// A number that changes whenever something that a column's default can name may have been renamed.
+///
+/// Renaming a sequence or a function does not invalidate the tables whose defaults use it.
+pub fn names_version() -> u64 {
+    static REGISTER: Once = Once::new();
+    REGISTER.call_once(|| {
+        use Cache::{COLLOID, OPEROID, PROCOID, RELOID, TSCONFIGOID, TSDICTOID};
+        listen(&[RELOID, PROCOID, OPEROID, COLLOID, TSCONFIGOID, TSDICTOID], count_name_change);
+    });
+    NAMES_VERSION.get()
+}
+
+/// To be called once in a process: the server has room for few callbacks, and never removes one.
+fn listen(caches: &[Cache::Type], callback: unsafe extern "C-unwind" fn(Datum, c_int, u32)) {
+    for &cache in caches {
+        // SAFETY: the library is never unloaded.
+        unsafe {
+            pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(callback), Datum::null())
+        };
+    }
 }
 
 /// Tells every cache in this process, pgoutput's too, that a relation has changed.
@@ -97,4 +106,8 @@ unsafe extern "C-unwind" fn relation_changed(_: Datum, relation: pg_sys::Oid) {
 
 unsafe extern "C-unwind" fn name_changed(_: Datum, _cache: c_int, _hash: u32) {
     STALE.replace(Some(Stale::All));
+}
+
+unsafe extern "C-unwind" fn count_name_change(_: Datum, _cache: c_int, _hash: u32) {
+    NAMES_VERSION.set(NAMES_VERSION.get() + 1);
 }

@@ -5,7 +5,7 @@ use std::ptr;
 use pgrx::pg_sys;
 
 use super::catalog::c_string;
-use crate::text;
+use crate::user_text;
 
 /// # Safety
 /// `list` is null, which is the empty list, or stays unchanged for `'a`.
@@ -23,7 +23,7 @@ pub(super) fn of_options<'a>(
 ) -> *mut pg_sys::List {
     // SAFETY: each node takes over a new copy of its string.
     options.fold(ptr::null_mut(), |list, (name, value)| unsafe {
-        let copy = |text| pg_sys::pstrdup(c_string(&text::to_bytes(text)).as_ptr());
+        let copy = |text| pg_sys::pstrdup(c_string(&user_text::to_bytes(text)).as_ptr());
         let value = value.map_or(ptr::null_mut(), |value| pg_sys::makeString(copy(value)));
         pg_sys::lappend(list, pg_sys::makeDefElem(copy(name), value.cast(), -1).cast())
     })

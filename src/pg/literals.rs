@@ -11,7 +11,7 @@ use super::settings::with_fixed_settings;
 use crate::error::{Error, Result};
 use crate::model::Timestamp;
 use crate::options::Literals;
-use crate::text;
+use crate::user_text;
 
 pub struct ServerLiterals;
 
@@ -20,7 +20,7 @@ type InputFunction = unsafe fn(pg_sys::FunctionCallInfo) -> Datum;
 /// `None` for text that `read` refuses as bad data. Input functions hold no lock or other
 /// resource, so their errors need no rollback.
 fn attempt<T>(text: &str, read: impl FnOnce(&CString) -> Option<T>) -> Result<Option<T>> {
-    let Ok(text) = CString::new(text::to_bytes(text)) else { return Ok(None) };
+    let Ok(text) = CString::new(user_text::to_bytes(text)) else { return Ok(None) };
     match boundary::catch(|| Ok(read(&text))) {
         Err(Error::Server(error)) if error.sqlstate.starts_with("22") => Ok(None),
         result => result,
@@ -92,6 +92,6 @@ impl Literals for ServerLiterals {
                 direct_function_call_as_datum(pg_sys::timestamptz_out, &[argument])?.cast_mut_ptr(),
             )
         });
-        text::from_bytes(&printed.unwrap_or_default())
+        user_text::from_bytes(&printed.unwrap_or_default())
     }
 }

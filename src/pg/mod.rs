@@ -7,7 +7,7 @@ pub mod catalog;
 pub mod change;
 pub mod compat;
 pub mod context;
-pub mod definition;
+pub mod declared;
 pub mod encoding;
 pub mod float;
 pub mod invalidation;

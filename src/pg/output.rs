@@ -1,9 +1,5 @@
 //! Where a format's records go: to the client, to an SQL function's result, or to the spool.
 
-use std::io::Read;
-
-use pgrx::pg_sys;
-
 use super::context::Context;
 use super::encoding;
 use super::memory::OwnedContext;
@@ -140,7 +136,7 @@ impl Output {
             Address { streamed: self.streamed_lsn, lsn: self.given_lsn.unwrap_or(lsn), xid };
         if self.is_spooling {
             address.store(self.record.as_mut_slice());
-            self.spool.append(self.record.as_slice())?;
+            self.spool.push(self.record.as_slice())?;
         } else {
             self.sink.deliver(self.context, address, self.record.as_mut_slice());
         }
@@ -163,22 +159,11 @@ impl Output {
 
     /// Sends the spooled records, each at its own position. An unfinished record stays as it is.
     pub fn send_spooled(&mut self) -> Result<()> {
-        let unreadable = |source| Error::Spool { action: "read", source };
-        let mut record = Buffer::default();
-        let (mut left, mut spooled) = self.spool.read();
-        while left > 0 {
-            pg_sys::check_for_interrupts!();
-            let mut header = [0; HEADER];
-            spooled.read_exact(&mut header).map_err(unreadable)?;
-            let (address, length) = Address::load(&header);
-            record.clear();
-            let bytes = record.fill(0, length).ok_or(Error::RecordTooLarge(Culprit::default()))?;
-            spooled.read_exact(&mut bytes[HEADER..]).map_err(unreadable)?;
-            self.sink.deliver(self.context, address, bytes);
-            left -= length as u64;
-        }
-        drop(spooled);
-        self.discard_spooled();
+        self.spool.drain(|record| {
+            self.sink.deliver(self.context, Address::load(record), record);
+            Ok(())
+        })?;
+        self.is_spooling = false;
         Ok(())
     }
 
@@ -217,19 +202,16 @@ impl Sink {
 }
 
 impl Address {
-    /// Writes the address and the record's length over its header.
+    /// Writes the address over the record's header.
     fn store(self, record: &mut [u8]) {
-        let length = record.len() as u32;
         record[..8].copy_from_slice(&self.streamed.0.to_ne_bytes());
         record[8..16].copy_from_slice(&self.lsn.0.to_ne_bytes());
         record[16..20].copy_from_slice(&self.xid.to_ne_bytes());
-        record[20..24].copy_from_slice(&length.to_ne_bytes());
     }
 
-    fn load(header: &[u8; HEADER]) -> (Self, usize) {
-        let (longs, words) = (header.as_chunks().0, header.as_chunks().0);
+    fn load(record: &[u8]) -> Self {
+        let (longs, words) = (record.as_chunks().0, record.as_chunks().0);
         let lsn = |index: usize| Lsn(u64::from_ne_bytes(longs[index]));
-        let address = Self { streamed: lsn(0), lsn: lsn(1), xid: u32::from_ne_bytes(words[4]) };
-        (address, u32::from_ne_bytes(words[5]) as usize)
+        Self { streamed: lsn(0), lsn: lsn(1), xid: u32::from_ne_bytes(words[4]) }
     }
 }

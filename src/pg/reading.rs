@@ -7,6 +7,7 @@ use std::{ptr, slice};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogReaderState, XLogRecPtr};
 
+use super::ahead::LogicalDecodingProcessRecord;
 use super::catalog::copied;
 use super::memory::OwnedContext;
 use super::slot::{HeldSlot, Slot, wal};
@@ -16,14 +17,7 @@ use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::model::{Lsn, Xid};
 use crate::options::Setting;
-use crate::text;
-
-unsafe extern "C-unwind" {
-    fn LogicalDecodingProcessRecord(
-        context: *mut LogicalDecodingContext,
-        reader: *mut XLogReaderState,
-    );
-}
+use crate::user_text;
 
 /// Takes each record that a format writes, with its position and transaction.
 pub type Sink<'a> = &'a mut dyn FnMut(Lsn, Xid, &[u8]) -> Result<()>;
@@ -171,7 +165,7 @@ impl<'a> Decoding<'a> {
             let reader = (*self.context).reader;
             let record = pg_sys::XLogReadRecord(reader, &mut problem);
             match copied(problem) {
-                Some(problem) => Err(Error::UnreadableWal(text::from_bytes(&problem))),
+                Some(problem) => Err(Error::UnreadableWal(user_text::from_bytes(&problem))),
                 None => Ok((!record.is_null()).then(|| Lsn((*reader).EndRecPtr))),
             }
         }

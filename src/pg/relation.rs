@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
-use super::context::name_bytes;
+use super::catalog::name_bytes;
 use super::types::Types;
 use super::{catalog, list, wire};
 use crate::model::{Column, Generated, Identity, Oid, ReplicaIdentity, Table, TableName};

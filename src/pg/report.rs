@@ -6,7 +6,7 @@ use std::ptr;
 use pgrx::pg_sys;
 
 use super::encoding;
-use crate::text;
+use crate::user_text;
 
 pub fn warning(message: &str, hint: Option<&str>) {
     emit(pg_sys::WARNING, message, hint);
@@ -53,7 +53,7 @@ impl Report {
 /// Bytes that are not text would make the server fail to convert the message for its client.
 fn encode(message: &str) -> CString {
     // pgrx puts this character in place of what is not UTF-8 in the server's own messages.
-    let mut bytes = text::to_bytes(&message.replace(char::REPLACEMENT_CHARACTER, "?"));
+    let mut bytes = user_text::to_bytes(&message.replace(char::REPLACEMENT_CHARACTER, "?"));
     let mut valid = 0;
     loop {
         valid += encoding::valid_length(&bytes[valid..]);

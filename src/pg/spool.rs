@@ -1,10 +1,11 @@
-//! Bytes that wait: in memory while they are few, then in one of the server's temporary files.
+//! Records that wait: in memory while they are few, then in one of the server's temporary files.
 
 use std::io::{self, BufReader, Read, Write};
 
 use pgrx::pg_sys;
 
 use super::compat;
+use crate::buffer::Buffer;
 use crate::error::{Error, Result};
 
 const IN_MEMORY: usize = 1 << 20;
@@ -12,12 +13,18 @@ const IN_MEMORY: usize = 1 << 20;
 #[derive(Default)]
 pub struct Spool {
     file: TemporaryFile,
-    /// What follows the file's content.
+    /// What follows the file's content. In both, each record comes after its length.
     tail: Vec<u8>,
 }
 
 impl Spool {
-    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+    /// `record` is no longer than a [`Buffer`] can be.
+    pub fn push(&mut self, record: &[u8]) -> Result<()> {
+        self.append(&(record.len() as u32).to_ne_bytes())?;
+        self.append(record)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
         if self.tail.len() + bytes.len() <= IN_MEMORY {
             self.tail.extend_from_slice(bytes);
             return Ok(());
@@ -27,12 +34,27 @@ impl Spool {
         written.map_err(|source| Error::Spool { action: "write", source })
     }
 
-    /// The number of bytes, and a reader of them all.
-    pub fn read(&mut self) -> (u64, impl Read) {
+    /// Hands over each record in turn, and leaves the spool empty.
+    pub fn drain(&mut self, mut take: impl FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        let unreadable = |source| Error::Spool { action: "read", source };
         let on_disk = self.file.length;
-        self.file.read_at = 0;
+        let mut left = on_disk + self.tail.len() as u64;
         let file = BufReader::with_capacity(IN_MEMORY.min(on_disk as usize), &mut self.file);
-        (on_disk + self.tail.len() as u64, file.take(on_disk).chain(&self.tail[..]))
+        let mut spooled = file.take(on_disk).chain(&self.tail[..]);
+        let mut room = Buffer::default();
+        while left > 0 {
+            pg_sys::check_for_interrupts!();
+            let mut length = [0; size_of::<u32>()];
+            spooled.read_exact(&mut length).map_err(unreadable)?;
+            room.clear();
+            let record = room.fill(0, u32::from_ne_bytes(length) as usize);
+            let record = record.ok_or_else(|| unreadable(io::ErrorKind::OutOfMemory.into()))?;
+            spooled.read_exact(record).map_err(unreadable)?;
+            left -= (length.len() + record.len()) as u64;
+            take(record)?;
+        }
+        self.clear();
+        Ok(())
     }
 
     pub fn clear(&mut self) {

@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catalog;
-use super::context::name_bytes;
+use super::catalog::name_bytes;
 use super::memory::{OwnedContext, check_stack_depth};
 use super::settings::with_fixed_settings;
 

@@ -1,6 +1,7 @@
 //! A row as the text of its table's row type: exactly what `record_out` writes.
 
 use crate::buffer::Buffer;
+use crate::format::escape::FIELD;
 use crate::format::value::write_portable_text;
 use crate::pg::live;
 use crate::pg::value::Cell;
@@ -46,11 +47,6 @@ fn write_field(out: &mut Buffer, field: &[u8]) {
         return out.extend(field);
     }
     out.push(b'"');
-    for &byte in field {
-        if matches!(byte, b'"' | b'\\') {
-            out.push(byte);
-        }
-        out.push(byte);
-    }
+    FIELD.write(out, field);
     out.push(b'"');
 }

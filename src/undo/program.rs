@@ -1,9 +1,8 @@
 //! The fixed statements of the script.
 
 use super::Emit;
-use super::work::Counts;
 use crate::error::Result;
-use crate::model::Xid;
+use crate::model::{Counts, Xid};
 
 const OPENING: &str = include_str!("sql/begin.sql");
 const FUNCTIONS: [&str; 6] = [
@@ -17,7 +16,7 @@ const FUNCTIONS: [&str; 6] = [
 const CLOSING: &str = include_str!("sql/end.sql");
 
 pub fn emit_opening(xid: Xid, counts: Counts, emit: Emit) -> Result<()> {
-    let Counts { inserts, updates, deletes } = counts;
+    let Counts { inserts, updates, deletes, .. } = counts;
     let mut title = Some(format!(
         "/* Undoes transaction {xid} (inserts: {inserts}, updates: {updates}, deletes: {deletes}) */ "
     ));

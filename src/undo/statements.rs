@@ -1,11 +1,10 @@
 //! The INSERT statements that load one of the script's temporary tables.
 
 use std::fmt::Write;
-use std::io::Read;
 
 use super::Emit;
 use crate::buffer::Buffer;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pg::spool::Spool;
 
 /// The server needs many times a statement's length to parse it.
@@ -21,15 +20,13 @@ pub enum Constant<'a> {
 pub struct Statements {
     table: &'static str,
     open: Buffer,
-    /// Each finished statement, after its length.
     finished: Spool,
-    count: u64,
     lines: u64,
 }
 
 impl Statements {
     pub fn new(table: &'static str) -> Self {
-        Self { table, open: Buffer::default(), finished: Spool::default(), count: 0, lines: 0 }
+        Self { table, open: Buffer::default(), finished: Spool::default(), lines: 0 }
     }
 
     /// Adds a line to the table. Returns whether it fits in a statement.
@@ -37,6 +34,7 @@ impl Statements {
         if self.open.is_empty() {
             let _ = write!(self.open, "INSERT INTO pg_temp.{} VALUES ", self.table);
         } else {
+            self.open.truncate(self.open.len() - ";".len());
             self.open.extend(b", ");
         }
         for (position, &constant) in line.iter().enumerate() {
@@ -47,7 +45,7 @@ impl Statements {
                 Constant::Text(text) => write_string(&mut self.open, text),
             }
         }
-        self.open.push(b')');
+        self.open.extend(b");");
         self.lines += 1;
         if self.open.overflowed() {
             return Ok(false);
@@ -59,10 +57,7 @@ impl Statements {
     }
 
     fn finish_statement(&mut self) -> Result<()> {
-        self.finished.append(&(self.open.len() + 1).to_ne_bytes())?;
-        self.finished.append(self.open.as_slice())?;
-        self.finished.append(b";")?;
-        self.count += 1;
+        self.finished.push(self.open.as_slice())?;
         self.open.clear();
         self.open.shrink();
         Ok(())
@@ -73,18 +68,7 @@ impl Statements {
         if !self.open.is_empty() {
             self.finish_statement()?;
         }
-        let (_, mut reader) = self.finished.read();
-        let failed = |source| Error::Spool { action: "read", source };
-        for _ in 0..self.count {
-            let mut length = [0; size_of::<usize>()];
-            reader.read_exact(&mut length).map_err(failed)?;
-            self.open.clear();
-            let statement = self.open.fill(0, usize::from_ne_bytes(length));
-            let statement =
-                statement.ok_or_else(|| failed(std::io::ErrorKind::OutOfMemory.into()))?;
-            reader.read_exact(statement).map_err(failed)?;
-            emit(statement)?;
-        }
+        self.finished.drain(|statement| emit(statement))?;
         Ok(self.lines)
     }
 }

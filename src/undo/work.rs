@@ -8,7 +8,7 @@ use super::refusal::Refusal;
 use super::statements::Constant::{Bool, Integer, Text};
 use super::statements::Statements;
 use crate::error::{Error, Result};
-use crate::model::{Action, Oid, ReplicaIdentity, Table, TableName, Xid};
+use crate::model::{Action, Counts, Oid, ReplicaIdentity, Table, TableName, Xid};
 use crate::pg::change::{Change, Row};
 use crate::pg::live::{self, Definition, Snapshot};
 use crate::pg::txn::Txn;
@@ -33,13 +33,6 @@ pub struct Work {
     tables: Statements,
     rows: Statements,
     copies: Copies,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    pub inserts: i64,
-    pub updates: i64,
-    pub deletes: i64,
 }
 
 /// The transaction whose changes are arriving.
@@ -122,13 +115,8 @@ impl Work {
         let (xid, name) = (self.xid, &change.table.own_name);
         let versions = versions(change).ok_or_else(|| Refusal::NoOldRows(name).of(xid))?;
         let target = self.target(change.table);
-        let Counts { inserts, updates, deletes } = &mut self.counts;
-        let step = *inserts + *updates + *deletes + 1;
-        *match change.action {
-            Action::Insert => inserts,
-            Action::Update => updates,
-            _ => deletes,
-        } += 1;
+        self.counts.add(change.action);
+        let step = self.counts.rows().cast_signed();
         for (sign, row) in versions {
             let image = self.image.of(cells(row, change)).map_err(|why| refuse(why, name, xid))?;
             if !self.rows.add(&[Integer(target.id), Integer(step), Integer(sign), Text(image)])? {

@@ -6,7 +6,7 @@ use crate::format::escape::json_string;
 use crate::format::value::{write_hex, write_integer, write_text, write_text_as_json_string};
 use crate::model::{Column, Generated, Table};
 use crate::options::wal2json::Version;
-use crate::pg::definition::{self, Declared};
+use crate::pg::declared::{self, Declared};
 use crate::pg::types::Kind;
 use crate::pg::value::{Cell, Data, Value};
 
@@ -45,7 +45,7 @@ fn describe(config: &Config, table: &Table, column: &Column) -> Description {
     };
     let default = || {
         let is_plain = column.generated.is_none();
-        let text = is_plain.then(|| definition::column_default(table.oid, column.number));
+        let text = is_plain.then(|| declared::column_default(table.oid, column.number));
         text.flatten().map_or(b"null".into(), |text| quoted(&text))
     };
     Description {

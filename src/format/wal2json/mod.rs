@@ -18,7 +18,7 @@ use crate::options::wal2json::{Version, Wal2jsonOptions};
 use crate::pg::change::{Change, Message, Truncate};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
-use crate::pg::{definition, report, time};
+use crate::pg::{declared, invalidation, report, time};
 
 pub fn open(options: &Options) -> Result<Box<dyn Format>> {
     let config = Config {
@@ -48,7 +48,7 @@ struct Config {
 /// What is kept for each table. `L` is the version's layout, which an unlisted table never needs.
 struct Known<L> {
     is_listed: bool,
-    /// With the [`definition::names_version`] that its defaults were printed under.
+    /// With the [`invalidation::names_version`] that its defaults were printed under.
     layout: RefCell<Option<(u64, Rc<L>)>>,
 }
 
@@ -86,7 +86,7 @@ impl<W: Writer> Wal2json<W> {
     #[inline]
     fn layout(&self, table: &Table) -> Rc<W::Layout> {
         let shows_defaults = self.0.config().own.include_default;
-        let version = if shows_defaults { definition::names_version() } else { 0 };
+        let version = if shows_defaults { invalidation::names_version() } else { 0 };
         let mut kept = self.known(table).layout.borrow_mut();
         kept.take_if(|(built_under, _)| *built_under != version);
         Rc::clone(&kept.get_or_insert_with(|| (version, Rc::new(self.0.layout(table)))).1)
@@ -148,7 +148,7 @@ impl Config {
         self.own.include_pk
             && (self.own.version == Version::Two
                 || table.replica_identity == ReplicaIdentity::Default)
-            && definition::has_immediate_primary_key(table.oid)
+            && declared::has_immediate_primary_key(table.oid)
     }
 }
 

@@ -11,7 +11,7 @@ use pgrx::pg_sys;
 pub use self::rows::Field;
 use crate::error::{Error, Result};
 use crate::model::Xid;
-use crate::text;
+use crate::user_text;
 
 /// Only [`exports`] makes one, and lends it to a function for the length of the call.
 pub struct Call(pg_sys::FunctionCallInfo);
@@ -26,7 +26,7 @@ impl Call {
             pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut is_varlena);
             CStr::from_ptr(pg_sys::OidOutputFunctionCall(output, datum))
         };
-        Ok(text::from_bytes(printed.to_bytes()))
+        Ok(user_text::from_bytes(printed.to_bytes()))
     }
 
     /// The elements of a `text[]` argument.
@@ -53,7 +53,7 @@ impl Call {
                         return Err(Error::NullElement(name));
                     }
                     let element = pg_sys::text_to_cstring((*elements.add(at)).cast_mut_ptr());
-                    Ok(text::from_bytes(CStr::from_ptr(element).to_bytes()))
+                    Ok(user_text::from_bytes(CStr::from_ptr(element).to_bytes()))
                 })
                 .collect()
         }

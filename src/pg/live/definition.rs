@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
 use crate::model::{Oid, TableName, Xid};
-use crate::pg::context::name_bytes;
+use crate::pg::catalog::name_bytes;
 use crate::pg::memory::check_stack_depth;
 use crate::pg::txn::Txn;
 use crate::pg::{catalog, settings};
@@ -139,20 +139,15 @@ pub fn tables_touched_by_ddl(txn: Txn) -> BTreeSet<Oid> {
 }
 
 fn class(relation: Oid) -> Option<Class> {
-    // SAFETY: the row is one of pg_class, and is read before it is released.
-    unsafe {
-        let tuple = pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, relation.into());
-        let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple.as_mut()?);
-        let class = Class {
-            kind: row.relkind as u8,
-            is_logged: row.relpersistence as u8 == b'p',
-            is_partition: row.relispartition,
-            attribute_count: row.relnatts,
-            file: row.relfilenode.to_u32(),
-        };
-        pg_sys::ReleaseSysCache(tuple);
-        Some(class)
-    }
+    let read = |row: &pg_sys::FormData_pg_class| Class {
+        kind: row.relkind as u8,
+        is_logged: row.relpersistence as u8 == b'p',
+        is_partition: row.relispartition,
+        attribute_count: row.relnatts,
+        file: row.relfilenode.to_u32(),
+    };
+    // SAFETY: this cache holds rows of pg_class.
+    unsafe { catalog::read_cached(SysCacheIdentifier::RELOID, relation.into(), read) }
 }
 
 fn attributes(relation: Oid) -> Vec<Attribute> {

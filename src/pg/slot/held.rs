@@ -8,10 +8,10 @@ use crate::error::{Error, Result};
 use crate::model::Lsn;
 use crate::pg::boundary;
 use crate::pg::catalog::c_string;
+use crate::pg::catalog::name_bytes;
 use crate::pg::compat::two_phase_since;
-use crate::pg::context::name_bytes;
 use crate::store::SlotDirectory;
-use crate::text;
+use crate::user_text;
 
 const TOO_MANY_SLOTS: &str = "53400";
 
@@ -104,7 +104,7 @@ impl HeldSlot {
 
     pub fn directory(&self) -> SlotDirectory {
         // SAFETY: a slot's name never changes.
-        SlotDirectory::of(&text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
+        SlotDirectory::of(&user_text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
     }
 
     pub fn restart_lsn(&self) -> Lsn {

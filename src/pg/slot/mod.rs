@@ -10,11 +10,11 @@ use pgrx::pg_sys;
 
 pub(super) use self::held::HeldSlot;
 use self::shared::{ControlLock, read_spinlocked};
-use super::context::name_bytes;
+use super::catalog::name_bytes;
 use crate::error::{Error, Result};
 use crate::model::Lsn;
 use crate::store::{SlotDirectory, reader};
-use crate::text;
+use crate::user_text;
 
 pub const OWN_PLUGIN_NAME: &str = "walgate";
 
@@ -51,7 +51,10 @@ impl Slot {
             .filter(|slot| {
                 slot.data.persistency != pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL
             })
-            .map(|shared| Self { name: text::from_bytes(name_bytes(&shared.data.name)), shared })
+            .map(|shared| Self {
+                name: user_text::from_bytes(name_bytes(&shared.data.name)),
+                shared,
+            })
     }
 
     /// The same slot as it is now.
@@ -64,7 +67,7 @@ impl Slot {
     }
 
     pub fn plugin(&self) -> String {
-        text::from_bytes(name_bytes(&self.shared.data.plugin))
+        user_text::from_bytes(name_bytes(&self.shared.data.plugin))
     }
 
     /// The name comes from the server, never from a caller, so it is safe as a path.

@@ -1,13 +1,9 @@
 //! The parts of a table's definition that only `format=wal2json` shows. All need a transaction.
 
-use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-
 use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use pgrx::{PgRelation, direct_function_call_as_datum};
 
-use super::catalog::{self, read_cached};
-use super::context::name_bytes;
+use super::catalog::{self, name_bytes, read_cached};
 use super::varlena;
 use crate::model::Oid;
 
@@ -69,32 +65,4 @@ pub fn column_default(table: Oid, column: i16) -> Option<Vec<u8>> {
         let text = direct_function_call_as_datum(pg_sys::pg_get_expr, &arguments)?;
         Some(varlena::payload(text.cast_mut_ptr()).into())
     }
-}
-
-static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-static NAME_CHANGES: AtomicU64 = AtomicU64::new(0);
-
-/// A number that changes whenever something that a default can name may have been renamed.
-///
-/// Renaming a sequence or a function does not invalidate the tables whose defaults use it.
-pub fn names_version() -> u64 {
-    unsafe extern "C-unwind" fn count(_: pg_sys::Datum, _: c_int, _: u32) {
-        NAME_CHANGES.fetch_add(1, Relaxed);
-    }
-    // The server has room for few callbacks, and never removes one.
-    if !IS_COUNTING.swap(true, Relaxed) {
-        let caches = [
-            Cache::RELOID,
-            Cache::PROCOID,
-            Cache::OPEROID,
-            Cache::COLLOID,
-            Cache::TSCONFIGOID,
-            Cache::TSDICTOID,
-        ];
-        for cache in caches {
-            // SAFETY: the callback only counts, and the library is never unloaded.
-            unsafe { pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(count), 0.into()) };
-        }
-    }
-    NAME_CHANGES.load(Relaxed)
 }
