@@ -19,8 +19,8 @@ build)
         "${CC:-cc}" -O2 -Wall -shared -fPIC -D_GNU_SOURCE -I"$(pg --includedir-server)" \
             -idirafter scripts/include "bench/$library.c" -o "$(stage_root)$(pg --pkglibdir)/bench_$library.so"
     done
-    # The driver only starts programs and waits for them, so it needs no optimisation.
-    cargo build --quiet --package walgate-tests --bin bench
+    # The driver is the client whose latency is measured. Its dependencies are not on that path.
+    cargo build --quiet --package walgate-tests --bin bench --config profile.dev.package.walgate-tests.opt-level=2
     ;;
 run)
     exec scripts/with-stage.sh "$TARGET_DIR/debug/bench" "$@"

@@ -111,7 +111,7 @@ impl Decoder {
             self.watch_gate_while_streaming()?;
         }
         if origin == 0 {
-            return Ok(self.format.drops_origin(origin));
+            return Ok(false);
         }
         let drops_for_only_local = match self.context.record_kind() {
             RecordKind::Change => {

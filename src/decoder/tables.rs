@@ -15,6 +15,8 @@ pub struct Tables {
     watch: Watch,
     /// `None` for a table that the filter drops.
     by_oid: FxHashMap<Oid, Option<Rc<Table>>>,
+    /// The entry that was asked for last. Rows mostly come in runs.
+    last: Option<(Oid, Option<Rc<Table>>)>,
     /// Relations that another table's entry was derived from.
     ancestors: FxHashSet<Oid>,
     types: Types,
@@ -25,14 +27,28 @@ impl Tables {
         Self {
             watch: Watch::start(),
             by_oid: FxHashMap::default(),
+            last: None,
             ancestors: FxHashSet::default(),
             types: Types::new(),
         }
     }
 
     /// `None` if the filter drops the table.
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, relation: Relation, filter: &TableFilter) -> Option<Rc<Table>> {
+        match &self.last {
+            Some((oid, table)) if *oid == relation.oid() && self.watch.is_quiet() => table.clone(),
+            _ => {
+                let table = self.look_up(relation, filter);
+                self.last = Some((relation.oid(), table.clone()));
+                table
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, relation: Relation, filter: &TableFilter) -> Option<Rc<Table>> {
+        self.last = None;
         if let Some(stale) = self.watch.take() {
             self.forget(stale);
         }

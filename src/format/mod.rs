@@ -52,7 +52,7 @@ pub trait Format {
     /// All that was written since the last opening boundary has been discarded unsent.
     fn retract(&mut self) {}
 
-    /// Whether the format's own options drop the WAL records of this origin.
+    /// Whether the format's own options drop the WAL records of this origin, which is not 0.
     fn drops_origin(&self, _origin: OriginId) -> bool {
         false
     }

@@ -28,7 +28,11 @@ static RAISED: Local<RefCell<Option<Report>>> = Local(RefCell::new(None));
 /// Nothing is rolled back. Unless `f` held no resource of the server's, the error must be raised.
 #[inline]
 pub fn catch<T>(f: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(f)).unwrap_or_else(|payload| Err(caught(payload)))
+    // Boxed, because the result is copied out of the call, and an `Error` is large.
+    match catch_unwind(AssertUnwindSafe(|| f().map_err(Box::new))) {
+        Ok(result) => result.map_err(|error| *error),
+        Err(payload) => Err(caught(payload)),
+    }
 }
 
 /// The body of a function that the server calls: runs `f`, and raises its error.

@@ -181,8 +181,8 @@ unsafe fn dispatch<T>(context: RawContext, callback: impl FnOnce(&mut Decoder) -
     // SAFETY: the stream is alive while it is current, and callbacks do not nest.
     unsafe {
         boundary::entry(|| {
-            let Stream { decoder, scratch, .. } =
-                &mut *stream_of(context).ok_or(Error::NoStream)?;
+            let Some(stream) = stream_of(context) else { return Err(Error::NoStream) };
+            let Stream { decoder, scratch, .. } = &mut *stream;
             let result = scratch.run(|| callback(decoder));
             scratch.reset();
             result
@@ -207,8 +207,11 @@ unsafe extern "C-unwind" fn filter_by_origin(
     context: RawContext,
     origin: pg_sys::RepOriginId,
 ) -> bool {
+    // The server asks about every WAL record, and most need no thought.
+    let matters = origin != 0 || Context(context).is_streaming_allowed();
     // SAFETY: the server calls this, while a slot is being created too.
-    stream_of(context).is_some()
+    matters
+        && stream_of(context).is_some()
         && unsafe { dispatch(context, |decoder| decoder.drops_record(origin)) }
 }
 

@@ -39,6 +39,12 @@ impl Watch {
         Self { reloaded_at: reloaded_at() }
     }
 
+    /// Whether [`Self::take`] would give nothing.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.reloaded_at == reloaded_at() && STALE.borrow().is_none()
+    }
+
     /// What has changed since the last call.
     #[inline]
     pub fn take(&mut self) -> Option<Stale> {

@@ -119,7 +119,7 @@ impl<W: Writer> Format for Wal2json<W> {
 
     /// Local changes are never dropped.
     fn drops_origin(&self, origin: OriginId) -> bool {
-        origin != 0 && self.0.config().own.filter_origins.contains(&origin)
+        self.0.config().own.filter_origins.contains(&origin)
     }
 
     /// The traits rule out every boundary but `Begin` and `Commit`.

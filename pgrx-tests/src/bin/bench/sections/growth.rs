@@ -3,12 +3,12 @@
 use super::Bench;
 use crate::fixture::{Fixture, ORDERS};
 use crate::measure::{Contest, Route, Series};
-use crate::reader::{FLOOR, OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_2, Reader};
+use crate::reader::{FLOOR, OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_2, PGOUTPUT, Reader};
 use crate::report::{Table, count, details, verdict};
 use crate::settings::Settings;
 use crate::stats::Sample;
 
-const READERS: &[Reader] = &[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, OUR_PGOUTPUT, FLOOR];
+const READERS: &[Reader] = &[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, OUR_PGOUTPUT, PGOUTPUT, FLOOR];
 
 /// Ten times the work counts as linear up to this many times the time.
 pub const LINEAR: f64 = 12.0;
