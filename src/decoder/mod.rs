@@ -137,8 +137,7 @@ impl Decoder {
 
     pub fn commit(&mut self, txn: Txn) -> Result<()> {
         let is_sent = self.close(txn, Boundary::Commit)?;
-        self.report_end(is_sent);
-        Ok(())
+        self.report_end(is_sent)
     }
 
     fn arrive(&mut self, txn: Txn, current: Current) -> Result<()> {
@@ -221,10 +220,15 @@ impl Decoder {
     }
 
     /// Feeds the server's lag tracking, and tells synchronous replication of a dropped commit.
-    fn report_end(&mut self, is_sent: bool) {
+    fn report_end(&mut self, is_sent: bool) -> Result<()> {
         self.current = Current::none();
-        if !self.is_halted {
-            self.context.report_transaction_end(!is_sent);
+        if self.is_halted {
+            return Ok(());
+        }
+        self.context.report_transaction_end(!is_sent);
+        match &mut self.gate {
+            Some(gate) if self.context.is_caught_up() => gate.renew_lease(),
+            _ => Ok(()),
         }
     }
 }

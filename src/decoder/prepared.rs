@@ -52,8 +52,7 @@ impl Decoder {
         let sends_outcome = is_sent || (self.sends_orphans() && was_only_empty());
         let prepare = Decision { xid: txn.xid(), lsn: txn.commit_lsn() };
         self.note(prepare, (!sends_outcome).then_some(Unsent::Dropped))?;
-        self.report_end(is_sent);
-        Ok(())
+        self.report_end(is_sent)
     }
 
     /// `outcome` is COMMIT PREPARED or ROLLBACK PREPARED.
@@ -71,8 +70,7 @@ impl Decoder {
         if is_sent {
             self.format.boundary(&mut self.out, txn, outcome)?;
         }
-        self.report_end(is_sent);
-        Ok(())
+        self.report_end(is_sent)
     }
 
     fn unsent(&self, xid: Xid) -> Option<Unsent> {

@@ -51,8 +51,7 @@ impl Decoder {
 
     pub fn stream_commit(&mut self, txn: Txn) -> Result<()> {
         let is_sent = self.end_stream(txn, Boundary::StreamCommit)?;
-        self.report_end(is_sent);
-        Ok(())
+        self.report_end(is_sent)
     }
 
     pub fn stream_prepare(&mut self, txn: Txn) -> Result<()> {

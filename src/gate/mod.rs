@@ -148,6 +148,14 @@ impl Gate {
         }
     }
 
+    /// Reads the stored state in an idle moment, so that the next commit need not wait for that.
+    pub fn renew_lease(&mut self) -> Result<()> {
+        if self.read_at.take_if(|read_at| read_at.elapsed() > LEASE / 4).is_some() {
+            self.claim()?;
+        }
+        Ok(())
+    }
+
     /// Tells other backends that nothing of `candidate` has been sent yet.
     pub fn announce_arrival(&mut self, candidate: &Candidate) {
         if self.own_status().is_none() {

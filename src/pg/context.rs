@@ -7,7 +7,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, OutputPluginOutputType};
 
 use super::catalog::name_bytes;
-use super::{compat, wire};
+use super::{ahead, compat, wire};
 use crate::format::Traits;
 use crate::model::{Lsn, OriginId, Timestamp, Xid};
 use crate::store::SlotDirectory;
@@ -283,9 +283,19 @@ impl Context {
         }
     }
 
+    /// Whether a replication stream has no more WAL to read, as far as it knows.
+    #[inline]
+    pub fn is_caught_up(self) -> bool {
+        self.is_replication_stream() && ahead::is_caught_up(self)
+    }
+
     /// For a callback that ends a transaction.
     #[inline]
     pub fn report_transaction_end(self, is_dropped: bool) {
+        if self.is_caught_up() {
+            // The commit would otherwise wait while the server tidies up after it.
+            wire::push_out_batch();
+        }
         if self.is_replication_stream() {
             // SAFETY: the context is alive.
             unsafe { compat::update_progress(self.0, is_dropped) };

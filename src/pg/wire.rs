@@ -161,7 +161,7 @@ pub(super) fn push_out() {
     unsafe { pg_guard_ffi_boundary(|| (PqCommMethods.flush_if_writable)()) };
 }
 
-/// For a caller that may have to wait for a lock, which a finished transaction must not.
+/// For a caller that is about to take its time, which a finished transaction must not wait for.
 pub(super) fn push_out_batch() {
     if STATE.batch.get().is_some() {
         push_out();
