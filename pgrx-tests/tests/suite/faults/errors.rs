@@ -131,6 +131,36 @@ fn a_spool_that_cannot_grow_sends_nothing_and_loses_nothing() {
 }
 
 #[test]
+fn a_full_disk_under_the_spool_sends_nothing_and_loses_nothing() {
+    let (cluster, db) = start(&[]);
+    db.exec(SPOOLED_ROWS);
+    let (start, end) = (db.confirmed_lsn("s"), db.flush_lsn());
+    let options = &["format=json", "hold-deletes=0"];
+    // The server creates the folder for temporary files when it first needs one.
+    cluster.exec("SET work_mem = 64; SELECT count(*) FROM generate_series(1, 10000)");
+    let fill_first_temporary_file = |pid: &str| {
+        symlink("/dev/full", cluster.data_dir().join(format!("base/pgsql_tmp/pgsql_tmp{pid}.0")))
+    };
+    let mut client = cluster.replication();
+    let walsender = client.query("SELECT pg_backend_pid()").unwrap()[0][0].clone().unwrap();
+    fill_first_temporary_file(&walsender).unwrap();
+    fill_first_temporary_file(&db.value("SELECT pg_backend_pid()")).unwrap();
+
+    let (sent, streamed_error) = stream_to_error(&mut client, "s", options);
+    assert!(sent.is_empty());
+    for error in [streamed_error, db.get_error("s", options)] {
+        assert_eq!(error.code, "53100", "{error:?}");
+        assert!(error.message.contains("spool") && error.hint.contains("free space"), "{error:?}");
+    }
+    assert_eq!(db.confirmed_lsn("s"), start);
+
+    let row = "x".repeat(100_000);
+    assert_eq!(count(db.peek("s", options), &row), 100);
+    client.start("s", Lsn(0), options).unwrap();
+    assert_eq!(count(client.data_until(end).iter().map(|it| &it.data), &row), 100);
+}
+
+#[test]
 fn a_slot_that_is_invalidated_during_a_hold_ends_its_reader() {
     let (cluster, db) = start(&[("max_slot_wal_keep_size", "1MB")]);
     db.create_slot("by_sql");
