@@ -20,24 +20,29 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     };
     let megabytes = [400, 1200].map(|size| settings.scaled(size));
     let tables = [10_000, 100_000].map(|tables| settings.scaled(tables));
-    let transactions = limits(
-        "One transaction",
-        megabytes.map(|size| (format!("{} MB", count(size)), peaks(one_transaction(size)))),
-        80.0,
+    let transactions = [("Compressed rows", "EXTENDED"), ("Uncompressed rows", "EXTERNAL")].map(
+        |(title, storage)| {
+            let case =
+                |size| (format!("{} MB", count(size)), peaks(one_transaction(size, storage)));
+            limits(title, megabytes.map(case), 80.0)
+        },
     );
     let dropped = limits(
         "Dropped tables",
         tables.map(|tables| (format!("{} tables", count(tables)), peaks(dropped_tables(tables)))),
         50.0,
     );
-    transactions + &dropped
+    transactions.concat() + &dropped
 }
 
-fn one_transaction(megabytes: u32) -> Fixture {
+/// `megabytes` is the size of the values. Compressed, they take an eightieth of that in the WAL.
+fn one_transaction(megabytes: u32, storage: &str) -> Fixture {
     Fixture::build(
         1.0,
-        "CREATE TABLE big (id int PRIMARY KEY, body text);
-         ALTER TABLE big ALTER body SET STORAGE EXTERNAL",
+        &format!(
+            "CREATE TABLE big (id int PRIMARY KEY, body text);
+             ALTER TABLE big ALTER body SET STORAGE {storage}"
+        ),
         &format!(
             "INSERT INTO big
              SELECT g, repeat(md5(g::text), 100000 / 32) FROM generate_series(1, {megabytes} * 10) g"

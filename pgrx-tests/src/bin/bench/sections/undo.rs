@@ -30,7 +30,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let mut figures = Table::new(1, &headings);
     let mut targets = Table::new(2, &["Table", "Growth", "Times", "At most", "Result"]);
     for (table, key) in [("with a primary key", "PRIMARY KEY"), ("with no key", "")] {
-        let undos = [100_000, 500_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
+        let undos = [100_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
         for undo in &undos {
             figures.row(&[
                 table.into(),
@@ -55,8 +55,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     figures.finish() + &targets.finish()
 }
 
-/// The smallest case fits in `logical_decoding_work_mem`, so it says nothing of the memory's bound.
-fn growth([tenth, half, whole]: &[Undo; 3]) -> [(&'static str, f64, f64); 3] {
+fn growth([tenth, whole]: &[Undo; 2]) -> [(&'static str, f64, f64); 3] {
     let peak = |undo: &Undo| undo.writing.backend_peak_megabytes;
     [
         (
@@ -69,7 +68,7 @@ fn growth([tenth, half, whole]: &[Undo; 3]) -> [(&'static str, f64, f64); 3] {
             whole.running_seconds / tenth.running_seconds,
             LINEAR,
         ),
-        ("Memory, for twice the rows", peak(whole) / peak(half), FLAT),
+        ("Memory, for ten times the rows", peak(whole) / peak(tenth), FLAT),
     ]
 }
 
@@ -83,6 +82,8 @@ fn undo(rows: u32, key: &str) -> Undo {
          FROM generate_series(1, {rows}) g"
     );
     let fixture = Fixture::build(1.0, &setup, "");
+    // So that the server spills every size to disk. One that fits is several times quicker by the row.
+    fixture.cluster.set("logical_decoding_work_mem", "4MB");
     let content = fixture.session.rows(CONTENT);
     let xid = fixture.session.transaction("DELETE FROM account");
     let (writing, script) = fixture.with_slot("walgate", |slot| {
