@@ -18,7 +18,7 @@ cd "$prefix/build"
 unset MAKEFLAGS MAKELEVEL PROFILE DESTDIR
 
 [[ -f config.status ]] || "$source_dir/configure" --quiet --prefix="$prefix" --enable-cassert --with-libxml \
-    --without-readline --without-zlib --without-icu CFLAGS="${CFLAGS:--Og -g1}" CPPFLAGS=-DUSE_VALGRIND
+    --without-readline --without-zlib --without-icu CFLAGS="${CFLAGS:--O1 -g1}" CPPFLAGS=-DUSE_VALGRIND
 make --silent --jobs="$(nproc)"
 for folder in . contrib/{test_decoding,citext,hstore}; do
     make --silent -C "$folder" install

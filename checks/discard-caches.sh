@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # usage: discard-caches.sh [FILTER...]
-# Runs the suite on a server that flushes its catalog caches at every chance.
+# Runs the suite on a server that flushes its catalog caches at every chance while it decodes.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
 [[ $(pg --configure) == *--enable-cassert* ]] ||
     die "this server has no assertions; build one with make debug-server, and set PG_CONFIG"
-WALGATE_SETTINGS=debug_discard_caches=1 WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200} scripts/test.sh run "$@"
+
+library=$(stage_root)$(pg --pkglibdir)/check_discard.so
+[[ $library -nt checks/discard.c ]] ||
+    (umask 022 && "${CC:-cc}" -Wall -shared -fPIC -D_GNU_SOURCE -I"$(pg --includedir-server)" checks/discard.c -o "$library")
+
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(nproc)} WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200}
+WALGATE_SETTINGS=session_preload_libraries=check_discard scripts/test.sh run "$@"

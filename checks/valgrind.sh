@@ -18,8 +18,10 @@ fi
 export WALGATE_SERVER_WRAPPER=$TMPDIR/valgrind
 install -m 755 /dev/stdin "$WALGATE_SERVER_WRAPPER" <<WRAPPER
 #!/bin/sh
-TMPDIR=/tmp exec valgrind --quiet --leak-check=no --vgdb=no --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
+TMPDIR=/tmp exec valgrind --quiet --leak-check=no --vgdb=no --vex-guest-chase=no --read-inline-info=no \
+    --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
 WRAPPER
 
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(nproc)} WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200}
 # These measure or limit the memory of a process, which would be that of valgrind.
-SKIP="faults::leaks too_large_for_memory ${SKIP:-}" WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200} scripts/test.sh run "$@"
+SKIP="faults::leaks too_large_for_memory ${SKIP:-}" scripts/test.sh run "$@"

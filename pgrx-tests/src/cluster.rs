@@ -33,6 +33,9 @@ const DEFAULTS: &[(&str, &str)] = &[
 /// What the log says when a server process has died.
 const CRASH_MARKS: &[&str] = &["was terminated by signal", "PANIC:", "TRAP:", "VALGRINDERROR"];
 
+/// How many lines of the log a failed test prints.
+const LOG_EXCERPT: usize = 40;
+
 /// The shutdown modes of `pg_ctl stop`.
 #[derive(Clone, Copy, Debug)]
 pub enum Stop {
@@ -274,14 +277,19 @@ impl Drop for Cluster {
             self.stop(Stop::Immediate);
         }
         let log = self.log();
-        let crashed = CRASH_MARKS.iter().any(|mark| log.contains(mark));
-        if crashed || std::thread::panicking() {
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- end of the server's log");
-            for line in &lines[lines.len().saturating_sub(30)..] {
+        let lines: Vec<_> = log.lines().collect();
+        let crash =
+            lines.iter().position(|line| CRASH_MARKS.iter().any(|mark| line.contains(mark)));
+        if crash.is_some() || std::thread::panicking() {
+            let (part, start) = match crash {
+                Some(line) => ("the crash in", line.saturating_sub(5)),
+                None => ("end of", lines.len().saturating_sub(LOG_EXCERPT)),
+            };
+            eprintln!("--- {part} the server's log");
+            for line in lines[start..].iter().take(LOG_EXCERPT) {
                 eprintln!("{line:.400}");
             }
         }
-        assert!(!crashed || std::thread::panicking(), "a server process crashed");
+        assert!(crash.is_none() || std::thread::panicking(), "a server process crashed");
     }
 }

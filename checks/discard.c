@@ -1,0 +1,37 @@
+/*
+ * Turns debug_discard_caches on only where a slot is being read. Everywhere else it would test
+ * PostgreSQL alone, at a hundred times the usual cost.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "fmgr.h"
+#include "replication/slot.h"
+#include "replication/walsender.h"
+#include "utils/inval.h"
+
+PG_MODULE_MAGIC;
+
+void		_PG_init(void);
+
+/* An SQL function decodes each transaction in a subtransaction. */
+static void
+at_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
+{
+	if (MyReplicationSlot != NULL)
+		debug_discard_caches = 1;
+}
+
+static void
+at_transaction_end(XactEvent event, void *arg)
+{
+	debug_discard_caches = am_db_walsender;
+}
+
+void
+_PG_init(void)
+{
+	debug_discard_caches = am_db_walsender;
+	RegisterSubXactCallback(at_subtransaction, NULL);
+	RegisterXactCallback(at_transaction_end, NULL);
+}
