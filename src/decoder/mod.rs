@@ -26,7 +26,7 @@ use crate::pg::change::Rows;
 use crate::pg::context::{Context, RecordKind};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
-use crate::pg::{origin, report};
+use crate::pg::{compat, origin, report};
 use crate::store::withheld::Withheld;
 
 pub struct Decoder {
@@ -85,7 +85,7 @@ impl Current {
     }
 
     fn is_block(&self) -> bool {
-        matches!(self.opening, Boundary::StreamStart)
+        matches!(self.opening, Boundary::StreamStart { .. })
     }
 }
 
@@ -118,7 +118,10 @@ impl Decoder {
                 self.seen_origins.note(self.context, origin);
                 true
             }
-            RecordKind::End => true,
+            RecordKind::End => {
+                compat::ABORTS_STREAM_OF_DROPPED_COMMIT
+                    || !self.streamed.contains_key(&self.context.record_xid())
+            }
             // An outcome follows its PREPARE, whoever gives it, so both are judged later.
             RecordKind::Prepare | RecordKind::Outcome => false,
         };

@@ -40,9 +40,17 @@ impl Decoder {
             if !self.current.is_open {
                 self.current.fate = Fate::Dropped;
             }
+        } else if !self.current.is_open && self.may_only_look_empty(txn) {
+            self.open(txn)?;
         }
         let is_sent = self.close(txn, Boundary::Prepare)?;
         self.end_prepare(txn, is_sent)
+    }
+
+    /// The server stops decoding a prepared transaction that has been rolled back. An earlier reader
+    /// may have been sent it whole without confirming it, and then the client needs the outcome.
+    pub(super) fn may_only_look_empty(&self, txn: Txn) -> bool {
+        self.traits.skips_empty && !self.sends_orphans() && txn.has_aborted()
     }
 
     /// Remembers a PREPARE that was left out.

@@ -23,7 +23,8 @@ impl Decoder {
         let origin = self.seen_origins.of(txn);
         let first = Streamed { origin, fate: Fate::Undecided, has_sent_block: false };
         let streamed = *self.streamed.entry(txn.xid()).or_insert(first);
-        let block = Current::new(txn.xid(), streamed.origin, Boundary::StreamStart);
+        let opening = Boundary::StreamStart { is_first: !streamed.has_sent_block };
+        let block = Current::new(txn.xid(), streamed.origin, opening);
         self.arrive(txn, Current { fate: streamed.fate, ..block })
     }
 
@@ -56,13 +57,17 @@ impl Decoder {
 
     pub fn stream_prepare(&mut self, txn: Txn) -> Result<()> {
         let is_sent = self.end_stream(txn, Boundary::StreamPrepare)?;
+        if !is_sent && self.current.fate != Fate::Dropped && self.may_only_look_empty(txn) {
+            self.current = Current::new(txn.xid(), self.current.origin, Boundary::BeginPrepare);
+            return self.prepare(txn);
+        }
         self.end_prepare(txn, is_sent)
     }
 
     fn end_stream(&mut self, txn: Txn, ending: Boundary) -> Result<bool> {
         let streamed = self.streamed.remove(&txn.xid());
         let (origin, fate) = streamed.map_or((0, Fate::Undecided), |it| (it.origin, it.fate));
-        self.current = Current { fate, ..Current::new(txn.xid(), origin, Boundary::StreamStart) };
+        self.current = Current { fate, ..Current::new(txn.xid(), origin, ending) };
         let final_origin = match self.context.record_kind() {
             RecordKind::Outcome => origin,
             _ => self.context.record_origin(),

@@ -26,7 +26,8 @@ pub fn open(name: FormatName, options: &Options, context: Context) -> Result<Box
 
 /// Writes records. Changes arrive between an opening and a closing [`Boundary`].
 ///
-/// The catalog can be read in `change`, `truncate` and an opening boundary, and nowhere else.
+/// The catalog can be read in `change`, `truncate` and `Begin`. The other opening boundaries can
+/// come late, when the server has found the transaction aborted and has left its own.
 pub trait Format {
     fn traits(&self) -> Traits;
 
@@ -74,7 +75,7 @@ pub enum Boundary {
     Prepare,
     CommitPrepared,
     RollbackPrepared { prepare_end_lsn: Lsn, prepare_time: Timestamp },
-    StreamStart,
+    StreamStart { is_first: bool },
     StreamStop,
     StreamAbort { lsn: Lsn },
     StreamCommit,

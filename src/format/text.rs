@@ -105,7 +105,9 @@ impl Format for Text {
     fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
         use Boundary::*;
         let record = match boundary {
-            Begin | BeginPrepare | StreamStart if self.traits.skips_empty => out.start_partial(),
+            Begin | BeginPrepare | StreamStart { .. } if self.traits.skips_empty => {
+                out.start_partial()
+            }
             Begin | BeginPrepare => out.start_at(txn.first_lsn()),
             _ => out.start(),
         };
@@ -115,7 +117,7 @@ impl Format for Text {
             Prepare => ("PREPARE TRANSACTION ", ", txid "),
             CommitPrepared => ("COMMIT PREPARED ", ", txid "),
             RollbackPrepared { .. } => ("ROLLBACK PREPARED ", ", txid "),
-            StreamStart => ("opening a streamed block for transaction", " TXN "),
+            StreamStart { .. } => ("opening a streamed block for transaction", " TXN "),
             StreamStop => ("closing a streamed block for transaction", " TXN "),
             StreamAbort { .. } => ("aborting streamed (sub)transaction", " TXN "),
             StreamCommit => ("committing streamed transaction", " TXN "),

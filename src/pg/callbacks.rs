@@ -13,7 +13,7 @@ use super::local::Local;
 use super::memory::OwnedContext;
 use super::relation::Relation;
 use super::txn::Txn;
-use super::{boundary, list};
+use super::{boundary, list, pgoutput};
 use crate::decoder::{Decoder, Purpose};
 use crate::error::{Error, Result};
 use crate::format::{Boundary, Traits};
@@ -266,9 +266,12 @@ unsafe extern "C-unwind" fn change<const IN_BLOCK: bool>(
 ) {
     // SAFETY: the server calls this with a change of an open relation.
     unsafe {
+        let raw = RawChange { relation: Relation::new(relation), change };
+        if let Some(callback) = pgoutput::shortcut(Context(context), raw) {
+            return callback(context, txn, relation, change);
+        }
         let txn = Txn::new(Context(context), txn).in_block(IN_BLOCK);
-        let change = RawChange { relation: Relation::new(relation), change };
-        dispatch(context, |decoder| decoder.change(txn, change));
+        dispatch(context, |decoder| decoder.change(txn, raw));
     }
 }
 

@@ -151,6 +151,21 @@ impl<'a> RawChange<'a> {
         }
     }
 
+    /// Whether its rows lie wholly in less than a page each.
+    #[inline]
+    pub(super) fn is_small(self) -> bool {
+        // SAFETY: the change is an insert, update or delete, and valid during its callback.
+        unsafe {
+            let tuples = &(*self.change).data.tp;
+            [tuples.oldtuple, tuples.newtuple].into_iter().all(|tuple| {
+                compat::heap_tuple(tuple).as_ref().is_none_or(|tuple| {
+                    tuple.t_len < pg_sys::BLCKSZ
+                        && u32::from((*tuple.t_data).t_infomask) & pg_sys::HEAP_HASEXTERNAL == 0
+                })
+            })
+        }
+    }
+
     /// `table` describes [`Self::relation`]. Without `rows`, the change has none.
     #[inline]
     pub fn read(self, table: &'a Table, rows: Option<&'a mut Rows>) -> Change<'a> {

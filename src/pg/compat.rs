@@ -8,6 +8,9 @@ use crate::model::OriginId;
 /// Whether `test_decoding` opens a transaction that it had left unopened for a message in it.
 pub const TEST_DECODING_BEGINS_FOR_MESSAGES: bool = pg_sys::PG_MAJORVERSION_NUM >= 17;
 
+/// Whether the server reports a streamed transaction as aborted if the origin filter drops its commit.
+pub const ABORTS_STREAM_OF_DROPPED_COMMIT: bool = pg_sys::PG_MAJORVERSION_NUM < 16;
+
 pub(super) struct Record<'a> {
     pub header: &'a pg_sys::XLogRecord,
     pub origin: OriginId,

@@ -1,9 +1,10 @@
 //! `format=pgoutput`: the server's own plugin, loaded and called with the server's own context.
 //!
 //! Where its messages are batched or spooled, its writer is replaced by one that leaves them in the
-//! context's buffer, and they are sent when it returns.
+//! context's buffer, and they are sent when it returns. Elsewhere walgate has nothing to add to a
+//! change of a transaction that it has let through, and steps aside.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
@@ -11,12 +12,12 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogRecPtr};
 use rustc_hash::FxHashSet;
 
-use super::change::{Change, Message, Truncate};
+use super::change::{Change, Message, RawChange, Truncate};
 use super::context::Context;
 use super::local::Local;
 use super::output::Output;
 use super::txn::Txn;
-use super::{boundary, invalidation, list};
+use super::{boundary, invalidation, list, transaction};
 use crate::error::{Error, Result};
 use crate::format::{Boundary, Format, Orphans, Traits};
 use crate::model::{Action, Lsn, Oid, OriginId};
@@ -39,6 +40,18 @@ struct Frame {
 }
 
 static FRAMES: Local<RefCell<Vec<Frame>>> = Local(RefCell::new(Vec::new()));
+
+/// pgoutput's callback for changes, from the opening of a transaction or block that goes straight
+/// to an SQL function's result until its next boundary.
+static SHORTCUT: Local<Cell<Option<(Context, pg_sys::LogicalDecodeChangeCB)>>> =
+    Local(Cell::new(None));
+
+/// The callback that can have this change without the decoder. A large one is left to the decoder,
+/// which names its column if it is too large to send.
+#[inline]
+pub(super) fn shortcut(context: Context, change: RawChange) -> pg_sys::LogicalDecodeChangeCB {
+    SHORTCUT.get().filter(|&(owner, _)| owner == context && change.is_small())?.1
+}
 
 pub struct Pgoutput {
     context: Context,
@@ -88,6 +101,26 @@ impl Pgoutput {
         })
     }
 
+    /// pgoutput looks up the origin's name, and the server may have left its transaction by now.
+    fn open(
+        &mut self,
+        out: &mut Output,
+        at: Option<Lsn>,
+        (callback, for_changes): (pg_sys::LogicalDecodeBeginCB, pg_sys::LogicalDecodeChangeCB),
+        txn: Txn,
+    ) -> Result<()> {
+        self.described.clear();
+        let context = self.context;
+        let mut open = || call!(self, out, at, callback, txn.raw);
+        if txn.reported_origin() == 0 {
+            open()
+        } else {
+            transaction::while_decoding(context, open)
+        }?;
+        SHORTCUT.set(out.is_plain().then_some((context, for_changes)));
+        Ok(())
+    }
+
     /// Runs `callback`, and sends its messages at the position `at` or else the current one.
     fn relay(&mut self, out: &mut Output, at: Option<Lsn>, callback: impl FnOnce()) -> Result<()> {
         if out.is_plain() && at.is_none_or(|lsn| lsn == self.context.write_position().0) {
@@ -129,6 +162,12 @@ impl Pgoutput {
     }
 }
 
+impl Drop for Pgoutput {
+    fn drop(&mut self) {
+        SHORTCUT.set(None);
+    }
+}
+
 impl Format for Pgoutput {
     fn traits(&self) -> Traits {
         Traits {
@@ -143,13 +182,14 @@ impl Format for Pgoutput {
     }
 
     fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
+        SHORTCUT.set(None);
         let (it, raw, lsn) = (&self.callbacks, txn.raw, txn.commit_lsn().0);
         match boundary {
-            Boundary::Begin | Boundary::BeginPrepare => {
-                let begin =
-                    if boundary == Boundary::Begin { it.begin_cb } else { it.begin_prepare_cb };
-                self.described.clear();
-                call!(self, out, Some(txn.first_lsn()), begin, raw)
+            Boundary::Begin => {
+                self.open(out, Some(txn.first_lsn()), (it.begin_cb, it.change_cb), txn)
+            }
+            Boundary::BeginPrepare => {
+                self.open(out, Some(txn.first_lsn()), (it.begin_prepare_cb, it.change_cb), txn)
             }
             Boundary::Commit => call!(self, out, None, it.commit_cb, raw, lsn),
             Boundary::Prepare => call!(self, out, None, it.prepare_cb, raw, lsn),
@@ -165,9 +205,11 @@ impl Format for Pgoutput {
                     prepare_time.0
                 )
             }
-            Boundary::StreamStart => {
-                self.described.clear();
-                call!(self, out, None, it.stream_start_cb, raw)
+            Boundary::StreamStart { is_first } => {
+                let callbacks = (it.stream_start_cb, it.stream_change_cb);
+                let mut open = || self.open(out, None, callbacks, txn);
+                // The server marks a transaction as streamed before it ends a block that was cut short.
+                if is_first { txn.as_unstreamed(open) } else { open() }
             }
             Boundary::StreamStop => call!(self, out, None, it.stream_stop_cb, raw),
             Boundary::StreamAbort { lsn } => call!(self, out, None, it.stream_abort_cb, raw, lsn.0),

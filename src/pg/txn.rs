@@ -118,6 +118,27 @@ impl<'a> Txn<'a> {
         if gid.is_null() { b"" } else { unsafe { CStr::from_ptr(gid) }.to_bytes() }
     }
 
+    /// Whether it has been rolled back by now, wherever the reader stands.
+    pub fn has_aborted(self) -> bool {
+        // SAFETY: the slot's `catalog_xmin` keeps the status of every transaction that it decodes.
+        unsafe { pg_sys::TransactionIdDidAbort(self.fields().xid) }
+    }
+
+    /// Runs `f` while the server's record of it says that none of it has been streamed.
+    pub(super) fn as_unstreamed<R>(self, f: impl FnOnce() -> R) -> R {
+        struct Restore<'a>(Txn<'a>, u32);
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                // SAFETY: the transaction is valid for `'a`.
+                unsafe { (*self.0.raw).txn_flags |= self.1 };
+            }
+        }
+        let _restore = Restore(self, self.fields().txn_flags & pg_sys::RBTXN_IS_STREAMED);
+        // SAFETY: valid for `'a`, and the server has the flag back before it runs again.
+        unsafe { (*self.raw).txn_flags &= !pg_sys::RBTXN_IS_STREAMED };
+        f()
+    }
+
     /// Whether it wrote anything that the server decodes.
     pub fn has_snapshot(self) -> bool {
         !self.fields().base_snapshot.is_null()

@@ -17,7 +17,7 @@ pub fn write_op(record: &mut Buffer, boundary: Boundary) {
         Prepare => record.extend(b"{\"op\":\"prepare\""),
         CommitPrepared => record.extend(b"{\"op\":\"commit_prepared\""),
         RollbackPrepared { .. } => record.extend(b"{\"op\":\"rollback_prepared\""),
-        StreamStart => record.extend(b"{\"op\":\"stream_start\""),
+        StreamStart { .. } => record.extend(b"{\"op\":\"stream_start\""),
         StreamStop => record.extend(b"{\"op\":\"stream_stop\""),
         StreamAbort { .. } => record.extend(b"{\"op\":\"stream_abort\""),
         StreamCommit => record.extend(b"{\"op\":\"stream_commit\""),
@@ -48,10 +48,13 @@ pub fn write_fields(record: &mut Buffer, txn: Txn, boundary: Boundary, include_x
         write_position(record, b",\"prepare_lsn\":", Some(txn.commit_lsn()));
         write_time(record, b",\"prepare_time\":", Some(prepare_time(txn)));
     }
-    if !matches!(boundary, Begin | BeginPrepare | StreamStart | StreamStop | StreamAbort { .. }) {
+    if !matches!(
+        boundary,
+        Begin | BeginPrepare | StreamStart { .. } | StreamStop | StreamAbort { .. }
+    ) {
         write_position(record, b",\"end_lsn\":", Some(txn.end_lsn()));
     }
-    if let Begin | BeginPrepare | StreamStart | StreamCommit | StreamPrepare = boundary
+    if let Begin | BeginPrepare | StreamStart { .. } | StreamCommit | StreamPrepare = boundary
         && let Some(origin) = txn.origin()
     {
         write_origin(record, origin);

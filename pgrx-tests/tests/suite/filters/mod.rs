@@ -22,6 +22,9 @@ const EVERY_FORMAT: &[Options] = &[TEXT, PGOUTPUT, JSON, WAL2JSON_1, WAL2JSON_2]
 /// The formats whose records walgate writes itself.
 const OWN_FORMATS: &[Options] = &[TEXT, JSON, WAL2JSON_1, WAL2JSON_2];
 
+/// More than `logical_decoding_work_mem`, twice over.
+const FILLER: &str = "INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 150)";
+
 /// A cluster with a table `t (mark text)`, a publication `everything` and a slot `s`.
 pub struct Source {
     pub cluster: Cluster,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use walgate_tests::{Options, major};
 
-use super::{EVERY_FORMAT, JSON, Source, TEXT, insert, marks, under_origin};
+use super::{EVERY_FORMAT, FILLER, JSON, Source, TEXT, insert, marks, under_origin};
 
 const PGOUTPUT_TWO_PHASE: Options =
     &["proto_version=3", "publication_names=everything", "two_phase=on"];
@@ -163,5 +163,42 @@ fn an_outcome_follows_its_prepare_when_there_is_little_to_decode() {
         assert!(gids.chunk_by(String::eq).all(|run| run.len() == whole), "{options:?}: {gids:?}");
         let keeps_local = !options.contains(&"exclude-origins=local");
         assert_eq!(gids.contains(&"commit4".into()), keeps_local, "{options:?}: {gids:?}");
+    }
+}
+
+/// The server stops decoding it at its first look at the catalog, and leaves its own transaction.
+#[test]
+fn a_rolled_back_one_with_an_origin_is_whole_though_no_change_of_it_comes() {
+    let source = Source::start("SELECT pg_replication_origin_create('app')");
+    source.db.drop_slot("s");
+    source.db.create_two_phase_slot("s", "walgate");
+    run_as(&source, "app", &format!("BEGIN; {}; PREPARE TRANSACTION '<<g>>'", insert("row")));
+    source.db.exec("ROLLBACK PREPARED '<<g>>'");
+    for format in two_phase_formats() {
+        let gids = if *format == TEXT { "g g" } else { "g g g" };
+        source.expect(&[format], &["origins=app"], gids);
+    }
+}
+
+#[test]
+fn a_reader_that_has_not_confirmed_a_prepare_still_hears_of_its_rollback() {
+    let source = Source::start("");
+    source.db.drop_slot("s");
+    source.db.create_two_phase_slot("s", "walgate");
+    source.db.exec(&format!("BEGIN; {FILLER}; PREPARE TRANSACTION 'g'"));
+    let readers = [TEXT, JSON].into_iter().flat_map(|format| {
+        ["stream-changes=off", "stream-changes"]
+            .map(|streams| (format, ["tables=t", "skip-empty-xacts", streams]))
+    });
+    let last_record = |(format, filter): (Options, [&str; 3])| {
+        String::from_utf8_lossy(source.records(format, &filter).last().expect("no record"))
+            .to_lowercase()
+    };
+    for record in readers.clone().map(last_record) {
+        assert!(record.contains("prepar"), "{record}");
+    }
+    source.db.exec("ROLLBACK PREPARED 'g'");
+    for record in readers.map(last_record) {
+        assert!(record.contains("rollback"), "{record}");
     }
 }

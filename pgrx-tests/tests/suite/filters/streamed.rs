@@ -2,14 +2,11 @@
 
 use walgate_tests::{Options, major};
 
-use super::{EVERY_FORMAT, Source, insert, marks, under_origin};
+use super::{EVERY_FORMAT, FILLER, Source, insert, marks, under_origin};
 
 const TEXT: Options = &["stream-changes"];
 const JSON: Options = &["format=json", "stream-changes"];
 const PGOUTPUT: Options = &["proto_version=2", "publication_names=everything", "streaming=on"];
-
-/// More than `logical_decoding_work_mem`, twice over.
-const FILLER: &str = "INSERT INTO t SELECT repeat('x', 1000) FROM generate_series(1, 150)";
 
 fn large(mark: &str) -> String {
     format!("{}; {FILLER}; {}", insert(&format!("{mark}_first")), insert(&format!("{mark}_last")))
@@ -91,6 +88,34 @@ fn a_transaction_that_takes_an_origin_midway_is_judged_again_at_its_commit() {
     let error = source.db.get_error("s", &options);
     assert!(error.message.contains("changed its replication origin"), "{error:?}");
     source.expect(&[PGOUTPUT], &["origins=app"], "local_first local_last app");
+}
+
+#[test]
+fn under_only_local_a_transaction_that_takes_an_origin_midway_is_not_left_open() {
+    let source = Source::start("SELECT pg_replication_origin_create('app')");
+    source
+        .db
+        .exec(&format!("{}; SELECT pg_replication_origin_session_setup('app')", large("local")));
+    source.db.exec("SELECT pg_replication_origin_session_reset()");
+    if major() < 16 {
+        assert_eq!(source.records(PGOUTPUT, &["only-local"]).last().unwrap()[0], b'A');
+    } else {
+        let error = source.db.get_error("s", &[PGOUTPUT, &["only-local"]].concat());
+        assert!(error.message.contains("changed its replication origin"), "{error:?}");
+        source.expect(&[PGOUTPUT], &["only-local"], "");
+    }
+}
+
+#[test]
+fn a_first_block_that_an_abort_cuts_short_is_still_marked_as_the_first() {
+    let source = Source::start("SELECT pg_replication_origin_create('app')");
+    let sql = format!("BEGIN; SAVEPOINT a; {FILLER}; ROLLBACK TO a; {}; COMMIT", large("kept"));
+    under_origin(&source.cluster, "app", &sql);
+    let records = source.records(PGOUTPUT, &["origins=app"]);
+    let starts = records.iter().filter(|record| record[0] == b'S');
+    let is_first: Vec<_> = starts.map(|start| start[5] == 1).collect();
+    assert!(is_first[0] && !is_first[1..].contains(&true), "{is_first:?}");
+    assert_eq!(records, source.records(PGOUTPUT, &[]));
 }
 
 #[test]

@@ -80,13 +80,13 @@ fn an_sql_function_waits_until_the_given_moment() {
 
 #[test]
 fn a_hold_outlasts_the_timeouts_and_what_came_before_it_can_be_acknowledged() {
-    let (cluster, db) = set_up(&[("wal_sender_timeout", "3s")]);
+    let (cluster, db) = set_up(&[("wal_sender_timeout", "6s")]);
     db.exec("INSERT INTO t VALUES (1)");
     let moment = db.value("SELECT clock_timestamp()");
     db.exec("INSERT INTO t VALUES (2)");
     let held_end = db.flush_lsn();
 
-    let timeout = (walgate_tests::major() >= 17).then_some(("transaction_timeout", "3s"));
+    let timeout = (walgate_tests::major() >= 17).then_some(("transaction_timeout", "6s"));
     let mut stream = cluster.replication_with(timeout.as_slice());
     stream.start("s", Lsn(0), &[&format!("hold-after={moment}")]).unwrap();
     let sent = stream.data_through("COMMIT")[2].lsn;

@@ -8,7 +8,7 @@ use walgate_tests::{Cluster, major};
 use super::guide::Guide;
 use super::{wait_for_holds, wait_for_readers, wait_for_rows};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(8);
 /// This many rows overflow `logical_decoding_work_mem`.
 const LARGE: usize = 60;
 

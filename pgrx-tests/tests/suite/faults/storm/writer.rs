@@ -83,7 +83,9 @@ impl Writer {
             18 => self.insert("ledger", 150, 20),
             19..22 => {
                 let rows = *self.rng.choice(&[2, 150]).unwrap();
-                format!("SAVEPOINT s; {}; ROLLBACK TO s", self.insert("ledger", rows, 20))
+                // Released, since whatever the plugin the server cannot decode a rolled-back PREPARE
+                // whose subtransaction rewrote a table.
+                format!("SAVEPOINT s; {}; ROLLBACK TO s; RELEASE s", self.insert("ledger", rows, 20))
             }
             22..27 => self.update(1),
             27..29 => self.update(8),
