@@ -30,7 +30,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let mut figures = Table::new(1, &headings);
     let mut targets = Table::new(2, &["Table", "Growth", "Times", "At most", "Result"]);
     for (table, key) in [("with a primary key", "PRIMARY KEY"), ("with no key", "")] {
-        let undos = [100_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
+        let undos = [100_000, 500_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
         for undo in &undos {
             figures.row(&[
                 table.into(),
@@ -55,7 +55,8 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     figures.finish() + &targets.finish()
 }
 
-fn growth([tenth, whole]: &[Undo; 2]) -> [(&'static str, f64, f64); 3] {
+/// The smallest table does not fill the shared buffers, so it says nothing of the memory's bound.
+fn growth([tenth, half, whole]: &[Undo; 3]) -> [(&'static str, f64, f64); 3] {
     let peak = |undo: &Undo| undo.writing.backend_peak_megabytes;
     [
         (
@@ -68,7 +69,7 @@ fn growth([tenth, whole]: &[Undo; 2]) -> [(&'static str, f64, f64); 3] {
             whole.running_seconds / tenth.running_seconds,
             LINEAR,
         ),
-        ("Memory, for ten times the rows", peak(whole) / peak(tenth), FLAT),
+        ("Memory, for twice the rows", peak(whole) / peak(half), FLAT),
     ]
 }
 
