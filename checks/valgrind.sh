@@ -14,11 +14,13 @@ else
     detail=--undef-value-errors=no
 fi
 
-# In TMPDIR, which the server's user can reach.
+# In TMPDIR, which the server's user can reach. Each new backend translates its code afresh, and
+# each palloc would take a stack trace, so the options make those two cheap.
 export WALGATE_SERVER_WRAPPER=$TMPDIR/valgrind
 install -m 755 /dev/stdin "$WALGATE_SERVER_WRAPPER" <<WRAPPER
 #!/bin/sh
-TMPDIR=/tmp exec valgrind --quiet --leak-check=no --vgdb=no --vex-guest-chase=no --read-inline-info=no \
+TMPDIR=/tmp exec valgrind --quiet --leak-check=no --vgdb=no --read-inline-info=no --keep-stacktraces=none \
+    --vex-guest-chase=no --vex-iropt-level=1 \
     --num-callers=20 --error-markers=VALGRINDERROR,END "$detail" "\$@"
 WRAPPER
 
