@@ -13,4 +13,4 @@ library=$(stage_root)$(pg --pkglibdir)/check_discard.so
     (umask 022 && "${CC:-cc}" -Wall -shared -fPIC -D_GNU_SOURCE -I"$(pg --includedir-server)" checks/discard.c -o "$library")
 
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(nproc)} WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200}
-WALGATE_SETTINGS=session_preload_libraries=check_discard scripts/test.sh run "$@"
+WALGATE_SETTINGS=shared_preload_libraries=check_discard scripts/test.sh run "$@"

@@ -22,6 +22,7 @@ at_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId pare
 		debug_discard_caches = 1;
 }
 
+/* A process ends its first transaction as it starts up. */
 static void
 at_transaction_end(XactEvent event, void *arg)
 {
@@ -31,7 +32,6 @@ at_transaction_end(XactEvent event, void *arg)
 void
 _PG_init(void)
 {
-	debug_discard_caches = am_db_walsender;
 	RegisterSubXactCallback(at_subtransaction, NULL);
 	RegisterXactCallback(at_transaction_end, NULL);
 }

@@ -117,8 +117,9 @@ impl<'a> Input<'a> {
 
     fn span(&self, (months, days, micros): (i32, i32, i64)) -> Result<Span> {
         let micros = i128::from(days) * DAY_MICROS + i128::from(micros);
-        let month_micros = i128::from(months) * 30 * DAY_MICROS;
-        if month_micros + micros < 0 {
+        // The server compares intervals with months of 30 days. A century has longer ones.
+        let month_micros = i128::from(months) * LONGEST_DELAY_MICROS / 1200;
+        if i128::from(months) * 30 * DAY_MICROS + micros < 0 {
             return Err(self.invalid_because("A duration cannot be negative.", DURATION_FORMS));
         }
         match i64::try_from(micros) {

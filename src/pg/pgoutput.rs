@@ -46,7 +46,7 @@ static FRAMES: Local<RefCell<Vec<Frame>>> = Local(RefCell::new(Vec::new()));
 static SHORTCUT: Local<Cell<Option<(Context, pg_sys::LogicalDecodeChangeCB)>>> =
     Local(Cell::new(None));
 
-/// The callback that can have this change without the decoder. A large one is left to the decoder,
+/// The callback that can have this change without the decoder. A large row is left to the decoder,
 /// which names its column if it is too large to send.
 #[inline]
 pub(super) fn shortcut(context: Context, change: RawChange) -> pg_sys::LogicalDecodeChangeCB {

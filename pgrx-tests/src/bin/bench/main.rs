@@ -18,6 +18,7 @@ fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     settings::check_names("section", &wanted, SECTIONS.iter().map(|(name, _)| *name));
     let mut bench = Bench::new(Settings::from_environment());
+    eprintln!("docs/performance.md explains the terms and the method");
     for (name, section) in SECTIONS {
         if !settings::selects(&wanted, name) {
             continue;

@@ -109,6 +109,7 @@ fn options_are_taken_up_to_their_limits_and_refused_past_them() {
         (&*too_long, "at most 1 MB"),
         (&long_name, "is unknown"),
         ("delay=36526 days", "100 years"),
+        ("delay=100 years 1 day", "100 years"),
         ("delay-until=178000000 years", "100 years"),
         ("hold-after=294277-01-01", "date and time"),
         ("hold-deletes=9223372036854775808", "number of rows"),
