@@ -13,4 +13,6 @@ library=$(stage_root)$(pg --pkglibdir)/check_discard.so
     (umask 022 && "${CC:-cc}" -Wall -shared -fPIC -D_GNU_SOURCE -I"$(pg --includedir-server)" checks/discard.c -o "$library")
 
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(nproc)} WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200}
+# These need a walsender of ordinary speed: to fill a batch in a millisecond, or to beat a timeout.
+export SKIP="share_a_send does_not_time_the_client_out ${SKIP:-}"
 WALGATE_SETTINGS=shared_preload_libraries=check_discard scripts/test.sh run "$@"
