@@ -20,7 +20,7 @@ unset MAKEFLAGS MAKELEVEL PROFILE DESTDIR
 [[ -f config.status ]] || "$source_dir/configure" --quiet --prefix="$prefix" --enable-cassert --with-libxml \
     --without-readline --without-zlib --without-icu CFLAGS="${CFLAGS:--O1 -g1}" CPPFLAGS=-DUSE_VALGRIND
 make --silent --jobs="$(nproc)"
-for folder in . contrib/{test_decoding,citext,hstore}; do
+for folder in . contrib/{test_decoding,citext,ltree}; do
     make --silent -C "$folder" install
 done
 cp "$source_dir/src/tools/valgrind.supp" "$("$prefix/bin/pg_config" --sharedir)"

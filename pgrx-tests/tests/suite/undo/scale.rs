@@ -43,7 +43,9 @@ fn the_rows_read_follow_the_size_of_the_transaction_whatever_the_statistics() {
         "UPDATE same SET parent = 2; DELETE FROM parent WHERE id <> 2;
          INSERT INTO parent SELECT generate_series(-1000, -1)",
     );
-    let _reader = scene.database.stream("postgres_slot", &[]);
+    // It answers nothing, however long the undo takes.
+    let mut reader = scene.database.replication_with(&[("wal_sender_timeout", "0")]);
+    reader.start("postgres_slot", walgate_tests::Lsn(0), &[]).unwrap();
     scene.db.wait_until(&format!("SELECT held_xid = '{large}' FROM walgate.slots"));
     scene.db.exec("DROP INDEX same_parent; ANALYZE");
     let read = scene.rows_read_by(&scene.script(large));
