@@ -32,6 +32,8 @@ pub fn wait_for_holds(publisher: &Database, count: usize) {
 #[track_caller]
 fn wait_for_readers(publisher: &Database) {
     let db = publisher.connect();
+    // A subscription's own commits are visible before they are flushed.
+    db.exec("CHECKPOINT");
     db.wait_until(&format!(
         "SELECT bool_and(coalesce(replay_lsn >= '{}', false)) FROM pg_replication_slots
          LEFT JOIN pg_stat_replication ON pid = active_pid",
