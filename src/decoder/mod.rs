@@ -143,6 +143,7 @@ impl Decoder {
         self.report_end(is_sent)
     }
 
+    #[inline]
     fn arrive(&mut self, txn: Txn, current: Current) -> Result<()> {
         self.current = current;
         // An origin that was created in this transaction has no name until its first change.
@@ -154,24 +155,35 @@ impl Decoder {
     }
 
     /// Decides the current transaction's fate, if that is still open. Returns whether to write it.
+    #[inline]
     fn admit(&mut self, txn: Txn) -> Result<bool> {
         if self.current.fate == Fate::Undecided {
             self.current.fate = if !self.keeps_origin(self.current.origin) {
                 Fate::Dropped
-            } else if self.current.is_block() {
+            } else if self.current.is_block() || self.passes_unjudged() {
                 Fate::Sent
             } else {
-                match self.pass(&candidate(txn, None))? {
-                    Pass::Send => Fate::Sent,
-                    Pass::Skip | Pass::Halt => Fate::Dropped,
-                    Pass::Count => {
-                        self.out.start_spooling();
-                        Fate::Spooled
-                    }
-                }
+                self.judge(txn)?
             };
         }
         Ok(self.current.fate != Fate::Dropped)
+    }
+
+    #[inline]
+    fn passes_unjudged(&mut self) -> bool {
+        !self.is_halted && self.gate.as_mut().is_none_or(Gate::waves_through)
+    }
+
+    #[inline(never)]
+    fn judge(&mut self, txn: Txn) -> Result<Fate> {
+        Ok(match self.pass(&candidate(txn, None))? {
+            Pass::Send => Fate::Sent,
+            Pass::Skip | Pass::Halt => Fate::Dropped,
+            Pass::Count => {
+                self.out.start_spooling();
+                Fate::Spooled
+            }
+        })
     }
 
     /// As [`Self::admit`], and writes the opening record.
@@ -186,18 +198,13 @@ impl Decoder {
     }
 
     /// Ends the current transaction or block with `closing`. Returns whether that was sent.
+    #[inline]
     fn close(&mut self, txn: Txn, closing: Boundary) -> Result<bool> {
         if !self.traits.skips_empty {
             self.open(txn)?;
         }
         if self.current.fate == Fate::Spooled {
-            if self.pass(&candidate(txn, Some(self.current.counts)))? == Pass::Send {
-                self.out.send_spooled()?;
-            } else {
-                self.out.discard_spooled();
-                self.format.retract();
-                self.current.fate = Fate::Dropped;
-            }
+            self.judge_spooled(txn)?;
         }
         let is_sent = self.current.is_open && self.current.fate != Fate::Dropped;
         if is_sent {
@@ -206,6 +213,17 @@ impl Decoder {
             closed.map_err(|error| blame::transaction(error, txn))?;
         }
         Ok(is_sent)
+    }
+
+    #[inline(never)]
+    fn judge_spooled(&mut self, txn: Txn) -> Result<()> {
+        if self.pass(&candidate(txn, Some(self.current.counts)))? == Pass::Send {
+            return self.out.send_spooled();
+        }
+        self.out.discard_spooled();
+        self.format.retract();
+        self.current.fate = Fate::Dropped;
+        Ok(())
     }
 
     fn pass(&mut self, candidate: &Candidate) -> Result<Pass> {
@@ -218,19 +236,21 @@ impl Decoder {
         Ok(pass)
     }
 
+    #[inline]
     fn keeps_origin(&self, id: OriginId) -> bool {
         self.filter.origins.keeps_id(id, origin::names)
     }
 
     /// Feeds the server's lag tracking, and tells synchronous replication of a dropped commit.
+    #[inline]
     fn report_end(&mut self, is_sent: bool) -> Result<()> {
         self.current = Current::none();
         if self.is_halted {
             return Ok(());
         }
-        self.context.report_transaction_end(!is_sent);
+        let is_caught_up = self.context.report_transaction_end(!is_sent);
         match &mut self.gate {
-            Some(gate) if self.context.is_caught_up() => gate.renew_lease(),
+            Some(gate) if is_caught_up => gate.renew_lease(),
             _ => Ok(()),
         }
     }

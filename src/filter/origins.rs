@@ -22,11 +22,17 @@ impl OriginFilter {
     }
 
     /// `names` tells what an origin is called now, as ids are reused.
+    #[inline]
     pub fn keeps_id(&self, id: OriginId, names: impl FnOnce(OriginId) -> OriginNames) -> bool {
-        if id == 0 || !self.goes_by_name() {
-            return self.keeps((id != 0).then(OriginNames::default).as_ref());
+        match (id, self.goes_by_name()) {
+            (_, false) => id == 0 || !self.only_local,
+            (0, true) => self.keeps(None),
+            (_, true) => self.keeps_named(id, names(id)),
         }
-        let (names, mut judged) = (names(id), self.judged.borrow_mut());
+    }
+
+    fn keeps_named(&self, id: OriginId, names: OriginNames) -> bool {
+        let mut judged = self.judged.borrow_mut();
         match judged.get(&id) {
             Some((known, is_kept)) if *known == names => *is_kept,
             _ => {

@@ -58,7 +58,9 @@ pub struct Gate {
     policy: Policy,
     stored: Option<Vec<u8>>,
     decisions: (Vec<Decision>, Vec<Decision>),
-    read_at: Option<Instant>,
+    /// Whether the policy neither holds nor skips anything.
+    is_open: bool,
+    lease_ends: Option<Instant>,
     status: StatusFile,
     logged: Option<(Lsn, Reason)>,
     passed: Lsn,
@@ -82,7 +84,8 @@ impl Gate {
             policy: Policy { conditions: client_conditions, ..Policy::default() },
             stored: None,
             decisions: Default::default(),
-            read_at: None,
+            is_open: false,
+            lease_ends: None,
             passed: Lsn::default(),
         };
         gate.load()?;
@@ -92,7 +95,17 @@ impl Gate {
 
     /// Whether a transaction may be sent before its commit has been judged.
     pub fn allows_streaming(&self) -> bool {
-        !self.policy.can_hold() && self.policy.skipped.is_empty()
+        self.is_open
+    }
+
+    /// As [`Self::admit`], where there is nothing to decide, read or record. If not, ask that.
+    #[inline]
+    pub fn waves_through(&mut self) -> bool {
+        let passes = self.is_open && self.status.get().is_none() && self.is_leased(Instant::now());
+        if passes {
+            self.passed = self.context.record_lsn();
+        }
+        passes
     }
 
     /// Whether any transaction could be held, by the state as it is now.
@@ -150,7 +163,7 @@ impl Gate {
 
     /// Reads the stored state in an idle moment, so that the next commit need not wait for that.
     pub fn renew_lease(&mut self) -> Result<()> {
-        if self.read_at.take_if(|read_at| read_at.elapsed() > LEASE / 4).is_some() {
+        if self.lease_ends.take_if(|end| Instant::now() + LEASE * 3 / 4 > *end).is_some() {
             self.claim()?;
         }
         Ok(())
@@ -197,16 +210,20 @@ impl Gate {
         Ok(Some(verdict))
     }
 
+    #[inline]
+    fn is_leased(&self, now: Instant) -> bool {
+        self.lease_ends.is_some_and(|end| now < end)
+    }
+
     fn claim(&mut self) -> Result<Option<Claim>> {
         let now = Instant::now();
         // Others rely on a status of ours, so it may only be withdrawn under the lock.
-        if self.read_at.is_some_and(|read_at| now - read_at < LEASE) && self.own_status().is_none()
-        {
+        if self.is_leased(now) && self.own_status().is_none() {
             return Ok(Some(Claim::Leased));
         }
         let Some(lock) = self.directory.try_lock_shared()? else { return Ok(None) };
         self.load()?;
-        self.read_at = Some(now);
+        self.lease_ends = Some(now + LEASE);
         Ok(Some(Claim::Locked { _lock: lock }))
     }
 
@@ -230,6 +247,7 @@ impl Gate {
         };
         self.policy.approved = current(&self.decisions.0);
         self.policy.skipped = current(&self.decisions.1);
+        self.is_open = !self.policy.can_hold() && self.policy.skipped.is_empty();
         if self.policy.can_hold() && self.context.is_synchronous_standby() {
             return Err(Error::SynchronousStandby { slot: self.directory.slot().into() });
         }

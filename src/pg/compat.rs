@@ -11,6 +11,13 @@ pub const TEST_DECODING_BEGINS_FOR_MESSAGES: bool = pg_sys::PG_MAJORVERSION_NUM 
 /// Whether the server reports a streamed transaction as aborted if the origin filter drops its commit.
 pub const ABORTS_STREAM_OF_DROPPED_COMMIT: bool = pg_sys::PG_MAJORVERSION_NUM < 16;
 
+/// The catalog caches that list the publications of a table or a schema.
+pub(super) const PUBLICATION_MAPS: &[pg_sys::SysCacheIdentifier::Type] = &[
+    pg_sys::SysCacheIdentifier::PUBLICATIONRELMAP,
+    #[cfg(not(feature = "pg14"))]
+    pg_sys::SysCacheIdentifier::PUBLICATIONNAMESPACEMAP,
+];
+
 pub(super) struct Record<'a> {
     pub header: &'a pg_sys::XLogRecord,
     pub origin: OriginId,

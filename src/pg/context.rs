@@ -1,6 +1,5 @@
 //! The server's decoding context: the slot, the WAL record being decoded, and the writer.
 
-use std::ffi::c_void;
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -37,14 +36,6 @@ pub enum RecordKind {
 struct TransactionEntry {
     _xid: Xid,
     transaction: *const pg_sys::ReorderBufferTXN,
-}
-
-/// The head of logicalfuncs.c's private `DecodingOutputState`.
-#[repr(C)]
-struct FunctionState {
-    _rows: *mut c_void,
-    _descriptor: *mut c_void,
-    returns_bytea: bool,
 }
 
 impl Context {
@@ -122,13 +113,6 @@ impl Context {
                 pg_sys::SyncRepInitConfig();
                 (*pg_sys::MyWalSnd).sync_standby_priority > 0
             }
-    }
-
-    /// For the server's SQL functions only: whether this is one of the binary two.
-    pub(super) fn returns_bytea(self) -> bool {
-        let state = self.fields().output_writer_private.cast::<FunctionState>();
-        // SAFETY: those functions give the writer this state, once the plugin has started.
-        unsafe { state.as_ref() }.is_some_and(|state| state.returns_bytea)
     }
 
     #[inline]
@@ -283,22 +267,20 @@ impl Context {
         }
     }
 
-    /// Whether a replication stream has no more WAL to read, as far as it knows.
+    /// For a callback that ends a transaction. Returns whether this is a replication stream with
+    /// no more WAL to read, as far as it knows.
     #[inline]
-    pub fn is_caught_up(self) -> bool {
-        self.is_replication_stream() && ahead::is_caught_up(self)
-    }
-
-    /// For a callback that ends a transaction.
-    #[inline]
-    pub fn report_transaction_end(self, is_dropped: bool) {
-        if self.is_caught_up() {
+    pub fn report_transaction_end(self, is_dropped: bool) -> bool {
+        if !self.is_replication_stream() {
+            return false;
+        }
+        let is_caught_up = ahead::is_caught_up(self);
+        if is_caught_up {
             // The commit would otherwise wait while the server tidies up after it.
             wire::push_out_batch();
         }
-        if self.is_replication_stream() {
-            // SAFETY: the context is alive.
-            unsafe { compat::update_progress(self.0, is_dropped) };
-        }
+        // SAFETY: the context is alive.
+        unsafe { compat::update_progress(self.0, is_dropped) };
+        is_caught_up
     }
 }

@@ -99,6 +99,16 @@ pub(super) fn announce(relation: Oid) {
     }
 }
 
+/// Drops the lists that a catalog cache has built. No callback hears of it.
+pub(super) fn forget_lists(cache: Cache::Type) {
+    unsafe extern "C" {
+        /// Unguarded: for a cache that exists, it only frees memory.
+        fn SysCacheInvalidate(cache: c_int, hash: u32);
+    }
+    // SAFETY: any entry's invalidation drops every list, and one that is in use stays until it is not.
+    unsafe { SysCacheInvalidate(cache as c_int, 0) };
+}
+
 /// No oid stands for every relation.
 unsafe extern "C-unwind" fn relation_changed(_: Datum, relation: pg_sys::Oid) {
     let mut stale = STALE.borrow_mut();

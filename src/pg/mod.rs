@@ -36,6 +36,7 @@ mod ahead;
 mod callbacks;
 mod list;
 mod local;
+mod result;
 mod wire;
 
 pgrx::pg_module_magic!();

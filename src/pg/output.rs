@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::encoding;
-use super::memory::OwnedContext;
+use super::result::{self, FunctionResult};
 use super::spool::Spool;
 use super::wire::Wire;
 use crate::buffer::Buffer;
@@ -13,18 +13,16 @@ use crate::model::{Lsn, Xid};
 pub enum Route {
     /// A replication connection.
     Stream,
-    /// One of the server's `pg_logical_slot_*_changes` functions.
+    /// One of the server's `pg_logical_slot_*_changes` functions, or another extension's like them.
     ServerFunction,
     /// One of walgate's functions, whose rows are text in the database's encoding.
     Text,
 }
 
-/// Each record is written behind room for the replication protocol's header, which the spool uses
-/// for its own.
-const HEADER: usize = 25;
-
-/// Copies of rows are freed together, while they still fit in their context's first block.
-const COPIES_KEPT: usize = 3 << 10;
+/// Each record is written behind room for the start of a result's row. The spool and the
+/// replication protocol use that room for their own headers.
+const HEADER: usize = result::ROOM;
+const PROTOCOL_HEADER: usize = 25;
 
 /// Where a record stands in the WAL.
 #[derive(Clone, Copy, Default)]
@@ -38,7 +36,6 @@ struct Address {
 
 pub struct Output {
     context: Context,
-    route: Route,
     sink: Sink,
     record: Buffer,
     streamed_lsn: Lsn,
@@ -51,26 +48,27 @@ pub struct Output {
 
 enum Sink {
     Wire(Wire),
-    /// The server copies each row into the current memory context, and never frees the copy.
-    Rows {
-        memory: OwnedContext,
-        copied: usize,
-    },
+    Result(FunctionResult),
+    /// The writer of walgate's own functions, or of another extension's.
+    Writer,
 }
 
 impl Output {
     pub fn new(context: Context, route: Route, is_json: bool) -> Self {
+        let sink = match route {
+            Route::Stream => Sink::Wire(Wire::attach(context)),
+            Route::ServerFunction => {
+                FunctionResult::attach(context).map_or(Sink::Writer, Sink::Result)
+            }
+            Route::Text => Sink::Writer,
+        };
         Self {
             context,
-            route,
-            sink: match route {
-                Route::Stream => Sink::Wire(Wire::attach(context)),
-                _ => Sink::Rows { memory: OwnedContext::new(c"walgate rows"), copied: 0 },
-            },
+            sink,
             record: Buffer::default(),
             streamed_lsn: Lsn::default(),
             given_lsn: None,
-            converted: (is_json && route != Route::Text && !encoding::is_utf8()).then_some(0),
+            converted: (is_json && !encoding::is_utf8()).then_some(0),
             spool: Spool::default(),
             is_spooling: false,
         }
@@ -115,16 +113,22 @@ impl Output {
     /// Fails if what has been written so far could not be sent.
     #[inline]
     pub fn check(&mut self) -> Result<()> {
-        if let Some(converted) = &mut self.converted
-            && (self.route == Route::Stream || self.context.returns_bytea())
-        {
+        if self.converted.is_some() {
+            self.convert()?;
+        }
+        if self.record.overflowed() {
+            return Err(Error::RecordTooLarge(Culprit::default()));
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn convert(&mut self) -> Result<()> {
+        if let Some(converted) = self.converted.as_mut().filter(|_| self.sink.takes_utf8()) {
             if !encoding::convert_to_utf8(&mut self.record, *converted) {
                 return Err(Error::NotUtf8(Culprit::default()));
             }
             *converted = self.record.len();
-        }
-        if self.record.overflowed() {
-            return Err(Error::RecordTooLarge(Culprit::default()));
         }
         Ok(())
     }
@@ -145,10 +149,10 @@ impl Output {
         Ok(())
     }
 
-    /// Whether a record given to the server's own writer would end up where `send` puts it.
+    /// Whether a record given to the context's writer would end up where `send` puts it.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {
-        self.route != Route::Stream && !self.is_spooling
+        !matches!(self.sink, Sink::Wire(_)) && !self.is_spooling
     }
 
     /// Keeps the records from here on until they are sent or discarded together.
@@ -174,29 +178,33 @@ impl Output {
 }
 
 impl Sink {
+    /// Text for an SQL function stays in the database's encoding.
+    fn takes_utf8(&self) -> bool {
+        match self {
+            Self::Wire(_) => true,
+            Self::Result(result) => result.is_bytea(),
+            Self::Writer => false,
+        }
+    }
+
     #[inline]
     fn deliver(&mut self, context: Context, address: Address, record: &mut [u8]) {
         match self {
             Self::Wire(wire) => {
+                let record = &mut record[HEADER - PROTOCOL_HEADER..];
                 record[0] = b'w';
                 record[1..9].copy_from_slice(&address.streamed.0.to_be_bytes());
                 record[9..17].copy_from_slice(&address.streamed.0.to_be_bytes());
                 match wire.room_for(record.len()) {
                     Some(now) => {
-                        record[17..HEADER].copy_from_slice(&now.0.to_be_bytes());
+                        record[17..PROTOCOL_HEADER].copy_from_slice(&now.0.to_be_bytes());
                         wire.queue(record);
                     }
                     None => context.write(address.lsn, address.xid, record),
                 }
             }
-            Self::Rows { memory, copied } => {
-                memory.run(|| context.write(address.lsn, address.xid, &mut record[HEADER..]));
-                *copied += record.len();
-                if *copied > COPIES_KEPT {
-                    *copied = 0;
-                    memory.reset();
-                }
-            }
+            Self::Result(result) => result.push(address.lsn, address.xid, record),
+            Self::Writer => context.write(address.lsn, address.xid, &mut record[HEADER..]),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::context::Context;
 use super::local::Local;
 use super::output::Output;
 use super::txn::Txn;
-use super::{boundary, invalidation, list, transaction};
+use super::{boundary, compat, invalidation, list, transaction};
 use crate::error::{Error, Result};
 use crate::format::{Boundary, Format, Orphans, Traits};
 use crate::model::{Action, Lsn, Oid, OriginId};
@@ -50,7 +50,20 @@ static SHORTCUT: Local<Cell<Option<(Context, pg_sys::LogicalDecodeChangeCB)>>> =
 /// which names its column if it is too large to send.
 #[inline]
 pub(super) fn shortcut(context: Context, change: RawChange) -> pg_sys::LogicalDecodeChangeCB {
-    SHORTCUT.get().filter(|&(owner, _)| owner == context && change.is_small())?.1
+    let (_, callback) =
+        SHORTCUT.get().filter(|&(owner, _)| owner == context && change.is_small())?;
+    count_change();
+    callback
+}
+
+/// pgoutput looks up the publications of each table that it meets. The server keeps the answers, and
+/// before 17 searches them one by one, which makes many tables quadratic. So they are let go.
+#[inline]
+fn count_change() {
+    static CHANGES: Local<Cell<u8>> = Local(Cell::new(0));
+    if CHANGES.replace(CHANGES.get().wrapping_add(1)) == u8::MAX {
+        compat::PUBLICATION_MAPS.iter().copied().for_each(invalidation::forget_lists);
+    }
 }
 
 pub struct Pgoutput {
@@ -102,6 +115,7 @@ impl Pgoutput {
     }
 
     /// pgoutput looks up the origin's name, and the server may have left its transaction by now.
+    #[inline]
     fn open(
         &mut self,
         out: &mut Output,
@@ -122,12 +136,23 @@ impl Pgoutput {
     }
 
     /// Runs `callback`, and sends its messages at the position `at` or else the current one.
+    #[inline]
     fn relay(&mut self, out: &mut Output, at: Option<Lsn>, callback: impl FnOnce()) -> Result<()> {
         if out.is_plain() && at.is_none_or(|lsn| lsn == self.context.write_position().0) {
             // SAFETY: the closure only calls pgoutput.
             unsafe { pg_guard_ffi_boundary(callback) };
             return Ok(());
         }
+        self.intercept(out, at, callback)
+    }
+
+    #[inline(never)]
+    fn intercept(
+        &mut self,
+        out: &mut Output,
+        at: Option<Lsn>,
+        callback: impl FnOnce(),
+    ) -> Result<()> {
         let context = self.context.0;
         // SAFETY: the context is alive, and has its own writer back before anything else writes.
         let (result, written) = unsafe {
@@ -219,6 +244,7 @@ impl Format for Pgoutput {
     }
 
     fn change(&mut self, out: &mut Output, txn: Txn, change: &Change) -> Result<()> {
+        count_change();
         let it = &self.callbacks;
         let callback = if txn.is_in_block() { it.stream_change_cb } else { it.change_cb };
         call!(self, out, None, callback, txn.raw, change.raw.relation.raw, change.raw.change)

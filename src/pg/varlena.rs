@@ -24,6 +24,13 @@ fn long_size(header: [u8; HEADER_SIZE]) -> usize {
     (if LITTLE_ENDIAN { word >> 2 } else { word & 0x3fff_ffff }) as usize
 }
 
+/// The four-byte header of a plain value with a payload of `length` bytes, less than a gigabyte.
+#[inline]
+pub(super) fn long_header(length: usize) -> [u8; HEADER_SIZE] {
+    let size = (HEADER_SIZE + length) as u32;
+    (if LITTLE_ENDIAN { size << 2 } else { size }).to_ne_bytes()
+}
+
 /// The stored size and the payload of the plain value that `bytes` starts with. `None` if it is
 /// compressed, external or cut short.
 #[inline]

@@ -7,6 +7,7 @@ mod holding;
 mod pending;
 mod polling;
 mod prepared;
+mod result;
 mod standby;
 mod stored;
 
