@@ -2,6 +2,8 @@
 //!
 //! Working on bytes is right in every server encoding: none uses ASCII inside a longer character.
 
+use wide::u8x16;
+
 use crate::buffer::Buffer;
 
 /// Writes a JSON string, with the same escapes as the server's `escape_json`.
@@ -22,6 +24,9 @@ pub(super) static ARRAY_ELEMENT: Escapes = Escapes::backslashed(false);
 /// For a string of a JSON document that is itself inside a string.
 pub(super) static JSON_IN_JSON: Escapes = Escapes::json().inside(&JSON, *b"\"\\\\");
 pub(super) static JSON_IN_SQL: Escapes = Escapes::json().inside(&SQL, *b"\"\\'");
+
+/// Long texts are searched this many bytes at a time.
+const BLOCK: usize = 32;
 
 /// What each byte becomes inside one kind of quotes.
 pub struct Escapes {
@@ -143,16 +148,51 @@ impl Escapes {
 
     #[inline(always)]
     pub fn write(&self, out: &mut Buffer, mut text: &[u8]) {
+        if text.len() >= 2 * BLOCK {
+            text = self.write_blocks(out, text);
+        }
         loop {
             let (plain, rest) = text.split_at(self.plain_len(text));
             out.extend(plain);
             let Some((&byte, rest)) = rest.split_first() else {
                 return;
             };
-            let replacement = &self.replacements[usize::from(byte)];
-            out.extend_prefix(replacement, replacement[7].into());
+            self.write_byte(out, byte);
             text = rest;
         }
+    }
+
+    /// Writes all but the end of a long text, and returns that. Each block is searched once however
+    /// many escapes it has, and the next one lets every copy have a fixed size.
+    #[inline(never)]
+    fn write_blocks<'a>(&self, out: &mut Buffer, mut text: &'a [u8]) -> &'a [u8] {
+        let [a, b, c] = self.marks.map(u8x16::splat);
+        let least_plain = u8x16::splat(if self.controls { 0x20 } else { 0 });
+        let find = |bytes: [u8; 16]| {
+            let bytes = u8x16::from_array(bytes);
+            let is_mark = bytes.simd_eq(a) | bytes.simd_eq(b) | bytes.simd_eq(c);
+            (is_mark | !bytes.max(least_plain).simd_eq(bytes)).to_bitmask()
+        };
+        while let Some(pair) = text.first_chunk::<{ 2 * BLOCK }>() {
+            let from = |at: usize| pair[at..].first_chunk().unwrap_or(&[0; BLOCK]);
+            let halves = pair.as_chunks().0;
+            let (mut at, mut found) = (0, find(halves[0]) | find(halves[1]) << 16);
+            while found != 0 {
+                let index = found.trailing_zeros() as usize;
+                out.extend_prefix(from(at), index - at);
+                self.write_byte(out, pair[index]);
+                (at, found) = (index + 1, found & (found - 1));
+            }
+            out.extend_prefix(from(at), BLOCK - at);
+            text = &text[BLOCK..];
+        }
+        text
+    }
+
+    #[inline(always)]
+    fn write_byte(&self, out: &mut Buffer, byte: u8) {
+        let replacement = &self.replacements[usize::from(byte)];
+        out.extend_prefix(replacement, replacement[7].into());
     }
 
     /// Escapes what has been written since `start`, where it is.
@@ -193,10 +233,10 @@ impl Escapes {
         }
         let mut at = 8;
         // With no branch inside a block, the compiler tests it with vector instructions.
-        while let Some(block) = text[at..].first_chunk::<32>()
+        while let Some(block) = text[at..].first_chunk::<BLOCK>()
             && !(block.iter()).fold(false, |any, &byte| any | self.is_escaped(byte))
         {
-            at += 32;
+            at += BLOCK;
         }
         while let Some(word) = text[at..].first_chunk() {
             if let Some(index) = self.find_in_word(word) {
@@ -246,7 +286,7 @@ mod tests {
     #[test]
     fn every_byte_is_found_at_every_position_of_a_word_or_block() {
         for escapes in [&JSON, &SQL, &ARRAY_ELEMENT, &JSON_IN_JSON, &JSON_IN_SQL] {
-            for len in [1, 2, 3, 4, 7, 8, 13, 16, 17, 40, 51] {
+            for len in [1, 2, 3, 4, 7, 8, 13, 16, 17, 40, 51, 64, 97] {
                 for (at, byte) in (0..len).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
                     let mut text = vec![b'x'; len];
                     text[at] = byte;
