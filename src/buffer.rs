@@ -18,9 +18,11 @@ impl Buffer {
     /// Up to this capacity the buffer doubles when it grows, and `shrink` keeps its memory.
     const ORDINARY_CAPACITY: usize = 4 << 20;
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, byte: u8) {
-        self.extend(&[byte]);
+        if self.spare() > 0 || self.grow(1) {
+            self.bytes.push(byte);
+        }
     }
 
     #[inline]

@@ -12,24 +12,36 @@ const ROUTES: [(Route, &str); 2] = [(Route::Socket, "streaming"), (Route::Sql, "
 /// The larger case counts as taking no more memory up to this many times the smaller one's.
 pub const FLAT: f64 = 1.1;
 
+/// Less than the smallest of the transactions takes, so that the server spills every one.
+const SMALL_WORK_MEM: &str = "4MB";
+
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let readers = settings.readers(READERS);
-    let peaks = |fixture| {
-        let contest = Contest::new(fixture, &readers);
-        ROUTES.map(|(route, _)| contest.run(route, 1, |_| 1))
-    };
+    let peaks = |contest: &Contest| ROUTES.map(|(route, _)| contest.run(route, 1, |_| 1));
     let megabytes = [400, 1200].map(|size| settings.scaled(size));
     let tables = [10_000, 100_000].map(|tables| settings.scaled(tables));
     let transactions = [("Compressed rows", "EXTENDED"), ("Uncompressed rows", "EXTERNAL")].map(
         |(title, storage)| {
-            let case =
-                |size| (format!("{} MB", count(size)), peaks(one_transaction(size, storage)));
-            limits(title, megabytes.map(case), 80.0)
+            let [(small, small_spilled), (large, large_spilled)] = megabytes.map(|size| {
+                let contest = Contest::new(one_transaction(size, storage), &readers);
+                let case = || (format!("{} MB", count(size)), peaks(&contest));
+                let by_default = case();
+                contest.fixture.cluster.set("logical_decoding_work_mem", SMALL_WORK_MEM);
+                (by_default, case())
+            });
+            let spilled = format!("{title}, `logical_decoding_work_mem={SMALL_WORK_MEM}`");
+            limits(title, [small, large], 80.0)
+                + &limits(&spilled, [small_spilled, large_spilled], 80.0)
         },
     );
     let dropped = limits(
         "Dropped tables",
-        tables.map(|tables| (format!("{} tables", count(tables)), peaks(dropped_tables(tables)))),
+        tables.map(|tables| {
+            (
+                format!("{} tables", count(tables)),
+                peaks(&Contest::new(dropped_tables(tables), &readers)),
+            )
+        }),
         50.0,
     );
     transactions.concat() + &dropped
