@@ -11,10 +11,12 @@ pub const TEST_DECODING_BEGINS_FOR_MESSAGES: bool = pg_sys::PG_MAJORVERSION_NUM 
 /// Whether the server reports a streamed transaction as aborted if the origin filter drops its commit.
 pub const ABORTS_STREAM_OF_DROPPED_COMMIT: bool = pg_sys::PG_MAJORVERSION_NUM < 16;
 
-/// The catalog caches that list the publications of a table or a schema.
+/// The catalog caches that list the publications of a table or a schema, where they search
+/// their lists one by one.
 pub(super) const PUBLICATION_MAPS: &[pg_sys::SysCacheIdentifier::Type] = &[
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
     pg_sys::SysCacheIdentifier::PUBLICATIONRELMAP,
-    #[cfg(not(feature = "pg14"))]
+    #[cfg(feature = "pg15")]
     pg_sys::SysCacheIdentifier::PUBLICATIONNAMESPACEMAP,
 ];
 

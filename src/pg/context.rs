@@ -233,8 +233,38 @@ impl Context {
         (Lsn(self.fields().write_location), self.fields().write_xid.into_inner())
     }
 
-    /// Hands `bytes` to the writer as if they were in the context's own buffer.
+    /// Hands `bytes` to the writer as if they were in the context's own buffer. Only for the
+    /// walsender's writer and walgate's, which need no preparing and no zero at the end.
     pub(super) fn write(self, lsn: Lsn, xid: Xid, bytes: &mut [u8]) {
+        let Some(write) = self.fields().write else { return };
+        // A record is below `Buffer::LIMIT`, which fits.
+        let len = bytes.len() as i32;
+        let data = bytes.as_mut_ptr().cast();
+        let mut lent = pg_sys::StringInfoData { data, len, maxlen: len, cursor: 0 };
+        // SAFETY: a writer reads `len` bytes, at most fills in a header, and keeps no pointer.
+        self.with_buffer(&raw mut lent, || unsafe {
+            pg_guard_ffi_boundary(|| write(self.0, lsn.0, xid.into(), true));
+        });
+    }
+
+    /// As [`Self::write`], for any writer, through a copy in the current memory context.
+    pub(super) fn write_copy(self, lsn: Lsn, xid: Xid, bytes: &[u8]) {
+        let (Some(prepare), Some(write)) = (self.fields().prepare_write, self.fields().write)
+        else {
+            return;
+        };
+        // SAFETY: the calls that a plugin would make. The context's own buffer may be pgoutput's.
+        unsafe {
+            let copy = pg_sys::makeStringInfo();
+            self.with_buffer(copy, || {
+                pg_guard_ffi_boundary(|| prepare(self.0, lsn.0, xid.into(), true));
+                pg_sys::appendBinaryStringInfo(copy, bytes.as_ptr().cast(), bytes.len() as i32);
+                pg_guard_ffi_boundary(|| write(self.0, lsn.0, xid.into(), true));
+            });
+        }
+    }
+
+    fn with_buffer(self, buffer: pg_sys::StringInfo, f: impl FnOnce()) {
         struct Restore(Context, pg_sys::StringInfo);
         impl Drop for Restore {
             fn drop(&mut self) {
@@ -242,16 +272,9 @@ impl Context {
                 unsafe { (*self.0.0).out = self.1 };
             }
         }
-        let Some(write) = self.fields().write else { return };
-        // A record is below `Buffer::LIMIT`, which fits.
-        let len = bytes.len() as i32;
-        let data = bytes.as_mut_ptr().cast();
-        let mut lent = pg_sys::StringInfoData { data, len, maxlen: len, cursor: 0 };
-        // SAFETY: a writer reads `len` bytes, at most fills in a header, and keeps no pointer.
-        unsafe {
-            let _restore = Restore(self, (&raw mut (*self.0).out).replace(&raw mut lent));
-            pg_guard_ffi_boundary(|| write(self.0, lsn.0, xid.into(), true));
-        }
+        // SAFETY: the context is alive, and has its own buffer back before the server goes on.
+        let _restore = Restore(self, unsafe { (&raw mut (*self.0).out).replace(buffer) });
+        f();
     }
 
     /// Lets a walsender read its client's replies and send a keepalive, if either is due.

@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::encoding;
+use super::memory::OwnedContext;
 use super::result::{self, FunctionResult};
 use super::spool::Spool;
 use super::wire::Wire;
@@ -49,18 +50,20 @@ pub struct Output {
 enum Sink {
     Wire(Wire),
     Result(FunctionResult),
-    /// The writer of walgate's own functions, or of another extension's.
-    Writer,
+    OwnWriter,
+    /// Another extension's, with memory for whatever it leaves behind.
+    OtherWriter(OwnedContext),
 }
 
 impl Output {
     pub fn new(context: Context, route: Route, is_json: bool) -> Self {
         let sink = match route {
             Route::Stream => Sink::Wire(Wire::attach(context)),
-            Route::ServerFunction => {
-                FunctionResult::attach(context).map_or(Sink::Writer, Sink::Result)
-            }
-            Route::Text => Sink::Writer,
+            Route::ServerFunction => match FunctionResult::attach(context) {
+                Some(result) => Sink::Result(result),
+                None => Sink::OtherWriter(OwnedContext::new(c"walgate writer")),
+            },
+            Route::Text => Sink::OwnWriter,
         };
         Self {
             context,
@@ -183,7 +186,7 @@ impl Sink {
         match self {
             Self::Wire(_) => true,
             Self::Result(result) => result.is_bytea(),
-            Self::Writer => false,
+            Self::OwnWriter | Self::OtherWriter(_) => false,
         }
     }
 
@@ -204,7 +207,11 @@ impl Sink {
                 }
             }
             Self::Result(result) => result.push(address.lsn, address.xid, record),
-            Self::Writer => context.write(address.lsn, address.xid, &mut record[HEADER..]),
+            Self::OwnWriter => context.write(address.lsn, address.xid, &mut record[HEADER..]),
+            Self::OtherWriter(memory) => {
+                memory.run(|| context.write_copy(address.lsn, address.xid, &record[HEADER..]));
+                memory.reset();
+            }
         }
     }
 }

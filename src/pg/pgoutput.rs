@@ -57,7 +57,7 @@ pub(super) fn shortcut(context: Context, change: RawChange) -> pg_sys::LogicalDe
 }
 
 /// pgoutput looks up the publications of each table that it meets. The server keeps the answers, and
-/// before 17 searches them one by one, which makes many tables quadratic. So they are let go.
+/// before 16 searches them one by one, which makes many tables quadratic. So they are let go.
 #[inline]
 fn count_change() {
     static CHANGES: Local<Cell<u8>> = Local(Cell::new(0));
@@ -254,6 +254,7 @@ impl Format for Pgoutput {
         let it = &self.callbacks;
         let callback = if txn.is_in_block() { it.stream_truncate_cb } else { it.truncate_cb };
         let relations = truncate.raw.relations;
+        relations.iter().for_each(|_| count_change());
         let (count, first) = (relations.len() as i32, relations.as_ptr().cast_mut().cast());
         call!(self, out, None, callback, txn.raw, count, first, truncate.raw.change)
     }

@@ -99,6 +99,8 @@ impl FunctionResult {
         // SAFETY: the caller's promise. The server only copies the bytes, into aligned memory.
         unsafe {
             row.cast::<RowStart>().write_unaligned(RowStart { header, lsn, xid, data_header });
+            // The header's padding, which would otherwise reach a temporary file as it was.
+            row.add(mem::offset_of!(pg_sys::HeapTupleHeaderData, t_bits)).write(0);
             tuplestore_puttuple((*self.state()).rows, &mut tuple);
             (*self.state()).count += 1;
         }

@@ -11,14 +11,22 @@ extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks)
 static LogicalDecodeStartupCB walgate_startup;
 
 static void
+prepare_notice(LogicalDecodingContext *ctx, XLogRecPtr lsn, TransactionId xid, bool last)
+{
+	resetStringInfo(ctx->out);
+	appendStringInfoString(ctx->out, "> ");
+}
+
+static void
 write_notice(LogicalDecodingContext *ctx, XLogRecPtr lsn, TransactionId xid, bool last)
 {
-	ereport(NOTICE, errmsg("%.*s", ctx->out->len, ctx->out->data));
+	ereport(NOTICE, errmsg("%s", ctx->out->data));
 }
 
 static void
 startup(LogicalDecodingContext *ctx, OutputPluginOptions *options, bool is_init)
 {
+	ctx->prepare_write = prepare_notice;
 	ctx->write = write_notice;
 	walgate_startup(ctx, options, is_init);
 }

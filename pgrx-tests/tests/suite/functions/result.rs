@@ -100,8 +100,11 @@ fn another_extensions_writer_gets_the_records_itself() {
     shop.create_slot_with("other", "wal2json");
     shop.insert("a");
 
-    let expected = shop.get("plain", &["format=json"]);
-    assert_eq!(expected.len(), 3);
-    assert!(shop.get("other", &["format=json"]).is_empty());
-    assert_eq!(shop.notices().into_iter().map(|it| it.message).collect::<Vec<_>>(), expected);
+    for options in [&["format=json"][..], &["format=json", "hold-deletes=0"]] {
+        let expected: Vec<_> =
+            shop.peek("plain", options).iter().map(|it| format!("> {it}")).collect();
+        assert_eq!(expected.len(), 3);
+        assert!(shop.peek("other", options).is_empty());
+        assert_eq!(shop.notices().into_iter().map(|it| it.message).collect::<Vec<_>>(), expected);
+    }
 }
