@@ -14,12 +14,30 @@ PG_MODULE_MAGIC;
 
 void		_PG_init(void);
 
-static bool
-is_reading_oracle(void)
+/*
+ * Some tests decode tens of thousands of like rows, which would take hours. So once a process has
+ * had its share of flushes, each transaction gets only enough for its first rows.
+ * A narrow row takes about a hundred.
+ */
+#define FLUSHES_PER_PROCESS 400000
+#define FLUSHES_PER_TRANSACTION 2000
+
+static int	flushes_left = FLUSHES_PER_PROCESS;
+
+static void
+count_flush(Datum arg, Oid relation)
+{
+	if (relation == InvalidOid && debug_discard_caches && --flushes_left <= 0)
+		debug_discard_caches = 0;
+}
+
+static void
+start_discarding(void)
 {
 	const char *plugin = MyReplicationSlot ? NameStr(MyReplicationSlot->data.plugin) : "";
 
-	return strcmp(plugin, "test_decoding") == 0 || strcmp(plugin, "pgoutput") == 0;
+	debug_discard_caches = strcmp(plugin, "test_decoding") != 0 && strcmp(plugin, "pgoutput") != 0;
+	flushes_left = Max(flushes_left, FLUSHES_PER_TRANSACTION);
 }
 
 /* An SQL function decodes each transaction in a subtransaction. */
@@ -27,19 +45,23 @@ static void
 at_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *arg)
 {
 	if (MyReplicationSlot != NULL)
-		debug_discard_caches = !is_reading_oracle();
+		start_discarding();
 }
 
 /* A process ends its first transaction as it starts up. */
 static void
 at_transaction_end(XactEvent event, void *arg)
 {
-	debug_discard_caches = am_db_walsender && !is_reading_oracle();
+	if (am_db_walsender)
+		start_discarding();
+	else
+		debug_discard_caches = 0;
 }
 
 void
 _PG_init(void)
 {
+	CacheRegisterRelcacheCallback(count_flush, (Datum) 0);
 	RegisterSubXactCallback(at_subtransaction, NULL);
 	RegisterXactCallback(at_transaction_end, NULL);
 }
