@@ -27,7 +27,7 @@ static int	flushes_left = FLUSHES_PER_PROCESS;
 static void
 count_flush(Datum arg, Oid relation)
 {
-	if (relation == InvalidOid && debug_discard_caches && --flushes_left <= 0)
+	if (relation == InvalidOid && MyReplicationSlot != NULL && --flushes_left <= 0)
 		debug_discard_caches = 0;
 }
 
