@@ -26,7 +26,7 @@ use crate::pg::change::Rows;
 use crate::pg::context::{Context, RecordKind};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
-use crate::pg::{compat, origin, report};
+use crate::pg::{compat, origin, report, time};
 use crate::store::withheld::Withheld;
 
 pub struct Decoder {
@@ -161,6 +161,7 @@ impl Decoder {
             self.current.fate = if !self.keeps_origin(self.current.origin) {
                 Fate::Dropped
             } else if self.current.is_block() || self.passes_unjudged() {
+                self.out.date_after(|| txn.local_time());
                 Fate::Sent
             } else {
                 self.judge(txn)?
@@ -233,6 +234,8 @@ impl Decoder {
             None => Pass::Send,
         };
         self.is_halted = pass == Pass::Halt;
+        // It may have fallen due since the batch was opened.
+        self.out.date_after(time::now);
         Ok(pass)
     }
 

@@ -8,7 +8,7 @@ use super::spool::Spool;
 use super::wire::Wire;
 use crate::buffer::Buffer;
 use crate::error::{Culprit, Error, Result};
-use crate::model::{Lsn, Xid};
+use crate::model::{Lsn, Timestamp, Xid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Route {
@@ -150,6 +150,14 @@ impl Output {
         self.record.clear();
         self.record.shrink();
         Ok(())
+    }
+
+    /// Keeps the send time of the next records from being before `moment`, which has passed.
+    #[inline]
+    pub fn date_after(&mut self, moment: impl FnOnce() -> Timestamp) {
+        if let Sink::Wire(wire) = &mut self.sink {
+            wire.date_after(moment);
+        }
     }
 
     /// Whether a record given to the context's writer would end up where `send` puts it.

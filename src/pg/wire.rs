@@ -60,6 +60,8 @@ struct State {
 #[derive(Clone, Copy)]
 struct Batch {
     opened_at: Timestamp,
+    /// What its records say, so that each need not read the clock.
+    send_time: Timestamp,
     /// Where the reader stood when a flush was last put off.
     position: Lsn,
     flushes_put_off: u32,
@@ -103,7 +105,14 @@ impl Wire {
             end_batch();
             return None;
         }
-        Some(batch.opened_at)
+        Some(batch.send_time)
+    }
+
+    #[inline]
+    pub(super) fn date_after(&mut self, moment: impl FnOnce() -> Timestamp) {
+        if let Some(batch) = STATE.batch.get().filter(|batch| batch.send_time < moment()) {
+            STATE.batch.set(Some(Batch { send_time: time::now(), ..batch }));
+        }
     }
 
     #[inline]
@@ -139,7 +148,9 @@ fn open_batch() -> Batch {
     if !has_unsent_bytes() {
         STATE.queued.set(0);
     }
-    let batch = Batch { opened_at: time::now(), position: Lsn::default(), flushes_put_off: 0 };
+    let now = time::now();
+    let batch =
+        Batch { opened_at: now, send_time: now, position: Lsn::default(), flushes_put_off: 0 };
     STATE.batch.set(Some(batch));
     batch
 }

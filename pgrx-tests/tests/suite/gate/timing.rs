@@ -70,6 +70,23 @@ fn a_backlog_waits_once_and_not_once_for_each_transaction() {
 }
 
 #[test]
+fn a_send_time_is_never_before_the_release() {
+    let (cluster, db) = set_up(&[("track_commit_timestamp", "on")]);
+    let mut stream = cluster.stream("s", &["delay=1s"]);
+    // Each falls due while the reader is still sending the one before, or just after.
+    db.exec(
+        "DO $$BEGIN FOR n IN 1..300 LOOP
+             INSERT INTO t VALUES (n); PERFORM count(*) FROM generate_series(1, n * 5); COMMIT;
+         END LOOP; END$$",
+    );
+    let commits = db.client().query("SELECT pg_xact_commit_timestamp(xmin) FROM t ORDER BY n", &[]);
+    for commit in commits.unwrap() {
+        let begin = &stream.data_through("COMMIT")[0];
+        assert!(begin.sent_at >= commit.get::<_, SystemTime>(0) + DELAY, "{begin:?}");
+    }
+}
+
+#[test]
 fn an_sql_function_waits_until_the_given_moment() {
     let (_cluster, db) = set_up(&[]);
     db.exec("INSERT INTO t VALUES (1); SET TimeZone = 'Asia/Kathmandu'");

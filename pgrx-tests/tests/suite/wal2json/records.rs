@@ -48,6 +48,19 @@ fn version_1_is_a_document_for_each_transaction_whole_or_in_chunks() {
 }
 
 #[test]
+fn a_message_outside_a_transaction_owes_no_comma_to_the_one_before() {
+    let changes = "INSERT INTO t VALUES (1), (2); SELECT pg_logical_emit_message(false, 'p', 'x');
+        DELETE FROM t;";
+    let (_cluster, db) = recorded(TABLE, changes);
+    let message =
+        r#"{"change":[{"kind":"message","transactional":false,"prefix":"p","content":"x"}]}"#;
+    for options in [&[V1][..], &[V1, "write-in-chunks"]] {
+        let records = db.peek("s", options);
+        assert!(records.contains(&message.into()), "{records:?}");
+    }
+}
+
+#[test]
 fn version_2_is_a_record_for_each_change() {
     let (_cluster, db) = recorded(TABLE, CHANGES);
     assert_eq!(
