@@ -1,5 +1,5 @@
 /*
- * Turns debug_discard_caches on only where walgate reads a slot. Everywhere else it would test
+ * Turns debug_discard_caches on only where a slot is being read. Everywhere else it would test
  * PostgreSQL alone, at a hundred times the usual cost.
  */
 #include "postgres.h"
@@ -36,7 +36,8 @@ start_discarding(void)
 {
 	const char *plugin = MyReplicationSlot ? NameStr(MyReplicationSlot->data.plugin) : "";
 
-	debug_discard_caches = strcmp(plugin, "test_decoding") != 0 && strcmp(plugin, "pgoutput") != 0;
+	/* pgoutput describes a table again after each flush, so as an oracle it needs them too. */
+	debug_discard_caches = strcmp(plugin, "test_decoding") != 0;
 	flushes_left = Max(flushes_left, FLUSHES_PER_TRANSACTION);
 }
 

@@ -24,7 +24,7 @@ pub use server::{bindir, major, program, server_program};
 pub use session::{Report, Session, identifier, literal};
 pub use slot::{Change, Lsn, Options, option_arguments};
 pub use subscription::Subscription;
-pub use wait::{PATIENCE, patience, wait_for, wait_until};
+pub use wait::{patience, wait_for, wait_until};
 
 /// A generator with a fixed seed. `WALGATE_SEED` replaces the seed, to explore other cases.
 pub fn seeded(seed: u64) -> Rng {

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 /// How long anything may take before its test fails. Generous, for loaded machines.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(60);
 
-/// [`PATIENCE`], unless `WALGATE_PATIENCE` gives the seconds for a server that is slowed on purpose.
+/// `PATIENCE`, unless `WALGATE_PATIENCE` gives the seconds for a server that is slowed on purpose.
 pub fn patience() -> Duration {
     std::env::var("WALGATE_PATIENCE").map_or(PATIENCE, |seconds| {
         Duration::from_secs(seconds.parse().expect("WALGATE_PATIENCE is not a number"))

@@ -20,7 +20,8 @@ const ODD_SETTINGS: &[(&str, &str)] = &[
 /// Reads each setting through something that depends on it, as well as by name.
 const PROBE: &str = "SELECT '2020-02-03 04:05+00'::timestamptz, '1 day'::interval, 1 / 3::float8,
     'a'::bytea, quote_ident('a'), 'information_schema.tables'::regclass,
-    (SELECT string_agg(name || setting || source, ',') FROM pg_settings)";
+    (SELECT string_agg(name || setting || source, ',') FROM pg_settings
+     WHERE name <> 'debug_discard_caches')";
 
 fn set_odd_settings(feed: &Feed) {
     for (name, value) in ODD_SETTINGS {

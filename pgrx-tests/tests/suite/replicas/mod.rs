@@ -8,7 +8,7 @@ mod routed;
 
 use std::time::Instant;
 
-use walgate_tests::{Database, PATIENCE, wait_until};
+use walgate_tests::{Database, patience, wait_until};
 
 /// Waits until the first column of a query, joined with spaces, is `expected`.
 #[track_caller]
@@ -16,7 +16,7 @@ pub fn wait_for_rows(database: &Database, query: &str, expected: &str) {
     let (db, start) = (database.connect(), Instant::now());
     wait_until(query, || {
         let found = db.column(query).join(" ");
-        assert!(start.elapsed() < PATIENCE * 9 / 10, "{query} gives {found:?}, not {expected:?}");
+        assert!(start.elapsed() < patience() * 9 / 10, "{query} gives {found:?}, not {expected:?}");
         found == expected
     });
 }
