@@ -14,5 +14,7 @@ library=$(stage_root)$(pg --pkglibdir)/check_discard.so
 
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(nproc)} WALGATE_PATIENCE=${WALGATE_PATIENCE:-1200}
 # These need a walsender of ordinary speed: to fill a batch in a millisecond, or to beat a timeout.
-export SKIP="share_a_send does_not_time_the_client_out ${SKIP:-}"
-WALGATE_SETTINGS=shared_preload_libraries=check_discard scripts/test.sh run "$@"
+SKIP="share_a_send does_not_time_the_client_out lags_through_timeouts ${SKIP:-}"
+# This compares two long readings of pgoutput, which describes its tables again after each flush.
+export SKIP="a_spilled_transaction_is_counted_whole $SKIP"
+WALGATE_SETTINGS='shared_preload_libraries=check_discard wal_sender_timeout=1h' scripts/test.sh run "$@"
