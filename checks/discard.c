@@ -1,6 +1,7 @@
 /*
  * Turns debug_discard_caches on only where a slot is being read. Everywhere else it would test
- * PostgreSQL alone, at a hundred times the usual cost.
+ * PostgreSQL alone, at a hundred times the usual cost. The oracles need it too: a flush decides
+ * where an abort is noticed, and makes pgoutput describe a table again.
  */
 #include "postgres.h"
 
@@ -34,10 +35,7 @@ count_flush(Datum arg, Oid relation)
 static void
 start_discarding(void)
 {
-	const char *plugin = MyReplicationSlot ? NameStr(MyReplicationSlot->data.plugin) : "";
-
-	/* pgoutput describes a table again after each flush, so as an oracle it needs them too. */
-	debug_discard_caches = strcmp(plugin, "test_decoding") != 0;
+	debug_discard_caches = 1;
 	flushes_left = Max(flushes_left, FLUSHES_PER_TRANSACTION);
 }
 

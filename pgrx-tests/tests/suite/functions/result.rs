@@ -27,11 +27,13 @@ fn a_row_of_any_length_can_be_spilled_sorted_and_stored() {
     shop.exec("SET work_mem = '64kB'");
     let end = shop.flush_lsn();
     for (slot, options) in PEERS.map(|(format, _)| FORMATS[format]) {
+        // How often pgoutput describes the table depends on the server's caches.
         let stored = |slot: &str| {
             shop.rows(&format!(
                 "CREATE TEMP TABLE {slot} AS
                      SELECT * FROM pg_logical_slot_get_binary_changes('{slot}', '{end}', NULL{}) ORDER BY data;
-                 SELECT lsn, xid, length(data), md5(data) FROM pg_temp.{slot}",
+                 SELECT lsn, xid, length(data), md5(data) FROM pg_temp.{slot}
+                 WHERE chr(get_byte(data, 0)) <> 'R'",
                 option_arguments(options)
             ))
         };
@@ -47,7 +49,7 @@ fn upto_nchanges_stops_where_it_does_for_the_peer() {
     (0..6).for_each(|_| shop.exec("INSERT INTO t (note) VALUES ('a'), ('b')"));
     for (slot, options) in PEERS.map(|(format, _)| FORMATS[format]) {
         let batches = |slot: &str, gate: &[&str]| {
-            [1, 6, 100].map(|most| {
+            [1, 7, 100].map(|most| {
                 shop.column(&format!(
                     "SELECT lsn FROM pg_logical_slot_peek_binary_changes('{slot}', NULL, {most}{})",
                     option_arguments(&[options, gate].concat())
