@@ -117,20 +117,22 @@ fn take_census(fixture: &Fixture, reader: &Reader) -> Census {
 const AS_RECVLOGICAL: &str = "SET search_path = ''";
 const BYTES: &str = "coalesce(sum(octet_length(data) + 1), 0)";
 
+/// A query that consumes the slot, and gives the number of bytes that came out.
+pub fn sql_to_drain(reader: &Reader, slot: &str) -> String {
+    let binary = if reader.shape == Shape::Pgoutput { "_binary" } else { "" };
+    format!(
+        "{AS_RECVLOGICAL}; SELECT {BYTES}
+         FROM pg_logical_slot_get{binary}_changes('{slot}', NULL, NULL{})",
+        option_arguments(reader.options)
+    )
+}
+
 /// Consumes the whole workload, and gives the number of bytes that came out.
 fn drain(fixture: &Fixture, reader: &Reader, route: Route) -> (Run, u64) {
     let Fixture { cluster, end, .. } = fixture;
     fixture.with_slot(reader.plugin, |slot| {
         if route == Route::Sql {
-            let binary = if reader.shape == Shape::Pgoutput { "_binary" } else { "" };
-            let (run, bytes) = query(
-                cluster,
-                &format!(
-                    "{AS_RECVLOGICAL}; SELECT {BYTES}
-                     FROM pg_logical_slot_get{binary}_changes('{slot}', NULL, NULL{})",
-                    option_arguments(reader.options)
-                ),
-            );
+            let (run, bytes) = query(cluster, &sql_to_drain(reader, slot));
             return (run, bytes.trim().parse().unwrap());
         }
         let mut client = cluster.recvlogical_command(slot, reader.options);

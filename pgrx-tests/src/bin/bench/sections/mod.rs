@@ -3,6 +3,7 @@
 mod growth;
 mod latency;
 mod memory;
+mod race;
 mod throughput;
 mod undo;
 
@@ -16,6 +17,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("stream", throughput::stream),
     ("tcp", throughput::tcp),
     ("sql", throughput::sql),
+    ("race", race::run),
     ("growth", growth::run),
     ("latency", latency::run),
     ("memory", memory::run),
