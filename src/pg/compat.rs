@@ -11,6 +11,9 @@ pub const TEST_DECODING_BEGINS_FOR_MESSAGES: bool = pg_sys::PG_MAJORVERSION_NUM 
 /// Whether the server reports a streamed transaction as aborted if the origin filter drops its commit.
 pub const ABORTS_STREAM_OF_DROPPED_COMMIT: bool = pg_sys::PG_MAJORVERSION_NUM < 16;
 
+/// Whether pgoutput, after an error, takes the next reader to know the tables that the last was told of.
+pub(super) const PGOUTPUT_OUTLIVES_ERRORS: bool = pg_sys::PG_MAJORVERSION_NUM < 15;
+
 /// The catalog caches that list the publications of a table or a schema, where they search
 /// their lists one by one.
 pub(super) const PUBLICATION_MAPS: &[pg_sys::SysCacheIdentifier::Type] = &[

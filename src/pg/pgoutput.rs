@@ -95,6 +95,10 @@ impl Pgoutput {
                 load_external_function(library, init, true, ptr::null_mut())(&mut callbacks);
             });
         }
+        if compat::PGOUTPUT_OUTLIVES_ERRORS {
+            // SAFETY: there, the callback only frees a global cache, and no other stream is running.
+            unsafe { pg_guard_ffi_boundary(|| callbacks.shutdown_cb.map(|it| it(context.0))) };
+        }
         let started = boundary::catch(|| {
             // SAFETY: the context is starting up, and its list of options has been read already.
             unsafe {
