@@ -307,3 +307,18 @@ impl Context {
         is_caught_up
     }
 }
+
+/// For walgate's writers: empties the context's buffer, but for `ROOM` bytes in front of the record.
+pub(super) unsafe extern "C-unwind" fn prepare_write<const ROOM: usize>(
+    context: *mut pg_sys::LogicalDecodingContext,
+    _: pg_sys::XLogRecPtr,
+    _: pg_sys::TransactionId,
+    _: bool,
+) {
+    const { assert!(ROOM < 1024) };
+    // SAFETY: the server calls this with its context, whose buffer has at least a kilobyte.
+    unsafe {
+        let out = &mut *(*context).out;
+        (out.len, out.cursor, *out.data.add(ROOM)) = (ROOM as i32, 0, 0);
+    }
+}

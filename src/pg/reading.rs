@@ -9,6 +9,7 @@ use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogReaderState,
 
 use super::ahead::LogicalDecodingProcessRecord;
 use super::catalog::copied;
+use super::context::prepare_write;
 use super::memory::OwnedContext;
 use super::slot::{HeldSlot, Slot, wal};
 use super::{boundary, callbacks, list};
@@ -114,7 +115,7 @@ impl<'a> Decoding<'a> {
         let context = unsafe {
             let options =
                 list::of_options(options.iter().map(|it| (&*it.name, it.value.as_deref())));
-            let (prepare, write) = (Some(prepare_write as _), Some(write as _));
+            let (prepare, write) = (Some(prepare_write::<0> as _), Some(write as _));
             pg_sys::CreateDecodingContext(0, options, false, &mut routine, prepare, write, None)
         };
         Self { context, slot }
@@ -200,19 +201,6 @@ unsafe extern "C-unwind" fn read_page(
             return -1;
         }
         read_local_xlog_page(reader, page, length, record, buffer)
-    }
-}
-
-unsafe extern "C-unwind" fn prepare_write(
-    context: *mut LogicalDecodingContext,
-    _: XLogRecPtr,
-    _: TransactionId,
-    _: bool,
-) {
-    // SAFETY: the server calls this with its context, whose buffer always has room for a zero.
-    unsafe {
-        let out = &mut *(*context).out;
-        (out.len, out.cursor, *out.data) = (0, 0, 0);
     }
 }
 

@@ -9,7 +9,7 @@ use std::mem::{self, MaybeUninit};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, LogicalDecodingContext, TransactionId, XLogRecPtr};
 
-use super::context::Context;
+use super::context::{Context, prepare_write};
 use super::varlena;
 use crate::model::{Lsn, Xid};
 
@@ -55,7 +55,7 @@ impl FunctionResult {
         {
             return None;
         }
-        fields.prepare_write = Some(prepare_write);
+        fields.prepare_write = Some(prepare_write::<ROOM>);
         fields.write = Some(write);
         Some(Self(context))
     }
@@ -113,19 +113,6 @@ fn file_of(function: *const c_void) -> Option<*mut c_void> {
     // SAFETY: `dladdr` takes any address, and fills in its result unless it returns 0.
     unsafe {
         (libc::dladdr(function, found.as_mut_ptr()) != 0).then(|| found.assume_init().dli_fbase)
-    }
-}
-
-unsafe extern "C-unwind" fn prepare_write(
-    context: *mut LogicalDecodingContext,
-    _: XLogRecPtr,
-    _: TransactionId,
-    _: bool,
-) {
-    // SAFETY: the server calls this with its context, whose buffer has at least a kilobyte.
-    unsafe {
-        let out = &mut *(*context).out;
-        (out.len, out.cursor, *out.data.add(ROOM)) = (ROOM as i32, 0, 0);
     }
 }
 

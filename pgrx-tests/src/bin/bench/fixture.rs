@@ -61,11 +61,16 @@ impl Fixture {
         Self { end: session.flush_lsn(), session, cluster }
     }
 
-    /// Lends a slot for `plugin` that stands at the start of the workload.
-    pub fn with_slot<T>(&self, plugin: &str, read: impl FnOnce(&str) -> T) -> T {
+    /// Makes a slot for `plugin` that stands at the start of the workload.
+    pub fn copy_slot(&self, slot: &str, plugin: &str) {
         self.session.exec(&format!(
-            "SELECT pg_copy_logical_replication_slot('{START_SLOT}', 'copy', false, '{plugin}')"
+            "SELECT pg_copy_logical_replication_slot('{START_SLOT}', '{slot}', false, '{plugin}')"
         ));
+    }
+
+    /// Lends such a slot.
+    pub fn with_slot<T>(&self, plugin: &str, read: impl FnOnce(&str) -> T) -> T {
+        self.copy_slot("copy", plugin);
         let result = read("copy");
         self.session.drop_slot("copy");
         result

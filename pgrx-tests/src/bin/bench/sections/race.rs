@@ -8,7 +8,7 @@ use std::sync::Barrier;
 use std::{fs, thread};
 
 use super::Bench;
-use crate::fixture::{Fixture, START_SLOT, WORKLOADS};
+use crate::fixture::{Fixture, WORKLOADS};
 use crate::measure::{Contest, sql_to_drain};
 use crate::reader::{OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, PGOUTPUT, Reader};
 use crate::report::Table;
@@ -37,10 +37,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
 fn round(fixture: &Fixture) -> [f64; READERS.len()] {
     let sessions = READERS.map(|reader| {
         let (session, slot) = (fixture.cluster.connect(), reader.name.replace('-', "_"));
-        fixture.session.exec(&format!(
-            "SELECT pg_copy_logical_replication_slot('{START_SLOT}', '{slot}', false, '{}')",
-            reader.plugin
-        ));
+        fixture.copy_slot(&slot, reader.plugin);
         pin(session.pid());
         (session, sql_to_drain(&reader, &slot), slot)
     });
