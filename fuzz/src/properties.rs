@@ -83,7 +83,7 @@ fn matches_by_table(pattern: &[u8], name: &[u8]) -> bool {
 /// Whatever is read as state has a true checksum.
 pub fn state(bytes: &[u8]) {
     let directory = SlotDirectory::of("slot");
-    match State::parse(&directory, Some(bytes)) {
+    match State::parse(&directory, bytes) {
         Ok(state) => {
             let fields: Vec<_> = str::from_utf8(bytes).unwrap().trim_end().splitn(4, ' ').collect();
             assert_eq!(

@@ -12,6 +12,7 @@ use crate::pg::context::Context;
 use crate::pg::literals::ServerLiterals;
 use crate::pg::wait::{self, Client};
 use crate::pg::{report, time};
+use crate::store::follower::Follower;
 use crate::store::state::{Decision, LEASE, LOCK_RETRY, State, Writer};
 use crate::store::status::{Status, StatusFile};
 use crate::store::{Lock, SlotDirectory};
@@ -56,7 +57,7 @@ pub struct Gate {
     patience: Patience,
     client_conditions: Conditions,
     policy: Policy,
-    stored: Option<Vec<u8>>,
+    stored: Follower,
     decisions: (Vec<Decision>, Vec<Decision>),
     /// Whether the policy neither holds nor skips anything.
     is_open: bool,
@@ -78,11 +79,11 @@ impl Gate {
             context,
             logged: status.get().and_then(|status| Some((status.lsn, status.reason?))),
             status,
+            stored: Follower::open(&directory)?,
             directory,
             patience,
             client_conditions,
             policy: Policy { conditions: client_conditions, ..Policy::default() },
-            stored: None,
             decisions: Default::default(),
             is_open: false,
             lease_ends: None,
@@ -221,25 +222,20 @@ impl Gate {
         if self.is_leased(now) && self.own_status().is_none() {
             return Ok(Some(Claim::Leased));
         }
-        let Some(lock) = self.directory.try_lock_shared()? else { return Ok(None) };
+        let Some(lock) = self.stored.try_lock()? else { return Ok(None) };
         self.load()?;
         self.lease_ends = Some(now + LEASE);
         Ok(Some(Claim::Locked { _lock: lock }))
     }
 
     fn load(&mut self) -> Result<()> {
-        let stored = State::read_bytes(&self.directory)?;
-        if stored != self.stored {
-            if stored.is_none() {
-                return Err(State::damaged(&self.directory, "it has disappeared"));
-            }
-            let state = State::parse(&self.directory, stored.as_deref())?;
+        self.stored.follow(|state| {
             let options = Options::parse(state.options.iter(), &ServerLiterals)?;
             self.policy.conditions = self.client_conditions.overlaid_with(options.gate);
             self.policy.paused = state.paused;
             self.decisions = (state.approved, state.skipped);
-            self.stored = stored;
-        }
+            Ok(())
+        })?;
         let restart_lsn = self.context.restart_lsn();
         let current = |decisions: &[Decision]| -> Vec<Xid> {
             let current = decisions.iter().filter(|decision| decision.still_applies(restart_lsn));

@@ -2,6 +2,7 @@
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
 mod envelope;
+pub mod follower;
 pub mod reader;
 pub mod state;
 pub mod status;
@@ -10,6 +11,7 @@ pub mod withheld;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use crate::error::{Error, Result};
 
@@ -20,8 +22,13 @@ pub struct SlotDirectory {
 }
 
 /// A lock on a slot's directory, released when dropped or when the process ends.
-pub struct Lock {
-    _directory: File,
+pub struct Lock(Rc<File>);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // It fails only for a descriptor that is not open.
+        self.0.unlock().ok();
+    }
 }
 
 impl SlotDirectory {
@@ -35,18 +42,18 @@ impl SlotDirectory {
         &self.slot
     }
 
-    pub fn try_lock_shared(&self) -> Result<Option<Lock>> {
-        self.try_lock(File::try_lock_shared)
+    fn open(&self) -> Result<Rc<File>> {
+        File::open(&self.path).map(Rc::new).map_err(file_error("open", &self.path))
     }
 
-    pub fn try_lock_exclusive(&self) -> Result<Option<Lock>> {
-        self.try_lock(File::try_lock)
-    }
-
-    fn try_lock(&self, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Lock>> {
-        let directory = File::open(&self.path).map_err(file_error("open", &self.path))?;
-        match lock(&directory) {
-            Ok(()) => Ok(Some(Lock { _directory: directory })),
+    /// `handle` comes from [`Self::open`], and has one lock at a time.
+    fn try_lock(
+        &self,
+        handle: &Rc<File>,
+        lock: fn(&File) -> Result<(), TryLockError>,
+    ) -> Result<Option<Lock>> {
+        match lock(handle) {
+            Ok(()) => Ok(Some(Lock(Rc::clone(handle)))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(source)) => Err(file_error("lock", &self.path)(source)),
         }
@@ -69,11 +76,7 @@ impl SlotDirectory {
 
     fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let path = self.file(name);
-        match fs::read(&path) {
-            Ok(bytes) => Ok(Some(bytes)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(file_error("read", &path)(error)),
-        }
+        if_found(fs::read(&path)).map_err(file_error("read", &path))
     }
 
     /// Replaces a file atomically and durably.
@@ -111,6 +114,13 @@ impl SlotDirectory {
             }
             envelope::Fault::Damaged(reason) => self.damaged(name, reason),
         }
+    }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
     }
 }
 

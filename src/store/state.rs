@@ -1,9 +1,10 @@
 //! A slot's stored options, pause and decisions.
 //!
-//! A reader acts on a copy that it read under a shared lock at most [`LEASE`] ago. A writer takes
+//! A reader acts on a copy that it checked under a shared lock at most [`LEASE`] ago. A writer takes
 //! the exclusive lock and then waits out the lease. From then on no transaction passes the gate
 //! until the writer is done, and every later one is judged by what it wrote.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -51,20 +52,11 @@ impl Decision {
 impl State {
     /// Needs no lock, as the file is replaced whole.
     pub fn read(directory: &SlotDirectory) -> Result<Self> {
-        Self::parse(directory, Self::read_bytes(directory)?.as_deref())
+        directory.read(FILE)?.map_or(Ok(Self::default()), |bytes| Self::parse(directory, &bytes))
     }
 
-    pub fn read_bytes(directory: &SlotDirectory) -> Result<Option<Vec<u8>>> {
-        directory.read(FILE)
-    }
-
-    pub fn parse(directory: &SlotDirectory, bytes: Option<&[u8]>) -> Result<Self> {
-        let parsed = bytes.map_or(Ok(Self::default()), envelope::open);
-        parsed.map_err(|fault| directory.unreadable(FILE, fault))
-    }
-
-    pub fn damaged(directory: &SlotDirectory, reason: impl ToString) -> crate::error::Error {
-        directory.damaged(FILE, reason)
+    pub fn parse(directory: &SlotDirectory, bytes: &[u8]) -> Result<Self> {
+        envelope::open(bytes).map_err(|fault| directory.unreadable(FILE, fault))
     }
 }
 
@@ -76,8 +68,9 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn lock(directory: &'a SlotDirectory) -> Result<Self> {
+        let handle = directory.open()?;
         let lock = loop {
-            match directory.try_lock_exclusive()? {
+            match directory.try_lock(&handle, File::try_lock)? {
                 Some(lock) => break lock,
                 None => wait::sleep(LOCK_RETRY),
             }
