@@ -4,6 +4,7 @@
 //! own send queue, one protocol message each, and the flush is put off while a batch is open. A
 //! keepalive joins the same queue, so it can never overtake data. A batch ends when it is full or
 //! a millisecond old, when anything else is sent, and when the walsender has no more WAL to read.
+//! In that last case a transaction's first record goes ahead, to wake the client for the rest.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
@@ -84,7 +85,11 @@ static STATE: Local<State> = Local(State {
 });
 
 /// Keeps the hooks installed while its stream runs.
-pub(super) struct Wire(Context);
+pub(super) struct Wire {
+    context: Context,
+    /// The end of the last WAL record whose first message went ahead of the others.
+    woke_client_at: Lsn,
+}
 
 impl Wire {
     pub(super) fn attach(context: Context) -> Self {
@@ -92,7 +97,7 @@ impl Wire {
         // SAFETY: a backend has one thread, and the hooks pass every call on.
         STATE.server.set(unsafe { (&raw mut PqCommMethods).replace(&HOOKS) });
         STATE.owner.set(Some(context));
-        Self(context)
+        Self { context, woke_client_at: Lsn::default() }
     }
 
     /// The batch's send time, if a record of this length fits in it. If not, the batch has ended,
@@ -122,12 +127,23 @@ impl Wire {
         unsafe { pg_guard_ffi_boundary(|| put(COPY_DATA, message.as_ptr().cast(), message.len())) };
         // The server's method goes on through the hook for `put`, which has ended the batch.
         STATE.batch.set(batch);
+        if ahead::is_caught_up(self.context) {
+            self.wake_client();
+        }
+    }
+
+    /// A sleeping client takes about as long to wake as a small transaction takes to write.
+    fn wake_client(&mut self) {
+        let record = self.context.record_end_lsn();
+        if std::mem::replace(&mut self.woke_client_at, record) != record {
+            push_out();
+        }
     }
 }
 
 impl Drop for Wire {
     fn drop(&mut self) {
-        if STATE.owner.get() == Some(self.0) {
+        if STATE.owner.get() == Some(self.context) {
             detach();
         }
     }

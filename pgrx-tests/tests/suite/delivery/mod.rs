@@ -40,6 +40,27 @@ fn an_idle_stream_delivers_each_commit_unprompted() {
 }
 
 #[test]
+fn an_idle_stream_sends_a_transactions_first_record_ahead_and_the_rest_together() {
+    let (cluster, db) = set_up();
+    for options in FORMATS {
+        db.create_slot("s");
+        let mut stream = cluster.stream("s", options);
+        // The records of one send have one send time.
+        let sent_in_two = (0..20).filter(|_| {
+            db.exec("INSERT INTO t VALUES (1, 'one'), (2, 'two')");
+            let mut records = stream.data_through("two");
+            records.push(stream.data());
+            let times: Vec<_> = records.iter().map(|record| record.sent_at).collect();
+            times[0] < times[1] && times[1] == times[times.len() - 1]
+        });
+        // Not all: the table must be described, and other WAL can follow a commit.
+        assert!(sent_in_two.count() >= 10, "{options:?}");
+        drop(stream);
+        db.drop_slot("s");
+    }
+}
+
+#[test]
 fn no_keepalive_reports_a_position_past_a_commit_that_has_not_arrived() {
     let (cluster, db) = set_up();
     for options in FORMATS {
