@@ -44,6 +44,19 @@ fn a_damaged_file_stops_the_stream_until_a_full_reset() {
 }
 
 #[test]
+fn a_reader_at_a_hold_stops_when_the_file_disappears() {
+    let shop = Shop::with_slot("s");
+    shop.configure("s", &["delay=9h"]);
+    let xid = shop.insert("a");
+    let mut reader = shop.read("s", &[]);
+    reader.expect_hold(&shop, &[], xid, "delay");
+    fs::remove_file(file(&shop, "walgate.state")).unwrap();
+    let stop = reader.stream.error();
+    assert_report(&stop, "XX001", "is damaged");
+    assert!(format!("{stop:?}").contains("it has disappeared"), "{stop:#?}");
+}
+
+#[test]
 fn a_file_of_a_later_release_is_neither_used_nor_overwritten() {
     let shop = Shop::with_slot("s");
     shop.configure("s", &["delay=1h"]);
