@@ -1,10 +1,10 @@
-//! The time from a commit to its arrival at a client, under a steady load, with and without a delay.
+//! The time from a commit to its arrival at a client: under a steady load, a quiet one and a delay.
 
 use std::collections::HashMap;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use walgate_tests::{Cluster, Lsn};
+use walgate_tests::{Cluster, Lsn, Rng};
 
 use super::Bench;
 use crate::fixture::{START_SLOT, start_cluster};
@@ -12,7 +12,10 @@ use crate::reader::{OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_2, PGOUTPUT, 
 use crate::report::{Table, count, verdict};
 use crate::stats::Sample;
 
-const TRANSACTIONS_PER_SECOND: &str = "500";
+/// Transactions a second.
+const STEADY_RATE: u32 = 500;
+/// About a third of these follow a lull that outlasts a reader's lease on the stored state.
+const QUIET_RATE: u32 = 100;
 /// A new reader first catches up with the commits that it missed while it connected.
 const SETTLING: Duration = Duration::from_millis(300);
 const LISTENING: Duration = Duration::from_secs(1);
@@ -28,34 +31,40 @@ type Arrivals = HashMap<Lsn, f64>;
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let mut readers = vec![PGOUTPUT];
     readers.extend(settings.readers(&[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, OUR_PGOUTPUT]));
-    readers.push(GATED);
 
     let cluster = start_cluster();
     let initialised = cluster.client("pgbench").args(["-i", "-q"]).output().unwrap();
     assert!(initialised.status.success(), "{}", String::from_utf8_lossy(&initialised.stderr));
     cluster.connect().create_slot_with(START_SLOT, "test_decoding");
+    let measure = |readers, rate| take_turns(&cluster, readers, rate, 2 * settings.repeats);
+    let compare = |rate| beside_pgoutput(&readers, rate, &measure(&readers, rate));
+    compare(STEADY_RATE) + &compare(QUIET_RATE) + &lateness(&measure(&[GATED], STEADY_RATE)[0])
+}
+
+/// Gives each reader a turn in each round, in a shuffled order.
+fn take_turns(cluster: &Cluster, readers: &[Reader], rate: u32, rounds: usize) -> Vec<Latencies> {
     let mut heard: Vec<Vec<Arrivals>> = vec![Vec::new(); readers.len()];
-    let load = Load::start(&cluster);
-    for _ in 0..2 * settings.repeats {
-        for (reader, rounds) in readers.iter().zip(&mut heard) {
-            rounds.push(listen(&cluster, reader));
+    let mut order: Vec<_> = (0..readers.len()).collect();
+    let mut rng = Rng::with_seed(1);
+    let load = Load::start(cluster, rate);
+    for _ in 0..rounds {
+        rng.shuffle(&mut order);
+        for &index in &order {
+            heard[index].push(listen(cluster, &readers[index]));
         }
     }
     drop(load);
-
-    let commits = commit_times(&cluster);
-    let mut latencies = heard.iter().map(|rounds| Latencies::new(rounds, &commits));
-    let gated = latencies.next_back().unwrap();
-    beside_pgoutput(&readers, &latencies.collect::<Vec<_>>()) + &lateness(&gated)
+    let commits = commit_times(cluster);
+    heard.iter().map(|rounds| Latencies::new(rounds, &commits)).collect()
 }
 
 /// A running pgbench.
 struct Load(Child);
 
 impl Load {
-    fn start(cluster: &Cluster) -> Self {
+    fn start(cluster: &Cluster, rate: u32) -> Self {
         let mut pgbench = cluster.client("pgbench");
-        pgbench.args(["-n", "-M", "prepared", "-T", "86400", "-R", TRANSACTIONS_PER_SECOND]);
+        pgbench.args(["-n", "-M", "prepared", "-T", "86400", "-R", &rate.to_string()]);
         Self(pgbench.stdout(Stdio::null()).spawn().unwrap())
     }
 }
@@ -86,11 +95,11 @@ fn listen(cluster: &Cluster, reader: &Reader) -> Arrivals {
     arrivals
 }
 
-/// Each transaction's commit timestamp, by the position at which every plugin sends its commit.
+/// The commit timestamps since the last call, by the position at which every plugin sends a commit.
 fn commit_times(cluster: &Cluster) -> HashMap<Lsn, f64> {
     let rows = cluster.connect().rows(&format!(
         r"SELECT lsn, extract(epoch FROM substring(data FROM '\(at (.*)\)')::timestamptz)
-          FROM pg_logical_slot_peek_changes('{START_SLOT}', NULL, NULL, 'include-timestamp', 'on')
+          FROM pg_logical_slot_get_changes('{START_SLOT}', NULL, NULL, 'include-timestamp', 'on')
           WHERE data LIKE 'COMMIT %'"
     ));
     rows.iter().map(|row| (row[0].parse().unwrap(), row[1].parse().unwrap())).collect()
@@ -117,9 +126,9 @@ impl Latencies {
     }
 }
 
-fn beside_pgoutput(readers: &[Reader], latencies: &[Latencies]) -> String {
+fn beside_pgoutput(readers: &[Reader], rate: u32, latencies: &[Latencies]) -> String {
     let headings = [
-        "Commit to client",
+        &format!("Commit to client, {rate} a second"),
         "Commits",
         "Median, ms",
         "99th percentile, ms",
