@@ -1,6 +1,7 @@
 //! A client of the streaming replication protocol that shows every message and sends none unasked.
 
 use std::io::{ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -197,6 +198,11 @@ impl Replication {
         let body: [&[u8]; 6] =
             [b"r", &position, &position, &position, &[0; 8], &[request_reply.into()]];
         self.send(b"d", &body.concat());
+    }
+
+    /// Makes the server's sends fail, while it still sees an open connection.
+    pub fn refuse_data(&mut self) {
+        self.socket.shutdown(Shutdown::Read).unwrap();
     }
 
     /// Asks to end the stream. [`Self::results`] reads the server's side of that.

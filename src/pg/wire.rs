@@ -4,11 +4,12 @@
 //! own send queue, one protocol message each, and the flush is put off while a batch is open. A
 //! keepalive joins the same queue, so it can never overtake data. A batch ends when it is full or
 //! a millisecond old, when anything else is sent, and when the walsender has no more WAL to read.
-//! In that last case a transaction's first record goes ahead, to wake the client for the rest.
+//! A stream that has caught up sends a transaction's first record ahead, to wake the client.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 
+use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::context::Context;
@@ -181,11 +182,17 @@ pub(super) fn has_unsent_bytes() -> bool {
     unsafe { (PqCommMethods.is_send_pending)() }
 }
 
-/// Sends what the socket will take now. If the client is gone, the server notes an interrupt.
+/// Sends what the socket will take now. The server drops what it fails to send, and a later send
+/// could succeed and leave a gap. So a failure ends the process, as it does in the server's writer.
 pub(super) fn push_out() {
     end_batch();
-    // SAFETY: the method has no preconditions.
-    unsafe { pg_guard_ffi_boundary(|| (PqCommMethods.flush_if_writable)()) };
+    // SAFETY: the method has no preconditions, and a walsender exits like this inside callbacks.
+    unsafe {
+        if pg_guard_ffi_boundary(|| (PqCommMethods.flush_if_writable)()) != 0 {
+            pg_sys::whereToSendOutput = pg_sys::CommandDest::DestNone;
+            pg_sys::proc_exit(0);
+        }
+    }
 }
 
 /// For a caller that is about to take its time, which a finished transaction must not wait for.

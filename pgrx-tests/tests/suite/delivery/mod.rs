@@ -146,6 +146,26 @@ fn a_client_that_stops_reading_holds_the_server_back_and_misses_nothing() {
     assert_eq!(stream.data_until(end).len(), 3 * 4000);
 }
 
+/// The server drops what it failed to send, so a later send that succeeded would leave a gap.
+#[test]
+fn a_failed_send_ends_the_stream_at_once() {
+    let (cluster, db) = set_up();
+    db.exec("CREATE EXTENSION walgate");
+    db.create_slot("s");
+    db.exec("INSERT INTO t VALUES (1), (2)");
+    db.exec("SELECT walgate.pause('s')");
+    let mut stream = cluster.stream("s", &[]);
+    db.wait_until("SELECT held_xid IS NOT NULL FROM walgate.slots");
+    stream.refuse_data();
+    db.exec("SELECT walgate.resume('s')");
+    db.wait_for_free_slot("s");
+
+    // The server says this when it next checks for interrupts, if it has gone on so far.
+    let log = cluster.log();
+    assert!(log.contains("could not send data") && !log.contains("client lost"), "{log}");
+    assert_eq!(db.peek("s", &[]).len(), 4);
+}
+
 #[test]
 fn a_commit_is_delivered_while_the_next_transaction_waits_for_a_lock() {
     let (cluster, db) = set_up();
