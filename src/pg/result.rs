@@ -41,6 +41,11 @@ struct RowStart {
 pub(super) const ROOM: usize = size_of::<RowStart>();
 const _: () = assert!(ROOM == mem::offset_of!(RowStart, data_header) + varlena::HEADER_SIZE);
 
+/// Unused bytes in front of pgoutput's rows. It copies a long value between two buffers whose sizes
+/// are powers of two, so their addresses tend to be a few bytes apart within a page. Some AMD
+/// processors then copy eight times as slowly (glibc bug 30994).
+const SKEW: usize = 512;
+
 #[derive(Clone, Copy)]
 pub(super) struct FunctionResult(Context);
 
@@ -55,7 +60,7 @@ impl FunctionResult {
         {
             return None;
         }
-        fields.prepare_write = Some(prepare_write::<ROOM>);
+        fields.prepare_write = Some(prepare_write::<{ SKEW + ROOM }>);
         fields.write = Some(write);
         Some(Self(context))
     }
@@ -126,6 +131,6 @@ unsafe extern "C-unwind" fn write(
     unsafe {
         let out = &*(*context).out;
         let result = FunctionResult(Context(context));
-        result.store(lsn, xid.into_inner(), out.data.cast(), out.len as usize);
+        result.store(lsn, xid.into_inner(), out.data.add(SKEW).cast(), out.len as usize - SKEW);
     }
 }
