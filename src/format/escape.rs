@@ -2,6 +2,8 @@
 //!
 //! Working on bytes is right in every server encoding: none uses ASCII inside a longer character.
 
+use std::ptr;
+
 use wide::u8x16;
 
 use crate::buffer::Buffer;
@@ -149,7 +151,7 @@ impl Escapes {
     #[inline(always)]
     pub fn write(&self, out: &mut Buffer, mut text: &[u8]) {
         if text.len() >= 2 * BLOCK {
-            text = self.write_blocks(out, text);
+            text = self.write_long(out, text);
         }
         loop {
             let (plain, rest) = text.split_at(self.plain_len(text));
@@ -162,9 +164,21 @@ impl Escapes {
         }
     }
 
+    /// [`Self::write_blocks`], compiled apart for the two common tables, whose constants save tests.
+    #[inline(never)]
+    fn write_long<'a>(&self, out: &mut Buffer, text: &'a [u8]) -> &'a [u8] {
+        if ptr::eq(self, &SQL) {
+            SQL.write_blocks(out, text)
+        } else if ptr::eq(self, &JSON) {
+            JSON.write_blocks(out, text)
+        } else {
+            self.write_blocks(out, text)
+        }
+    }
+
     /// Writes all but the end of a long text, and returns that. Each block is searched once however
     /// many escapes it has, and the next one lets every copy have a fixed size.
-    #[inline(never)]
+    #[inline(always)]
     fn write_blocks<'a>(&self, out: &mut Buffer, mut text: &'a [u8]) -> &'a [u8] {
         let [a, b, c] = self.marks.map(u8x16::splat);
         let least_plain = u8x16::splat(if self.controls { 0x20 } else { 0 });
