@@ -43,7 +43,12 @@ impl Sample {
 
     /// Whether this median is no higher than that of `other`, give or take the noise in the two.
     pub fn is_no_worse_than(&self, other: &Self) -> bool {
-        self.median() - other.median() <= self.noise() + other.noise()
+        self.median() - other.median() <= self.allowance(other)
+    }
+
+    /// The largest difference between the two medians that counts as noise.
+    pub fn allowance(&self, other: &Self) -> f64 {
+        self.noise() + other.noise()
     }
 
     /// Half the interquartile range, which one disturbed run does not widen much.

@@ -55,12 +55,13 @@ fn tenfold([title, small, large]: [&str; 3], [before, after]: &[Vec<Series>; 2])
     let mut table = Table::new(1, &[title, &small, &large, "Times as long", &target]);
     for (before, after) in before.iter().zip(after) {
         let (short, long) = (before.seconds().median(), after.seconds().median());
+        let is_ours = READERS.iter().any(|reader| reader.name == before.reader && reader.is_ours());
         table.row(&[
             before.reader.clone(),
             format!("{short:.3}"),
             format!("{long:.3}"),
             format!("{:.1}", long / short),
-            verdict(long / short <= LINEAR),
+            if is_ours { verdict(long / short <= LINEAR) } else { String::new() },
         ]);
     }
     table.finish()

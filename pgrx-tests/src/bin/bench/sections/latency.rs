@@ -131,21 +131,24 @@ fn beside_pgoutput(readers: &[Reader], rate: u32, latencies: &[Latencies]) -> St
         &format!("Commit to client, {rate} a second"),
         "Commits",
         "Median, ms",
+        "Noise",
         "99th percentile, ms",
+        "Noise",
         "No worse than pgoutput",
     ];
     let mut table = Table::new(1, &headings);
     for (reader, measured) in readers.iter().zip(latencies) {
-        let no_worse = |fraction| {
-            measured.by_round(fraction).is_no_worse_than(&latencies[0].by_round(fraction))
-        };
-        table.row(&[
-            reader.name.into(),
-            count(measured.all().count() as u64),
-            format!("{:.3}", measured.by_round(0.5).median()),
-            format!("{:.3}", measured.by_round(0.99).median()),
-            if reader.is_ours() { verdict(no_worse(0.5) && no_worse(0.99)) } else { String::new() },
-        ]);
+        let if_ours = |cell| if reader.is_ours() { cell } else { String::new() };
+        let mut cells = vec![reader.name.into(), count(measured.all().count() as u64)];
+        let mut is_no_worse = true;
+        for fraction in [0.5, 0.99] {
+            let (own, peer) = (measured.by_round(fraction), latencies[0].by_round(fraction));
+            cells.push(format!("{:.3}", own.median()));
+            cells.push(if_ours(format!("{:.3}", own.allowance(&peer))));
+            is_no_worse &= own.is_no_worse_than(&peer);
+        }
+        cells.push(if_ours(verdict(is_no_worse)));
+        table.row(&cells);
     }
     table.finish()
 }
