@@ -145,6 +145,7 @@ impl Decoder {
 
     #[inline]
     fn arrive(&mut self, txn: Txn, current: Current) -> Result<()> {
+        self.out.wake_client();
         self.current = current;
         // An origin that was created in this transaction has no name until its first change.
         let needs_name = self.filter.origins.goes_by_name() || self.traits.names_origins;

@@ -33,6 +33,12 @@ pub(super) fn is_between_records(context: Context) -> bool {
     unsafe { pg_sys::error_context_stack.is_null() && compat::has_record(&*(*context.0).reader) }
 }
 
+/// Whether the walsender is in the middle of a read, where it flushes before every wait.
+pub(super) fn is_reading(context: Context) -> bool {
+    // SAFETY: as above.
+    unsafe { pg_sys::error_context_stack.is_null() && !compat::has_record(&*(*context.0).reader) }
+}
+
 /// Whether the reader stands at the end of the WAL that had been flushed when it last read.
 #[inline]
 pub(super) fn is_caught_up(context: Context) -> bool {

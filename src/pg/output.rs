@@ -160,6 +160,14 @@ impl Output {
         }
     }
 
+    /// Tells a replication client that is waiting for a transaction to get ready for one.
+    #[inline]
+    pub fn wake_client(&mut self) {
+        if let Sink::Wire(wire) = &mut self.sink {
+            wire.wake_client();
+        }
+    }
+
     /// Whether a record given to the context's writer would end up where `send` puts it.
     #[inline]
     pub(super) fn is_plain(&self) -> bool {

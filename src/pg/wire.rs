@@ -4,7 +4,10 @@
 //! own send queue, one protocol message each, and the flush is put off while a batch is open. A
 //! keepalive joins the same queue, so it can never overtake data. A batch ends when it is full or
 //! a millisecond old, when anything else is sent, and when the walsender has no more WAL to read.
-//! A stream that has caught up sends a transaction's first record ahead, to wake the client.
+//!
+//! A sleeping client takes about as long to wake as a small transaction takes to write. So a stream
+//! that has caught up makes one send ahead of each: what is queued when the transaction begins, or
+//! else its first record. A client that is woken any sooner finds nothing, and sleeps again.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
@@ -25,7 +28,7 @@ const RECORDS_PER_CLOCK: u32 = 16;
 const COPY_DATA: c_char = b'd' as c_char;
 const COPY_DONE: c_char = b'c' as c_char;
 const COMMAND_COMPLETE: c_char = b'C' as c_char;
-/// `k`, a position, a time and a flag.
+/// `k`, a position, a time, and whether a reply is asked for.
 type Keepalive = [u8; 18];
 
 /// The server's `PQcommMethods`.
@@ -88,7 +91,7 @@ static STATE: Local<State> = Local(State {
 /// Keeps the hooks installed while its stream runs.
 pub(super) struct Wire {
     context: Context,
-    /// The end of the last WAL record whose first message went ahead of the others.
+    /// The end of the last WAL record that a send went ahead of.
     woke_client_at: Lsn,
 }
 
@@ -128,16 +131,17 @@ impl Wire {
         unsafe { pg_guard_ffi_boundary(|| put(COPY_DATA, message.as_ptr().cast(), message.len())) };
         // The server's method goes on through the hook for `put`, which has ended the batch.
         STATE.batch.set(batch);
-        if ahead::is_caught_up(self.context) {
-            self.wake_client();
-        }
+        self.wake_client();
     }
 
-    /// A sleeping client takes about as long to wake as a small transaction takes to write.
-    fn wake_client(&mut self) {
-        let record = self.context.record_end_lsn();
-        if std::mem::replace(&mut self.woke_client_at, record) != record {
-            push_out();
+    /// Makes the send that goes ahead of the current WAL record, if there is something to send.
+    #[inline]
+    pub(super) fn wake_client(&mut self) {
+        if ahead::is_caught_up(self.context) && STATE.batch.get().is_some() {
+            let record = self.context.record_end_lsn();
+            if std::mem::replace(&mut self.woke_client_at, record) != record {
+                push_out();
+            }
         }
     }
 }
@@ -291,9 +295,19 @@ unsafe extern "C-unwind" fn put_without_blocking(
             let is_short_data = kind == COPY_DATA && length == size_of::<Keepalive>();
             let keepalive = is_short_data.then(|| up_to_date(bytes.cast::<Keepalive>().read()));
             let bytes = keepalive.as_ref().map_or(bytes, |message| message.as_ptr().cast());
+            let batch = keepalive.and_then(batch_for);
             (STATE.server.get().put_without_blocking)(kind, bytes, length);
+            STATE.batch.set(batch);
         }
     }
+}
+
+/// A walsender that wakes to new WAL first repeats its last keepalive, unless the client has
+/// acknowledged that one. It opens a batch, which ends at once if there is no WAL after all.
+fn batch_for(message: Keepalive) -> Option<Batch> {
+    let context = STATE.owner.get().filter(|&it| ahead::is_reading(it))?;
+    let is_unhurried = matches!(message, [b'k', .., 0]) && !has_unsent_bytes();
+    is_unhurried.then(|| Batch { position: context.record_end_lsn(), ..open_batch() })
 }
 
 /// Gives a keepalive the position that it would have if the walsender had decoded every record.

@@ -4,7 +4,7 @@ mod ahead;
 
 use std::time::{Duration, SystemTime};
 
-use walgate_tests::{Cluster, Event, Lsn, Session, XLogData};
+use walgate_tests::{Cluster, Event, Lsn, Replication, Session, XLogData};
 
 const FORMATS: &[&[&str]] = &[
     &["format=text"],
@@ -12,6 +12,9 @@ const FORMATS: &[&[&str]] = &[
     &["format-version=2"],
     &["proto_version=1", "publication_names=p"],
 ];
+
+/// The server sends no unasked keepalive to a client that acknowledges this.
+const AHEAD: Lsn = Lsn(u64::MAX >> 1);
 
 /// With the timeout off, the server sends no keepalive that would flush a forgotten record.
 fn set_up() -> (Cluster, Session) {
@@ -21,6 +24,16 @@ fn set_up() -> (Cluster, Session) {
     (cluster, db)
 }
 
+/// What has arrived once the walsender has read all the WAL and waits for more. Waiting for a message
+/// would not do: the walsender wakes every ten seconds, and then sends what it had forgotten.
+fn sent_before_sleep(db: &Session, stream: &mut Replication) -> Vec<Event> {
+    db.wait_until(&format!("SELECT sent_lsn >= '{}' FROM pg_stat_replication", db.flush_lsn()));
+    db.wait_until(
+        "SELECT wait_event ILIKE '%ForWal' FROM pg_stat_activity JOIN pg_stat_replication USING (pid)",
+    );
+    std::iter::from_fn(|| stream.poll(Duration::ZERO).filter(|it| *it != Event::Closed)).collect()
+}
+
 #[test]
 fn an_idle_stream_delivers_each_commit_unprompted() {
     let (cluster, db) = set_up();
@@ -28,11 +41,12 @@ fn an_idle_stream_delivers_each_commit_unprompted() {
         db.create_slot("s");
         let mut stream = cluster.stream("s", options);
         for id in 0..20 {
-            // The server sends no keepalive either to a client that says it is ahead.
-            stream.status(Lsn(u64::MAX >> 1), false);
+            stream.status(AHEAD, false);
             db.exec(&format!("INSERT INTO t VALUES ({id}, 'row {id}')"));
-            stream.data_through(&format!("row {id}"));
-            stream.data();
+            let events = sent_before_sleep(&db, &mut stream);
+            let commits =
+                events.iter().filter(|event| matches!(event, Event::Data(data) if is_commit(data)));
+            assert_eq!(commits.count(), 1, "{events:?}");
         }
         drop(stream);
         db.drop_slot("s");
@@ -40,23 +54,45 @@ fn an_idle_stream_delivers_each_commit_unprompted() {
 }
 
 #[test]
-fn an_idle_stream_sends_a_transactions_first_record_ahead_and_the_rest_together() {
+fn an_idle_stream_makes_one_send_ahead_of_a_transaction_and_sends_the_rest_together() {
     let (cluster, db) = set_up();
     for options in FORMATS {
         db.create_slot("s");
         let mut stream = cluster.stream("s", options);
-        // The records of one send have one send time.
-        let sent_in_two = (0..20).filter(|_| {
-            db.exec("INSERT INTO t VALUES (1, 'one'), (2, 'two')");
-            let mut records = stream.data_through("two");
-            records.push(stream.data());
-            let times: Vec<_> = records.iter().map(|record| record.sent_at).collect();
-            times[0] < times[1] && times[1] == times[times.len() - 1]
-        });
-        // Not all: the table must be described, and other WAL can follow a commit.
-        assert!(sent_in_two.count() >= 10, "{options:?}");
+        // What goes ahead is the server's keepalive, or for want of one the first record.
+        for (acknowledged, records_ahead) in [(Lsn(0), 0), (AHEAD, 1)] {
+            stream.status(acknowledged, false);
+            // The records of one send have one send time.
+            let as_expected = (0..20).filter(|_| {
+                db.exec("INSERT INTO t VALUES (1, 'one'), (2, 'two')");
+                let mut records = stream.data_through("two");
+                let last_send = stream.data().sent_at;
+                records.retain(|record| record.sent_at < last_send);
+                records.len() == records_ahead
+            });
+            // Not all: the table must be described, and other WAL can follow a commit.
+            assert!(as_expected.count() >= 10, "{options:?}, {records_ahead} ahead");
+        }
         drop(stream);
         db.drop_slot("s");
+    }
+}
+
+#[test]
+fn an_idle_stream_reports_its_position_unprompted_after_wal_with_nothing_to_send() {
+    let (cluster, db) = set_up();
+    let other = cluster.create_database("other").connect();
+    db.create_slot("s");
+    let mut stream = cluster.stream("s", &[]);
+    other.exec("CREATE TABLE t AS SELECT 1");
+    for rows in [1, 10, 100, 1000] {
+        other.exec(&format!("INSERT INTO t SELECT generate_series(1, {rows})"));
+        let end = db.flush_lsn();
+        let events = sent_before_sleep(&db, &mut stream);
+        assert!(
+            matches!(events.last(), Some(Event::Keepalive(last)) if last.wal_end >= end),
+            "{end}: {events:?}"
+        );
     }
 }
 
