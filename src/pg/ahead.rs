@@ -33,7 +33,7 @@ pub(super) fn is_between_records(context: Context) -> bool {
     unsafe { pg_sys::error_context_stack.is_null() && compat::has_record(&*(*context.0).reader) }
 }
 
-/// Whether the walsender is in the middle of a read, where it flushes before every wait.
+/// Whether the walsender is in a read or has yet to complete one. It then flushes before any wait.
 pub(super) fn is_reading(context: Context) -> bool {
     // SAFETY: as above.
     unsafe { pg_sys::error_context_stack.is_null() && !compat::has_record(&*(*context.0).reader) }

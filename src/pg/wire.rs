@@ -4,6 +4,7 @@
 //! own send queue, one protocol message each, and the flush is put off while a batch is open. A
 //! keepalive joins the same queue, so it can never overtake data. A batch ends when it is full or
 //! a millisecond old, when anything else is sent, and when the walsender has no more WAL to read.
+//! Its age is checked only between steps: the server's wait for a locked catalog has no hook.
 //!
 //! A sleeping client takes about as long to wake as a small transaction takes to write. So a stream
 //! that has caught up makes one send ahead of each: what is queued when the transaction begins, or
@@ -303,7 +304,8 @@ unsafe extern "C-unwind" fn put_without_blocking(
 }
 
 /// A walsender that wakes to new WAL first repeats its last keepalive, unless the client has
-/// acknowledged that one. It opens a batch, which ends at once if there is no WAL after all.
+/// acknowledged that one. So a keepalive during a read opens a batch, if it asks for no reply and
+/// nothing is queued. The batch ends at the next flush unless a record has been read by then.
 fn batch_for(message: Keepalive) -> Option<Batch> {
     let context = STATE.owner.get().filter(|&it| ahead::is_reading(it))?;
     let is_unhurried = matches!(message, [b'k', .., 0]) && !has_unsent_bytes();
