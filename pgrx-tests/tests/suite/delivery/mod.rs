@@ -44,9 +44,13 @@ fn an_idle_stream_delivers_each_commit_unprompted() {
             stream.status(AHEAD, false);
             db.exec(&format!("INSERT INTO t VALUES ({id}, 'row {id}')"));
             let events = sent_before_sleep(&db, &mut stream);
-            let commits =
-                events.iter().filter(|event| matches!(event, Event::Data(data) if is_commit(data)));
-            assert_eq!(commits.count(), 1, "{events:?}");
+            let records: Vec<_> = events
+                .iter()
+                .filter_map(|event| if let Event::Data(data) = event { Some(data) } else { None })
+                .collect();
+            let [.., row, commit] = records[..] else { panic!("{events:?}") };
+            assert!(row.text().contains(&format!("row {id}")) && is_commit(commit), "{events:?}");
+            assert_eq!(records.iter().filter(|record| is_commit(record)).count(), 1, "{events:?}");
         }
         drop(stream);
         db.drop_slot("s");
@@ -65,10 +69,11 @@ fn an_idle_stream_makes_one_send_ahead_of_a_transaction_and_sends_the_rest_toget
             // The records of one send have one send time.
             let as_expected = (0..20).filter(|_| {
                 db.exec("INSERT INTO t VALUES (1, 'one'), (2, 'two')");
-                let mut records = stream.data_through("two");
+                let records = stream.data_through("two");
                 let last_send = stream.data().sent_at;
-                records.retain(|record| record.sent_at < last_send);
-                records.len() == records_ahead
+                let (ahead, rest) = records.split_at(records_ahead);
+                ahead.iter().all(|record| record.sent_at < last_send)
+                    && rest.iter().all(|record| record.sent_at == last_send)
             });
             // Not all: the table must be described, and other WAL can follow a commit.
             assert!(as_expected.count() >= 10, "{options:?}, {records_ahead} ahead");
