@@ -2,7 +2,7 @@
 
 use super::Bench;
 use crate::fixture::{Fixture, ORDERS};
-use crate::measure::{Contest, Route, Series};
+use crate::measure::{Contest, Route, Series, series_of};
 use crate::reader::{FLOOR, OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_2, PGOUTPUT, Reader};
 use crate::report::{Table, count, details, verdict};
 use crate::settings::Settings;
@@ -53,15 +53,18 @@ fn tenfold([title, small, large]: [&str; 3], [before, after]: &[Vec<Series>; 2])
     let (small, large) = (format!("{small}, s"), format!("{large}, s"));
     let target = format!("At most {LINEAR}");
     let mut table = Table::new(1, &[title, &small, &large, "Times as long", &target]);
-    for (before, after) in before.iter().zip(after) {
+    for reader in READERS {
+        let (Some(before), Some(after)) = (series_of(before, reader), series_of(after, reader))
+        else {
+            continue;
+        };
         let (short, long) = (before.seconds().median(), after.seconds().median());
-        let is_ours = READERS.iter().any(|reader| reader.name == before.reader && reader.is_ours());
         table.row(&[
             before.reader.clone(),
             format!("{short:.3}"),
             format!("{long:.3}"),
             format!("{:.1}", long / short),
-            if is_ours { verdict(long / short <= LINEAR) } else { String::new() },
+            if reader.is_ours() { verdict(long / short <= LINEAR) } else { String::new() },
         ]);
     }
     table.finish()
