@@ -41,7 +41,8 @@ stage: build ## Install into a private copy of the server, for tests
 test: test-setup test-unit test-build test-run ## Run the unit tests and the suite
 
 test-setup:
-	@scripts/require.sh compiler headers server $(if $(findstring wal2json,$(SKIP)),,wal2json)
+	@scripts/require.sh compiler headers server locales \
+		$(foreach peer,wal2json repack,$(if $(findstring $(peer),$(SKIP)),,$(peer)))
 
 test-unit: ## Run the tests that need no server
 	@scripts/test.sh unit $(FILTER)

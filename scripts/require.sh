@@ -7,6 +7,8 @@
 #   headers          the server's pg_config and headers
 #   server           the server's programs and test_decoding
 #   wal2json         the real wal2json, which tests compare with
+#   repack           the real pg_repack
+#   locales          the definitions that localedef compiles
 #   PROGRAM:PACKAGE  any program, and the Debian package that has it
 
 # shellcheck source=scripts/common.sh
@@ -111,6 +113,13 @@ for name in "$@"; do
     wal2json)
         need_of_server "wal2json for this server (or leave its tests out: SKIP=wal2json::oracle)" \
             postgresql-NN-wal2json server_has --pkglibdir wal2json.so
+        ;;
+    repack)
+        need_of_server "pg_repack for this server (or leave its tests out: SKIP=repack::)" \
+            postgresql-NN-repack server_has --bindir pg_repack
+        ;;
+    locales)
+        need "the locale definitions of the C library" locales test -e /usr/share/i18n/locales/ja_JP
         ;;
     *:*)
         need "${name%:*}" "${name#*:}" has "${name%:*}"

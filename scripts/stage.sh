@@ -57,7 +57,9 @@ if ! is_current || ! is_private; then
     is_private || die "a copy of the server in $bindir still uses the original's files"
     touch "$root/complete"
 fi
-# Every time, since plugins may have been installed after the copy was made.
+# Every time, since plugins and extensions may have been installed after the copy was made.
 link_entries "$(pg --pkglibdir)"
+link_entries "$(pg --sharedir)/extension"
+link_entries "$bindir"
 
 DESTDIR=$root scripts/install.sh

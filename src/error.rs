@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::{Lsn, Xid};
+use crate::model::{Lsn, Oid, Xid};
 use crate::user_text::quoted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,7 +46,7 @@ pub enum Error {
     Server(Box<ServerError>),
 
     #[error("option {} is unknown", assignment(name, value))]
-    UnknownOption { name: String, value: Option<String>, nearest: &'static str },
+    UnknownOption { name: String, value: Option<String>, nearest: Option<&'static str> },
 
     #[error("invalid value {} for option {}", quoted(value), quoted(name))]
     InvalidOption { name: String, value: String, detail: Option<String>, hint: String },
@@ -78,8 +78,11 @@ pub enum Error {
     #[error("transaction {xid} changed its replication origin while it was being streamed")]
     OriginChangedWhileStreaming { xid: Xid },
 
-    #[error("terminating the reader of a held transaction because the server is shutting down")]
+    #[error("terminating the reader of an unsent transaction because the server is shutting down")]
     ServerStopping,
+
+    #[error("the client has ended the stream")]
+    ClientGone,
 
     #[error("the stored state of slot \"{slot}\" is damaged")]
     DamagedState { slot: String, path: String, reason: String },
@@ -105,6 +108,9 @@ pub enum Error {
     #[error("encoding {0} has no conversion to UTF-8")]
     NoConversion(String),
 
+    #[error("cache lookup failed for relation {0}")]
+    NoSuchTable(Oid),
+
     #[error("walgate was called outside its own decoding context")]
     NoStream,
 
@@ -128,6 +134,9 @@ pub enum Error {
 
     #[error("replication slot {} does not exist", quoted(.0))]
     NoSuchSlot(String),
+
+    #[error("replication slot \"{0}\" was dropped")]
+    SlotDropped(String),
 
     /// With no `plugin`, it is a physical slot.
     #[error("replication slot \"{slot}\" is not a walgate slot")]
@@ -198,11 +207,12 @@ impl Error {
             Self::RecordTooLarge(_) => "54000",
             Self::NotUtf8(_) => "22021",
             Self::NoConversion(_) => "42883",
-            Self::NoStream => "XX000",
+            Self::NoStream | Self::NoSuchTable(_) => "XX000",
             Self::NoReplicationPrivilege => "42501",
             Self::NullArgument(_) | Self::NullElement(_) => "22004",
             Self::UnpairedOption(_) | Self::InvalidXid(_) => "22023",
-            Self::NoSuchSlot(_) => "42704",
+            Self::ClientGone => "08006",
+            Self::NoSuchSlot(_) | Self::SlotDropped(_) => "42704",
             Self::NoSpareSlot(_) => "53400",
             Self::NestedDecoding | Self::BinaryOutput(_) => "0A000",
             Self::UnreadableWal(_) => "XX001",
@@ -262,8 +272,11 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         Some(match self {
             Self::Server(error) => return error.hint.clone(),
-            Self::UnknownOption { nearest, .. } => {
+            Self::UnknownOption { nearest: Some(nearest), .. } => {
                 format!("The nearest known option is \"{nearest}\".")
+            }
+            Self::UnknownOption { nearest: None, .. } => {
+                "walgate's options are listed in its manual, in docs/options.md.".into()
             }
             Self::InvalidOption { hint, .. } | Self::MissingValue { hint, .. } => hint.clone(),
             Self::OptionNotInFormat { formats, .. } => {
@@ -302,14 +315,15 @@ impl Error {
                     .into()
             }
             Self::RecordTooLarge(_) => {
-                "Leave the value out with max-value-size (format json) or exclude-columns, or the \
-                 transaction with walgate.skip. Format wal2json 1 makes one record of a whole \
+                "Leave the value out with max-value-size (format json) or by adding its column to \
+                 those in exclude-columns, or the transaction with walgate.skip. Format wal2json 1 \
+                 makes one record of a whole \
                  transaction unless write-in-chunks is on."
                     .into()
             }
             Self::NotUtf8(_) => {
-                "Leave the value out with exclude-columns, or the transaction with \
-                                 walgate.skip. Format text sends bytes as they are."
+                "Leave the value out by adding its column to those in exclude-columns, or the \
+                 transaction with walgate.skip. Format text sends bytes as they are."
                     .into()
             }
             Self::NoConversion(_) => "Use format text or pgoutput.".into(),
@@ -327,7 +341,7 @@ impl Error {
                  this from the slot's database."
                     .into()
             }
-            Self::NoSuchSlot(_) | Self::NotWalgateSlot { .. } => {
+            Self::NoSuchSlot(_) | Self::SlotDropped(_) | Self::NotWalgateSlot { .. } => {
                 "The view walgate.slots lists walgate's slots.".into()
             }
             Self::SlotOfOtherDatabase(_) => "Connect to the slot's database.".into(),
@@ -353,7 +367,9 @@ impl Error {
             }
             Self::CannotUndo { hint, .. } => hint.clone(),
             Self::ServerStopping
+            | Self::ClientGone
             | Self::NoStream
+            | Self::NoSuchTable(_)
             | Self::NoReplicationPrivilege
             | Self::NullArgument(_)
             | Self::NestedDecoding

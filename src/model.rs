@@ -15,7 +15,9 @@ pub type Xid = u32;
 pub type OriginId = u16;
 
 /// A position in the WAL.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Lsn(pub u64);
 
 impl fmt::Display for Lsn {
@@ -37,6 +39,26 @@ impl Timestamp {
 pub struct Span {
     pub months: i32,
     pub micros: i64,
+}
+
+/// In words, such as `1 hour 30 seconds`.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let minutes = self.micros / 60_000_000;
+        let parts = [
+            (f64::from(self.months / 12), "year"),
+            (f64::from(self.months % 12), "month"),
+            ((minutes / 1440) as f64, "day"),
+            ((minutes / 60 % 24) as f64, "hour"),
+            ((minutes % 60) as f64, "minute"),
+            ((self.micros % 60_000_000) as f64 / 1e6, "second"),
+        ];
+        let spell =
+            |(count, unit)| format!("{count} {unit}{}", if count == 1.0 { "" } else { "s" });
+        let words: Vec<_> =
+            parts.into_iter().filter(|&(count, _)| count != 0.0).map(spell).collect();
+        if words.is_empty() { f.write_str("0 seconds") } else { f.write_str(&words.join(" ")) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,10 +165,12 @@ pub struct Table {
     /// The top-level table, for a partition under `partition-root`.
     pub root: Option<Oid>,
     pub is_materialized_view: bool,
+    /// Whether it is the copy or the log that `pg_repack` keeps of another table.
+    pub is_repack_copy: bool,
     pub replica_identity: ReplicaIdentity,
     /// Whether an index serves as the replica identity, even if its columns are filtered out.
     pub has_identity_index: bool,
-    /// Without dropped and filtered columns.
+    /// Without dropped and filtered columns. Empty for a format that reads no rows.
     pub columns: Vec<Column>,
     pub layout: Layout,
 }

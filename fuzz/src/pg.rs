@@ -41,6 +41,26 @@ impl Literals for PlainLiterals {
 }
 
 pub mod catalog {
+    use crate::model::TableName;
+
+    pub fn tables() -> Vec<(u32, TableName)> {
+        vec![]
+    }
+
+    pub fn table_name(_table: u32) -> Option<TableName> {
+        None
+    }
+
+    pub fn columns(_table: u32) -> Vec<(i16, Vec<u8>)> {
+        vec![]
+    }
+
+    pub fn ancestors(_table: u32) -> Vec<u32> {
+        vec![]
+    }
+
+    pub use self::ancestors as descendants;
+
     pub fn tables_named(_schema: Option<&[u8]>, _table: &[u8]) -> Vec<u32> {
         vec![]
     }
@@ -51,6 +71,10 @@ pub mod catalog {
 }
 
 pub mod origin {
+    pub fn all() -> Vec<crate::model::OriginNames> {
+        vec![]
+    }
+
     pub fn exists(_name: &[u8]) -> bool {
         false
     }
@@ -66,8 +90,4 @@ pub mod report {
 
 pub mod types {
     pub struct Type;
-}
-
-pub mod wait {
-    pub use std::thread::sleep;
 }

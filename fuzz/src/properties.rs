@@ -7,6 +7,7 @@ use crate::filter::existence;
 use crate::options::{Options, Setting, names};
 use crate::pg::PlainLiterals;
 use crate::store::SlotDirectory;
+use crate::store::pins::PinJournal;
 use crate::store::state::State;
 use crate::store::status::Status;
 use crate::store::withheld::Withheld;
@@ -25,8 +26,11 @@ pub fn options(input: &[u8]) {
 
 fn check_settings(settings: &[Setting]) {
     let parsed = Options::for_stream(settings.iter(), "walgate", &PlainLiterals);
-    if let Err(error) = parsed.and_then(|(_, options)| existence::check(&options.filter, |_| false))
+    if let Err(error) = parsed.and_then(|(_, options)| existence::check(&options.filter, |_| false, &[]))
     {
+        assert_clear(&error, &["22023"]);
+    }
+    for error in settings.iter().filter_map(|it| it.misreading(&PlainLiterals).ok()?) {
         assert_clear(&error, &["22023"]);
     }
     for stored in settings.iter().filter_map(|setting| setting.for_storing(&PlainLiterals).ok()) {
@@ -82,7 +86,7 @@ fn matches_by_table(pattern: &[u8], name: &[u8]) -> bool {
 
 /// Whatever is read as state has a true checksum.
 pub fn state(bytes: &[u8]) {
-    let directory = SlotDirectory::of("slot");
+    let directory = SlotDirectory::open("slot").unwrap();
     match State::parse(&directory, bytes) {
         Ok(state) => {
             let fields: Vec<_> = str::from_utf8(bytes).unwrap().trim_end().splitn(4, ' ').collect();
@@ -98,15 +102,15 @@ pub fn state(bytes: &[u8]) {
 
 /// The reader's own two files.
 pub fn journals(bytes: &[u8]) {
-    let directory = SlotDirectory::of("slot");
-    for name in ["status", "withheld"] {
+    let directory = SlotDirectory::open("slot").unwrap();
+    for name in ["status", "withheld", "pins"] {
         let path = format!("pg_replslot/slot/walgate.{name}");
         // Truncating a file makes some file systems flush it.
         fs::remove_file(&path).ok();
         fs::write(path, bytes).unwrap();
     }
     Status::read(&directory);
-    if let Err(error) = Withheld::open(&directory) {
+    for error in [Withheld::open(&directory).err(), PinJournal::open(&directory).err()].into_iter().flatten() {
         assert_clear(&error, &["XX001", "55000"]);
     }
 }

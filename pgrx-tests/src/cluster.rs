@@ -115,6 +115,7 @@ pub struct Cluster {
     dir: TempDir,
     postgres: Database,
     postmaster: Mutex<Option<Child>>,
+    environment: Vec<(&'static str, PathBuf)>,
 }
 
 impl Cluster {
@@ -141,7 +142,7 @@ impl Cluster {
             name: "postgres".into(),
             user: "postgres".into(),
         };
-        Self { dir, postgres, postmaster: Mutex::new(None) }
+        Self { dir, postgres, postmaster: Mutex::new(None), environment: vec![] }
     }
 
     /// Holds the socket, the log and the data directory, and has room for a test's own files.
@@ -193,6 +194,7 @@ impl Cluster {
         let child = postmaster()
             .arg("-D")
             .arg(self.data_dir())
+            .envs(self.environment.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -225,6 +227,12 @@ impl Cluster {
     pub fn restart(&self) {
         self.stop(Stop::Fast);
         self.start_again();
+    }
+
+    /// Restarts with an environment variable that names a file or folder.
+    pub fn restart_with(&mut self, variable: &'static str, path: PathBuf) {
+        self.environment.push((variable, path));
+        self.restart();
     }
 
     /// Stops without a checkpoint, and starts again through crash recovery.

@@ -20,7 +20,7 @@ pub use nix::sys::signal::Signal;
 pub use postgres;
 pub use recvlogical::Recvlogical;
 pub use replication::{Event, Keepalive, Replication, XLogData};
-pub use server::{bindir, major, program, server_program};
+pub use server::{bindir, compile_library, major, program, server_program};
 pub use session::{Report, Session, identifier, literal};
 pub use slot::{Change, Lsn, Options, option_arguments};
 pub use subscription::Subscription;

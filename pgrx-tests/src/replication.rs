@@ -97,6 +97,12 @@ impl Replication {
 
     /// Sends START_REPLICATION, and waits until the stream begins or is refused.
     pub fn start(&mut self, slot: &str, from: Lsn, options: Options) -> Result<(), Report> {
+        self.send_start(slot, from, options);
+        self.results().map(drop)
+    }
+
+    /// Sends START_REPLICATION, and leaves the answer unread.
+    pub fn send_start(&mut self, slot: &str, from: Lsn, options: Options) {
         let spell = |option: &&str| match option.split_once('=') {
             Some((name, value)) => format!("{} '{}'", identifier(name), value.replace('\'', "''")),
             None => identifier(option),
@@ -105,7 +111,7 @@ impl Replication {
         if !options.is_empty() {
             command += &format!(" ({})", options.iter().map(spell).collect::<Vec<_>>().join(", "));
         }
-        self.query(&command).map(drop)
+        self.send(b"Q", format!("{command}\0").as_bytes());
     }
 
     /// Reads to the end of a command, or the start of a stream.

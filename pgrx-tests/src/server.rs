@@ -1,6 +1,7 @@
 //! The staged server's programs, and the account that runs them.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -119,4 +120,25 @@ pub(crate) fn run(command: &mut Command) -> String {
 
 pub(crate) fn send_signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid.try_into().unwrap()), signal).unwrap();
+}
+
+/// Compiles C against the server's headers, into a library that the server's user can load.
+#[track_caller]
+pub fn compile_library(source: &str, library: &Path) {
+    let (folder, file) = (library.parent().unwrap(), library.with_extension("c"));
+    fs::create_dir_all(folder).unwrap();
+    fs::write(&file, source).unwrap();
+    // The staged copy of the server has no headers.
+    let pg_config = std::env::var_os("PG_CONFIG").filter(|path| !path.is_empty());
+    let mut pg_config = Command::new(pg_config.unwrap_or("pg_config".into()));
+    run(Command::new("cc")
+        .args(["-Wall", "-shared", "-fPIC", "-D_GNU_SOURCE", "-I"])
+        .arg(run(pg_config.arg("--includedir-server")).trim())
+        .args(["-idirafter", concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/include")])
+        .arg(file)
+        .arg("-o")
+        .arg(library));
+    for path in [folder, library] {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
 }

@@ -53,6 +53,10 @@ fn with_culprit(error: Error, culprit: Culprit) -> Error {
     }
 }
 
+pub fn is_about_a_value(error: &Error) -> bool {
+    matches!(error, Error::NotUtf8(_)) || is_about_size(error)
+}
+
 fn is_text(value: Value) -> bool {
     let mut text = Buffer::default();
     write_text(&mut text, value);

@@ -3,25 +3,23 @@
 use std::rc::Rc;
 
 use super::{Decoder, Fate, blame, candidate};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gate::Pass;
 use crate::gate::policy::Candidate;
 use crate::model::{Action, Table};
+use crate::pg::boundary;
 use crate::pg::change::{Message, RawChange, RawTruncate, Truncate};
+use crate::pg::client::Presence;
 use crate::pg::txn::Txn;
-use crate::pg::{boundary, wait};
-
-/// The client is attended to after this many changes, sent or not.
-const CHANGES_PER_TICK: u32 = 128;
 
 impl Decoder {
     pub fn change(&mut self, txn: Txn, raw: RawChange) -> Result<()> {
-        self.tick(txn);
+        self.attend(txn)?;
         let action = raw.action();
         if self.current.fate == Fate::Dropped || !self.filter.keeps_action(action) {
             return Ok(());
         }
-        let Some(table) = self.tables.get(raw.relation(), &self.filter.tables) else {
+        let Some(table) = self.tables.get(raw.relation(), &self.filter.tables)? else {
             return Ok(());
         };
         if !self.format.wants(&table, action) || !self.open(txn)? {
@@ -32,22 +30,33 @@ impl Decoder {
             self.format.change(&mut self.out, txn, &change)?;
             self.out.check()
         });
-        // Read again, since a format that takes no rows was given none.
-        written
-            .map_err(|error| blame::change(error, txn, &raw.read(&table, Some(&mut self.rows))))?;
-        self.count(action);
+        if let Err(error) = written {
+            return Err(self.blame(error, txn, raw, table));
+        } else if !table.is_repack_copy {
+            self.count(action);
+        }
         Ok(())
     }
 
+    #[cold]
+    fn blame(&mut self, error: Error, txn: Txn, raw: RawChange, table: Rc<Table>) -> Error {
+        if !blame::is_about_a_value(&error) {
+            return error;
+        }
+        let table = self.tables.with_columns(raw.relation(), table);
+        blame::change(error, txn, &raw.read(&table, Some(&mut self.rows)))
+    }
+
     pub fn truncate(&mut self, txn: Txn, raw: RawTruncate) -> Result<()> {
-        self.tick(txn);
+        self.attend(txn)?;
         if self.current.fate == Fate::Dropped || !self.filter.keeps_action(Action::Truncate) {
             return Ok(());
         }
-        let kept =
-            raw.relations().filter_map(|relation| self.tables.get(relation, &self.filter.tables));
-        let mut tables: Vec<Rc<Table>> =
-            kept.filter(|table| self.format.wants(table, Action::Truncate)).collect();
+        let mut tables: Vec<Rc<Table>> = vec![];
+        for relation in raw.relations() {
+            let table = self.tables.get(relation, &self.filter.tables)?;
+            tables.extend(table.filter(|table| self.format.wants(table, Action::Truncate)));
+        }
         // A root stands for its partitions only when it was truncated itself.
         let roots: Vec<_> =
             tables.iter().filter(|table| table.root.is_none()).map(|table| table.oid).collect();
@@ -66,7 +75,7 @@ impl Decoder {
         let is_kept = self.filter.keeps_message(message.prefix.to_bytes());
         let is_sent = match txn.filter(|_| message.is_transactional) {
             Some(txn) => {
-                self.tick(txn);
+                self.attend(txn)?;
                 is_kept
                     && if self.traits.message_opens { self.open(txn)? } else { self.admit(txn)? }
             }
@@ -91,25 +100,19 @@ impl Decoder {
         }
     }
 
-    #[inline]
-    fn tick(&mut self, txn: Txn) {
-        self.changes_seen = self.changes_seen.wrapping_add(1);
-        if self.changes_seen.is_multiple_of(CHANGES_PER_TICK) {
-            self.attend(txn);
-        }
-    }
-
     /// A long run of changes that sends nothing must not look like a dead server.
-    #[cold]
-    fn attend(&mut self, txn: Txn) {
-        if self.is_halted {
-            return wait::while_leaving(self.context);
+    #[inline]
+    fn attend(&mut self, txn: Txn) -> Result<()> {
+        if !self.client.is_due() {
+            return Ok(());
         }
-        self.context.report_progress();
-        if let Some(gate) = &mut self.gate
-            && matches!(self.current.fate, Fate::Spooled)
+        if self.client.attend()? == Presence::Gone {
+            self.out.discard_spooled();
+            (self.is_halted, self.current.fate) = (true, Fate::Dropped);
+        } else if let Some(gate) = self.gate.as_mut().filter(|_| self.current.fate == Fate::Spooled)
         {
             gate.announce_arrival(&candidate(txn, None));
         }
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod blame;
 mod changes;
 mod origins;
 mod prepared;
+mod renames;
 mod startup;
 mod streamed;
 mod tables;
@@ -23,6 +24,7 @@ use crate::gate::policy::Candidate;
 use crate::gate::{Gate, Pass};
 use crate::model::{Counts, OriginId, Xid};
 use crate::pg::change::Rows;
+use crate::pg::client::Client;
 use crate::pg::context::{Context, RecordKind};
 use crate::pg::output::Output;
 use crate::pg::txn::Txn;
@@ -43,7 +45,7 @@ pub struct Decoder {
     seen_origins: SeenOrigins,
     current: Current,
     streamed: FxHashMap<Xid, Streamed>,
-    changes_seen: u32,
+    client: Client,
     is_halted: bool,
 }
 
@@ -139,6 +141,9 @@ impl Decoder {
     }
 
     pub fn commit(&mut self, txn: Txn) -> Result<()> {
+        if txn.has_ddl() {
+            self.tables.catch_up(&self.filter.tables, true, true)?;
+        }
         let is_sent = self.close(txn, Boundary::Commit)?;
         self.report_end(is_sent)
     }
@@ -147,6 +152,7 @@ impl Decoder {
     fn arrive(&mut self, txn: Txn, current: Current) -> Result<()> {
         self.out.wake_client();
         self.current = current;
+        self.tables.catch_up(&self.filter.tables, txn.has_ddl(), false)?;
         // An origin that was created in this transaction has no name until its first change.
         let needs_name = self.filter.origins.goes_by_name() || self.traits.names_origins;
         if !(self.traits.skips_empty || (needs_name && current.origin != 0)) {
@@ -231,7 +237,7 @@ impl Decoder {
     fn pass(&mut self, candidate: &Candidate) -> Result<Pass> {
         let pass = match &mut self.gate {
             _ if self.is_halted => Pass::Halt,
-            Some(gate) => gate.admit(candidate)?,
+            Some(gate) => gate.admit(candidate, &mut self.client)?,
             None => Pass::Send,
         };
         self.is_halted = pass == Pass::Halt;

@@ -77,14 +77,14 @@ impl Decoder {
             && (filter.goes_by_name() || filter.only_local)
             && final_origin != origin
         {
-            gate.forbid_streaming_here()?;
+            gate.forbid_streaming_here(&mut self.client)?;
             return Err(Error::OriginChangedWhileStreaming { xid: txn.xid() });
         }
         if !has_sent(streamed) {
             return Ok(false);
         }
         if let Some(gate) = &mut self.gate
-            && !gate.admit_streamed(&candidate(txn, None))?
+            && !gate.admit_streamed(&candidate(txn, None), &mut self.client)?
         {
             return Err(self.gated_while_streaming(txn.xid()));
         }

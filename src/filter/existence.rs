@@ -1,22 +1,57 @@
 //! Catches misspelt names, which would otherwise filter silently. Needs a transaction.
 
+use std::cell::LazyCell;
+use std::fmt::Display;
+
 use super::Filter;
 use super::origins::OriginList;
-use super::tables::{ColumnList, TableList, TablePattern};
+use super::pins::Pin;
+use super::tables::{ColumnPattern, TableFilter, TableList, TablePattern};
 use crate::error::{Error, Result};
-use crate::model::Oid;
+use crate::model::{Oid, OriginNames, TableName};
 use crate::pg::{catalog, origin, report};
-use crate::user_text::{self, quoted_bytes};
+use crate::user_text::{self, quoted, quoted_bytes};
 
-/// Checks every name without a wildcard against the catalog as it is now.
+/// Neither remedy sends a column that the entry was meant to leave out.
+const MISSING_COLUMN_HINT: &str = "Give [schema.]table.column, with double quotes around a part \
+    that has capitals. If the column was dropped or renamed, keep the entry with a * at its end, \
+    for the rows that are pending, and add the new name.";
+
+/// Checks the names against the catalog as it is now.
 ///
-/// `outlives_origins` tells which options may name a dropped origin: stored ones, once stored.
-pub fn check(filter: &Filter, outlives_origins: impl Fn(&str) -> bool) -> Result<()> {
+/// `is_stored` tells which options are stored already. Those may name an origin that has gone, and
+/// have punctuation that an earlier release took. A column may have gone if it has one of `pins`.
+pub fn check(filter: &Filter, is_stored: impl Fn(&str) -> bool, pins: &[&Pin]) -> Result<()> {
     let (origins, tables) = (&filter.origins, &filter.tables);
+    let is_pinned = |option: &str, entry: &str| {
+        pins.iter().any(|pin| pin.option.as_str() == option && pin.entry == entry)
+    };
+    for (option, entry, foreign) in unmatched_foreign_entries(filter) {
+        let problem = format!("matches nothing, and has the character \"{foreign}\"");
+        let hint = match option {
+            "add-tables" | "filter-tables" => {
+                "Separate entries with commas, and write no quotes. If the character is part of a \
+                 name, put a backslash before it."
+            }
+            _ => {
+                "Separate entries with commas, and use * as the wildcard. If the character is part \
+                 of a name, put the name in double quotes."
+            }
+        };
+        if is_stored(option) || is_pinned(option, &entry) {
+            report::warning(
+                &format!("option \"{option}\": {} {problem}", quoted(&entry)),
+                Some(hint),
+            );
+        } else {
+            let (name, detail) = (option.into(), Some(format!("The entry {problem}.")));
+            return Err(Error::InvalidOption { name, value: entry, detail, hint: hint.into() });
+        }
+    }
     for (option, list) in [("origins", &origins.include), ("exclude-origins", &origins.exclude)] {
         for name in list.iter().flat_map(missing_origins) {
             let problem = format!("no replication origin or subscription {}", quoted_bytes(name));
-            if outlives_origins(option) {
+            if is_stored(option) {
                 report::warning(&format!("option \"{option}\": there is {problem}"), None);
             } else {
                 let hint = "Give names from pg_replication_origin or pg_subscription, or local. \
@@ -25,20 +60,59 @@ pub fn check(filter: &Filter, outlives_origins: impl Fn(&str) -> bool) -> Result
             }
         }
     }
-    for (option, list) in
-        [("columns", &tables.include_columns), ("exclude-columns", &tables.exclude_columns)]
-    {
-        if let Some(name) = list.as_ref().and_then(first_missing_column) {
-            let problem = format!("no column {}", quoted_bytes(&name));
-            let hint =
-                "Give [schema.]table.column, with double quotes around a part that has capitals.";
-            return Err(missing(option, &name, &problem, hint));
+    for (option, entry) in tables.column_entries() {
+        let (option, Some(name)) = (option.as_str(), missing_column(entry)) else { continue };
+        let problem = format!("no column {}", quoted_bytes(&name));
+        if !is_pinned(option, &entry.text) {
+            return Err(missing(option, &name, &problem, MISSING_COLUMN_HINT));
         }
+        report::warning(
+            &format!("option \"{option}\": there is {problem} any more"),
+            Some("The entry goes on applying to what had that name."),
+        );
     }
     for (option, list) in [("tables", &tables.include), ("exclude-tables", &tables.exclude)] {
         list.iter().for_each(|list| warn_of_missing_tables(option, list));
     }
     Ok(())
+}
+
+/// The entries that have another syntax's punctuation and match nothing: option, entry, character.
+fn unmatched_foreign_entries(filter: &Filter) -> Vec<(&'static str, String, char)> {
+    let mut found = vec![];
+    let mut note =
+        |option, entry: &dyn Display, foreign: Option<char>, matches: &dyn Fn() -> bool| {
+            found.extend(foreign.filter(|_| !matches()).map(|it| (option, entry.to_string(), it)));
+        };
+    let all_tables: LazyCell<Vec<(Oid, TableName)>> = LazyCell::new(catalog::tables);
+    let all_origins: LazyCell<Vec<OriginNames>> = LazyCell::new(origin::all);
+    let TableFilter { include, exclude, add_tables, filter_tables, .. } = &filter.tables;
+    for (option, list) in [("tables", include), ("exclude-tables", exclude)] {
+        for entry in list.iter().flat_map(|list| &list.0) {
+            let matches = || all_tables.iter().any(|(_, name)| entry.matches(name));
+            note(option, entry, entry.foreign(), &matches);
+        }
+    }
+    let added = add_tables.iter().flatten().map(|entry| ("add-tables", entry));
+    for (option, entry) in added.chain(filter_tables.iter().map(|entry| ("filter-tables", entry))) {
+        note(option, entry, entry.foreign, &|| {
+            all_tables.iter().any(|(_, name)| entry.matches(name))
+        });
+    }
+    for (option, ColumnPattern { table, column, text }) in filter.tables.column_entries() {
+        let has_column = |oid| catalog::columns(oid).iter().any(|(_, name)| column.matches(name));
+        let matches =
+            || all_tables.iter().any(|(oid, name)| table.matches(name) && has_column(*oid));
+        note(option.as_str(), text, table.foreign().or(column.foreign), &matches);
+    }
+    let origins = &filter.origins;
+    for (option, list) in [("origins", &origins.include), ("exclude-origins", &origins.exclude)] {
+        for entry in list.iter().flat_map(OriginList::entries) {
+            let matches = || all_origins.iter().any(|names| entry.matches(names));
+            note(option, &entry.as_typed, entry.as_typed.foreign, &matches);
+        }
+    }
+    found
 }
 
 fn missing(option: &str, name: &[u8], problem: &str, hint: &str) -> Error {
@@ -71,12 +145,11 @@ fn look_up(pattern: &TablePattern) -> Option<(Vec<u8>, Vec<Oid>)> {
     Some((dotted, catalog::tables_named(schema, table)))
 }
 
-fn first_missing_column(list: &ColumnList) -> Option<Vec<u8>> {
-    list.0.iter().find_map(|(table, column)| {
-        let ((table_name, tables), column) = (look_up(table)?, column.plain()?);
-        let exists = tables.iter().any(|&table| catalog::column_number(table, column).is_some());
-        (!exists).then(|| [&table_name, column].join(&b'.'))
-    })
+/// The dotted name of an entry without wildcards, if there is no such column.
+fn missing_column(entry: &ColumnPattern) -> Option<Vec<u8>> {
+    let ((table_name, tables), column) = (look_up(&entry.table)?, entry.column.plain()?);
+    let exists = tables.iter().any(|&table| catalog::column_number(table, column).is_some());
+    (!exists).then(|| [&table_name, column].join(&b'.'))
 }
 
 fn warn_of_missing_tables(option: &str, list: &TableList) {

@@ -2,7 +2,10 @@
 
 pub mod existence;
 pub mod origins;
+pub mod pins;
+pub mod survey;
 pub mod tables;
+pub mod wal2json;
 
 use self::origins::OriginFilter;
 use self::tables::TableFilter;

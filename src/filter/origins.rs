@@ -76,16 +76,17 @@ impl OriginList {
     }
 
     fn covers(&self, origin: Option<&OriginNames>) -> bool {
-        let Some(names) = origin else { return self.local };
+        origin.map_or(self.local, |names| self.entries.iter().any(|entry| entry.matches(names)))
+    }
+}
+
+impl Entry {
+    pub fn matches(&self, names: &OriginNames) -> bool {
         // An origin whose name is gone still matches a bare wildcard.
-        let name = names.origin.as_deref().unwrap_or_default();
-        self.entries.iter().any(|entry| {
-            entry.as_typed.matches(name)
-                || names.subscription.as_deref().is_some_and(|subscription| {
-                    entry.as_typed.matches(subscription)
-                        || entry.as_identifier.matches(subscription)
-                })
-        })
+        self.as_typed.matches(names.origin.as_deref().unwrap_or_default())
+            || names.subscription.as_deref().is_some_and(|subscription| {
+                self.as_typed.matches(subscription) || self.as_identifier.matches(subscription)
+            })
     }
 }
 

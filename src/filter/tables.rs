@@ -2,49 +2,71 @@
 //!
 //! A table is judged by its lineage: its own name and those of all that it inherits from.
 
-use crate::model::TableName;
+use std::fmt;
+
+use super::wal2json::TableChoice;
+use crate::model::{Oid, TableName};
 use crate::options::names::{self, Pattern, SyntaxError};
 
 #[derive(Default)]
 pub struct TableFilter {
     pub include: Option<TableList>,
     pub exclude: Option<TableList>,
+    /// `None` stands for every table, an empty list for none.
+    pub add_tables: Option<Vec<TableChoice>>,
+    pub filter_tables: Vec<TableChoice>,
     pub include_columns: Option<ColumnList>,
     pub exclude_columns: Option<ColumnList>,
     pub partition_root: bool,
 }
 
+/// One table of a lineage, in which the table itself comes first and its top-level table last.
+pub struct Member {
+    pub oid: Oid,
+    pub name: TableName,
+    /// Their numbers and names, if the filter has a list of columns.
+    pub columns: Vec<(i16, Vec<u8>)>,
+}
+
+/// The options that are lists of tables, in the order of [`TableFilter::lists_matching`].
+pub const TABLE_LISTS: [&str; 4] = ["tables", "exclude-tables", "add-tables", "filter-tables"];
+
 impl TableFilter {
-    pub fn needs_lineage(&self) -> bool {
+    pub fn needs_ancestors(&self) -> bool {
         self.partition_root || self.names_tables()
     }
 
+    /// Whether one of walgate's own lists is given.
     pub fn names_tables(&self) -> bool {
-        self.include.is_some()
-            || self.exclude.is_some()
-            || self.include_columns.is_some()
-            || self.exclude_columns.is_some()
+        self.include.is_some() || self.exclude.is_some() || self.names_columns()
     }
 
-    pub fn keeps(&self, lineage: &[TableName]) -> bool {
+    pub fn names_columns(&self) -> bool {
+        self.include_columns.is_some() || self.exclude_columns.is_some()
+    }
+
+    pub fn has_lists(&self) -> bool {
+        self.names_tables() || self.add_tables.is_some() || !self.filter_tables.is_empty()
+    }
+
+    /// Which of [`TABLE_LISTS`] match. wal2json's go only by the name that the rows are sent under.
+    pub fn lists_matching(&self, lineage: &[Member], sent_as: &TableName) -> [bool; 4] {
         let covers = |list: &TableList| list.0.iter().any(|table| table.covers(lineage));
-        !self.exclude.as_ref().is_some_and(covers) && self.include.as_ref().is_none_or(covers)
+        let names = |list: &[TableChoice]| list.iter().any(|choice| choice.matches(sent_as));
+        [
+            self.include.as_ref().is_some_and(covers),
+            self.exclude.as_ref().is_some_and(covers),
+            self.add_tables.as_deref().is_some_and(names),
+            names(&self.filter_tables),
+        ]
     }
 
-    /// Tells, by name, which columns of a table are kept.
-    pub fn column_test(&self, lineage: &[TableName]) -> impl Fn(&[u8]) -> bool {
-        let included = columns_of(&self.include_columns, lineage);
-        let excluded = columns_of(&self.exclude_columns, lineage);
-        move |name| {
-            let is_in = |list: &[&Pattern]| list.iter().any(|column| column.matches(name));
-            !is_in(&excluded) && (included.is_empty() || is_in(&included))
-        }
+    /// Takes the result of [`Self::lists_matching`].
+    pub fn keeps(&self, [included, excluded, added, filtered]: [bool; 4]) -> bool {
+        (included || self.include.is_none())
+            && (added || self.add_tables.is_none())
+            && !(excluded || filtered)
     }
-}
-
-fn columns_of<'a>(list: &'a Option<ColumnList>, lineage: &[TableName]) -> Vec<&'a Pattern> {
-    let entries = list.iter().flat_map(|list| &list.0);
-    entries.filter(|(table, _)| table.covers(lineage)).map(|(_, column)| column).collect()
 }
 
 /// With no schema it means that table in every schema: a stream has no dependable `search_path`.
@@ -63,11 +85,29 @@ impl TablePattern {
         Ok(Self { schema, table })
     }
 
-    fn covers(&self, lineage: &[TableName]) -> bool {
-        lineage.iter().any(|name| {
-            self.table.matches(&name.table)
-                && self.schema.as_ref().is_none_or(|schema| schema.matches(&name.schema))
-        })
+    pub fn matches(&self, name: &TableName) -> bool {
+        self.table.matches(&name.table)
+            && self.schema.as_ref().is_none_or(|schema| schema.matches(&name.schema))
+    }
+
+    pub fn covers(&self, lineage: &[Member]) -> bool {
+        lineage.iter().any(|member| self.matches(&member.name))
+    }
+
+    /// Whether no rename can take a table out of it.
+    pub fn matches_all(&self) -> bool {
+        self.table.matches_all() && self.schema.as_ref().is_none_or(Pattern::matches_all)
+    }
+
+    pub fn foreign(&self) -> Option<char> {
+        self.schema.as_ref().and_then(|schema| schema.foreign).or(self.table.foreign)
+    }
+}
+
+impl fmt::Display for TablePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        self.table.fmt(f)
     }
 }
 
@@ -80,13 +120,21 @@ impl TableList {
     }
 }
 
-pub struct ColumnList(pub Vec<(TablePattern, Pattern)>);
+pub struct ColumnPattern {
+    pub table: TablePattern,
+    pub column: Pattern,
+    /// The entry in one spelling, by which its pins know it.
+    pub text: String,
+}
+
+pub struct ColumnList(pub Vec<ColumnPattern>);
 
 impl ColumnList {
     pub fn parse(text: &[u8], cut: names::Cut) -> Result<Self, SyntaxError> {
         let columns = names::qualified_list(text, cut)?.into_iter().map(|mut parts| {
             let column = parts.pop().ok_or(SyntaxError::Parts("few"))?;
-            Ok((TablePattern::from_parts(parts)?, column))
+            let table = TablePattern::from_parts(parts)?;
+            Ok(ColumnPattern { text: format!("{table}.{column}"), table, column })
         });
         Ok(Self(columns.collect::<Result<_, _>>()?))
     }
@@ -96,14 +144,6 @@ impl ColumnList {
 mod tests {
     use super::*;
 
-    fn lineage(names: &[(&str, &str)]) -> Vec<TableName> {
-        let name = |&(schema, table): &(&str, &str)| TableName {
-            schema: schema.into(),
-            table: table.into(),
-        };
-        names.iter().map(name).collect()
-    }
-
     #[test]
     fn a_table_covers_its_descendants_unless_they_are_excluded() {
         let filter = TableFilter {
@@ -111,18 +151,16 @@ mod tests {
             exclude: TableList::parse(b"*_old", &|_| 63).ok(),
             ..TableFilter::default()
         };
-        assert!(filter.keeps(&lineage(&[("parts", "orders_1"), ("public", "orders")])));
-        assert!(!filter.keeps(&lineage(&[("parts", "orders_old"), ("public", "orders")])));
-        assert!(!filter.keeps(&lineage(&[("parts", "orders")])));
-    }
-
-    #[test]
-    fn columns_restricts_only_the_tables_that_it_names() {
-        let filter = TableFilter {
-            include_columns: ColumnList::parse(b"t.a", &|_| 63).ok(),
-            ..Default::default()
+        let keeps = |names: &[(&str, &str)]| {
+            let member = |&(schema, table): &(&str, &str)| {
+                let name = TableName { schema: schema.into(), table: table.into() };
+                Member { oid: 0, name, columns: vec![] }
+            };
+            let lineage: Vec<_> = names.iter().map(member).collect();
+            filter.keeps(filter.lists_matching(&lineage, &lineage[0].name))
         };
-        assert!(!filter.column_test(&lineage(&[("public", "t")]))(b"b"));
-        assert!(filter.column_test(&lineage(&[("public", "u")]))(b"b"));
+        assert!(keeps(&[("parts", "orders_1"), ("public", "orders")]));
+        assert!(!keeps(&[("parts", "orders_old"), ("public", "orders")]));
+        assert!(!keeps(&[("parts", "orders")]));
     }
 }

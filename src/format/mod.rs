@@ -88,7 +88,9 @@ pub struct Traits {
     pub is_binary: bool,
     /// Records are converted to UTF-8 on their way out.
     pub is_json: bool,
-    /// Whether changes come with their rows.
+    /// Whether the client may be a subscription, which replies only when it is asked or idle.
+    pub has_subscribers: bool,
+    /// Whether changes come with their rows, and tables with their columns.
     pub reads_rows: bool,
     /// Whether it has records for PREPARE and its outcome.
     pub two_phase: bool,

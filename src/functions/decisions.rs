@@ -89,7 +89,7 @@ fn find(slot: &Slot, xid: Xid) -> Result<Found> {
 
 /// The usual case needs no decoding and no spare slot: the gate last stopped at this transaction.
 fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
-    let status = Status::read(&slot.directory())?;
+    let status = Status::read(slot.directory())?;
     // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
     let is_unsent = match status.reason? {
         Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldTruncates => true,
@@ -100,7 +100,7 @@ fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
 
 /// Whether the transaction's PREPARE was passed over by a format that sends it at its commit.
 fn was_deferred(slot: &Slot, xid: Xid) -> bool {
-    let withheld = Withheld::open(&slot.directory());
+    let withheld = Withheld::open(slot.directory());
     withheld.is_ok_and(|all| all.get(xid, slot.restart_lsn()) == Some(Unsent::Deferred))
 }
 

@@ -47,5 +47,5 @@ fn options_argument(call: &Call) -> Result<Vec<Setting>> {
 /// Where the slot's reader stands at the gate. What an earlier reader left does not count.
 fn reader_status(slot: &Slot) -> Option<Status> {
     let reader = slot.reader()?;
-    Status::read(&slot.directory()).filter(|status| status.pid == Some(reader))
+    Status::read(slot.directory()).filter(|status| status.pid == Some(reader))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::reader_status;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::Setting;
 use crate::pg::call::{Call, Field};
 use crate::pg::slot::Slot;
@@ -15,10 +15,14 @@ pub fn slot_states(call: &Call) -> Result<()> {
     let mut rows = call.rows()?;
     encoding::prepare();
     for slot in Slot::all() {
-        // One damaged slot must not hide the others.
-        let state = State::read(&slot.directory())
-            .inspect_err(|error| report::warning(&error.to_string(), error.hint().as_deref()))
-            .ok();
+        let slot = slot?;
+        let state = match State::read(slot.directory()) {
+            Err(Error::SlotDropped(_)) => continue,
+            // One damaged slot must not hide the others.
+            state => {
+                state.inspect_err(|it| report::warning(&it.to_string(), it.hint().as_deref())).ok()
+            }
+        };
         let options = state.as_ref().map(|state| as_json(&state.options));
         let hold = reader_status(&slot).filter(|status| status.reason.is_some());
         let held = hold.and_then(|hold| hold.transaction);

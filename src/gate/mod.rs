@@ -8,9 +8,9 @@ use self::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
 use crate::error::{Error, Result};
 use crate::model::{Lsn, Timestamp, Xid};
 use crate::options::Options;
+use crate::pg::client::{Client, Presence};
 use crate::pg::context::Context;
 use crate::pg::literals::ServerLiterals;
-use crate::pg::wait::{self, Client};
 use crate::pg::{report, time};
 use crate::store::follower::Follower;
 use crate::store::state::{Decision, LEASE, LOCK_RETRY, State, Writer};
@@ -70,10 +70,10 @@ pub struct Gate {
 impl Gate {
     pub fn open(
         context: Context,
+        directory: SlotDirectory,
         client_conditions: Conditions,
         patience: Patience,
     ) -> Result<Self> {
-        let directory = context.directory();
         let status = StatusFile::open(&directory);
         let mut gate = Self {
             context,
@@ -116,7 +116,7 @@ impl Gate {
     }
 
     /// Waits until `candidate`, which ends at the reader's current record, may leave.
-    pub fn admit(&mut self, candidate: &Candidate) -> Result<Pass> {
+    pub fn admit(&mut self, candidate: &Candidate, client: &mut Client) -> Result<Pass> {
         let lsn = self.context.record_lsn();
         // A PREPARE that was decoded at its COMMIT PREPARED has passed for both.
         if lsn == self.passed {
@@ -124,7 +124,7 @@ impl Gate {
         }
         let mut held_since = None;
         loop {
-            let pause = match self.judge(candidate)? {
+            let presence = match self.judge(candidate)? {
                 Some(Verdict::Send) => return Ok(Pass::Send),
                 Some(Verdict::Skip) => return Ok(Pass::Skip),
                 Some(Verdict::Count) => return Ok(Pass::Count),
@@ -138,11 +138,12 @@ impl Gate {
                     } else if since.elapsed() >= LONG_HOLD {
                         self.status.make_durable();
                     }
-                    release_at.map_or(HOLD_TICK, |due| time::until(due).min(HOLD_TICK))
+                    client
+                        .hold(release_at.map_or(HOLD_TICK, |due| time::until(due).min(HOLD_TICK)))?
                 }
-                None => LOCK_RETRY,
+                None => client.retry(LOCK_RETRY)?,
             };
-            if wait::at_gate(self.context, pause)? == Client::Done {
+            if presence == Presence::Gone {
                 return Ok(Pass::Halt);
             }
         }
@@ -150,15 +151,15 @@ impl Gate {
 
     /// Judges the commit of a transaction that was streamed in progress, which cannot be held: a
     /// parallel apply worker would keep its locks. Returns whether it may leave.
-    pub fn admit_streamed(&mut self, candidate: &Candidate) -> Result<bool> {
+    pub fn admit_streamed(&mut self, candidate: &Candidate, client: &mut Client) -> Result<bool> {
         loop {
-            if let Some(_claim) = self.claim()? {
+            if let Some(_claim) = self.claim_in_turn(candidate)? {
                 let may_leave = self.policy.decide(candidate, &CLOCK) == Verdict::Send;
                 self.withdraw_status();
                 return Ok(may_leave);
+            } else if client.retry(LOCK_RETRY)? == Presence::Gone {
+                return Ok(false);
             }
-            self.announce_arrival(candidate);
-            wait::sleep(LOCK_RETRY);
         }
     }
 
@@ -178,8 +179,11 @@ impl Gate {
     }
 
     /// Keeps in-progress streaming off for the readers that will decode the current record again.
-    pub fn forbid_streaming_here(&self) -> Result<()> {
-        let writer = Writer::lock(&self.directory)?;
+    pub fn forbid_streaming_here(&self, client: &mut Client) -> Result<()> {
+        let writer = Writer::lock(&self.directory, |pause| match client.retry(pause)? {
+            Presence::Waiting => Ok(()),
+            Presence::Gone => Err(Error::ClientGone),
+        })?;
         let unstreamed_through = self.context.record_lsn();
         let state = State { unstreamed_through, ..State::read(&self.directory)? };
         writer.write(state, self.context.restart_lsn())
@@ -188,10 +192,7 @@ impl Gate {
     /// Decides, and brings the status in line while the decision still stands. `None` if the
     /// state is being changed.
     fn judge(&mut self, candidate: &Candidate) -> Result<Option<Verdict>> {
-        let Some(_claim) = self.claim()? else {
-            self.announce_arrival(candidate);
-            return Ok(None);
-        };
+        let Some(_claim) = self.claim_in_turn(candidate)? else { return Ok(None) };
         let verdict = self.policy.decide(candidate, &CLOCK);
         match verdict {
             Verdict::Send => {
@@ -214,6 +215,16 @@ impl Gate {
     #[inline]
     fn is_leased(&self, now: Instant) -> bool {
         self.lease_ends.is_some_and(|end| now < end)
+    }
+
+    /// As [`Self::claim`], and until that succeeds, makes further writers let this reader go first.
+    fn claim_in_turn(&mut self, candidate: &Candidate) -> Result<Option<Claim>> {
+        let claim = self.claim()?;
+        if claim.is_none() {
+            self.announce_arrival(candidate);
+        }
+        self.status.set_queued(claim.is_none());
+        Ok(claim)
     }
 
     fn claim(&mut self) -> Result<Option<Claim>> {

@@ -41,6 +41,14 @@ impl Conditions {
         }
     }
 
+    /// The duration among the conditions, if there is one.
+    pub fn duration(&self) -> Option<Span> {
+        match self.until {
+            Some(Until::Lag(lag)) => Some(lag),
+            _ => self.delay,
+        }
+    }
+
     fn lags(&self) -> impl Iterator<Item = Span> {
         let until = match self.until {
             Some(Until::Lag(lag)) => Some(lag),

@@ -158,7 +158,13 @@ impl<'a> Input<'a> {
         parse: impl FnOnce(&[u8]) -> Result<T, names::SyntaxError>,
     ) -> Result<T> {
         let value = self.value.ok_or_else(|| self.invalid(forms))?;
-        parse(&user_text::to_bytes(value))
-            .map_err(|error| self.invalid_because(error.to_string(), forms))
+        let bytes = user_text::to_bytes(value);
+        parse(&bytes).map_err(|error| match names::first_foreign_punctuation(&bytes) {
+            Some(foreign) => {
+                let detail = format!("{error} The character \"{foreign}\" has no meaning here.");
+                self.invalid_because(detail, forms)
+            }
+            None => self.invalid_because(error.to_string(), forms),
+        })
     }
 }

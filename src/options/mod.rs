@@ -1,9 +1,12 @@
 //! A stream's options: the client's, overlaid with those stored for the slot.
 
+mod durations;
 mod input;
 pub mod names;
 mod table;
 pub mod wal2json;
+
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +16,7 @@ use self::table::Spec;
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 use crate::gate::policy::Conditions;
+use crate::user_text::quoted;
 
 /// An option as it was given. Its text is in the form of [`crate::user_text`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -128,6 +132,14 @@ pub fn check_format<'a>(
     Ok(())
 }
 
+/// For messages: `"name" = "value"`.
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&quoted(&self.name))?;
+        self.value.iter().try_for_each(|value| write!(f, " = {}", quoted(value)))
+    }
+}
+
 impl Setting {
     pub fn is_named(&self, name: &str) -> bool {
         self.name.trim_ascii().eq_ignore_ascii_case(name)
@@ -154,6 +166,36 @@ impl Setting {
         Ok(Self { name: self.known_name()?.into(), value: moment.or_else(|| self.value.clone()) })
     }
 
+    /// How a duration or a moment is read, in words. `None` for any other option.
+    pub fn reading(&self, literals: &dyn Literals) -> Result<Option<String>> {
+        let gate = Options::parse([self].into_iter(), literals)?.gate;
+        let moment = || gate.moment().map(|moment| literals.print_timestamp(moment));
+        Ok(gate.duration().map(|span| span.to_string()).or_else(moment))
+    }
+
+    /// The error for a duration that was probably meant in another way than it is read.
+    pub fn misreading(&self, literals: &dyn Literals) -> Result<Option<Error>> {
+        let value = self.value.as_deref().unwrap_or_default();
+        let Some(hint) = durations::misreading(value).filter(|_| self.is_for_gate()) else {
+            return Ok(None);
+        };
+        let name = self.known_name()?;
+        Ok(Options::parse([self].into_iter(), literals)?.gate.duration().map(|span| {
+            let detail = Some(format!("It would be read as {span}."));
+            Error::InvalidOption {
+                name: name.into(),
+                value: value.into(),
+                detail,
+                hint: hint.into(),
+            }
+        }))
+    }
+
+    /// Whether it is a gate option, which a running reader follows.
+    pub fn is_for_gate(&self) -> bool {
+        table::GATE.iter().any(|spec| self.is_named(spec.name))
+    }
+
     fn apply(&self, options: &mut Options, literals: &dyn Literals) -> Result<()> {
         let spec = self.spec()?;
         (spec.apply)(options, &Input::new(spec.name, self.value.as_deref(), literals)?)
@@ -168,10 +210,12 @@ impl Setting {
     }
 }
 
-fn nearest_name(name: &str) -> &'static str {
+/// `None` if no option is near enough to be the one that was meant.
+fn nearest_name(name: &str) -> Option<&'static str> {
     let name: String = name.trim_ascii().chars().take(64).collect::<String>().to_ascii_lowercase();
-    let names = table::all().map(|spec| spec.name);
-    names.min_by_key(|known| strsim::damerau_levenshtein(known, &name)).unwrap_or_default()
+    let distances = table::all().map(|spec| (strsim::damerau_levenshtein(spec.name, &name), spec));
+    let (distance, nearest) = distances.min_by_key(|&(distance, _)| distance)?;
+    (distance <= name.len().max(nearest.name.len()) * 2 / 5).then_some(nearest.name)
 }
 
 #[cfg(test)]
@@ -180,8 +224,8 @@ mod tests {
 
     #[test]
     fn a_misspelt_name_leads_to_the_one_that_was_meant() {
-        assert_eq!(nearest_name("only_local"), "only-local");
-        assert_eq!(nearest_name("Dealy"), "delay");
-        assert_eq!(nearest_name("proto-version"), "proto_version");
+        assert_eq!(nearest_name("only_local"), Some("only-local"));
+        assert_eq!(nearest_name("Dealy"), Some("delay"));
+        assert_eq!(nearest_name("proto-version"), Some("proto_version"));
     }
 }

@@ -1,5 +1,9 @@
 //! The syntax of name lists: commas, dots, SQL's double quotes, and `*` outside them.
 
+use std::fmt;
+
+use crate::user_text;
+
 /// How many of an identifier's bytes the server keeps, which depends on its encoding.
 pub type Cut<'a> = &'a dyn Fn(&[u8]) -> usize;
 
@@ -15,6 +19,24 @@ pub enum SyntaxError {
     Parts(&'static str),
 }
 
+/// Punctuation that separates, quotes or matches in the syntaxes that people mistake a list for.
+const FOREIGN: &str = ";'`{}[]()|%?^\\‘’“”，；";
+/// More of it, which is ordinary in the name of an origin.
+const FOREIGN_TO_IDENTIFIERS: &str = ":=+!<>&/\u{a0}";
+
+/// The foreign punctuation that `text` starts with.
+pub fn foreign_punctuation(text: &[u8], is_identifier: bool) -> Option<char> {
+    let more = if is_identifier { FOREIGN_TO_IDENTIFIERS } else { "" };
+    let first = text[..text.len().min(4)].utf8_chunks().next()?.valid().chars().next()?;
+    (FOREIGN.contains(first) || more.contains(first)).then_some(first)
+}
+
+/// The first foreign punctuation outside double quotes, which may be why a list does not parse.
+pub fn first_foreign_punctuation(text: &[u8]) -> Option<char> {
+    let mut unquoted = text.split(|&byte| byte == b'"').step_by(2);
+    unquoted.find_map(|part| (0..part.len()).find_map(|at| foreign_punctuation(&part[at..], true)))
+}
+
 /// A name that may hold wildcards.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
@@ -22,6 +44,20 @@ pub struct Pattern {
     pieces: Vec<Vec<u8>>,
     /// Whether any of it stood in double quotes.
     pub is_quoted: bool,
+    /// The first character outside quotes that is punctuation in another syntax.
+    pub foreign: Option<char>,
+}
+
+/// As it can be written in a list.
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_bare = |byte: &u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+        let spell = |piece: &Vec<u8>| match user_text::from_bytes(piece) {
+            text if !self.is_quoted || piece.iter().all(is_bare) => text,
+            text => format!("\"{}\"", text.replace('"', "\"\"")),
+        };
+        f.write_str(&self.pieces.iter().map(spell).collect::<Vec<_>>().join("*"))
+    }
 }
 
 impl Pattern {
@@ -31,6 +67,11 @@ impl Pattern {
             [name] => Some(name),
             _ => None,
         }
+    }
+
+    /// Whether it is a bare `*`.
+    pub fn matches_all(&self) -> bool {
+        self.pieces.iter().all(Vec::is_empty)
     }
 
     pub fn matches(&self, name: &[u8]) -> bool {
@@ -105,6 +146,7 @@ fn read_name(rest: &mut &[u8], syntax: Syntax) -> Result<(Pattern, Option<u8>), 
     let is_identifier = syntax == Syntax::Identifiers;
     let is_separator = |byte: u8| byte == b',' || (byte == b'.' && is_identifier);
     let (mut pieces, mut piece, mut is_quoted) = (vec![], vec![], false);
+    let mut foreign = None;
     *rest = rest.trim_ascii_start();
     let separator = loop {
         let spaces = rest.len() - rest.trim_ascii_start().len();
@@ -117,6 +159,7 @@ fn read_name(rest: &mut &[u8], syntax: Syntax) -> Result<(Pattern, Option<u8>), 
             return Err(SyntaxError::UnquotedSpace);
         }
         piece.extend(gap);
+        foreign = foreign.or_else(|| foreign_punctuation(after_gap, is_identifier));
         match byte {
             b'"' => {
                 is_quoted = true;
@@ -131,7 +174,7 @@ fn read_name(rest: &mut &[u8], syntax: Syntax) -> Result<(Pattern, Option<u8>), 
         return Err(SyntaxError::EmptyName);
     }
     pieces.push(piece);
-    Ok((Pattern { pieces, is_quoted }, separator))
+    Ok((Pattern { pieces, is_quoted, foreign }, separator))
 }
 
 fn read_quoted(rest: &mut &[u8], name: &mut Vec<u8>) -> Result<(), SyntaxError> {

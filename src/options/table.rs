@@ -58,7 +58,7 @@ const OUTPUT: &[Spec] = &[
     spec("max-value-size", &[Json], |o, v| set(&mut o.max_value_size, v.size())),
 ];
 
-const GATE: &[Spec] = &[
+pub const GATE: &[Spec] = &[
     spec("delay", EVERY, |o, v| set(&mut o.gate.delay, v.duration())),
     spec("delay-until", EVERY, |o, v| set(&mut o.gate.until, v.moment_or_duration())),
     spec("hold-after", EVERY, |o, v| set(&mut o.gate.hold_after, v.moment())),

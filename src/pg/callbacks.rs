@@ -71,6 +71,13 @@ pub(super) fn current_context() -> Option<Context> {
     (!context.is_null()).then_some(Context(context))
 }
 
+/// Marks the context of a slot that is being created. That sends nothing, but the server still
+/// reports some rollbacks to it.
+fn creation_mark() -> *mut c_void {
+    static MARK: u8 = 0;
+    (&raw const MARK).cast_mut().cast()
+}
+
 #[inline]
 fn stream_of(context: RawContext) -> Option<*mut Stream> {
     let (current, stream) = CURRENT.get();
@@ -115,7 +122,8 @@ unsafe extern "C-unwind" fn startup(
 ) {
     let context = Context(raw);
     if is_init {
-        // A slot that is being created sends nothing.
+        // SAFETY: the field is the plugin's own.
+        unsafe { (*raw).output_plugin_private = creation_mark() };
         return context.adopt(&Traits::default());
     }
     // SAFETY: the server calls this with its new context, whose memory is current. There is no
@@ -177,11 +185,17 @@ unsafe extern "C-unwind" fn drop_stream(stream: *mut c_void) {
 /// # Safety
 /// The server has just called the caller, with this context.
 #[inline(always)]
-unsafe fn dispatch<T>(context: RawContext, callback: impl FnOnce(&mut Decoder) -> Result<T>) -> T {
+unsafe fn dispatch<T: Default>(
+    context: RawContext,
+    callback: impl FnOnce(&mut Decoder) -> Result<T>,
+) -> T {
     // SAFETY: the stream is alive while it is current, and callbacks do not nest.
     unsafe {
         boundary::entry(|| {
-            let Some(stream) = stream_of(context) else { return Err(Error::NoStream) };
+            let Some(stream) = stream_of(context) else {
+                let is_creation = (*context).output_plugin_private == creation_mark();
+                return is_creation.then(T::default).ok_or(Error::NoStream);
+            };
             let Stream { decoder, scratch, .. } = &mut *stream;
             let result = scratch.run(|| callback(decoder));
             scratch.reset();
@@ -210,9 +224,7 @@ unsafe extern "C-unwind" fn filter_by_origin(
     // The server asks about every WAL record, and most need no thought.
     let matters = origin != 0 || Context(context).is_streaming_allowed();
     // SAFETY: the server calls this, while a slot is being created too.
-    matters
-        && stream_of(context).is_some()
-        && unsafe { dispatch(context, |decoder| decoder.drops_record(origin)) }
+    matters && unsafe { dispatch(context, |decoder| decoder.drops_record(origin)) }
 }
 
 unsafe extern "C-unwind" fn filter_prepare(
@@ -221,12 +233,11 @@ unsafe extern "C-unwind" fn filter_prepare(
     gid: *const c_char,
 ) -> bool {
     // SAFETY: the server calls this with a string, while a slot is being created too.
-    stream_of(context).is_some()
-        && unsafe {
-            dispatch(context, |decoder| {
-                decoder.decodes_at_commit(xid.into_inner(), CStr::from_ptr(gid))
-            })
-        }
+    unsafe {
+        dispatch(context, |decoder| {
+            decoder.decodes_at_commit(xid.into_inner(), CStr::from_ptr(gid))
+        })
+    }
 }
 
 /// Defines callbacks that pass a transaction, and perhaps a boundary, to a method of the decoder.

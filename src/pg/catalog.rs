@@ -5,16 +5,22 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 
+use rustc_hash::FxHashSet;
+
 use crate::model::{Oid, TableName};
 
 /// `pg_inherits` and its index by child and order, which the bindings lack.
 const INHERITS: (Oid, Oid) = (2611, 2680);
+/// The same, with its index by parent.
+const INHERITORS: (Oid, Oid) = (2611, 2187);
+/// `pg_attribute` and its index by table and number.
+const ATTRIBUTES: (Oid, Oid) = (1249, 2659);
 /// `pg_class` and its index by name and schema.
 const CLASSES: (Oid, Oid) = (1259, 2663);
 
 #[repr(C)]
 struct Inheritance {
-    _child: Oid,
+    child: Oid,
     parent: Oid,
 }
 
@@ -60,19 +66,74 @@ pub fn is_partition(table: Oid) -> bool {
 
 /// Everything that a table inherits from. A partition's top-level table comes last.
 pub fn ancestors(table: Oid) -> Vec<Oid> {
-    let mut lineage = vec![table];
+    relatives(table, INHERITS, 1, |row| row.parent)
+}
+
+/// Everything that inherits from a table.
+pub fn descendants(table: Oid) -> Vec<Oid> {
+    relatives(table, INHERITORS, 2, |row| row.child)
+}
+
+/// Follows `pg_inherits` from the column that `index` starts with to the other one.
+fn relatives(
+    table: Oid,
+    index: (Oid, Oid),
+    column: i16,
+    other: fn(&Inheritance) -> Oid,
+) -> Vec<Oid> {
+    let (mut found, mut seen) = (vec![table], FxHashSet::default());
     let mut next = 0;
-    while let Some(&child) = lineage.get(next) {
-        let visit = |row: &Inheritance| {
-            if !lineage.contains(&row.parent) {
-                lineage.push(row.parent);
-            }
-        };
-        // SAFETY: the index starts with the child's oid, and the rows start as `Inheritance`.
-        unsafe { scan(INHERITS, 1, pg_sys::F_OIDEQ, child.into(), visit) };
+    while let Some(&from) = found.get(next) {
+        let visit = |row: &Inheritance| found.extend(seen.insert(other(row)).then(|| other(row)));
+        // SAFETY: the index starts with that column, an oid, and the rows start as `Inheritance`.
+        unsafe { scan(index, column, pg_sys::F_OIDEQ, from.into(), visit) };
         next += 1;
     }
-    lineage.split_off(1)
+    found.split_off(1)
+}
+
+/// Whether a filter can meet its rows: now, or once it is logged.
+fn is_users_table(class: &pg_sys::FormData_pg_class) -> bool {
+    b"rpm".contains(&(class.relkind as u8))
+        && class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP
+        && class.relrewrite == pg_sys::InvalidOid
+        && class.oid.to_u32() >= pg_sys::FirstNormalObjectId
+}
+
+/// Whether this is one of [`tables`].
+pub fn is_table(oid: Oid) -> bool {
+    // SAFETY: this cache holds rows of pg_class.
+    unsafe { read_cached(Cache::RELOID, oid.into(), is_users_table) == Some(true) }
+}
+
+/// The users' tables and materialized views, but for temporary ones.
+pub fn tables() -> Vec<(Oid, TableName)> {
+    let mut found = vec![];
+    let visit = |class: &pg_sys::FormData_pg_class| {
+        if is_users_table(class) {
+            let table = name_bytes(&class.relname).into();
+            found.push((
+                class.oid.to_u32(),
+                TableName { schema: schema_name(class.relnamespace), table },
+            ));
+        }
+    };
+    // SAFETY: the rows are those of pg_class.
+    unsafe { scan_all(CLASSES.0, visit) };
+    found
+}
+
+/// The number and name of each column of a table. This takes no lock on the table.
+pub fn columns(table: Oid) -> Vec<(i16, Vec<u8>)> {
+    let mut found = vec![];
+    let visit = |column: &pg_sys::FormData_pg_attribute| {
+        if column.attnum > 0 && !column.attisdropped {
+            found.push((column.attnum, name_bytes(&column.attname).into()));
+        }
+    };
+    // SAFETY: the index starts with the table's oid, and the rows are those of pg_attribute.
+    unsafe { scan(ATTRIBUTES, 1, pg_sys::F_OIDEQ, table.into(), visit) };
+    found
 }
 
 /// The tables of this name, in one schema or in all.
@@ -148,16 +209,46 @@ pub(super) unsafe fn scan_as_of<Row>(
     column: i16,
     equals: Oid,
     key: Datum,
+    visit: impl FnMut(&Row),
+) {
+    let mut condition = [pg_sys::ScanKeyData::default()];
+    let strategy = pg_sys::BTEqualStrategyNumber as u16;
+    // SAFETY: the caller's promise.
+    unsafe {
+        pg_sys::ScanKeyInit(&mut condition[0], column, strategy, equals.into(), key);
+        scan_rows(snapshot, catalog, Some(index), &mut condition, visit);
+    }
+}
+
+/// Visits every row of a catalog.
+///
+/// # Safety
+/// The rows start as `Row`.
+pub(super) unsafe fn scan_all<Row>(catalog: Oid, visit: impl FnMut(&Row)) {
+    // SAFETY: the caller's promise.
+    unsafe { scan_rows(ptr::null_mut(), catalog, None, &mut [], visit) }
+}
+
+unsafe fn scan_rows<Row>(
+    snapshot: pg_sys::Snapshot,
+    catalog: Oid,
+    index: Option<Oid>,
+    keys: &mut [pg_sys::ScanKeyData],
     mut visit: impl FnMut(&Row),
 ) {
-    let (lock, strategy) = (pg_sys::AccessShareLock as i32, pg_sys::BTEqualStrategyNumber as u16);
-    let mut condition = pg_sys::ScanKeyData::default();
-    // SAFETY: the caller's promise. After an error, the transaction's abort ends the scan.
+    let (lock, has_index) = (pg_sys::AccessShareLock as i32, index.is_some());
+    let (index, count) = (index.unwrap_or(0).into(), keys.len() as c_int);
+    // SAFETY: as for the callers. After an error, the transaction's abort ends the scan.
     unsafe {
-        pg_sys::ScanKeyInit(&mut condition, column, strategy, equals.into(), key);
         let relation = pg_sys::table_open(catalog.into(), lock);
-        let rows =
-            pg_sys::systable_beginscan(relation, index.into(), true, snapshot, 1, &mut condition);
+        let rows = pg_sys::systable_beginscan(
+            relation,
+            index,
+            has_index,
+            snapshot,
+            count,
+            keys.as_mut_ptr(),
+        );
         while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
             visit(&*pg_sys::heap_tuple_get_struct(tuple));
         }

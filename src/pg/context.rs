@@ -7,6 +7,7 @@ use pgrx::pg_sys::{self, OutputPluginOutputType};
 
 use super::catalog::name_bytes;
 use super::{ahead, compat, wire};
+use crate::error::Result;
 use crate::format::Traits;
 use crate::model::{Lsn, OriginId, Timestamp, Xid};
 use crate::store::SlotDirectory;
@@ -65,8 +66,8 @@ impl Context {
         user_text::from_bytes(name_bytes(&self.slot().plugin))
     }
 
-    pub fn directory(self) -> SlotDirectory {
-        SlotDirectory::of(&self.slot_name())
+    pub fn directory(self) -> Result<SlotDirectory> {
+        SlotDirectory::open(&self.slot_name())
     }
 
     pub fn restart_lsn(self) -> Lsn {
@@ -176,6 +177,11 @@ impl Context {
         Lsn(self.reader().ReadRecPtr)
     }
 
+    /// The end of the record before, which a client can acknowledge without passing over this one.
+    pub(super) fn decoded_through(self) -> Lsn {
+        Lsn(super::slot::wal::end_before(self.record_lsn().0))
+    }
+
     #[inline]
     pub(super) fn record_end_lsn(self) -> Lsn {
         Lsn(self.reader().EndRecPtr)
@@ -278,9 +284,8 @@ impl Context {
     }
 
     /// Lets a walsender read its client's replies and send a keepalive, if either is due.
-    pub fn report_progress(self) {
+    pub(super) fn report_progress(self) {
         if self.is_replication_stream() {
-            wire::push_out_if_overdue();
             // SAFETY: the server attends to the client only while this flag is off.
             unsafe {
                 let ends_transaction = (&raw mut (*self.0).end_xact).replace(false);

@@ -14,9 +14,14 @@ use crate::model::Oid;
 
 const MOST_RELATIONS: usize = 4096;
 
-pub enum Stale {
-    Relations(Vec<Oid>),
-    All,
+/// What may have changed.
+#[derive(Default)]
+pub struct Stale {
+    pub relations: Vec<Oid>,
+    /// Any relation, beyond those that are listed. A schema's name is part of its tables'.
+    pub any_relation: bool,
+    /// A type, an enum's label, or a setting that names are written under.
+    pub any_type: bool,
 }
 
 static STALE: Local<RefCell<Option<Stale>>> = Local(RefCell::new(None));
@@ -34,7 +39,8 @@ impl Watch {
             // SAFETY: the library is never unloaded.
             unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null()) };
             // Renaming a type, a schema or a label invalidates no relation.
-            listen(&[Cache::TYPEOID, Cache::NAMESPACEOID, Cache::ENUMOID], name_changed);
+            listen(&[Cache::TYPEOID, Cache::ENUMOID], type_changed);
+            listen(&[Cache::NAMESPACEOID], schema_changed);
         });
         Self { reloaded_at: reloaded_at() }
     }
@@ -49,9 +55,8 @@ impl Watch {
     #[inline]
     pub fn take(&mut self) -> Option<Stale> {
         if std::mem::replace(&mut self.reloaded_at, reloaded_at()) != self.reloaded_at {
-            return Some(Stale::All);
+            STALE.borrow_mut().get_or_insert_default().any_type = true;
         }
-        STALE.borrow().as_ref()?;
         STALE.take()
     }
 }
@@ -112,16 +117,20 @@ pub(super) fn forget_lists(cache: Cache::Type) {
 /// No oid stands for every relation.
 unsafe extern "C-unwind" fn relation_changed(_: Datum, relation: pg_sys::Oid) {
     let mut stale = STALE.borrow_mut();
-    match stale.get_or_insert(Stale::Relations(Vec::new())) {
-        Stale::Relations(oids) if relation != pg_sys::InvalidOid && oids.len() < MOST_RELATIONS => {
-            oids.push(relation.to_u32());
-        }
-        stale => *stale = Stale::All,
+    let stale = stale.get_or_insert_default();
+    if relation != pg_sys::InvalidOid && stale.relations.len() < MOST_RELATIONS {
+        stale.relations.push(relation.to_u32());
+    } else {
+        stale.any_relation = true;
     }
 }
 
-unsafe extern "C-unwind" fn name_changed(_: Datum, _cache: c_int, _hash: u32) {
-    STALE.replace(Some(Stale::All));
+unsafe extern "C-unwind" fn type_changed(_: Datum, _cache: c_int, _hash: u32) {
+    STALE.borrow_mut().get_or_insert_default().any_type = true;
+}
+
+unsafe extern "C-unwind" fn schema_changed(_: Datum, _cache: c_int, _hash: u32) {
+    STALE.borrow_mut().get_or_insert_default().any_relation = true;
 }
 
 unsafe extern "C-unwind" fn count_name_change(_: Datum, _cache: c_int, _hash: u32) {

@@ -5,6 +5,7 @@ pub mod boundary;
 pub mod call;
 pub mod catalog;
 pub mod change;
+pub mod client;
 pub mod compat;
 pub mod context;
 pub mod declared;

@@ -38,12 +38,24 @@ pub fn names(id: OriginId) -> OriginNames {
             RecordKind::Prepare if is_behind => newest_name(context, id).or_else(|| name(id)),
             _ => name(id),
         };
-        let subscription = origin.as_deref().and_then(owner).and_then(|subscription| {
-            // SAFETY: a lookup by oid, which gives a string or null.
-            unsafe { copied(pg_guard_ffi_boundary(|| get_subscription_name(subscription, true))) }
-        });
-        OriginNames { origin, subscription }
+        with_subscription(origin)
     })
+}
+
+/// Every origin that there is now. Needs a transaction.
+pub fn all() -> Vec<OriginNames> {
+    let mut ids = vec![];
+    // SAFETY: a row starts with the id, which is stored as an oid.
+    unsafe { catalog::scan_all(ORIGINS.0, |id: &Oid| ids.push(*id as OriginId)) };
+    ids.into_iter().map(|id| with_subscription(name(id))).collect()
+}
+
+fn with_subscription(origin: Option<Vec<u8>>) -> OriginNames {
+    let subscription = origin.as_deref().and_then(owner).and_then(|subscription| {
+        // SAFETY: a lookup by oid, which gives a string or null.
+        unsafe { copied(pg_guard_ffi_boundary(|| get_subscription_name(subscription, true))) }
+    });
+    OriginNames { origin, subscription }
 }
 
 fn name(id: OriginId) -> Option<Vec<u8>> {

@@ -8,6 +8,7 @@ use super::spool::Spool;
 use super::wire::Wire;
 use crate::buffer::Buffer;
 use crate::error::{Culprit, Error, Result};
+use crate::format::Traits;
 use crate::model::{Lsn, Timestamp, Xid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,9 +57,9 @@ enum Sink {
 }
 
 impl Output {
-    pub fn new(context: Context, route: Route, is_json: bool) -> Self {
+    pub fn new(context: Context, route: Route, traits: &Traits, spool: Spool) -> Self {
         let sink = match route {
-            Route::Stream => Sink::Wire(Wire::attach(context)),
+            Route::Stream => Sink::Wire(Wire::attach(context, traits.has_subscribers)),
             Route::ServerFunction => match FunctionResult::attach(context) {
                 Some(result) => Sink::Result(result),
                 None => Sink::OtherWriter(OwnedContext::new(c"walgate writer")),
@@ -71,8 +72,8 @@ impl Output {
             record: Buffer::default(),
             streamed_lsn: Lsn::default(),
             given_lsn: None,
-            converted: (is_json && !encoding::is_utf8()).then_some(0),
-            spool: Spool::default(),
+            converted: (traits.is_json && !encoding::is_utf8()).then_some(0),
+            spool,
             is_spooling: false,
         }
     }
@@ -145,7 +146,7 @@ impl Output {
             address.store(self.record.as_mut_slice());
             self.spool.push(self.record.as_slice())?;
         } else {
-            self.sink.deliver(self.context, address, self.record.as_mut_slice());
+            self.sink.deliver(self.context, address, self.record.as_mut_slice())?;
         }
         self.record.clear();
         self.record.shrink();
@@ -182,10 +183,8 @@ impl Output {
 
     /// Sends the spooled records, each at its own position. An unfinished record stays as it is.
     pub fn send_spooled(&mut self) -> Result<()> {
-        self.spool.drain(|record| {
-            self.sink.deliver(self.context, Address::load(record), record);
-            Ok(())
-        })?;
+        self.spool
+            .drain(|record| self.sink.deliver(self.context, Address::load(record), record))?;
         self.is_spooling = false;
         Ok(())
     }
@@ -207,20 +206,14 @@ impl Sink {
     }
 
     #[inline]
-    fn deliver(&mut self, context: Context, address: Address, record: &mut [u8]) {
+    fn deliver(&mut self, context: Context, address: Address, record: &mut [u8]) -> Result<()> {
         match self {
             Self::Wire(wire) => {
                 let record = &mut record[HEADER - PROTOCOL_HEADER..];
                 record[0] = b'w';
                 record[1..9].copy_from_slice(&address.streamed.0.to_be_bytes());
                 record[9..17].copy_from_slice(&address.streamed.0.to_be_bytes());
-                match wire.room_for(record.len()) {
-                    Some(now) => {
-                        record[17..PROTOCOL_HEADER].copy_from_slice(&now.0.to_be_bytes());
-                        wire.queue(record);
-                    }
-                    None => context.write(address.lsn, address.xid, record),
-                }
+                wire.send(address.lsn, address.xid, record)?;
             }
             Self::Result(result) => result.push(address.lsn, address.xid, record),
             Self::OwnWriter => context.write(address.lsn, address.xid, &mut record[HEADER..]),
@@ -229,6 +222,7 @@ impl Sink {
                 memory.reset();
             }
         }
+        Ok(())
     }
 }
 

@@ -201,6 +201,7 @@ impl Format for Pgoutput {
     fn traits(&self) -> Traits {
         Traits {
             is_binary: true,
+            has_subscribers: true,
             two_phase: self.callbacks.prepare_cb.is_some(),
             // pgoutput has turned streaming off itself unless it was asked for.
             streams: true,

@@ -1,6 +1,7 @@
 //! Decoding from walgate's own SQL functions. Unlike the server's, they can stop short of a
 //! transaction, and can read a slot that is in use.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
@@ -20,6 +21,8 @@ use crate::model::{Lsn, Xid};
 use crate::options::Setting;
 use crate::user_text;
 
+const IN_USE: &str = "55006";
+
 /// Takes each record that a format writes, with its position and transaction.
 pub type Sink<'a> = &'a mut dyn FnMut(Lsn, Xid, &[u8]) -> Result<()>;
 
@@ -31,12 +34,14 @@ pub struct Poll {
 
 impl Poll {
     pub fn run(&self, slot: &Slot, options: &[Setting], sink: Sink) -> Result<()> {
+        let has_started = Cell::new(false);
         let mut read = |held: &HeldSlot| {
+            has_started.set(true);
             with_decoding(slot, held, Purpose::Poll, options, |decoding| {
                 if decoding.is_binary() && !self.takes_binary {
                     return Err(Error::BinaryOutput(slot.name().into()));
                 }
-                let end = decoding.run(sink, || false)?;
+                let end = decoding.run(sink, |end| slot.may_send_through(end), || false)?;
                 // Before the stream is shut down, as in the server's functions.
                 if self.consumes {
                     held.confirm(end);
@@ -45,10 +50,15 @@ impl Poll {
             })
         };
         if self.consumes || slot.reader().is_none() {
-            return HeldSlot::with_slot(slot, read);
+            match HeldSlot::with_slot(slot, &mut read) {
+                // Another process has taken the slot since it was seen to be free.
+                Err(error)
+                    if error.sqlstate() == IN_USE && !self.consumes && !has_started.get() => {}
+                result => return result,
+            }
         }
         HeldSlot::with_copy(slot, |copy| {
-            slot.directory().copy_to(&copy.directory())?;
+            slot.directory().copy_to(&copy.directory()?)?;
             read(copy)
         })
     }
@@ -61,7 +71,7 @@ pub fn inspect(slot: &Slot, format: Box<dyn Format>, is_done: impl FnMut() -> bo
         wal::flush();
         copy.replay_confirmed_prepares();
         with_decoding(slot, copy, Purpose::Inspect(format), &[], |decoding| {
-            decoding.run(&mut |_, _, _| Ok(()), is_done).map(drop)
+            decoding.run(&mut |_, _, _| Ok(()), |_| true, is_done).map(drop)
         })
     })
 }
@@ -128,7 +138,12 @@ impl<'a> Decoding<'a> {
     }
 
     /// Returns the end of the last WAL record that was dealt with in full.
-    fn run(&self, mut sink: Sink, mut is_done: impl FnMut() -> bool) -> Result<Lsn> {
+    fn run(
+        &self,
+        mut sink: Sink,
+        may_decode_through: impl Fn(Lsn) -> bool,
+        mut is_done: impl FnMut() -> bool,
+    ) -> Result<Lsn> {
         let (context, last) = (self.context, wal::end());
         let mut done = self.slot.restart_lsn();
         // SAFETY: the context is alive, and writes only while this function decodes a record.
@@ -141,8 +156,7 @@ impl<'a> Decoding<'a> {
         };
         while done < last {
             pg_sys::check_for_interrupts!();
-            let Some(end) = self.read_record()?.filter(|&end| self.slot.may_send_through(end))
-            else {
+            let Some(end) = self.read_record()?.filter(|&end| may_decode_through(end)) else {
                 break;
             };
             // SAFETY: the reader stands on a record.

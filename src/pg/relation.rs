@@ -64,13 +64,30 @@ impl Relation<'_> {
         })
     }
 
-    pub fn describe(
-        self,
-        name: TableName,
-        types: &mut Types,
-        keeps: impl Fn(&[u8]) -> bool,
-    ) -> Table {
+    /// The table with no columns, for which nothing is looked up.
+    pub fn describe(self, name: TableName) -> Table {
         let class = self.class();
+        Table {
+            oid: self.oid(),
+            own_name: name.clone(),
+            name,
+            root: None,
+            is_materialized_view: class.relkind as u8 == b'm',
+            is_repack_copy: false,
+            replica_identity: match class.relreplident as u8 {
+                b'd' => ReplicaIdentity::Default,
+                b'i' => ReplicaIdentity::Index,
+                b'f' => ReplicaIdentity::Full,
+                _ => ReplicaIdentity::Nothing,
+            },
+            has_identity_index: false,
+            columns: vec![],
+            layout: Default::default(),
+        }
+    }
+
+    /// Gives `table` its columns, but for those that are `left_out`.
+    pub fn add_columns(self, table: &mut Table, types: &mut Types, left_out: &[Vec<u8>]) {
         let (identity_index, primary_key) = self.keys();
         // SAFETY: the relation is open, and the attributes are copied before any lookup.
         let attributes: Vec<_> = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) }
@@ -78,7 +95,8 @@ impl Relation<'_> {
             .copied()
             .collect();
         let is_kept = |attribute: &&pg_sys::FormData_pg_attribute| {
-            !attribute.attisdropped && keeps(name_bytes(&attribute.attname))
+            !attribute.attisdropped
+                && !left_out.iter().any(|name| name == name_bytes(&attribute.attname))
         };
         let columns = attributes.iter().filter(is_kept).map(|attribute| Column {
             number: attribute.attnum,
@@ -99,22 +117,8 @@ impl Relation<'_> {
             in_identity_index: identity_index.contains(&attribute.attnum),
             in_primary_key: primary_key.contains(&attribute.attnum),
         });
-        Table {
-            oid: self.oid(),
-            own_name: name.clone(),
-            name,
-            root: None,
-            is_materialized_view: class.relkind as u8 == b'm',
-            replica_identity: match class.relreplident as u8 {
-                b'd' => ReplicaIdentity::Default,
-                b'i' => ReplicaIdentity::Index,
-                b'f' => ReplicaIdentity::Full,
-                _ => ReplicaIdentity::Nothing,
-            },
-            has_identity_index: !identity_index.is_empty(),
-            columns: columns.collect(),
-            layout: Default::default(),
-        }
+        table.columns = columns.collect();
+        table.has_identity_index = !identity_index.is_empty();
     }
 
     /// The key columns of the replica identity's index and of the primary key.

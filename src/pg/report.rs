@@ -12,6 +12,10 @@ pub fn warning(message: &str, hint: Option<&str>) {
     emit(pg_sys::WARNING, message, hint);
 }
 
+pub fn notice(message: &str, hint: Option<&str>) {
+    emit(pg_sys::NOTICE, message, hint);
+}
+
 pub fn log(message: &str, hint: Option<&str>) {
     emit(pg_sys::LOG, message, hint);
 }

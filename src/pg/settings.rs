@@ -1,7 +1,7 @@
 //! The settings that decide how values are spelled: the session's, or fixed ones.
 
 use std::cell::OnceCell;
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys;
 
@@ -9,6 +9,7 @@ use super::local::Local;
 
 unsafe extern "C" {
     static mut bytea_output: c_int;
+    static mut locale_monetary: *const c_char;
 }
 
 const BYTEA_OUTPUT_HEX: c_int = 1;
@@ -19,8 +20,9 @@ pub enum Settings {
     /// Whatever the connection has set.
     Session,
     /// The server's built-in defaults, in UTC. `search_path` is `public`, since `$user` varies.
+    /// `lc_monetary` is the database's, which gives a stored `money` value its scale.
     Default,
-    /// As `Default`, with an empty `search_path`, so that names are qualified.
+    /// As `Default`, with an empty `search_path`, so that names are qualified, and `lc_monetary` C.
     Portable,
 }
 
@@ -67,7 +69,14 @@ impl Settings {
         unsafe {
             let level = pg_sys::NewGUCNestLevel();
             set_for_level(c"search_path", search_path);
-            set_for_level(c"lc_monetary", c"C");
+            let locale = match self {
+                Self::Portable => c"C",
+                _ => CStr::from_ptr(pg_sys::GetConfigOptionResetString(c"lc_monetary".as_ptr())),
+            };
+            // Setting it, even to the same value, makes the server read the locale again.
+            if CStr::from_ptr(locale_monetary) != locale {
+                set_for_level(c"lc_monetary", locale);
+            }
             let result = f();
             pg_sys::AtEOXact_GUC(true, level);
             result

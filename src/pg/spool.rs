@@ -10,7 +10,6 @@ use crate::error::{Error, Result};
 
 const IN_MEMORY: usize = 1 << 20;
 
-#[derive(Default)]
 pub struct Spool {
     file: TemporaryFile,
     /// What follows the file's content. In both, each record comes after its length.
@@ -18,6 +17,16 @@ pub struct Spool {
 }
 
 impl Spool {
+    /// Needs a transaction, and the present catalog, to choose among `temp_tablespaces`.
+    pub fn new() -> Self {
+        // SAFETY: the functions have no other preconditions.
+        let tablespace = unsafe {
+            pg_sys::PrepareTempTablespaces();
+            pg_sys::GetNextTempTableSpace()
+        };
+        Self { file: TemporaryFile::new(tablespace), tail: Vec::new() }
+    }
+
     /// `record` is no longer than a [`Buffer`] can be.
     pub fn push(&mut self, record: &[u8]) -> Result<()> {
         self.append(&(record.len() as u32).to_ne_bytes())?;
@@ -58,23 +67,48 @@ impl Spool {
     }
 
     pub fn clear(&mut self) {
-        self.file = TemporaryFile::default();
+        self.file = TemporaryFile::new(self.file.tablespace);
         self.tail.clear();
     }
 }
 
 /// Created on the first write. It counts towards `temp_file_limit`, and goes after a crash.
-#[derive(Default)]
 struct TemporaryFile {
+    /// Invalid for the database's own.
+    tablespace: pg_sys::Oid,
     file: Option<pg_sys::File>,
     length: u64,
     read_at: u64,
 }
 
+impl TemporaryFile {
+    fn new(tablespace: pg_sys::Oid) -> Self {
+        Self { tablespace, file: None, length: 0, read_at: 0 }
+    }
+}
+
+/// The file must outlive the transaction that the server decodes in, which a concurrent abort ends
+/// early. The server puts every such file in the database's tablespace, so that is swapped.
+fn create_in(tablespace: pg_sys::Oid) -> pg_sys::File {
+    struct Restore(pg_sys::Oid);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: a backend has one thread.
+            unsafe { pg_sys::MyDatabaseTableSpace = self.0 };
+        }
+    }
+    // SAFETY: the call opens no relation, whose path the variable would decide. A file that
+    // outlives transactions has no owner but the caller.
+    unsafe {
+        let _restore = (tablespace != pg_sys::InvalidOid)
+            .then(|| Restore((&raw mut pg_sys::MyDatabaseTableSpace).replace(tablespace)));
+        pg_sys::OpenTemporaryFile(true)
+    }
+}
+
 impl Write for TemporaryFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // SAFETY: a file that outlives transactions has no owner but this value.
-        let file = *self.file.get_or_insert_with(|| unsafe { pg_sys::OpenTemporaryFile(true) });
+        let file = *self.file.get_or_insert_with(|| create_in(self.tablespace));
         let written = transferred(compat::write_file(file, bytes, self.length))?;
         self.length += written as u64;
         Ok(written)

@@ -18,6 +18,15 @@ pub fn now() -> Timestamp {
     Timestamp(GetCurrentTimestamp())
 }
 
+/// A steady clock that is exact to a few milliseconds, and cheap enough to read for each row.
+#[inline]
+pub fn coarse_uptime() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the function fills in the structure.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 pub fn add(Timestamp(mut time): Timestamp, span: Span) -> Timestamp {
     if span.months != 0 {
         let months = pg_sys::Interval { time: 0, day: 0, month: span.months };

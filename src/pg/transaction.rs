@@ -42,6 +42,7 @@ fn in_transaction<R>(f: impl FnOnce() -> R) -> R {
         }
         let (memory, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::StartTransactionCommand();
+        pg_sys::CurrentMemoryContext = memory;
         let result = f();
         pg_sys::CommitTransactionCommand();
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (memory, owner);

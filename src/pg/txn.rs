@@ -139,6 +139,12 @@ impl<'a> Txn<'a> {
         f()
     }
 
+    /// Whether it has changed the catalog.
+    #[inline]
+    pub fn has_ddl(self) -> bool {
+        self.fields().ninvalidations > 0
+    }
+
     /// Whether it wrote anything that the server decodes.
     pub fn has_snapshot(self) -> bool {
         !self.fields().base_snapshot.is_null()

@@ -1,6 +1,9 @@
 //! What is needed to write values of a type, looked up once per stream.
+//!
+//! Finding a composite's fields locks its table, and finding an output function can load a library.
+//! Both wait for the first value that needs them, as they do in the server's own plugins.
 
-use std::cell::{RefCell, UnsafeCell};
+use std::cell::{OnceCell, RefCell, UnsafeCell};
 use std::rc::Rc;
 
 use pgrx::pg_sys;
@@ -37,11 +40,12 @@ pub enum Kind {
     Timestamp,
     TimestampTz,
     Interval,
+    Xml,
     Json,
     Jsonb,
     Enum(Labels),
     Array(Rc<Type>),
-    Composite(RowType),
+    Composite(OnceCell<RowType>),
     Range(Rc<Type>),
     Other,
 }
@@ -85,12 +89,61 @@ pub struct Type {
     pub delimiter: u8,
     /// Whether the text depends on `search_path` or `lc_monetary`.
     pub(super) reads_path_or_locale: bool,
-    pub(super) output: UnsafeCell<pg_sys::FmgrInfo>,
-    /// Holds the output function's state and a row type's descriptor.
-    _memory: Rc<OwnedContext>,
+    base: pg_sys::Oid,
+    output_function: pg_sys::Oid,
+    output: OnceCell<UnsafeCell<pg_sys::FmgrInfo>>,
+    shared: Rc<Shared>,
+}
+
+/// What the types of one cache have in common.
+struct Shared {
+    /// Holds the output functions' state and the row types' descriptors.
+    memory: OwnedContext,
+    /// The relations whose columns a composite type has.
+    relations: RefCell<FxHashSet<u32>>,
 }
 
 impl Type {
+    pub(super) fn output(&self) -> *mut pg_sys::FmgrInfo {
+        let look_up = || {
+            let mut output = pg_sys::FmgrInfo::default();
+            // SAFETY: the context outlives `output`.
+            unsafe {
+                pg_sys::fmgr_info_cxt(
+                    self.output_function,
+                    &mut output,
+                    self.shared.memory.as_ptr(),
+                );
+            }
+            UnsafeCell::new(output)
+        };
+        self.output.get_or_init(look_up).get()
+    }
+
+    /// For a type of kind `Composite`.
+    #[cold]
+    pub(super) fn load_row_type(&self) -> RowType {
+        let mut types = Types { by_oid: FxHashMap::default(), shared: Rc::clone(&self.shared) };
+        // SAFETY: the base type is a composite. The copy lives in the context that the type holds,
+        // and has `natts` attributes with terminated names.
+        unsafe {
+            let relation = pg_sys::get_typ_typrelid(self.base).to_u32();
+            self.shared.relations.borrow_mut().insert(relation);
+            let copy = || pg_sys::lookup_rowtype_tupdesc_copy(self.base, -1);
+            let descriptor = self.shared.memory.run(copy);
+            let fields = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
+                .iter()
+                .map(|attribute| {
+                    (!attribute.attisdropped).then(|| Field {
+                        name: name_bytes(&attribute.attname).into(),
+                        ty: types.get(attribute.atttypid.to_u32()),
+                    })
+                })
+                .collect();
+            RowType { descriptor, fields }
+        }
+    }
+
     /// The name in SQL, with its modifier, and with its schema unless that is `pg_catalog`.
     /// Needs a transaction.
     pub fn portable_name(&self, typmod: i32) -> Vec<u8> {
@@ -102,17 +155,14 @@ impl Type {
 /// `depends_on` changes; its owner then replaces it whole.
 pub struct Types {
     by_oid: FxHashMap<u32, Rc<Type>>,
-    relations: FxHashSet<u32>,
-    memory: Rc<OwnedContext>,
+    shared: Rc<Shared>,
 }
 
 impl Types {
     pub fn new() -> Self {
-        Self {
-            by_oid: FxHashMap::default(),
-            relations: FxHashSet::default(),
-            memory: Rc::new(OwnedContext::new(c"walgate types")),
-        }
+        let memory = OwnedContext::new(c"walgate types");
+        let shared = Rc::new(Shared { memory, relations: RefCell::default() });
+        Self { by_oid: FxHashMap::default(), shared }
     }
 
     /// Reads the catalog on a miss, so it needs a transaction.
@@ -127,16 +177,15 @@ impl Types {
 
     /// Whether a cached composite type has this relation's columns.
     pub fn depends_on(&self, relid: u32) -> bool {
-        self.relations.contains(&relid)
+        self.shared.relations.borrow().contains(&relid)
     }
 
     fn load(&mut self, oid: pg_sys::Oid) -> Type {
         check_stack_depth();
         let (mut length, mut by_value, mut alignment, mut delimiter) = (0, false, 0, 0);
         let (mut parameter, mut function) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
-        let mut output = pg_sys::FmgrInfo::default();
-        // SAFETY: the pointers are to locals, and the context outlives `output`. An unknown oid
-        // raises an error. A domain has its base type's layout and output function.
+        // SAFETY: the pointers are to locals. An unknown oid raises an error. A domain has its base
+        // type's layout and output function.
         let base = unsafe {
             pg_sys::get_type_io_data(
                 oid,
@@ -148,16 +197,13 @@ impl Types {
                 &mut parameter,
                 &mut function,
             );
-            pg_sys::fmgr_info_cxt(function, &mut output, self.memory.as_ptr());
             pg_sys::getBaseType(oid)
         };
         let kind = self.kind(base, function.to_u32(), length);
         let reads_path_or_locale = match &kind {
             Kind::Array(inner) | Kind::Range(inner) => inner.reads_path_or_locale,
-            Kind::Composite(row) => {
-                (row.fields.iter().flatten()).any(|field| field.ty.reads_path_or_locale)
-            }
-            Kind::Money => true,
+            // A composite's fields are not known yet.
+            Kind::Money | Kind::Composite(_) => true,
             Kind::Other => self.scalar_reads_path_or_locale(base, function.to_u32()),
             _ => false,
         };
@@ -175,8 +221,10 @@ impl Types {
             },
             delimiter: delimiter as u8,
             reads_path_or_locale,
-            output: UnsafeCell::new(output),
-            _memory: Rc::clone(&self.memory),
+            base,
+            output_function: function,
+            output: OnceCell::new(),
+            shared: Rc::clone(&self.shared),
         }
     }
 
@@ -201,6 +249,7 @@ impl Types {
             pg_sys::TIMESTAMPOID => Kind::Timestamp,
             pg_sys::TIMESTAMPTZOID => Kind::TimestampTz,
             pg_sys::INTERVALOID => Kind::Interval,
+            pg_sys::XMLOID => Kind::Xml,
             pg_sys::JSONOID => Kind::Json,
             pg_sys::JSONBOID => Kind::Jsonb,
             _ => match output_function {
@@ -218,29 +267,10 @@ impl Types {
                     Kind::Range(self.get(unsafe { pg_sys::get_range_subtype(base) }.to_u32()))
                 }
                 pg_sys::F_RECORD_OUT if base != pg_sys::RECORDOID => {
-                    Kind::Composite(self.row_type(base))
+                    Kind::Composite(OnceCell::new())
                 }
                 _ => Kind::Other,
             },
-        }
-    }
-
-    fn row_type(&mut self, oid: pg_sys::Oid) -> RowType {
-        // SAFETY: `oid` is a composite type. The copy lives in the context that the type holds,
-        // and has `natts` attributes with terminated names.
-        unsafe {
-            self.relations.insert(pg_sys::get_typ_typrelid(oid).to_u32());
-            let descriptor = (self.memory).run(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, -1));
-            let fields = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
-                .iter()
-                .map(|attribute| {
-                    (!attribute.attisdropped).then(|| Field {
-                        name: name_bytes(&attribute.attname).into(),
-                        ty: self.get(attribute.atttypid.to_u32()),
-                    })
-                })
-                .collect();
-            RowType { descriptor, fields }
         }
     }
 

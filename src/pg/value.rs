@@ -79,6 +79,8 @@ pub enum Data<'a> {
     /// Microseconds since 2000-01-01 UTC.
     TimestampTz(i64),
     Interval(Interval),
+    /// As it was written. The output function drops or respells the declaration.
+    Xml(&'a [u8]),
     Json(&'a [u8]),
     /// The stored form, without its varlena header.
     Jsonb(&'a [u8]),
@@ -153,13 +155,17 @@ impl<'a> Value<'a> {
                 Kind::Timestamp => Data::Timestamp(word as i64),
                 Kind::TimestampTz => Data::TimestampTz(word as i64),
                 Kind::Interval => Data::Interval(pointer.cast::<Interval>().read_unaligned()),
+                Kind::Xml => Data::Xml(varlena::payload(pointer)),
                 Kind::Json => Data::Json(varlena::payload(pointer)),
                 Kind::Jsonb => Data::Jsonb(varlena::payload(pointer)),
                 Kind::Enum(labels) => Data::Enum(Label { value: self, labels }),
                 Kind::Array(element) => {
                     Array::new(varlena::payload(pointer), element).map_or(Data::Other, Data::Array)
                 }
-                Kind::Composite(row) => Data::Composite(Composite { value: self, row }),
+                Kind::Composite(row) => {
+                    let row = row.get_or_init(|| self.ty.load_row_type());
+                    Data::Composite(Composite { value: self, row })
+                }
                 Kind::Range(subtype) => {
                     Range::new(varlena::payload(pointer), subtype).map_or(Data::Other, Data::Range)
                 }
@@ -174,7 +180,7 @@ impl<'a> Value<'a> {
             // SAFETY: the function is the one for the datum's type. It returns a string in the
             // current memory context.
             OutputText(unsafe {
-                CStr::from_ptr(pg_sys::OutputFunctionCall(self.ty.output.get(), self.aligned()))
+                CStr::from_ptr(pg_sys::OutputFunctionCall(self.ty.output(), self.aligned()))
             })
         })
     }

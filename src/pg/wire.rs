@@ -12,20 +12,34 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int};
+use std::time::Duration;
 
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 
 use super::context::Context;
 use super::local::Local;
-use super::{ahead, time};
-use crate::model::{Lsn, Timestamp};
+use super::{ahead, client, time};
+use crate::error::Result;
+use crate::model::{Lsn, Timestamp, Xid};
 
 const LARGEST_BATCH: usize = 64 << 10;
 const OLDEST_BATCH_MICROS: u64 = 1000;
 /// The clock is read after this many WAL records.
 const RECORDS_PER_CLOCK: u32 = 16;
 
+/// What the kernel charges for a short message on a Unix socket, beyond its length.
+const MESSAGE_OVERHEAD: usize = 512;
+/// A reply is asked for after this much of such charges: more than once for each socket's fill of
+/// single messages.
+const BYTES_PER_REQUEST: usize = 128 << 10;
+/// Enough requests to cover a socket that is full of batches.
+const REQUESTS_AFTER_PAUSE: u32 = 64;
+/// Notices for a client that is not reading are dropped beyond this many bytes. The log has them.
+const MOST_UNSENT_NOTICES: usize = 1 << 20;
+
+const ERROR_RESPONSE: c_char = b'E' as c_char;
+const NOTICE_RESPONSE: c_char = b'N' as c_char;
 const COPY_DATA: c_char = b'd' as c_char;
 const COPY_DONE: c_char = b'c' as c_char;
 const COMMAND_COMPLETE: c_char = b'C' as c_char;
@@ -59,6 +73,12 @@ struct State {
     queued: Cell<usize>,
     /// The end of the last record that was decoded behind the walsender's back.
     decoded_ahead: Cell<Lsn>,
+    is_installed: Cell<bool>,
+    /// How many records have been sent.
+    records: Cell<u64>,
+    /// Whether an error or notice has been queued, which the server will flush next.
+    is_reporting: Cell<bool>,
+    unsent_notices: Cell<usize>,
     is_client_done: Cell<bool>,
     is_muted: Cell<bool>,
 }
@@ -85,6 +105,10 @@ static STATE: Local<State> = Local(State {
     batch: Cell::new(None),
     queued: Cell::new(0),
     decoded_ahead: Cell::new(Lsn(0)),
+    is_installed: Cell::new(false),
+    records: Cell::new(0),
+    is_reporting: Cell::new(false),
+    unsent_notices: Cell::new(0),
     is_client_done: Cell::new(false),
     is_muted: Cell::new(false),
 });
@@ -94,21 +118,76 @@ pub(super) struct Wire {
     context: Context,
     /// The end of the last WAL record that a send went ahead of.
     woke_client_at: Lsn,
+    requests: Requests,
+}
+
+/// When to ask the client for a reply.
+///
+/// A Unix socket holds many times more records in batches than singly, so the keepalive that the
+/// server sends after half of `wal_sender_timeout` can reach a slow client too late. Requests among
+/// the records let it reply as it reads. They make `pg_recvlogical` sync its file, so a client that
+/// cannot be a subscriber is asked only at the start, and after it was slow or idle.
+struct Requests {
+    are_constant: bool,
+    bytes: usize,
+    left: u32,
+    considered_at: Timestamp,
+}
+
+impl Requests {
+    #[cold]
+    fn is_due(&mut self) -> bool {
+        let (timeout, now) = (sender_timeout().as_micros() as u64, time::now());
+        if std::mem::replace(&mut self.considered_at, now).0.abs_diff(now.0) > timeout / 16 {
+            self.left = REQUESTS_AFTER_PAUSE;
+        }
+        (self.bytes, self.left) = (0, self.left.saturating_sub(1));
+        timeout > 0 && (self.are_constant || self.left > 0)
+    }
 }
 
 impl Wire {
-    pub(super) fn attach(context: Context) -> Self {
+    pub(super) fn attach(context: Context, is_for_subscriber: bool) -> Self {
         detach();
         // SAFETY: a backend has one thread, and the hooks pass every call on.
         STATE.server.set(unsafe { (&raw mut PqCommMethods).replace(&HOOKS) });
+        STATE.is_installed.set(true);
         STATE.owner.set(Some(context));
-        Self { context, woke_client_at: Lsn::default() }
+        let requests = Requests {
+            are_constant: is_for_subscriber,
+            bytes: 0,
+            left: 0,
+            considered_at: Timestamp(0),
+        };
+        Self { context, woke_client_at: Lsn::default(), requests }
+    }
+
+    /// Sends an XLogData message, whose send time is filled in here.
+    #[inline]
+    pub(super) fn send(&mut self, lsn: Lsn, xid: Xid, message: &mut [u8]) -> Result<()> {
+        if STATE.is_muted.get() {
+            return Ok(());
+        }
+        STATE.records.set(STATE.records.get() + 1);
+        if let Some(now) = self.room_for(message.len()) {
+            message[17..25].copy_from_slice(&now.0.to_be_bytes());
+            self.queue(message);
+        } else {
+            self.context.write(lsn, xid, message);
+            client::wait_until_sent(self.context)?;
+        }
+        self.requests.bytes += message.len() + MESSAGE_OVERHEAD;
+        if self.requests.bytes >= BYTES_PER_REQUEST && self.requests.is_due() {
+            read_replies(self.context);
+            send_keepalive(self.context.decoded_through(), true);
+        }
+        Ok(())
     }
 
     /// The batch's send time, if a record of this length fits in it. If not, the batch has ended,
-    /// and the record must go through the server's writer, which waits for the client.
+    /// and the record must go through the server's writer, and wait for the client.
     #[inline]
-    pub(super) fn room_for(&mut self, length: usize) -> Option<Timestamp> {
+    fn room_for(&mut self, length: usize) -> Option<Timestamp> {
         let batch = STATE.batch.get().unwrap_or_else(open_batch);
         STATE.queued.set(STATE.queued.get() + length);
         if STATE.queued.get() > LARGEST_BATCH {
@@ -126,7 +205,7 @@ impl Wire {
     }
 
     #[inline]
-    pub(super) fn queue(&mut self, message: &[u8]) {
+    fn queue(&mut self, message: &[u8]) {
         let (put, batch) = (STATE.server.get().put_without_blocking, STATE.batch.get());
         // SAFETY: the server copies the message; growing its queue can raise an error.
         unsafe { pg_guard_ffi_boundary(|| put(COPY_DATA, message.as_ptr().cast(), message.len())) };
@@ -156,14 +235,20 @@ impl Drop for Wire {
 }
 
 fn detach() {
-    if STATE.owner.take().is_some() {
+    if STATE.is_installed.replace(false) {
         // SAFETY: a backend has one thread, and these are the methods that `attach` replaced.
         unsafe { PqCommMethods = STATE.server.get() };
     }
+    forget_stream();
+}
+
+fn forget_stream() {
     end_batch();
+    STATE.owner.set(None);
     STATE.decoded_ahead.set(Lsn(0));
-    STATE.is_client_done.set(false);
-    STATE.is_muted.set(false);
+    for flag in [&STATE.is_reporting, &STATE.is_client_done, &STATE.is_muted] {
+        flag.set(false);
+    }
 }
 
 fn open_batch() -> Batch {
@@ -181,10 +266,49 @@ fn end_batch() {
     STATE.batch.set(None);
 }
 
-/// Only while no batch is open.
 pub(super) fn has_unsent_bytes() -> bool {
     // SAFETY: the method compares two counters.
-    unsafe { (PqCommMethods.is_send_pending)() }
+    unsafe { (STATE.server.get().is_send_pending)() }
+}
+
+/// How many records this process has sent.
+pub(super) fn records_sent() -> u64 {
+    STATE.records.get()
+}
+
+/// Zero if it is off.
+pub(super) fn sender_timeout() -> Duration {
+    // SAFETY: a backend has one thread.
+    Duration::from_millis(unsafe { pg_sys::wal_sender_timeout }.try_into().unwrap_or(0))
+}
+
+/// Lets the server act on what the client has sent. It exits if the client has hung up.
+pub(super) fn read_replies(context: Context) {
+    struct Restore(c_int);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: a backend has one thread.
+            unsafe { pg_sys::wal_sender_timeout = self.0 };
+        }
+    }
+    // The server reads replies only once half the timeout has passed, so that is zeroed for the call.
+    // SAFETY: a backend has one thread.
+    let _restore = Restore(unsafe { (&raw mut pg_sys::wal_sender_timeout).replace(0) });
+    context.report_progress();
+}
+
+/// Queues a keepalive, unless the client has ended the stream.
+pub(super) fn send_keepalive(position: Lsn, wants_reply: bool) {
+    let mut message: Keepalive = [b'k'; _];
+    message[1..9].copy_from_slice(&position.0.to_be_bytes());
+    message[9..17].copy_from_slice(&time::now().0.to_be_bytes());
+    message[17] = wants_reply.into();
+    if !is_client_done() {
+        let (put, batch) = (STATE.server.get().put_without_blocking, STATE.batch.get());
+        // SAFETY: the server copies the message.
+        unsafe { pg_guard_ffi_boundary(|| put(COPY_DATA, message.as_ptr().cast(), message.len())) };
+        STATE.batch.set(batch);
+    }
 }
 
 /// Sends what the socket will take now. The server drops what it fails to send, and a later send
@@ -218,7 +342,7 @@ pub(super) fn is_client_done() -> bool {
     STATE.is_client_done.get()
 }
 
-/// Drops all further keepalives, whose position would be past a transaction that was not sent.
+/// Drops all further records and keepalives, which would be past something that was not sent.
 pub(super) fn mute() {
     STATE.is_muted.set(true);
 }
@@ -228,24 +352,36 @@ pub(super) fn complete_command() {
     let tag = c"COPY 0".to_bytes_with_nul();
     // SAFETY: the server copies the message.
     unsafe {
-        pg_guard_ffi_boundary(|| put(COMMAND_COMPLETE, tag.as_ptr().cast(), tag.len()));
-        pg_guard_ffi_boundary(|| flush());
+        pg_guard_ffi_boundary(|| {
+            put_without_blocking(COMMAND_COMPLETE, tag.as_ptr().cast(), tag.len());
+        });
     }
+    push_out();
 }
 
 // The server calls what follows. An error may jump over these frames, so they own nothing.
 
 /// Called after an error has ended the command, which can be long before the stream is dropped.
+/// The hooks stay until that error has been reported.
 unsafe extern "C-unwind" fn reset() {
-    detach();
+    forget_stream();
     // SAFETY: the call that the server meant to make.
     unsafe { (STATE.server.get().reset)() }
 }
 
+/// The server would wait without a timeout until the client has taken an error or a notice.
 unsafe extern "C-unwind" fn flush() -> c_int {
     end_batch();
-    // SAFETY: the call that the server meant to make.
-    unsafe { (STATE.server.get().flush)() }
+    let server = STATE.server.get();
+    let flush = if STATE.is_reporting.take() { server.flush_if_writable } else { server.flush };
+    // SAFETY: the call that the server meant to make, or its twin.
+    let outcome = unsafe { flush() };
+    if STATE.owner.get().is_none() {
+        detach();
+    } else if outcome != 0 {
+        mute();
+    }
+    outcome
 }
 
 /// The walsender calls this once after each WAL record, and again before it waits for more.
@@ -268,16 +404,29 @@ unsafe extern "C-unwind" fn flush_if_writable() -> c_int {
     unsafe { (STATE.server.get().flush_if_writable)() }
 }
 
-/// The walsender reads no WAL while this is true.
+/// While this is true the walsender waits for its client, and that wait does not end at a shutdown.
+/// So inside a callback it is false, and walgate does the waiting.
 unsafe extern "C-unwind" fn is_send_pending() -> bool {
-    // SAFETY: the call that the server meant to make.
-    STATE.batch.get().is_none() && unsafe { (STATE.server.get().is_send_pending)() }
+    // SAFETY: a backend has one thread, and each callback has an error context.
+    let is_in_callback = unsafe { !pg_sys::error_context_stack.is_null() };
+    STATE.batch.get().is_none() && !is_in_callback && has_unsent_bytes()
 }
 
 unsafe extern "C-unwind" fn put(kind: c_char, bytes: *const c_char, length: usize) -> c_int {
     end_batch();
-    // SAFETY: the call that the server meant to make.
-    unsafe { (STATE.server.get().put)(kind, bytes, length) }
+    let server = STATE.server.get();
+    // The server's `put_without_blocking` makes room in the queue, and then comes back here.
+    if !matches!(kind, ERROR_RESPONSE | NOTICE_RESPONSE) || STATE.is_reporting.replace(true) {
+        // SAFETY: the call that the server meant to make.
+        return unsafe { (server.put)(kind, bytes, length) };
+    }
+    let earlier = if has_unsent_bytes() { STATE.unsent_notices.get() } else { 0 };
+    STATE.unsent_notices.set(earlier + length);
+    if kind == ERROR_RESPONSE || earlier < MOST_UNSENT_NOTICES {
+        // SAFETY: the twin of the call that the server meant to make.
+        unsafe { (server.put_without_blocking)(kind, bytes, length) };
+    }
+    0
 }
 
 unsafe extern "C-unwind" fn put_without_blocking(

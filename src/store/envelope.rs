@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The format version that this release writes. Every release reads all earlier ones.
-const VERSION: u32 = 1;
+/// The latest format version. Every release reads all earlier ones.
+pub const LATEST: u32 = 2;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -12,10 +12,12 @@ pub enum Fault {
     Damaged(String),
 }
 
-pub fn seal(record: &impl Serialize) -> Vec<u8> {
+/// `version` is the earliest that has all of `record`. A process that still runs an earlier release
+/// then reads what it can honour, and refuses the rest.
+pub fn seal(version: u32, record: &impl Serialize) -> Vec<u8> {
     // These records hold only strings and numbers, which always serialize.
     let json = serde_json::to_string(record).unwrap_or_default();
-    format!("walgate {VERSION} {:08x} {json}\n", crc32fast::hash(json.as_bytes())).into_bytes()
+    format!("walgate {version} {:08x} {json}\n", crc32fast::hash(json.as_bytes())).into_bytes()
 }
 
 pub fn open<T: DeserializeOwned>(line: &[u8]) -> Result<T, Fault> {
@@ -26,8 +28,8 @@ pub fn open<T: DeserializeOwned>(line: &[u8]) -> Result<T, Fault> {
         return Err(damaged("it has no header"));
     };
     match version.parse() {
-        Ok(VERSION) => {}
-        Ok(version) if version > VERSION => return Err(Fault::Newer(version)),
+        Ok(1..=LATEST) => {}
+        Ok(version) if version > LATEST => return Err(Fault::Newer(version)),
         _ => return Err(damaged("it has no format version")),
     }
     if u32::from_str_radix(checksum, 16) != Ok(crc32fast::hash(json.as_bytes())) {
@@ -42,7 +44,7 @@ mod tests {
 
     #[test]
     fn no_cut_or_changed_byte_reads_as_another_value() {
-        let sealed = seal(&["delay", "3600"]);
+        let sealed = seal(1, &["delay", "3600"]);
         let read = |line: &[u8]| open::<Vec<String>>(line);
         assert_eq!(read(&sealed).unwrap(), ["delay", "3600"]);
         for at in 0..sealed.len() - 1 {
@@ -55,6 +57,6 @@ mod tests {
 
     #[test]
     fn a_later_format_is_told_apart_from_damage() {
-        assert_eq!(open::<u8>(b"walgate 2 0 anything"), Err(Fault::Newer(2)));
+        assert_eq!(open::<u8>(b"walgate 3 0 anything"), Err(Fault::Newer(3)));
     }
 }

@@ -3,20 +3,19 @@
 //! The first commit after a lull waits while the reader looks at the state again, on cold caches.
 //! So the directory stays open for locking, and the file is read only when `stat` shows a change.
 
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::rc::Rc;
 
+use rustix::fs::{self, AtFlags, OFlags, Stat};
+
 use super::state::{FILE, State};
-use super::{Lock, SlotDirectory, file_error, if_found};
+use super::{Lock, SlotDirectory, if_found};
 use crate::error::Result;
 
 pub struct Follower {
     directory: SlotDirectory,
     handle: Rc<File>,
-    path: PathBuf,
     adopted: Option<Version>,
 }
 
@@ -30,28 +29,21 @@ struct Version {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Stamp {
     inode: u64,
-    length: u64,
-    changed_at: (i64, i64),
+    length: i64,
+    changed_at: (i64, u64),
 }
 
 impl Stamp {
-    fn of(file: Metadata) -> Self {
-        Self {
-            inode: file.ino(),
-            length: file.len(),
-            changed_at: (file.ctime(), file.ctime_nsec()),
-        }
+    fn of(file: Stat) -> Self {
+        let changed_at = (file.st_ctime, file.st_ctime_nsec);
+        Self { inode: file.st_ino, length: file.st_size, changed_at }
     }
 }
 
 impl Follower {
     pub fn open(directory: &SlotDirectory) -> Result<Self> {
-        Ok(Self {
-            directory: directory.clone(),
-            handle: directory.open()?,
-            path: directory.file(FILE),
-            adopted: None,
-        })
+        let handle = directory.open_for_locking()?;
+        Ok(Self { directory: directory.clone(), handle, adopted: None })
     }
 
     /// `None` while a writer is at work.
@@ -61,7 +53,8 @@ impl Follower {
 
     /// Hands the state to `adopt`, unless it is the one that `adopt` last accepted.
     pub fn follow(&mut self, adopt: impl FnOnce(State) -> Result<()>) -> Result<()> {
-        let found = if_found(fs::metadata(&self.path)).map_err(file_error("read", &self.path))?;
+        let found = if_found(fs::statat(&*self.handle, FILE, AtFlags::empty()).map_err(Into::into));
+        let found = found.map_err(|source| self.directory.error("read", FILE, source))?;
         if found.map(Stamp::of) != self.adopted.as_ref().map(|version| version.stamp) {
             let (state, version) = self.read()?;
             adopt(state)?;
@@ -73,12 +66,12 @@ impl Follower {
     #[cold]
     fn read(&self) -> Result<(State, Version)> {
         let mut bytes = Vec::new();
-        let version = File::open(&self.path).and_then(|mut file| {
-            let stamp = Stamp::of(file.metadata()?);
+        let version = self.directory.open_file(FILE, OFlags::RDONLY).and_then(|mut file| {
+            let stamp = Stamp::of(fs::fstat(&file)?);
             file.read_to_end(&mut bytes)?;
             Ok(Version { stamp, _file: file })
         });
-        match if_found(version).map_err(file_error("read", &self.path))? {
+        match if_found(version).map_err(|source| self.directory.error("read", FILE, source))? {
             Some(version) => Ok((State::parse(&self.directory, &bytes)?, version)),
             None => Err(self.directory.damaged(FILE, "it has disappeared")),
         }

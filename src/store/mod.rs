@@ -3,22 +3,27 @@
 
 mod envelope;
 pub mod follower;
+mod journal;
+pub mod pins;
 pub mod reader;
 pub mod state;
 pub mod status;
 pub mod withheld;
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Write};
 use std::rc::Rc;
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use crate::error::{Error, Result};
 
+/// The directory of one slot. It is held open and never reached by its path again, because that
+/// leads to another slot once this one has been dropped and its name reused.
 #[derive(Clone)]
 pub struct SlotDirectory {
-    slot: String,
-    path: PathBuf,
+    slot: Rc<str>,
+    handle: Rc<File>,
 }
 
 /// A lock on a slot's directory, released when dropped or when the process ends.
@@ -31,22 +36,44 @@ impl Drop for Lock {
     }
 }
 
+/// Relative to the data directory, which is a backend's working directory.
+fn path_of(slot: &str) -> String {
+    format!("pg_replslot/{slot}")
+}
+
 impl SlotDirectory {
-    /// `slot` must be the name of a slot that exists, which the server has found safe as a path.
-    pub fn of(slot: &str) -> Self {
-        // A backend's working directory is the data directory.
-        Self { slot: slot.into(), path: Path::new("pg_replslot").join(slot) }
+    /// `slot` must be a name that the server has given a slot, and so is safe as a path.
+    pub fn open(slot: &str) -> Result<Self> {
+        let path = path_of(slot);
+        match if_found(File::open(&path)) {
+            Ok(Some(handle)) => Ok(Self { slot: slot.into(), handle: Rc::new(handle) }),
+            Ok(None) => Err(Error::SlotDropped(slot.into())),
+            Err(source) => Err(Error::File { action: "open", path, source }),
+        }
     }
 
     pub fn slot(&self) -> &str {
         &self.slot
     }
 
-    fn open(&self) -> Result<Rc<File>> {
-        File::open(&self.path).map(Rc::new).map_err(file_error("open", &self.path))
+    /// Fails once the slot has been dropped, which starts by renaming its directory.
+    pub fn require_not_dropped(&self) -> Result<()> {
+        let now = if_found(fs::stat(path_of(&self.slot)).map_err(Into::into));
+        let own =
+            fs::fstat(&*self.handle).map_err(|error| self.error("open", ".", error.into()))?;
+        match now.map_err(|source| self.error("open", ".", source))? {
+            Some(now) if (now.st_dev, now.st_ino) == (own.st_dev, own.st_ino) => Ok(()),
+            _ => Err(Error::SlotDropped(self.slot().into())),
+        }
     }
 
-    /// `handle` comes from [`Self::open`], and has one lock at a time.
+    /// A handle whose lock is apart from those of all others.
+    fn open_for_locking(&self) -> Result<Rc<File>> {
+        let handle = self.open_file(".", OFlags::RDONLY);
+        handle.map(Rc::new).map_err(|source| self.error("open", ".", source))
+    }
+
+    /// `handle` comes from [`Self::open_for_locking`], and has one lock at a time.
     fn try_lock(
         &self,
         handle: &Rc<File>,
@@ -55,62 +82,92 @@ impl SlotDirectory {
         match lock(handle) {
             Ok(()) => Ok(Some(Lock(Rc::clone(handle)))),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(source)) => Err(file_error("lock", &self.path)(source)),
+            Err(TryLockError::Error(source)) => Err(self.error("lock", ".", source)),
         }
     }
 
-    /// Gives a copy of the slot all that decides what a reader is sent.
+    /// Gives a copy of the slot all that decides what a reader is sent. It does not outlive a
+    /// crash, so nothing is synced.
     pub fn copy_to(&self, copy: &Self) -> Result<()> {
         // Read here first, so that damage is reported for this slot.
         state::State::read(self)?;
         withheld::Withheld::open(self)?;
-        for name in [state::FILE, withheld::FILE] {
-            self.read(name)?.map(|bytes| copy.replace(name, &bytes)).transpose()?;
+        pins::PinJournal::open(self)?;
+        for name in [state::FILE, withheld::FILE, pins::FILE] {
+            self.read(name)?.map(|bytes| copy.write(name, &bytes)).transpose()?;
         }
         Ok(())
     }
 
-    fn file(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+    fn open_file(&self, name: &str, flags: OFlags) -> io::Result<File> {
+        // The server's umask takes away what it must.
+        Ok(fs::openat(&*self.handle, name, flags | OFlags::CLOEXEC, Mode::from(0o666))?.into())
     }
 
     fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let path = self.file(name);
-        if_found(fs::read(&path)).map_err(file_error("read", &path))
-    }
-
-    /// Replaces a file atomically and durably.
-    fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
-        let draft = format!("{name}.new");
-        let written = File::create(self.file(&draft)).and_then(|mut file| {
-            file.write_all(bytes)?;
-            file.sync_all()?;
-            self.rename(&draft, name)
-        });
-        if written.is_err() {
-            // On a full disk the draft's space is worth having back; the next write replaces it.
-            fs::remove_file(self.file(&draft)).ok();
+        let mut bytes = Vec::new();
+        let file = self.open_file(name, OFlags::RDONLY);
+        let read = if_found(file.and_then(|mut file| file.read_to_end(&mut bytes)));
+        if read.map_err(|source| self.error("read", name, source))?.is_some() {
+            return Ok(Some(bytes));
         }
-        written.map_err(file_error("write", &self.file(name)))
+        // A dropped slot has no files either, and must not pass for one with no gate.
+        self.require_not_dropped().map(|()| None)
     }
 
-    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.file(from), self.file(to))?;
-        File::open(&self.path)?.sync_all()
+    /// Writes a file in place, without a sync.
+    fn write(&self, name: &str, bytes: &[u8]) -> Result<File> {
+        self.create(name, bytes).map_err(|source| self.error("write", name, source))
+    }
+
+    fn create(&self, name: &str, bytes: &[u8]) -> io::Result<File> {
+        let mut file = self.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
+        file.write_all(bytes).map(|()| file)
+    }
+
+    /// Replaces a file atomically and durably. Returns it, open at its end.
+    fn replace(&self, name: &str, bytes: &[u8]) -> Result<File> {
+        let draft = format!("{name}.new");
+        self.require_not_dropped()?;
+        let written = self.create(&draft, bytes).and_then(|file| {
+            self.install(&file, &draft, name)?;
+            Ok(file)
+        });
+        // A file that appeared while the server was emptying the directory would keep that there.
+        let outcome = self.require_not_dropped().inspect_err(|_| self.remove(name));
+        // On a full disk the draft's space is worth having back.
+        let outcome = outcome.and(written.map_err(|source| self.error("write", name, source)));
+        outcome.inspect_err(|_| self.remove(&draft))
+    }
+
+    /// Makes `file`, which is called `from`, the durable file called `to`.
+    fn install(&self, file: &File, from: &str, to: &str) -> io::Result<()> {
+        file.sync_all()?;
+        fs::renameat(&*self.handle, from, &*self.handle, to)?;
+        self.handle.sync_all()
+    }
+
+    fn remove(&self, name: &str) {
+        fs::unlinkat(&*self.handle, name, AtFlags::empty()).ok();
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", path_of(&self.slot))
+    }
+
+    fn error(&self, action: &'static str, name: &str, source: io::Error) -> Error {
+        Error::File { action, path: self.path(name), source }
     }
 
     fn damaged(&self, name: &str, reason: impl ToString) -> Error {
-        Error::DamagedState {
-            slot: self.slot.clone(),
-            path: self.file(name).display().to_string(),
-            reason: reason.to_string(),
-        }
+        let (slot, path) = (self.slot().into(), self.path(name));
+        Error::DamagedState { slot, path, reason: reason.to_string() }
     }
 
     fn unreadable(&self, name: &str, fault: envelope::Fault) -> Error {
         match fault {
             envelope::Fault::Newer(version) => {
-                Error::NewerState { slot: self.slot.clone(), version }
+                Error::NewerState { slot: self.slot().into(), version }
             }
             envelope::Fault::Damaged(reason) => self.damaged(name, reason),
         }
@@ -124,6 +181,28 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn file_error(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |source| Error::File { action, path: path.display().to_string(), source }
+/// Removes what the server leaves when it fails to write a new slot, and would keep until a restart.
+pub fn remove_unfinished_directory(slot: &str) {
+    std::fs::remove_dir_all(path_of(slot) + ".tmp").ok();
+}
+
+/// Empties each of the reader's journals that cannot be read. Returns what those were lists of.
+pub fn discard_damaged_journals(directory: &SlotDirectory) -> Result<Vec<JournalKind>> {
+    let journals = [
+        (JournalKind::Withheld, withheld::FILE, withheld::Withheld::open(directory).err()),
+        (JournalKind::Pins, pins::FILE, pins::PinJournal::open(directory).err()),
+    ];
+    let mut discarded = vec![];
+    for (kind, name, error) in journals {
+        if let Some(Error::DamagedState { .. }) = error {
+            directory.replace(name, b"")?;
+            discarded.push(kind);
+        }
+    }
+    Ok(discarded)
+}
+
+pub enum JournalKind {
+    Withheld,
+    Pins,
 }

@@ -9,15 +9,18 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lock, SlotDirectory, envelope};
+use super::{Lock, SlotDirectory, envelope, status};
 use crate::error::Result;
+use crate::filter::pins::StoredPins;
 use crate::model::{Lsn, Xid};
 use crate::options::Setting;
-use crate::pg::wait;
 
 pub const LEASE: Duration = Duration::from_millis(10);
 /// How soon to try again for a lock that is taken.
 pub const LOCK_RETRY: Duration = Duration::from_millis(2);
+
+/// How long a writer lets a waiting reader go first. One that is stopped must not block it.
+const LONGEST_YIELD: Duration = Duration::from_millis(200);
 
 pub(super) const FILE: &str = "walgate.state";
 
@@ -32,6 +35,9 @@ pub struct State {
     pub skipped: Vec<Decision>,
     /// In-progress streaming stays off for a reader that starts at or before this commit.
     pub unstreamed_through: Lsn,
+    /// For each stored list of columns. Since format version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<StoredPins>,
 }
 
 /// A transaction, with the position of its commit or PREPARE.
@@ -67,17 +73,23 @@ pub struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn lock(directory: &'a SlotDirectory) -> Result<Self> {
-        let handle = directory.open()?;
+    /// `sleep` waits for at most the time that it is given.
+    pub fn lock(
+        directory: &'a SlotDirectory,
+        mut sleep: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<Self> {
+        let (handle, start) = (directory.open_for_locking()?, Instant::now());
         let lock = loop {
-            match directory.try_lock(&handle, File::try_lock)? {
-                Some(lock) => break lock,
-                None => wait::sleep(LOCK_RETRY),
+            // Writers that follow each other closely would otherwise keep the reader out.
+            let yields = start.elapsed() < LONGEST_YIELD && status::is_reader_queued(directory);
+            if !yields && let Some(lock) = directory.try_lock(&handle, File::try_lock)? {
+                break lock;
             }
+            sleep(LOCK_RETRY)?;
         };
         let locked_at = Instant::now();
         while let Some(remaining) = LEASE.checked_sub(locked_at.elapsed()) {
-            wait::sleep(remaining);
+            sleep(remaining)?;
         }
         Ok(Self { directory, _lock: lock })
     }
@@ -86,7 +98,8 @@ impl<'a> Writer<'a> {
     pub fn write(&self, mut state: State, restart_lsn: Lsn) -> Result<()> {
         state.approved.retain(|decision| decision.still_applies(restart_lsn));
         state.skipped.retain(|decision| decision.still_applies(restart_lsn));
-        self.directory.replace(FILE, &envelope::seal(&state))
+        let version = if state.pins.is_empty() { 1 } else { 2 };
+        self.directory.replace(FILE, &envelope::seal(version, &state)).map(drop)
     }
 }
 
@@ -106,7 +119,19 @@ mod tests {
             approved: vec![Decision { xid: 731, lsn: Lsn(1000) }],
             skipped: vec![Decision { xid: 732, lsn: Lsn(2000) }],
             unstreamed_through: Lsn(500),
+            pins: vec![],
         };
         assert_eq!(state, expected);
+        assert_eq!(envelope::seal(1, &state), stored, "the first release must read it back");
+    }
+
+    #[test]
+    fn format_version_2_opens() {
+        let state: State = envelope::open(include_bytes!("state_v2.txt")).unwrap();
+        let [StoredPins { stored_at: Lsn(900), pins, dropped, .. }] = &state.pins[..] else {
+            panic!("{state:?}");
+        };
+        assert_eq!((&*pins[0].entry, pins[0].table, &*pins[0].columns), ("t.a", 16384, &[2][..]));
+        assert_eq!(dropped[0].columns, [3]);
     }
 }

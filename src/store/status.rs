@@ -2,9 +2,10 @@
 //!
 //! It is advice: a failure to write it never stops a stream, and a torn read counts as none.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::{SlotDirectory, envelope};
@@ -34,6 +35,11 @@ impl Status {
     }
 }
 
+/// Whether the slot's reader is waiting for the lock on the stored state.
+pub(super) fn is_reader_queued(directory: &SlotDirectory) -> bool {
+    directory.open_file(FILE, OFlags::RDONLY).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
 pub struct StatusFile {
     directory: SlotDirectory,
     file: Option<File>,
@@ -41,13 +47,21 @@ pub struct StatusFile {
     /// Whether the last write failed, as on a full disk. The next call tries again.
     is_behind: bool,
     is_durable: bool,
+    is_queued: bool,
 }
 
 impl StatusFile {
     pub fn open(directory: &SlotDirectory) -> Self {
         let written = Status::read(directory);
         let is_durable = written.is_some();
-        Self { directory: directory.clone(), file: None, written, is_behind: false, is_durable }
+        Self {
+            directory: directory.clone(),
+            file: None,
+            written,
+            is_behind: false,
+            is_durable,
+            is_queued: false,
+        }
     }
 
     pub fn get(&self) -> Option<Status> {
@@ -59,10 +73,9 @@ impl StatusFile {
             return;
         }
         if self.file.is_none() {
-            let path = self.directory.file(FILE);
-            self.file = OpenOptions::new().write(true).create(true).truncate(false).open(path).ok();
+            self.file = self.directory.open_file(FILE, OFlags::WRONLY | OFlags::CREATE).ok();
         }
-        let mut record = envelope::seal(&status);
+        let mut record = envelope::seal(1, &status);
         record.resize(RECORD_SIZE, b' ');
         self.is_behind =
             self.file.as_ref().is_none_or(|file| file.write_all_at(&record, 0).is_err());
@@ -70,6 +83,14 @@ impl StatusFile {
         // What a crash would bring back must not outlive its truth.
         if std::mem::take(&mut self.is_durable) {
             self.sync();
+        }
+    }
+
+    /// Shows writers, by a lock on this file, that the reader is waiting for its turn.
+    pub fn set_queued(&mut self, is_queued: bool) {
+        if let Some(file) = self.file.as_ref().filter(|_| is_queued != self.is_queued) {
+            self.is_queued =
+                if is_queued { file.try_lock().is_ok() } else { file.unlock().is_err() };
         }
     }
 

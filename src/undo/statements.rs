@@ -26,7 +26,7 @@ pub struct Statements {
 
 impl Statements {
     pub fn new(table: &'static str) -> Self {
-        Self { table, open: Buffer::default(), finished: Spool::default(), lines: 0 }
+        Self { table, open: Buffer::default(), finished: Spool::new(), lines: 0 }
     }
 
     /// Adds a line to the table. Returns whether it fits in a statement.

@@ -25,7 +25,8 @@ fn write_directly(out: &mut Buffer, data: Data, settings: Settings) -> Option<()
         Data::Float4(value) if settings.has_shortest_floats() => number::write_float4(out, value),
         Data::Float8(value) if settings.has_shortest_floats() => number::write_float8(out, value),
         Data::Numeric(stored) => number::write_numeric(out, stored)?,
-        Data::Money(cents) if settings != Settings::Session => number::write_money(out, cents),
+        Data::Money(cents) if settings == Settings::Portable => number::write_money(out, cents),
+        Data::Xml(text) if settings == Settings::Default => out.extend(text),
         Data::Text(text) | Data::Json(text) => out.extend(text),
         Data::Char(byte @ 1..0x80) => out.push(byte),
         Data::Bytea(bytes) if settings.has_hex_bytea() => {

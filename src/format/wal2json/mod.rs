@@ -45,12 +45,8 @@ struct Config {
     skips_empty: bool,
 }
 
-/// What is kept for each table. `L` is the version's layout, which an unlisted table never needs.
-struct Known<L> {
-    is_listed: bool,
-    /// With the [`invalidation::names_version`] that its defaults were printed under.
-    layout: RefCell<Option<(u64, Rc<L>)>>,
-}
+/// A table's layout, with the [`invalidation::names_version`] that its defaults were printed under.
+type Kept<L> = RefCell<Option<(u64, Rc<L>)>>;
 
 /// How one format version spells its records.
 trait Writer {
@@ -76,18 +72,11 @@ trait Writer {
 struct Wal2json<W>(W);
 
 impl<W: Writer> Wal2json<W> {
-    fn known<'t>(&self, table: &'t Table) -> &'t Known<W::Layout> {
-        table.layout.get_or_build(|| Known {
-            is_listed: self.0.config().own.lists_keep(&table.name),
-            layout: RefCell::new(None),
-        })
-    }
-
     #[inline]
     fn layout(&self, table: &Table) -> Rc<W::Layout> {
         let shows_defaults = self.0.config().own.include_default;
         let version = if shows_defaults { invalidation::names_version() } else { 0 };
-        let mut kept = self.known(table).layout.borrow_mut();
+        let mut kept = table.layout.get_or_build(Kept::<W::Layout>::default).borrow_mut();
         kept.take_if(|(built_under, _)| *built_under != version);
         Rc::clone(&kept.get_or_insert_with(|| (version, Rc::new(self.0.layout(table)))).1)
     }
@@ -105,9 +94,6 @@ impl<W: Writer> Format for Wal2json<W> {
     }
 
     fn wants(&mut self, table: &Table, action: Action) -> bool {
-        if self.0.config().own.has_table_lists() && !self.known(table).is_listed {
-            return false;
-        }
         let has_identity =
             table.has_identity_index || table.replica_identity == ReplicaIdentity::Full;
         if !has_identity && matches!(action, Action::Update | Action::Delete) {

@@ -10,7 +10,7 @@ use crate::pg::boundary;
 use crate::pg::catalog::c_string;
 use crate::pg::catalog::name_bytes;
 use crate::pg::compat::two_phase_since;
-use crate::store::SlotDirectory;
+use crate::store::{self, SlotDirectory};
 use crate::user_text;
 
 const TOO_MANY_SLOTS: &str = "53400";
@@ -22,7 +22,7 @@ impl HeldSlot {
     /// Runs `f` with the slot itself, which must be free.
     pub fn with_slot(slot: &Slot, f: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         Self::holding(slot, || {
-            let held = Self(compat::acquire(&c_string(slot.name.as_bytes())));
+            let held = Self(compat::acquire(&c_string(slot.name().as_bytes())));
             require_decodable(&slot.refreshed()?)?;
             f(&held)
         })
@@ -34,13 +34,17 @@ impl HeldSlot {
     /// `two_phase`. This copy is ephemeral, so releasing it drops it, and so does a crash.
     pub fn with_copy(slot: &Slot, f: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         Self::holding(slot, || {
-            let name = c_string(format!("walgate_copy_{}", std::process::id()).as_bytes());
-            let create = || Ok(compat::create_ephemeral(&name));
-            let copy = Self(boundary::catch(create).map_err(|error| match error.sqlstate() {
-                TOO_MANY_SLOTS => Error::NoSpareSlot(slot.name.clone()),
-                _ => error,
+            let name = format!("walgate_copy_{}", std::process::id());
+            let create = || Ok(compat::create_ephemeral(&c_string(name.as_bytes())));
+            let copy = Self(boundary::catch(create).map_err(|error| {
+                store::remove_unfinished_directory(&name);
+                match error.sqlstate() {
+                    TOO_MANY_SLOTS => Error::NoSpareSlot(slot.name().into()),
+                    _ => error,
+                }
             })?);
-            copy.stand_with(&slot.name)?;
+            copy.stand_with(slot)?;
+            slot.directory().require_not_dropped()?;
             f(&copy)
         })
     }
@@ -69,9 +73,10 @@ impl HeldSlot {
 
     /// Gives this new slot the position of another. The source keeps the WAL and the catalog rows
     /// until the lock is released, and from then on the server counts the copy's claim too.
-    fn stand_with(&self, source: &str) -> Result<()> {
+    fn stand_with(&self, source: &Slot) -> Result<()> {
         let lock = ControlLock::exclusive();
-        let source = Slot::find_under(&lock, source)?;
+        let shared = Slot::shared_under(&lock, source.name())?;
+        let source = Slot { shared, directory: source.directory.clone() };
         require_decodable(&source)?;
         let (copy, from) = (self.0, &source.shared);
         // SAFETY: the slot is this process's, and the closure only assigns.
@@ -102,20 +107,14 @@ impl HeldSlot {
         }
     }
 
-    pub fn directory(&self) -> SlotDirectory {
+    pub fn directory(&self) -> Result<SlotDirectory> {
         // SAFETY: a slot's name never changes.
-        SlotDirectory::of(&user_text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
+        SlotDirectory::open(&user_text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
     }
 
     pub fn restart_lsn(&self) -> Lsn {
         // SAFETY: only the process that has a slot moves it.
         Lsn(unsafe { (*self.0).data.restart_lsn })
-    }
-
-    /// Whether the standbys that a failover slot must not overtake have the WAL up to `end`.
-    pub fn may_send_through(&self, end: Lsn) -> bool {
-        // SAFETY: only the process that has a slot changes it.
-        compat::standbys_have(unsafe { &(*self.0).data }, end.0)
     }
 
     /// Consumes all that ends before `end`. The slot is saved at the next checkpoint.
@@ -131,10 +130,10 @@ impl HeldSlot {
 fn require_decodable(slot: &Slot) -> Result<()> {
     let data = &slot.shared.data;
     if compat::is_invalidated(data) {
-        Err(Error::InvalidatedSlot(slot.name.clone()))
+        Err(Error::InvalidatedSlot(slot.name().into()))
     } else if data.confirmed_flush == 0 {
         // It is still being created.
-        Err(Error::NoSuchSlot(slot.name.clone()))
+        Err(Error::NoSuchSlot(slot.name().into()))
     } else {
         slot.require_this_database()
     }

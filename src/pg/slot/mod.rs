@@ -20,59 +20,72 @@ pub const OWN_PLUGIN_NAME: &str = "walgate";
 
 /// A slot whose plugin is this library, as it was at one moment.
 pub struct Slot {
-    name: String,
+    directory: SlotDirectory,
     shared: pg_sys::ReplicationSlot,
 }
 
 impl Slot {
     pub fn find(name: &str) -> Result<Self> {
-        let slot = Self::find_under(&ControlLock::shared(), name)?;
+        // Only the name of a slot that exists is safe as a path.
+        Self::shared_under(&ControlLock::shared(), name)?;
+        Self::of(SlotDirectory::open(name)?)
+    }
+
+    /// One at a time, as each has its directory open.
+    pub fn all() -> impl Iterator<Item = Result<Self>> {
+        let names: Vec<_> =
+            Self::all_under(&ControlLock::shared()).map(|it| name_of(&it)).collect();
+        names.into_iter().map(|name| Self::find(&name)).filter(|found| {
+            !matches!(
+                found,
+                Err(Error::NoSuchSlot(_) | Error::SlotDropped(_) | Error::NotWalgateSlot { .. })
+            )
+        })
+    }
+
+    /// The same slot as it is now. An error if it has been dropped, whatever has its name since.
+    pub fn refreshed(&self) -> Result<Self> {
+        Self::of(self.directory.clone())
+    }
+
+    fn of(directory: SlotDirectory) -> Result<Self> {
+        let shared = Self::shared_under(&ControlLock::shared(), directory.slot())?;
+        // The directory had this name before and after the entry was read, so they are one slot's.
+        directory.require_not_dropped()?;
+        let slot = Self { directory, shared };
         if !slot.is_walgate() {
             let plugin = slot.is_logical().then(|| slot.plugin());
-            return Err(Error::NotWalgateSlot { slot: slot.name, plugin });
+            return Err(Error::NotWalgateSlot { slot: slot.name().into(), plugin });
         }
         Ok(slot)
     }
 
-    pub fn all() -> Vec<Self> {
-        let mut slots: Vec<_> = Self::all_under(&ControlLock::shared()).collect();
-        slots.retain(Self::is_walgate);
-        slots
-    }
-
-    fn find_under(lock: &ControlLock, name: &str) -> Result<Self> {
-        let found = Self::all_under(lock).find(|slot| slot.name == name);
+    fn shared_under(lock: &ControlLock, name: &str) -> Result<pg_sys::ReplicationSlot> {
+        let found = Self::all_under(lock).find(|slot| name_of(slot) == name);
         found.ok_or_else(|| Error::NoSuchSlot(name.into()))
     }
 
     /// An ephemeral slot is still being created, or is the copy that a function is reading.
-    fn all_under(lock: &ControlLock) -> impl Iterator<Item = Self> {
-        lock.slots()
-            .filter(|slot| {
-                slot.data.persistency != pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL
-            })
-            .map(|shared| Self {
-                name: user_text::from_bytes(name_bytes(&shared.data.name)),
-                shared,
-            })
-    }
-
-    /// The same slot as it is now.
-    pub fn refreshed(&self) -> Result<Self> {
-        Self::find(&self.name)
+    fn all_under(lock: &ControlLock) -> impl Iterator<Item = pg_sys::ReplicationSlot> {
+        let ephemeral = pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL;
+        lock.slots().filter(move |slot| slot.data.persistency != ephemeral)
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        self.directory.slot()
     }
 
     pub fn plugin(&self) -> String {
         user_text::from_bytes(name_bytes(&self.shared.data.plugin))
     }
 
-    /// The name comes from the server, never from a caller, so it is safe as a path.
-    pub fn directory(&self) -> SlotDirectory {
-        SlotDirectory::of(&self.name)
+    pub fn directory(&self) -> &SlotDirectory {
+        &self.directory
+    }
+
+    /// Whether the standbys that a failover slot must not overtake have the WAL up to `end`.
+    pub fn may_send_through(&self, end: Lsn) -> bool {
+        compat::standbys_have(&self.shared.data, end.0)
     }
 
     fn is_logical(&self) -> bool {
@@ -84,7 +97,7 @@ impl Slot {
         let plugin = name_bytes(&self.shared.data.plugin);
         match self.reader() {
             _ if plugin == OWN_PLUGIN_NAME.as_bytes() => true,
-            Some(pid) => reader::last(&self.directory()) == Some(pid),
+            Some(pid) => reader::last(self.directory()) == Some(pid),
             None => self.require_this_database().is_ok() && plugin::is_this_library(plugin),
         }
     }
@@ -92,7 +105,7 @@ impl Slot {
     pub fn require_this_database(&self) -> Result<()> {
         // SAFETY: a backend has one thread.
         if self.shared.data.database != unsafe { pg_sys::MyDatabaseId } {
-            return Err(Error::SlotOfOtherDatabase(self.name.clone()));
+            return Err(Error::SlotOfOtherDatabase(self.name().into()));
         }
         Ok(())
     }
@@ -143,4 +156,8 @@ impl Slot {
         matches!(sender.state, WALSNDSTATE_CATCHUP | WALSNDSTATE_STREAMING)
             .then_some(Lsn(sender.sentPtr))
     }
+}
+
+fn name_of(slot: &pg_sys::ReplicationSlot) -> String {
+    user_text::from_bytes(name_bytes(&slot.data.name))
 }

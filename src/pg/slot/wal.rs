@@ -34,7 +34,7 @@ pub fn has_record_between(end: Lsn, start: Lsn) -> bool {
 }
 
 /// Where the record before the one at `start` ends: there, unless a page header lies between.
-fn end_before(start: u64) -> u64 {
+pub(in crate::pg) fn end_before(start: u64) -> u64 {
     let page = start - start % PAGE;
     // SAFETY: the setting is fixed when the server starts.
     let header = match page.is_multiple_of(unsafe { pg_sys::wal_segment_size } as u64) {

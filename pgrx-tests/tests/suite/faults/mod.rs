@@ -1,6 +1,7 @@
 //! What goes wrong around a stream, and what must hold all the same.
 
 mod errors;
+mod files;
 mod leaks;
 mod storm;
 

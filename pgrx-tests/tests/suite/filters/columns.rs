@@ -89,7 +89,7 @@ fn columns_restricts_the_tables_that_it_names() {
 }
 
 #[test]
-fn columns_go_by_the_names_that_they_had() {
+fn a_list_takes_in_the_columns_that_are_renamed_into_it() {
     let source = Source::start("CREATE TABLE people (a text, b text)");
     source.cluster.psql(
         "INSERT INTO people VALUES ('<<a1>>', '<<b1>>');
@@ -98,6 +98,6 @@ fn columns_go_by_the_names_that_they_had() {
          ALTER TABLE people DROP a, ADD d text, ADD a text;
          INSERT INTO people VALUES ('<<c3>>', '<<d3>>', '<<a3>>');",
     );
-    source.expect(OWN_FORMATS, &["exclude-columns=people.a"], "b1 c2 c3 d3");
+    source.expect(OWN_FORMATS, &["exclude-columns=people.a"], "b1 d3");
     source.expect(OWN_FORMATS, &["columns=people.a"], "a1 a2 a3");
 }

@@ -7,6 +7,7 @@ mod columns;
 mod liveness;
 mod origins;
 mod prepared;
+mod renames;
 mod streamed;
 mod tables;
 

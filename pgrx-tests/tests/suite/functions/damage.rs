@@ -33,6 +33,7 @@ fn a_damaged_file_stops_the_stream_until_a_full_reset() {
     for call in ["configure('s', 'delay', '0')", "reset('s', 'delay')", "resume('s')", &skip] {
         assert_report(&shop.error(&format!("SELECT walgate.{call}")), "XX001", "is damaged");
     }
+    shop.notices();
     let view = shop.rows("SELECT slot_name, paused, options FROM walgate.slots ORDER BY 1");
     assert_eq!(view, [["s", "NULL", "NULL"], ["sound", "f", "{}"]]);
     assert_report(&shop.notices()[0], "01000", "stored state of slot \"s\" is damaged");
@@ -61,10 +62,10 @@ fn a_file_of_a_later_release_is_neither_used_nor_overwritten() {
     let shop = Shop::with_slot("s");
     shop.configure("s", &["delay=1h"]);
     let path = file(&shop, "walgate.state");
-    let later = fs::read_to_string(&path).unwrap().replace("walgate 1 ", "walgate 2 ");
+    let later = fs::read_to_string(&path).unwrap().replace("walgate 1 ", "walgate 3 ");
     fs::write(&path, &later).unwrap();
     for call in ["get_changes('s')", "reset('s')", "pause('s')"] {
-        assert_report(&shop.error(&format!("SELECT walgate.{call}")), "55000", "format version 2");
+        assert_report(&shop.error(&format!("SELECT walgate.{call}")), "55000", "format version 3");
     }
     assert_eq!(fs::read_to_string(&path).unwrap(), later);
 }
@@ -78,4 +79,15 @@ fn a_full_reset_also_clears_a_damaged_list_of_withheld_prepares() {
     shop.exec("SELECT walgate.reset('s')");
     assert_report(&shop.notices()[0], "01000", "was emptied");
     assert_eq!(shop.poll("s", &[]), ["a"]);
+}
+
+#[test]
+fn a_damaged_list_of_pins_stops_a_stream_that_has_a_list_of_columns() {
+    let shop = Shop::with_slot("s");
+    shop.insert("a");
+    fs::write(file(&shop, "walgate.pins"), "walgate 2 0 {}\n").unwrap();
+    assert_report(&shop.get_error("s", &["exclude-columns=t.id"]), "XX001", "is damaged");
+    shop.exec("SELECT walgate.reset('s')");
+    assert_report(&shop.notices()[0], "01000", "list of pinned columns");
+    assert_eq!(shop.poll("s", &["exclude-columns=t.id"]), ["a"]);
 }

@@ -1,6 +1,7 @@
 //! The SQL functions, and the holds that only a person ends.
 
 mod arguments;
+mod concurrent;
 mod damage;
 mod decisions;
 mod holding;

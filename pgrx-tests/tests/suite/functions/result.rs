@@ -1,10 +1,6 @@
 //! The rows that walgate itself forms for the server's SQL functions.
 
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-use std::{env, fs};
-
-use walgate_tests::option_arguments;
+use walgate_tests::{compile_library, option_arguments};
 
 use super::{FORMATS, Shop};
 
@@ -81,22 +77,7 @@ fn a_result_past_temp_file_limit_is_an_error_that_consumes_nothing() {
 fn another_extensions_writer_gets_the_records_itself() {
     let shop = Shop::open();
     // A name that servers with a list of allowed plugins have on it.
-    let library = shop.cluster.dir().join("wal2json.so");
-    // The staged copy of the server has no headers.
-    let pg_config =
-        env::var_os("PG_CONFIG").filter(|it| !it.is_empty()).unwrap_or("pg_config".into());
-    let headers = Command::new(pg_config).arg("--includedir-server").output().unwrap().stdout;
-    let checkout = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    let compiled = Command::new("cc")
-        .args(["-Wall", "-shared", "-fPIC", "-D_GNU_SOURCE", "-I"])
-        .arg(String::from_utf8(headers).unwrap().trim())
-        .args(["-idirafter", &format!("{checkout}/scripts/include")])
-        .arg(format!("{checkout}/pgrx-tests/tests/suite/functions/other_writer.c"))
-        .arg("-o")
-        .arg(&library)
-        .status();
-    assert!(compiled.unwrap().success());
-    fs::set_permissions(library, fs::Permissions::from_mode(0o755)).unwrap();
+    compile_library(include_str!("other_writer.c"), &shop.cluster.dir().join("wal2json.so"));
     shop.exec(&format!("SET dynamic_library_path = '{}:$libdir'", shop.cluster.dir().display()));
     shop.create_slot("plain");
     shop.create_slot_with("other", "wal2json");

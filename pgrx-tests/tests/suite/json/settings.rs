@@ -1,6 +1,6 @@
 //! The connection's settings neither change the output nor are changed by it.
 
-use walgate_tests::{XLogData, seeded};
+use walgate_tests::{Cluster, XLogData, literal, seeded};
 
 use super::Feed;
 use crate::generate::{Identity, Schema};
@@ -70,4 +70,37 @@ fn the_settings_are_as_they_were_after_an_output_function_has_failed() {
     assert_eq!(feed.rows(PROBE), before);
     feed.exec("RESET max_stack_depth");
     assert_eq!(feed.take(&[]).len(), 3);
+}
+
+#[test]
+fn money_reads_back_under_the_databases_locale() {
+    let mut cluster = Cluster::start();
+    let locales = cluster.dir().join("locales");
+    std::fs::create_dir(&locales).unwrap();
+    let mut localedef = std::process::Command::new("localedef");
+    localedef.args(["-i", "ja_JP", "-f", "UTF-8"]).arg(locales.join("ja_JP.UTF-8"));
+    assert!(localedef.status().unwrap().success());
+    cluster.restart_with("LOCPATH", locales);
+    cluster.exec("ALTER DATABASE postgres SET lc_monetary = 'ja_JP.UTF-8'");
+    let db = cluster.connect();
+    db.exec("CREATE TABLE t (price money, prices money[], odd money[])");
+    db.create_slot("s");
+    db.exec("INSERT INTO t VALUES ('1500', '{-7,1234567}', '[0:0]={8}')");
+    let record = db.peek("s", &["format=json"]).remove(1);
+    let read_back = format!("json_populate_record(NULL::t, {}::json->'new')", literal(&record));
+    assert_eq!(db.value(&format!("SELECT t = {read_back} FROM t")), "t", "{record}");
+    assert_eq!(cluster.stream("s", &["format=json"]).data_through("price")[1].text(), record);
+    db.wait_for_free_slot("s");
+    db.exec("SET lc_monetary = 'C'");
+    assert_eq!(db.peek("s", &["format=json"])[1], record);
+}
+
+#[test]
+fn xml_keeps_its_declaration() {
+    let feed = Feed::start();
+    let document = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<a/>";
+    feed.exec("CREATE TABLE t (one xml, several xml[])");
+    feed.exec(&format!("INSERT INTO t VALUES ('{document}', ARRAY['{document}'::xml])"));
+    let record: serde_json::Value = feed.pending(&["format=json"])[1].parse().unwrap();
+    assert_eq!(record["new"], serde_json::json!({"one": document, "several": [document]}));
 }

@@ -1,6 +1,7 @@
 //! Reading options: what is refused and how, what is accepted, and the reference page.
 
 mod errors;
+mod mistyped;
 mod reference;
 mod spellings;
 

@@ -58,6 +58,12 @@ fn two_servers_that_subscribe_to_each_other_converge_and_nothing_loops() {
     east.exec("DELETE FROM stock WHERE item = 'nuts'");
     converge("bolts=11");
 
+    guide.run("Pass on a third server's rows");
+    crate::filters::under_origin(&east, "third", "INSERT INTO stock VALUES ('pins', 1)");
+    converge("bolts=11 pins=1");
+    west.exec("DELETE FROM stock WHERE item = 'pins'");
+    converge("bolts=11");
+
     for server in [&east, &west] {
         server.exec("ALTER SUBSCRIPTION from_peer SET (streaming = on)");
     }

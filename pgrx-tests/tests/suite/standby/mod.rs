@@ -196,3 +196,23 @@ fn slots_that_split_the_tables_carry_each_change_once_between_them() {
         assert_eq!(marks(&reader.lines()), expected, "{slot}");
     }
 }
+
+#[test]
+fn a_peek_at_a_failover_slot_that_is_in_use_stays_behind_its_standby() {
+    if major() < 17 {
+        return;
+    }
+    let (primary, standby) = primary_and_standby();
+    let db = primary.connect();
+    db.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");
+    primary.set("synchronized_standby_slots", "standby");
+    standby.stop(Stop::Fast);
+    db.exec(&insert("ahead"));
+    let peek = || marks(&db.column("SELECT data FROM walgate.peek_changes('s')"));
+    assert_eq!(peek(), [""; 0]);
+    let _reader = primary.stream("s", &[]);
+    assert_eq!(peek(), [""; 0]);
+    assert_eq!(db.value("SELECT sum(inserts) FROM walgate.pending('s')"), "1");
+    standby.start_again();
+    wait_until("the standby to catch up", || peek() == ["ahead"]);
+}

@@ -6,6 +6,7 @@
 mod operator;
 mod reader;
 mod records;
+mod recreator;
 mod verdict;
 mod writer;
 
@@ -80,6 +81,10 @@ fn every_committed_change_arrives_whole_in_order_and_not_early() {
         let readers = FEEDS.each_ref().map(|feed| scope.spawn(|| reader::run(storm, feed)));
         let operator = scope.spawn(move || operator::run(storm, seed));
 
+        scope.spawn(|| recreator::run(storm));
+        for _ in 0..3 {
+            scope.spawn(|| recreator::meddle(storm));
+        }
         let mut pauses = vec![];
         for _ in 0..rounds {
             storm.deal_round(&mut rng, &mut pauses);
@@ -105,6 +110,7 @@ fn every_committed_change_arrives_whole_in_order_and_not_early() {
         "gate: approved",
         "gate: skipped",
         "gate: delayed",
+        "faults: slot dropped and created",
         "writers: rolled back",
         "writers: prepared",
     ] {

@@ -1,0 +1,204 @@
+//! A column that is left out stays out, whatever is renamed. Table lists go by name, and warn.
+
+use walgate_tests::{Event, Options, option_arguments};
+
+use super::{JSON, OWN_FORMATS, Source, TEXT, WAL2JSON_2, marks, under_origin};
+
+const SCHEMA: &str = "
+    CREATE EXTENSION walgate; CREATE SCHEMA crm; CREATE SCHEMA other;
+    CREATE TABLE crm.users (name text, email text) PARTITION BY LIST (name);
+    CREATE TABLE crm.part PARTITION OF crm.users DEFAULT";
+
+/// Each with the name that the partition then has.
+const RENAMES: [(&str, &str); 5] = [
+    ("ALTER TABLE crm.users RENAME email TO mail", "crm.part"),
+    ("ALTER TABLE crm.users RENAME TO people", "crm.part"),
+    ("ALTER TABLE crm.users SET SCHEMA other", "crm.part"),
+    ("ALTER SCHEMA crm RENAME TO sales", "sales.part"),
+    ("ALTER TABLE crm.users DETACH PARTITION crm.part", "crm.part"),
+];
+
+const LISTS: [&str; 3] =
+    ["exclude-columns=crm.users.email", "exclude-columns=crm.us*.em*", "columns=crm.users.name"];
+
+fn row(table: &str, name: &str) -> String {
+    format!("INSERT INTO {table} VALUES ('<<{name}>>', '<<secret>>')")
+}
+
+fn store(source: &Source, slot: &str, options: Options) {
+    source.db.exec(&format!("SELECT walgate.configure('{slot}'{})", option_arguments(options)));
+    source.db.notices();
+}
+
+/// What the slot `s` gives now, with the warnings that came with it.
+fn consume(source: &Source, options: Options) -> (String, String) {
+    source.db.notices();
+    let sent = marks(&source.db.get("s", options)).join(" ");
+    let warnings = source.db.notices().into_iter().filter(|notice| notice.severity == "WARNING");
+    (sent, warnings.map(|warning| warning.message + "\n").collect())
+}
+
+#[test]
+fn a_stored_list_follows_a_rename_for_a_running_reader_and_for_the_next() {
+    for (rename, table) in RENAMES {
+        let source = Source::start(SCHEMA);
+        let mut readers = vec![];
+        for (number, list) in LISTS.into_iter().enumerate() {
+            let slot = format!("s{number}");
+            source.db.create_slot(&slot);
+            store(&source, &slot, &[list]);
+            readers.push((source.cluster.recvlogical(&slot, OWN_FORMATS[number]), slot));
+        }
+        source.db.exec(&row("crm.users", "before"));
+        source.db.exec(rename);
+        source.db.exec(&row(table, "after"));
+        for (reader, _) in &mut readers {
+            reader.wait_for_line("<<after>>");
+        }
+        for ((reader, slot), list) in readers.into_iter().zip(LISTS) {
+            let mut sent = marks(&reader.lines());
+            sent.retain(|mark| mark != "again");
+            assert_eq!(sent, ["before", "after"], "{rename}, {list}");
+            let is_affected = !(list.starts_with("columns") && rename.contains("RENAME email"));
+            assert_eq!(reader.stderr().contains("by name"), is_affected, "{rename}, {list}");
+            drop(reader);
+            source.db.wait_for_free_slot(&slot);
+            source.db.get(&slot, &[]);
+            source.db.exec(&row(table, "again"));
+            source.db.notices();
+            assert_eq!(marks(&source.db.get(&slot, JSON)), ["again"], "{rename}, {list}");
+            assert_eq!(!source.db.notices().is_empty(), is_affected, "{rename}, {list}");
+        }
+    }
+}
+
+#[test]
+fn a_clients_list_follows_a_rename_of_a_table_that_had_no_rows_yet() {
+    for list in LISTS {
+        let source = Source::start(SCHEMA);
+        source.db.exec("INSERT INTO t VALUES ('')");
+        consume(&source, &[list]);
+        under_origin(&source.cluster, "app", "ALTER TABLE crm.users RENAME email TO mail");
+        source.db.exec("ALTER TABLE crm.users RENAME TO people");
+        consume(&source, &[list, "only-local"]);
+        source.db.exec("CREATE TABLE later PARTITION OF crm.people FOR VALUES IN ('<<a>>')");
+        source.db.exec(&row("crm.people", "a"));
+        source.expect(OWN_FORMATS, &[list], "a");
+        source.expect(&[TEXT], &[], "a secret");
+    }
+}
+
+#[test]
+fn a_column_that_was_created_after_the_list_was_stored_follows_a_rename_too() {
+    let source = Source::start(SCHEMA);
+    store(&source, "s", &["exclude-columns=*.card"]);
+    source.db.exec("CREATE TABLE later (name text, card text)");
+    source.db.exec("ALTER TABLE later RENAME card TO pan");
+    source.db.exec(&format!(
+        "CREATE TABLE quick (name text, card text); {}; ALTER TABLE quick RENAME card TO pan; {}",
+        row("quick", "a"),
+        row("quick", "b")
+    ));
+    assert_eq!(consume(&source, &[]).0, "a b");
+    source.cluster.crash();
+    let source = Source { db: source.cluster.connect(), ..source };
+    source.db.get("s", &[]);
+    source.db.exec(&[row("later", "c"), row("quick", "d")].join(";"));
+    assert_eq!(consume(&source, &[]).0, "c d");
+    let _reader = source.cluster.stream("s", &[]);
+    source.db.exec(&row("later", "e"));
+    assert_eq!(marks(&source.db.column("SELECT data FROM walgate.peek_changes('s')")), ["e"]);
+}
+
+#[test]
+fn a_stored_list_follows_a_rename_that_the_slot_was_advanced_over() {
+    let source = Source::start(SCHEMA);
+    store(&source, "s", &["exclude-columns=*.email"]);
+    source.db.exec(RENAMES[0].0);
+    source.db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())");
+    source.db.exec(&row("crm.users", "a"));
+    assert_eq!(consume(&source, &[]).0, "a");
+}
+
+#[test]
+fn storing_the_list_again_goes_by_the_names_of_that_moment() {
+    let source = Source::start(SCHEMA);
+    store(&source, "s", &["exclude-columns=users.email"]);
+    source.db.exec(&row("crm.users", "a"));
+    source.db.exec(RENAMES[0].0);
+    let refusal =
+        source.db.error("SELECT walgate.configure('s', 'exclude-columns', 'users.email')");
+    assert!(refusal.code == "22023" && !refusal.hint.contains("reset"), "{refusal:?}");
+    store(&source, "s", &["exclude-columns=users.mail"]);
+    assert_eq!(consume(&source, &[]).0, "a", "a pending row has the old name");
+
+    store(&source, "s", &["exclude-columns=*.mail"]);
+    source.db.exec(&row("crm.users", "b"));
+    source.db.exec("ALTER TABLE crm.users RENAME mail TO open");
+    source.db.exec(&row("crm.users", "c"));
+    store(&source, "s", &["exclude-columns=*.mail"]);
+    source.db.exec(&row("crm.users", "d"));
+    source.expect(&[JSON], &[], "b c d secret");
+    consume(&source, &[]);
+    source.db.exec(&row("crm.users", "e"));
+    assert_eq!(consume(&source, &[]), ("e secret".into(), String::new()));
+}
+
+#[test]
+fn a_pending_row_is_sent_without_a_column_that_has_since_been_dropped() {
+    for drop in ["ALTER TABLE crm.users DROP email", "DROP TABLE crm.users"] {
+        let source = Source::start(SCHEMA);
+        store(&source, "s", &["exclude-columns=users.email"]);
+        source.db.exec(&row("crm.users", "a"));
+        source.db.exec(drop);
+        source.expect(OWN_FORMATS, &[], "a");
+        assert!(source.db.notices()[0].message.contains("users.email"));
+        for list in ["exclude-columns=users.email, t.mark", "exclude-columns=t.mark"] {
+            store(&source, "s", &[list]);
+            source.expect(&[JSON], &[], "a");
+        }
+
+        source.db.exec("SELECT walgate.reset('s')");
+        let refusal = source.db.get_error("s", &["exclude-columns=users.email"]);
+        assert!(refusal.hint.contains("* at its end"), "{refusal:?}");
+        source.expect(&[JSON], &["exclude-columns=users.email*"], "a");
+    }
+}
+
+#[test]
+fn a_table_list_goes_by_name_and_warns_of_a_rename_out_of_it() {
+    for (format, list, sent) in [
+        (TEXT, "tables=live", "new"),
+        (JSON, "exclude-tables=public.live", "old"),
+        (WAL2JSON_2, "add-tables=public.live", "new"),
+        (WAL2JSON_2, "filter-tables=*.live", "old"),
+    ] {
+        let source = Source::start("CREATE TABLE live (m text); CREATE TABLE next (m text)");
+        source.db.exec("ALTER TABLE live RENAME TO retired; ALTER TABLE next RENAME TO live");
+        source
+            .db
+            .exec("INSERT INTO live VALUES ('<<new>>'); INSERT INTO retired VALUES ('<<old>>')");
+        let (found, warnings) = consume(&source, &[format, &[list]].concat());
+        assert_eq!(found, sent);
+        let option = list.split('=').next().unwrap();
+        assert_eq!(
+            warnings,
+            format!(
+                "table \"public.live\" was renamed to \"public.retired\", which option \"{option}\" \
+                 does not match\n"
+            )
+        );
+    }
+}
+
+#[test]
+fn an_exclusion_that_another_takes_the_place_of_draws_a_warning() {
+    let source = Source::start(SCHEMA);
+    let twice = ["exclude-columns=users.email", "exclude-columns=t.mark"];
+    assert!(consume(&source, &twice).1.contains("\"users.email\" is not in force"));
+    store(&source, "s", &twice[1..]);
+    assert_eq!(consume(&source, &twice[1..]).1, "");
+    let mut client = source.cluster.replication();
+    client.send_start("s", Default::default(), &twice[..1]);
+    assert!(matches!(client.event(), Event::Notice(it) if it.message.contains("is not in force")));
+}
