@@ -12,7 +12,7 @@ export PG_CONFIG PROFILE DESTDIR WAL2JSON_DIR SKIP MAJORS SERVERS
 # The steps share one target folder, and Cargo is parallel by itself.
 .NOTPARALLEL:
 .PHONY: demo demo-setup build install install-wal2json uninstall package stage test test-setup test-unit \
-	test-build test-run test-majors lint help
+	test-build test-run test-plain test-majors lint help
 
 build: ## Build the library
 	@scripts/build.sh
@@ -52,6 +52,9 @@ test-build: stage ## Stage the library and compile the suite
 
 test-run: ## Run the suite as last built, compiling nothing
 	@scripts/test.sh run $(FILTER)
+
+test-plain: test-build ## Run the suite with walgate.fast_paths off
+	@WALGATE_SETTINGS="walgate.fast_paths=off $$WALGATE_SETTINGS" scripts/test.sh run $(FILTER)
 
 test-majors: ## Run the suite on other PostgreSQL majors, from conda-forge
 	@scripts/test-majors.sh $(FILTER)

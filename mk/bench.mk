@@ -3,7 +3,7 @@
 # SCALE      multiplies the size of every workload
 # WORKLOADS  only these workloads
 # READERS    only these readers, and the floor
-# RECORD     if set, also replaces the tables and the chart of docs/performance.md
+# RECORD     if set, also replaces the figures in bench/results/ and docs/performance.md
 export REPEATS SCALE WORKLOADS READERS RECORD
 
 .PHONY: bench bench-setup bench-build bench-run

@@ -14,7 +14,7 @@ library=$(built_library)
 inputs=$({
     pg --bindir --version
     echo "${RUSTFLAGS:-}"
-    find Cargo.toml Cargo.lock walgate.control .cargo sql src -type f -exec sha256sum {} + | LC_ALL=C sort
+    find Cargo.toml Cargo.lock walgate.control .cargo core sql src -type f -exec sha256sum {} + | LC_ALL=C sort
 } | digest)
 [[ -f $library && -f $library.inputs && $(<"$library.inputs") == "$inputs" ]] && exit
 

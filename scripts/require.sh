@@ -66,8 +66,33 @@ give_up() {
     die "$1"
 }
 
+# The second option keeps the newest headers from bringing along the newest server, which is built
+# from the same source.
+INSTALL=(apt-get install -qq --no-install-recommends --no-upgrade --no-remove
+    -o APT::Get::Upgrade-By-Source-Package=false)
+
+would_upgrade_server() {
+    local plan
+    plan=$(LC_ALL=C "${INSTALL[@]}" --simulate "$@" 2>/dev/null) || true
+    grep -qE '^Inst postgresql-(common|[0-9]+) \[' <<<"$plan"
+}
+
+# An extension's newest build may need a newer server than the installed one, where an older does not.
+fitting_version() {
+    local version
+    if [[ $1 == postgresql-* ]] && would_upgrade_server "$1"; then
+        for version in $(apt-cache madison "$1" | cut -d '|' -f 2); do
+            if ! would_upgrade_server "$1=$version"; then
+                echo "$1=$version"
+                return
+            fi
+        done
+    fi
+    echo "$1"
+}
+
 install_packages() {
-    local package
+    local package chosen=()
     for package in "${packages[@]}"; do
         if [[ -z $package ]] || ! has apt-get; then give_up "install what is missing, and try again"; fi
     done
@@ -76,12 +101,10 @@ install_packages() {
     printf 'missing: %s\n' "${missing[@]}"
     echo "installing with apt-get, as root"
     as_root apt-get update -qq || echo "going on with the package lists that there are"
-    packages=("${packages[@]/NN/$(wanted_major)}")
-    local install=(apt-get install -qq --no-install-recommends --no-upgrade --no-remove "${packages[@]}")
-    # Otherwise the newest headers bring along the newest server, which is built from the same source.
-    install+=(-o APT::Get::Upgrade-By-Source-Package=false)
+    for package in "${packages[@]/NN/$(wanted_major)}"; do chosen+=("$(fitting_version "$package")"); done
+    local install=("${INSTALL[@]}" "${chosen[@]}")
     echo "${install[*]}"
-    if LC_ALL=C "${install[@]}" --simulate | grep -E '^Inst postgresql-(common|[0-9]+) \['; then
+    if would_upgrade_server "${chosen[@]}"; then
         die "that would upgrade PostgreSQL, which restarts its clusters; run it yourself when that suits you"
     fi
     # needrestart would restart a running server whose libraries were upgraded on the way.

@@ -10,7 +10,8 @@ shift
 
 case $step in
 unit)
-    plugin_cargo test --lib -- --quiet "$@"
+    # Unoptimised whatever the library is, which spares a second optimised build of it.
+    server_cargo test --package walgate --package walgate-core --lib -- --quiet "$@"
     ;;
 build)
     # The suite does not link to the server, so one build serves every major.
@@ -25,6 +26,8 @@ run)
     export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 3))}
     read -ra left_out <<<"${SKIP:-}"
     [[ -z ${SKIP:-} ]] || echo "leaving out, as asked: $SKIP"
+    # A test named since_NN is of a feature that PostgreSQL NN brought.
+    for major in $(seq $(($(pg_major) + 1)) 18); do left_out+=("since_${major}_"); done
     exec scripts/with-stage.sh "$suite" "${left_out[@]/#/--skip=}" "$@"
     ;;
 *)

@@ -1,21 +1,31 @@
 //! walgate: a logical decoding output plugin with a gate.
 //!
-//! A change flows one way: the server calls [`pg`], which hands it to the [`decoder`]. That asks
-//! the [`filter`] whether to send it and the [`gate`] when, and a [`format`] spells it.
+//! A change flows one way, and each module imports only those after it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `entry` | What the server calls |
+//! | `functions` | The SQL functions |
+//! | `rescue` | What a pending transaction did, and its undo |
+//! | `decoder` | One stream, and the order of the steps below |
+//! | `rows` | All that is dropped or altered |
+//! | `gate` | When a transaction may leave |
+//! | `format` | How records are spelled |
+//! | `output` | Where records go |
+//! | `pg` | The server, behind safe types |
+//!
+//! All that needs no server is in the crate `walgate_core`.
 
 #![deny(unsafe_code)]
 
-mod buffer;
 mod decoder;
-mod error;
-mod filter;
+#[allow(unsafe_code)]
+mod entry;
 mod format;
 mod functions;
 mod gate;
-mod model;
-mod options;
+mod output;
 #[allow(unsafe_code)]
 mod pg;
-mod store;
-mod undo;
-mod user_text;
+mod rescue;
+mod rows;

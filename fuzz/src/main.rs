@@ -1,26 +1,8 @@
 //! Feeds the plugin's own parsers. An input's first byte chooses which.
 
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only the parsers of these modules are called")]
 
-#[path = "../../src/error.rs"]
-mod error;
-#[path = "../../src/filter/mod.rs"]
-mod filter;
-#[path = "../../src/gate"]
-mod gate {
-    pub mod policy;
-}
-#[path = "../../src/model.rs"]
-mod model;
-#[path = "../../src/options/mod.rs"]
-mod options;
-#[path = "../../src/store/mod.rs"]
-mod store;
-#[path = "../../src/user_text.rs"]
-mod user_text;
-
-mod pg;
+mod literals;
 mod properties;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -2,16 +2,16 @@
 
 use std::fs;
 
-use crate::error::Error;
-use crate::filter::existence;
-use crate::options::{Options, Setting, names};
-use crate::pg::PlainLiterals;
-use crate::store::SlotDirectory;
-use crate::store::pins::PinJournal;
-use crate::store::state::State;
-use crate::store::status::Status;
-use crate::store::withheld::Withheld;
-use crate::user_text;
+use walgate_core::error::Error;
+use walgate_core::options::{Options, Setting};
+use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::pins::PinJournal;
+use walgate_core::store::state::State;
+use walgate_core::store::status::Status;
+use walgate_core::store::withheld::Withheld;
+use walgate_core::{names, user_text};
+
+use crate::literals::PlainLiterals;
 
 /// One option a line, as `name=value` or `name`.
 pub fn options(input: &[u8]) {
@@ -25,9 +25,7 @@ pub fn options(input: &[u8]) {
 }
 
 fn check_settings(settings: &[Setting]) {
-    let parsed = Options::for_stream(settings.iter(), "walgate", &PlainLiterals);
-    if let Err(error) = parsed.and_then(|(_, options)| existence::check(&options.filter, |_| false, &[]))
-    {
+    if let Err(error) = Options::for_stream(settings.iter(), "walgate", &PlainLiterals) {
         assert_clear(&error, &["22023"]);
     }
     for error in settings.iter().filter_map(|it| it.misreading(&PlainLiterals).ok()?) {

@@ -1,21 +1,23 @@
 //! Names the value that a record failed on, so that the user knows what to leave out.
 
-use crate::buffer::Buffer;
-use crate::error::{Culprit, Error};
+use walgate_core::buffer::Buffer;
+use walgate_core::error::{Culprit, Error};
+use walgate_core::model::Xid;
+use walgate_core::user_text::quoted_bytes;
+
+use crate::format::Change;
 use crate::format::value::write_text;
-use crate::model::Column;
-use crate::pg::change::{Change, Message};
-use crate::pg::encoding;
-use crate::pg::txn::Txn;
-use crate::pg::value::{Cell, Value};
-use crate::user_text::quoted_bytes;
+use crate::output::Records;
+use crate::pg::datum::table::Column;
+use crate::pg::datum::value::{Cell, Value};
+use crate::pg::decode::change::Message;
 
 #[cold]
-pub fn change(error: Error, txn: Txn, change: &Change) -> Error {
+pub fn change(error: Error, xid: Xid, change: &Change, records: &Records) -> Error {
     let rows = [&change.new, &change.old].into_iter().flatten();
     let mut values = rows.flat_map(|row| row.cells()).filter_map(|(column, cell)| match cell {
         Cell::Present(value) => Some((column, value)),
-        Cell::Null | Cell::Unchanged => None,
+        Cell::Null | Cell::Unchanged | Cell::Omitted => None,
     });
     let culprit = |found: Option<(&Column, Value)>| {
         let table = &change.table.name;
@@ -23,10 +25,12 @@ pub fn change(error: Error, txn: Txn, change: &Change) -> Error {
             Some((column, _)) => format!("column {} of table {table}", quoted_bytes(&column.name)),
             None => format!("table {table}"),
         };
-        Culprit { place: Some(place), xid: Some(txn.xid()) }
+        Culprit { place: Some(place), xid: Some(xid) }
     };
     match error {
-        Error::NotUtf8(_) => Error::NotUtf8(culprit(values.find(|&(_, value)| !is_text(value)))),
+        Error::NotUtf8(_) => {
+            Error::NotUtf8(culprit(values.find(|&(_, value)| !is_text(value, records))))
+        }
         error if is_about_size(&error) => {
             Error::RecordTooLarge(culprit(values.max_by_key(|(_, value)| value.size())))
         }
@@ -35,14 +39,14 @@ pub fn change(error: Error, txn: Txn, change: &Change) -> Error {
 }
 
 #[cold]
-pub fn message(error: Error, txn: Option<Txn>, message: &Message) -> Error {
+pub fn message(error: Error, xid: Option<Xid>, message: &Message) -> Error {
     let place = format!("the message with prefix {}", quoted_bytes(message.prefix.to_bytes()));
-    with_culprit(error, Culprit { place: Some(place), xid: txn.map(|txn| txn.xid()) })
+    with_culprit(error, Culprit { place: Some(place), xid })
 }
 
 #[cold]
-pub fn transaction(error: Error, txn: Txn) -> Error {
-    with_culprit(error, Culprit { place: None, xid: Some(txn.xid()) })
+pub fn transaction(error: Error, xid: Xid) -> Error {
+    with_culprit(error, Culprit { place: None, xid: Some(xid) })
 }
 
 fn with_culprit(error: Error, culprit: Culprit) -> Error {
@@ -57,10 +61,10 @@ pub fn is_about_a_value(error: &Error) -> bool {
     matches!(error, Error::NotUtf8(_)) || is_about_size(error)
 }
 
-fn is_text(value: Value) -> bool {
+fn is_text(value: Value, records: &Records) -> bool {
     let mut text = Buffer::default();
     write_text(&mut text, value);
-    encoding::is_text(text.as_slice())
+    records.is_text(text.as_slice())
 }
 
 /// An output function that passes 1 GB fails in one of the server's two allocators.

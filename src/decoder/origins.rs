@@ -4,10 +4,12 @@
 //! that is streamed, and is another session's for COMMIT PREPARED.
 
 use rustc_hash::FxHashMap;
+use walgate_core::error::Result;
+use walgate_core::model::{Lsn, OriginId, Xid};
 
-use crate::model::{Lsn, OriginId, Xid};
-use crate::pg::context::Context;
-use crate::pg::txn::Txn;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::record;
 
 const SMALLEST_SWEEP: usize = 1024;
 
@@ -19,15 +21,16 @@ pub struct SeenOrigins {
 }
 
 impl SeenOrigins {
-    /// Notes the origin of the change that the reader stands on.
-    pub fn note(&mut self, context: Context, origin: OriginId) {
-        let Some((xid, first_lsn)) = context.top_transaction(context.record_xid()) else { return };
+    /// Notes the origin of a change that `xid`, a transaction or subtransaction, has made.
+    pub fn note(&mut self, context: Context, xid: Xid, origin: OriginId) -> Result<()> {
+        let Some((xid, first_lsn)) = record::top_transaction(context, xid)? else { return Ok(()) };
         self.by_xid.insert(xid, (first_lsn, origin));
         // Aborted transactions end without a callback.
         if self.by_xid.len() > SMALLEST_SWEEP.max(2 * self.size_after_sweep) {
-            self.by_xid.retain(|&xid, _| context.top_transaction(xid).is_some());
+            self.by_xid.retain(|&xid, _| record::is_open(context, xid));
             self.size_after_sweep = self.by_xid.len();
         }
+        Ok(())
     }
 
     /// 0 for a transaction whose changes are all local.

@@ -1,19 +1,23 @@
 //! `format=text`: byte for byte what the same server's `test_decoding` writes.
 
+use walgate_core::buffer::{Buffer, Snippet};
+use walgate_core::error::Result;
+use walgate_core::model::{Action, Boundary, TableName, Xid};
+use walgate_core::options::Options;
+
+use super::event::{Change, Format, Transaction, Truncate};
 use super::value::write_sql_literal;
-use super::{Boundary, Format, Orphans, Traits};
-use crate::buffer::{Buffer, Snippet};
-use crate::error::Result;
-use crate::model::{Action, Table, TableName};
-use crate::options::Options;
-use crate::pg::change::{Change, Message, Row, Truncate};
-use crate::pg::output::Output;
-use crate::pg::txn::Txn;
-use crate::pg::value::Cell;
-use crate::pg::{catalog, compat, time};
+use crate::output::Output;
+use crate::pg::backend::strings::{quote_identifier, quote_literal};
+use crate::pg::backend::time;
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::row::Row;
+use crate::pg::datum::table::Table;
+use crate::pg::datum::value::Cell;
+use crate::pg::decode::change::Message;
 
 pub struct Text {
-    traits: Traits,
+    skips_empty: bool,
     include_xids: bool,
     include_timestamp: bool,
 }
@@ -26,10 +30,9 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(table: &Table) -> Self {
+    fn new(table: &Table, catalog: Catalog) -> Self {
         let labels = table.columns.iter().map(|column| {
-            let (name, ty) =
-                (catalog::quote_identifier(&column.name), catalog::type_name(column.ty.oid));
+            let (name, ty) = (quote_identifier(&column.name), catalog.type_name(column.ty().oid()));
             Snippet::new(&[b" ", &name[..], b"[", &ty, b"]:"].concat())
         });
         Self {
@@ -46,7 +49,7 @@ impl Layout {
             }
             record.snippet(label);
             match cell {
-                Cell::Null => record.extend(b"null"),
+                Cell::Null | Cell::Omitted => record.extend(b"null"),
                 Cell::Unchanged => record.extend(b"unchanged-toast-datum"),
                 Cell::Present(value) => write_sql_literal(record, value),
             }
@@ -55,60 +58,43 @@ impl Layout {
 }
 
 fn qualified(name: &TableName) -> Vec<u8> {
-    [catalog::quote_identifier(&name.schema), catalog::quote_identifier(&name.table)].join(&b'.')
+    [quote_identifier(&name.schema), quote_identifier(&name.table)].join(&b'.')
 }
 
 impl Text {
-    pub fn new(options: &Options) -> Self {
-        let traits = Traits {
-            is_binary: options.force_binary,
-            reads_rows: true,
-            two_phase: true,
-            streams: options.stream_changes,
-            wants_rewrites: options.include_rewrites,
-            skips_empty: options.skip_empty_xacts.unwrap_or(false),
-            message_opens: compat::TEST_DECODING_BEGINS_FOR_MESSAGES,
-            orphans: Orphans::UnlessFilteredByName,
-            ..Traits::default()
-        };
+    pub fn new(options: &Options, skips_empty: bool) -> Self {
         Self {
-            traits,
+            skips_empty,
             include_xids: options.include_xids.unwrap_or(true),
             include_timestamp: options.include_timestamp,
         }
     }
 
-    fn write_xid(&self, record: &mut Buffer, lead: &[u8], txn: Txn) {
+    fn write_xid(&self, record: &mut Buffer, lead: &[u8], xid: Xid) {
         if self.include_xids {
             record.extend(lead);
-            record.integer(txn.xid());
+            record.integer(xid);
         }
     }
 
     /// Streamed changes are announced, not shown.
-    fn announce(&self, out: &mut Output, txn: Txn, what: &[u8]) -> Result<()> {
+    fn announce(&self, out: &mut Output, xid: Xid, what: &[u8]) -> Result<()> {
         let record = out.start();
         record.extend(what);
         if !self.include_xids {
             record.extend(b"transaction");
         }
-        self.write_xid(record, b"TXN ", txn);
+        self.write_xid(record, b"TXN ", xid);
         out.send()
     }
 }
 
 impl Format for Text {
-    fn traits(&self) -> Traits {
-        self.traits
-    }
-
-    fn boundary(&mut self, out: &mut Output, txn: Txn, boundary: Boundary) -> Result<()> {
+    fn boundary(&mut self, out: &mut Output, txn: &Transaction, boundary: Boundary) -> Result<()> {
         use Boundary::*;
         let record = match boundary {
-            Begin | BeginPrepare | StreamStart { .. } if self.traits.skips_empty => {
-                out.start_partial()
-            }
-            Begin | BeginPrepare => out.start_at(txn.first_lsn()),
+            Begin | BeginPrepare | StreamStart { .. } if self.skips_empty => out.start_partial(),
+            Begin | BeginPrepare => out.start_at(txn.first_lsn),
             _ => out.start(),
         };
         let (words, xid_lead): (&str, &str) = match boundary {
@@ -130,22 +116,22 @@ impl Format for Text {
         let has_gid =
             matches!(boundary, Prepare | CommitPrepared | RollbackPrepared { .. } | StreamPrepare);
         if has_gid {
-            record.extend(&catalog::quote_literal(txn.gid()));
+            record.extend(&quote_literal(txn.gid));
         }
-        self.write_xid(record, xid_lead.as_bytes(), txn);
+        self.write_xid(record, xid_lead.as_bytes(), txn.xid);
         if self.include_timestamp && (has_gid || matches!(boundary, Commit | StreamCommit)) {
             record.extend(b" (at ");
-            time::write_iso(record, txn.reported_time());
+            time::write_iso(record, txn.reported_time);
             record.push(b')');
         }
         out.send()
     }
 
-    fn change(&mut self, out: &mut Output, txn: Txn, change: &Change) -> Result<()> {
-        if txn.is_in_block() {
-            return self.announce(out, txn, b"streaming change for ");
+    fn change(&mut self, out: &mut Output, change: &Change) -> Result<()> {
+        if let Some(xid) = change.streamed_in {
+            return self.announce(out, xid, b"streaming change for ");
         }
-        let layout = change.table.layout.get_or_build(|| Layout::new(change.table));
+        let layout = change.table.layout.get_or_build(|| Layout::new(change.table, change.catalog));
         let record = out.start();
         record.snippet(&layout.head);
         if change.action == Action::Delete {
@@ -163,9 +149,9 @@ impl Format for Text {
         out.send()
     }
 
-    fn truncate(&mut self, out: &mut Output, txn: Txn, truncate: &Truncate) -> Result<()> {
-        if txn.is_in_block() {
-            return self.announce(out, txn, b"streaming truncate for ");
+    fn truncate(&mut self, out: &mut Output, truncate: &Truncate) -> Result<()> {
+        if let Some(xid) = truncate.streamed_in {
+            return self.announce(out, xid, b"streaming truncate for ");
         }
         let names: Vec<_> =
             truncate.tables.iter().map(|table| qualified(&table.own_name)).collect();
@@ -181,8 +167,8 @@ impl Format for Text {
         out.send()
     }
 
-    fn message(&mut self, out: &mut Output, txn: Option<Txn>, message: &Message) -> Result<()> {
-        let is_streamed = txn.is_some_and(|txn| txn.is_in_block());
+    fn message(&mut self, out: &mut Output, message: &Message) -> Result<()> {
+        let is_streamed = message.is_streamed;
         let record = out.start();
         if is_streamed {
             record.extend(b"streaming ");
@@ -198,10 +184,5 @@ impl Format for Text {
             record.extend(message.content);
         }
         out.send()
-    }
-
-    /// test_decoding's own demonstration of the callback.
-    fn decodes_at_commit(&self, gid: &[u8]) -> bool {
-        memchr::memmem::find(gid, b"_nodecode").is_some()
     }
 }

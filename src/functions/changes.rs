@@ -1,9 +1,10 @@
 //! The changes that are due, for a client that polls.
 
-use super::{options_argument, slot_argument};
-use crate::error::Result;
+use walgate_core::error::Result;
+
+use super::arguments::{options_argument, slot_argument};
+use crate::decoder::reading::Poll;
 use crate::pg::call::{Call, Field};
-use crate::pg::reading::Poll;
 
 pub fn get_changes(call: &Call) -> Result<()> {
     poll(call, Poll { consumes: true, takes_binary: false })

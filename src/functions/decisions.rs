@@ -1,18 +1,22 @@
-//! A person's word on one pending transaction: `approve` and `skip`.
+//! `approve` and `skip`: a decision on one pending transaction.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::{pending, reader_status, slot_argument, stored, xid_argument};
-use crate::error::{Error, Result};
-use crate::gate::policy::Reason;
-use crate::model::{Lsn, Xid};
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, Xid};
+use walgate_core::policy::Reason;
+use walgate_core::store::state::{Decision, LOCK_RETRY};
+use walgate_core::store::status::Status;
+use walgate_core::store::withheld::{Unsent, Withheld};
+
+use super::arguments::{slot_argument, xid_argument};
+use super::stored;
+use crate::pg::backend::{latch, report};
 use crate::pg::call::Call;
+use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
-use crate::pg::{report, wait};
-use crate::store::state::{Decision, LOCK_RETRY};
-use crate::store::status::Status;
-use crate::store::withheld::{Unsent, Withheld};
+use crate::rescue::pending;
 
 /// How long a reader may take to show where it stands. Its gate is shut for that time.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
@@ -26,9 +30,9 @@ struct Found {
 
 pub fn approve(call: &Call) -> Result<()> {
     let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
-    let found = find(&slot, xid)?;
+    let found = find(call.catalog(), &slot, xid)?;
     stored::update(&slot, |state| {
-        // The later word counts, as long as the stream has not acted on the earlier one.
+        // The later decision counts, as long as the stream has not acted on the earlier one.
         if has(&state.skipped, &slot, xid) {
             if found.is_prepare_confirmed || !is_ahead_of_reader(&slot, found.decision)? {
                 return Err(Error::AlreadySkipped { slot: slot.name().into(), xid });
@@ -43,7 +47,7 @@ pub fn approve(call: &Call) -> Result<()> {
 
 pub fn skip(call: &Call) -> Result<()> {
     let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
-    let found = find(&slot, xid)?;
+    let found = find(call.catalog(), &slot, xid)?;
     stored::update(&slot, |state| {
         if has(&state.skipped, &slot, xid) {
             return Ok(());
@@ -67,12 +71,12 @@ fn not_pending(slot: &Slot, xid: Xid) -> Error {
     Error::NotPending { slot: slot.name().into(), xid }
 }
 
-fn find(slot: &Slot, xid: Xid) -> Result<Found> {
+fn find(catalog: Catalog, slot: &Slot, xid: Xid) -> Result<Found> {
     if let Some(lsn) = held_position(slot, xid) {
         return Ok(Found { decision: Decision { xid, lsn }, is_prepare_confirmed: false });
     }
     let mut found = None;
-    pending::for_each(slot, |transaction| {
+    pending::for_each(catalog, slot, |transaction| {
         if transaction.xid != xid {
             return Ok(ControlFlow::Continue(()));
         }
@@ -114,16 +118,16 @@ fn is_ahead_of_reader(slot: &Slot, Decision { xid, lsn }: Decision) -> Result<bo
             return Err(not_pending(&slot, xid));
         } else if slot.reader().is_none() {
             return Ok(true);
-        } else if let Some(status) = reader_status(&slot) {
+        } else if let Some(status) = slot.reader_status() {
             return Ok(status.lsn <= lsn);
         }
-        match slot.streamed_through() {
+        match slot.sent_lsn()? {
             Some(end) if end > lsn => return Ok(false),
             Some(end) if wal::has_record_between(end, lsn) => return Ok(true),
             _ if start.elapsed() > READER_PATIENCE => {
                 return Err(Error::ReaderBusy { slot: slot.name().into(), xid });
             }
-            _ => wait::sleep(LOCK_RETRY),
+            _ => latch::sleep(LOCK_RETRY),
         }
     }
 }

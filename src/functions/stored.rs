@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::{options_argument, slot_argument};
-use crate::error::{Error, Result};
-use crate::filter::pins::{ColumnOption, StoredPins};
-use crate::filter::{Filter, existence, survey};
-use crate::options::{self, FormatName, Options, Setting};
+use walgate_core::error::{Error, Result};
+use walgate_core::filter::Filter;
+use walgate_core::filter::pins::{ColumnOption, StoredPins};
+use walgate_core::options::{self, FormatName, Options, Setting};
+use walgate_core::store::pins::PinJournal;
+use walgate_core::store::state::{State, Writer};
+use walgate_core::store::{self, JournalKind};
+use walgate_core::user_text::quoted;
+
+use super::arguments::{options_argument, slot_argument};
+use crate::pg::backend::{latch, report};
 use crate::pg::call::Call;
-use crate::pg::literals::ServerLiterals;
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
-use crate::pg::{report, wait};
-use crate::store::state::{State, Writer};
-use crate::store::{self, JournalKind};
+use crate::rows::{Position, existence, survey};
 
 pub fn configure(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
@@ -23,7 +28,11 @@ pub fn configure(call: &Call) -> Result<()> {
         setting.misreading(&ServerLiterals)?.map_or(Ok(()), Err)?;
     }
     // Only the new names: one that has gone since it was stored must not keep a delay from being set.
-    let pins = check_names(&slot, &Options::parse(settings.iter(), &ServerLiterals)?.filter)?;
+    let (pins, warnings) = check_names(
+        call.catalog(),
+        &slot,
+        &Options::parse(settings.iter(), &ServerLiterals)?.filter,
+    )?;
     update_options(&slot, |state| {
         for setting in &settings {
             state.options.retain(|stored| stored.name != setting.name);
@@ -33,6 +42,7 @@ pub fn configure(call: &Call) -> Result<()> {
         state.pins.extend(pins);
         check_format(&slot, &state.options)
     })?;
+    warnings.iter().for_each(|(message, hint)| report::warning(message, Some(hint)));
     for (typed, stored) in given.iter().zip(&settings) {
         if let Some(reading) = stored.reading(&ServerLiterals)? {
             report::notice(&format!("option {typed} is read as {reading}"), None);
@@ -73,7 +83,7 @@ fn set_paused(call: &Call, paused: bool) -> Result<()> {
 
 fn lock(slot: &Slot) -> Result<Writer<'_>> {
     Writer::lock(slot.directory(), |pause| {
-        wait::sleep(pause);
+        latch::sleep(pause);
         Ok(())
     })
 }
@@ -143,31 +153,61 @@ fn replace_damaged_files(slot: &Slot) -> Result<()> {
     Ok(())
 }
 
-/// Returns the pins of the filter's lists of columns.
-fn check_names(slot: &Slot, filter: &Filter) -> Result<Vec<StoredPins>> {
+/// A message and its hint.
+type Warning = (String, &'static str);
+
+/// Returns the pins of the filter's lists of columns, and what to warn of once they are stored.
+fn check_names(
+    catalog: Catalog,
+    slot: &Slot,
+    filter: &Filter,
+) -> Result<(Vec<StoredPins>, Vec<Warning>)> {
     let tables = &filter.tables;
     let mut wal2json_entries = tables.add_tables.iter().flatten().chain(&tables.filter_tables);
     // Origins and subscriptions belong to the whole server, but tables to one database.
     if tables.names_tables() || wal2json_entries.any(|entry| entry.foreign.is_some()) {
         slot.require_this_database()?;
     }
-    let mut lists = vec![];
+    let (mut lists, mut warnings) = (vec![], vec![]);
     for option in ColumnOption::ALL {
-        if tables.column_entries().any(|(of, _)| of == option) {
-            let earlier = State::read(slot.directory())?.pins;
-            let earlier = earlier.iter().find(|list| list.option == option);
-            wal::flush();
-            lists.push(survey::pins_to_store(
-                tables,
-                option,
-                earlier,
-                (wal::end(), slot.restart_lsn()),
+        let entries: Vec<_> = tables.column_entries().filter(|(of, _)| *of == option).collect();
+        if entries.is_empty() {
+            continue;
+        }
+        let (earlier, found) =
+            (State::read(slot.directory())?.pins, PinJournal::open(slot.directory())?);
+        let earlier = earlier.iter().find(|list| list.option == option);
+        wal::flush();
+        let now = Position { lsn: wal::end(), restart_lsn: slot.restart_lsn() };
+        let (list, released) =
+            survey::pins_to_store(catalog, (tables, option), earlier, found.pins(), now);
+        for column in released {
+            let hint = "It has been renamed, and the new list does not cover its present name. Rows \
+                        that are pending stay without it.";
+            warnings.push((
+                format!("option \"{}\" no longer leaves out {column}", option.as_str()),
+                hint,
             ));
         }
+        let is_pinned =
+            |entry: &str| list.pins.iter().chain(&list.dropped).any(|pin| pin.entry == entry);
+        for (_, entry) in entries.into_iter().filter(|_| option == ColumnOption::ExcludeColumns) {
+            if !is_pinned(&entry.text) {
+                let message = format!(
+                    "option \"exclude-columns\": {} matches no column",
+                    quoted(&entry.text)
+                );
+                warnings.push((
+                    message,
+                    "Check its spelling. A column that is created later will match.",
+                ));
+            }
+        }
+        lists.push(list);
     }
     let pins: Vec<_> = lists.iter().flat_map(|list| &list.dropped).collect();
-    existence::check(filter, |_| false, &pins)?;
-    Ok(lists)
+    existence::check(catalog, filter, |_| false, &pins)?;
+    Ok((lists, warnings))
 }
 
 /// Refuses options with which no client could start a stream.

@@ -1,20 +1,20 @@
 //! The rows behind the view `walgate.slots`.
 
 use serde_json::{Map, Value};
+use walgate_core::error::{Error, Result};
+use walgate_core::options::Setting;
+use walgate_core::store::state::State;
+use walgate_core::user_text;
 
-use super::reader_status;
-use crate::error::{Error, Result};
-use crate::options::Setting;
+use crate::pg::backend::report;
 use crate::pg::call::{Call, Field};
+use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::slot::Slot;
-use crate::pg::{encoding, report};
-use crate::store::state::State;
-use crate::user_text;
 
 pub fn slot_states(call: &Call) -> Result<()> {
     let mut rows = call.rows()?;
-    encoding::prepare();
-    for slot in Slot::all() {
+    let conversion = Utf8Conversion::look_up(call.catalog());
+    for slot in Slot::all()? {
         let slot = slot?;
         let state = match State::read(slot.directory()) {
             Err(Error::SlotDropped(_)) => continue,
@@ -23,8 +23,8 @@ pub fn slot_states(call: &Call) -> Result<()> {
                 state.inspect_err(|it| report::warning(&it.to_string(), it.hint().as_deref())).ok()
             }
         };
-        let options = state.as_ref().map(|state| as_json(&state.options));
-        let hold = reader_status(&slot).filter(|status| status.reason.is_some());
+        let options = state.as_ref().map(|state| as_json(&state.options, &conversion));
+        let hold = slot.reader_status().filter(|status| status.reason.is_some());
         let held = hold.and_then(|hold| hold.transaction);
         let reason = hold.and_then(|hold| hold.reason);
         rows.push(&[
@@ -42,12 +42,12 @@ pub fn slot_states(call: &Call) -> Result<()> {
     Ok(())
 }
 
-fn as_json(options: &[Setting]) -> Vec<u8> {
+fn as_json(options: &[Setting], conversion: &Utf8Conversion) -> Vec<u8> {
     let member = |setting: &Setting| (setting.name.clone(), setting.value.clone().into());
     let object = Value::Object(options.iter().map(member).collect::<Map<_, _>>());
     let mut json = user_text::to_bytes(&object.to_string());
     // The slot's database may have another encoding than this one.
-    if !encoding::is_text(&json) {
+    if !conversion.is_text(&json) {
         json.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
     }
     json

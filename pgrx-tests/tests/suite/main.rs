@@ -9,6 +9,7 @@ mod gate;
 mod generate;
 mod harness;
 mod json;
+mod layers;
 mod limits;
 mod options;
 mod pgoutput;

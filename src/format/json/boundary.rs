@@ -1,12 +1,14 @@
 //! The records that open and close a transaction, or a block of one.
 
-use crate::buffer::Buffer;
-use crate::format::Boundary::{self, *};
-use crate::format::escape::json_string;
-use crate::format::value::{write_integer, write_json_timestamptz, write_lsn};
-use crate::model::{Lsn, Origin, Timestamp};
-use crate::pg::origin;
-use crate::pg::txn::Txn;
+use walgate_core::buffer::Buffer;
+use walgate_core::model::Boundary::{self, *};
+use walgate_core::model::{Lsn, Timestamp};
+use walgate_core::spelling::digits::write_integer;
+use walgate_core::spelling::escape::json_string;
+use walgate_core::spelling::hex::write_lsn;
+
+use crate::format::event::{Origin, Transaction};
+use crate::format::value::write_json_timestamptz;
 
 #[inline]
 pub fn write_op(record: &mut Buffer, boundary: Boundary) {
@@ -26,51 +28,54 @@ pub fn write_op(record: &mut Buffer, boundary: Boundary) {
 }
 
 /// Writes the fields that follow `op`, each after a comma.
-pub fn write_fields(record: &mut Buffer, txn: Txn, boundary: Boundary, include_xids: bool) {
+pub fn write_fields(
+    record: &mut Buffer,
+    txn: &Transaction,
+    boundary: Boundary,
+    include_xids: bool,
+) {
     if include_xids {
         record.extend(b",\"xid\":");
-        write_integer(record, txn.xid().into());
+        write_integer(record, txn.xid.into());
         if matches!(boundary, StreamAbort { .. }) {
             record.extend(b",\"top_xid\":");
-            write_integer(record, txn.top_xid().into());
+            write_integer(record, txn.top_xid.into());
         }
     }
     if let BeginPrepare | Prepare | StreamPrepare | CommitPrepared | RollbackPrepared { .. } =
         boundary
     {
         record.extend(b",\"gid\":");
-        json_string(record, txn.gid());
+        json_string(record, txn.gid);
     }
     if let Begin | StreamCommit | CommitPrepared = boundary {
-        write_position(record, b",\"commit_lsn\":", Some(txn.commit_lsn()));
-        write_time(record, b",\"commit_time\":", Some(txn.local_time()));
+        write_position(record, b",\"commit_lsn\":", Some(txn.commit_lsn));
+        write_time(record, b",\"commit_time\":", Some(txn.local_time));
     } else if let BeginPrepare | StreamPrepare = boundary {
-        write_position(record, b",\"prepare_lsn\":", Some(txn.commit_lsn()));
+        write_position(record, b",\"prepare_lsn\":", Some(txn.commit_lsn));
         write_time(record, b",\"prepare_time\":", Some(prepare_time(txn)));
     }
     if !matches!(
         boundary,
         Begin | BeginPrepare | StreamStart { .. } | StreamStop | StreamAbort { .. }
     ) {
-        write_position(record, b",\"end_lsn\":", Some(txn.end_lsn()));
+        write_position(record, b",\"end_lsn\":", Some(txn.end_lsn));
     }
-    if let Begin | BeginPrepare | StreamStart { .. } | StreamCommit | StreamPrepare = boundary
-        && let Some(origin) = txn.origin()
-    {
+    if let Some(origin) = &txn.origin {
         write_origin(record, origin);
     }
 }
 
 /// A PREPARE from before two-phase decoding began is sent when its commit is read, and then the
 /// local time is the commit's.
-fn prepare_time(txn: Txn) -> Timestamp {
-    if txn.reported_origin() == 0 { txn.reported_time() } else { txn.local_time() }
+fn prepare_time(txn: &Transaction) -> Timestamp {
+    if txn.reported_origin == 0 { txn.reported_time } else { txn.local_time }
 }
 
-fn write_origin(record: &mut Buffer, origin: Origin) {
+fn write_origin(record: &mut Buffer, origin: &Origin) {
     record.extend(b",\"origin\":{\"name\":");
-    match origin::names(origin.id).origin {
-        Some(name) => json_string(record, &name),
+    match &origin.name {
+        Some(name) => json_string(record, name),
         None => record.extend(b"null"),
     }
     write_position(record, b",\"lsn\":", origin.lsn);

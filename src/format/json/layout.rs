@@ -1,12 +1,14 @@
 //! The parts of a table's records that are built once.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
 
-use super::relation::Definition;
-use crate::buffer::{Buffer, Snippet};
-use crate::format::escape::json_string;
-use crate::model::{Column, Generated, ReplicaIdentity, Table, TableName};
-use crate::pg::types::Kind;
+use walgate_core::buffer::{Buffer, Snippet};
+use walgate_core::model::TableName;
+use walgate_core::spelling::escape::json_string;
+
+use crate::pg::datum::table::{Column, Table};
+use crate::pg::datum::types::Kind;
 
 pub struct Layout {
     /// `,"schema":"public","table":"t"`
@@ -16,6 +18,13 @@ pub struct Layout {
     /// Those of `key`.
     pub key: Vec<Field>,
     pub definition: OnceCell<Definition>,
+}
+
+/// The table's `relation` record.
+pub struct Definition {
+    pub record: Rc<[u8]>,
+    /// The last epoch of announcements in which the client was known to have it.
+    pub known_in: Cell<Option<u64>>,
 }
 
 #[derive(Clone)]
@@ -43,17 +52,10 @@ impl Layout {
                 label.push(b':');
             }),
             position,
-            is_key: match table.replica_identity {
-                ReplicaIdentity::Full => column.in_primary_key,
-                _ => column.in_identity_index,
-            },
-            holds_json: matches!(column.ty.kind, Kind::Json | Kind::Jsonb),
+            is_key: table.is_key(column),
+            holds_json: matches!(column.ty().kind(), Kind::Json | Kind::Jsonb),
         };
-        // A virtual column is stored as null, whatever it reads as.
-        let is_stored =
-            |(_, column): &(usize, &Column)| column.generated != Some(Generated::Virtual);
-        let fields: Vec<_> =
-            table.columns.iter().enumerate().filter(is_stored).map(field).collect();
+        let fields: Vec<_> = table.columns.iter().enumerate().map(field).collect();
         Self {
             name: Snippet::build(|name| {
                 name.push(b',');

@@ -4,23 +4,19 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use walgate_core::buffer::Buffer;
+use walgate_core::error::Result;
+use walgate_core::model::{Oid, TableName};
+use walgate_core::spelling::escape::json_string;
 
-use super::layout::Layout;
-use super::{write_flag, write_list};
-use crate::buffer::Buffer;
-use crate::error::Result;
-use crate::format::escape::json_string;
-use crate::model::{Identity, Oid, ReplicaIdentity, Table, TableName};
-use crate::pg::output::Output;
+use super::layout::{Definition, Layout};
+use super::syntax::{write_flag, write_list};
+use crate::output::Output;
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::table::{Identity, ReplicaIdentity, Table};
 
 /// Nothing says that a table was dropped, so past this many bytes all are announced anew.
 const MOST_REMEMBERED: usize = 8 << 20;
-
-pub struct Definition {
-    record: Rc<[u8]>,
-    /// The last [`Announced::epoch`] in which the client was known to have it.
-    known_in: Cell<Option<u64>>,
-}
 
 /// What the client was last told under each name. A table's cache entry is rebuilt far more often
 /// than its definition changes, and partitions may share a name but not a definition.
@@ -34,9 +30,9 @@ pub struct Announced {
 
 impl Announced {
     /// Sends the table's definition unless the client has it.
-    pub fn ensure(&mut self, out: &mut Output, table: &Table) -> Result<()> {
+    pub fn ensure(&mut self, out: &mut Output, table: &Table, catalog: Catalog) -> Result<()> {
         let layout = Layout::of(table);
-        let definition = layout.definition.get_or_init(|| Definition::new(table, layout));
+        let definition = layout.definition.get_or_init(|| Definition::new(table, layout, catalog));
         if definition.known_in.get() == Some(self.epoch) {
             return Ok(());
         }
@@ -62,7 +58,7 @@ impl Announced {
 }
 
 impl Definition {
-    fn new(table: &Table, layout: &Layout) -> Self {
+    fn new(table: &Table, layout: &Layout, catalog: Catalog) -> Self {
         let mut record = Buffer::default();
         record.extend(b"{\"op\":\"relation\"");
         record.snippet(&layout.name);
@@ -79,7 +75,7 @@ impl Definition {
             record.extend(b"{\"name\":");
             json_string(record, &column.name);
             record.extend(b",\"type\":");
-            json_string(record, &column.ty.portable_name(column.typmod));
+            json_string(record, &catalog.portable_name(column.declared()));
             write_flag(record, b",\"nullable\":", !column.not_null);
             write_flag(record, b",\"key\":", field.is_key);
             write_flag(record, b",\"generated\":", column.generated.is_some());

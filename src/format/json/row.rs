@@ -1,18 +1,20 @@
 //! A change's `key`, `old` and `new`, and the lists that say what they cannot show.
 
+use walgate_core::buffer::Buffer;
+use walgate_core::model::Action;
+use walgate_core::options::Options;
+use walgate_core::spelling::escape::json_string;
+
 use super::layout::{Field, Layout};
-use super::write_list;
-use crate::buffer::Buffer;
-use crate::format::escape::json_string;
+use super::syntax::write_list;
+use crate::format::event::Change;
 use crate::format::value::write_json;
-use crate::model::{Action, ReplicaIdentity, Table};
-use crate::options::Options;
-use crate::pg::change::{Change, Row};
-use crate::pg::value::Cell;
+use crate::pg::datum::row::Row;
+use crate::pg::datum::table::{ReplicaIdentity, Table};
+use crate::pg::datum::value::Cell;
 
 pub struct RowWriter {
     numbers_as_strings: bool,
-    max_value_size: Option<usize>,
     /// About the change being written.
     notes: Vec<(Note, usize)>,
 }
@@ -34,11 +36,7 @@ enum Part {
 
 impl RowWriter {
     pub fn new(options: &Options) -> Self {
-        Self {
-            numbers_as_strings: options.numbers_as_strings,
-            max_value_size: options.max_value_size,
-            notes: Vec::new(),
-        }
+        Self { numbers_as_strings: options.numbers_as_strings, notes: Vec::new() }
     }
 
     #[inline]
@@ -80,26 +78,28 @@ impl RowWriter {
     ) {
         let start = record.len();
         for field in fields {
-            let value = match row.cell(field.position) {
+            let mut cell = row.cell(field.position);
+            if let (Cell::Unchanged, Some(earlier)) = (cell, earlier)
+                && let known @ (Cell::Present(_) | Cell::Omitted) = earlier.cell(field.position)
+            {
+                cell = known;
+            }
+            let value = match cell {
                 Cell::Present(value) => value,
                 Cell::Null => {
                     record.snippet(&field.label);
                     record.extend(b"null");
                     continue;
                 }
-                Cell::Unchanged => match earlier.map(|earlier| earlier.cell(field.position)) {
-                    Some(Cell::Present(value)) => value,
-                    _ => {
-                        self.notes.push((Note::Unchanged, field.position));
-                        continue;
-                    }
-                },
+                Cell::Unchanged => {
+                    self.notes.push((Note::Unchanged, field.position));
+                    continue;
+                }
+                Cell::Omitted => {
+                    self.notes.push((Note::Omitted, field.position));
+                    continue;
+                }
             };
-            // A part of a key would match other rows too.
-            if self.max_value_size.is_some_and(|most| !field.is_key && value.size() > most) {
-                self.notes.push((Note::Omitted, field.position));
-                continue;
-            }
             record.snippet(&field.label);
             let value_start = record.len();
             write_json(record, value, self.numbers_as_strings);

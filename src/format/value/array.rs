@@ -1,14 +1,12 @@
 //! Arrays: the walk over their dimensions, and the text that `array_out` gives.
 
-use super::quoted::quote_in_place;
-use super::text;
-use crate::buffer::Buffer;
-use crate::format::escape::ARRAY_ELEMENT;
-use crate::pg::array::{Array, Elements};
-use crate::pg::memory::check_stack_depth;
-use crate::pg::settings::Settings;
-use crate::pg::types::Kind;
-use crate::pg::value::Value;
+use walgate_core::buffer::Buffer;
+use walgate_core::spelling::escape::{ARRAY_ELEMENT, quote_in_place};
+
+use crate::pg::backend::memory::check_stack_depth;
+use crate::pg::datum::array::{Array, Elements};
+use crate::pg::datum::types::Kind;
+use crate::pg::datum::value::Value;
 
 /// Writes an array's elements between `open`, `separator` and `close`, one pair per dimension.
 /// Stops at the first element for which `write` gives `None`, and for an array whose subscripts
@@ -22,7 +20,7 @@ pub(super) fn walk<'a>(
     if !array.starts_at_one() {
         return None;
     }
-    if matches!(array.element_type().kind, Kind::Array(_)) {
+    if matches!(array.element_type().kind(), Kind::Array(_)) {
         check_stack_depth();
     }
     walk_dimension(out, array.lengths(), &mut array.elements(), punctuation, &mut write)
@@ -50,17 +48,23 @@ fn walk_dimension<'a>(
     Some(())
 }
 
-pub(super) fn write_array_text(out: &mut Buffer, array: Array, settings: Settings) -> Option<()> {
+/// `write` gives the text of one element.
+pub(super) fn write_array_text(
+    out: &mut Buffer,
+    array: Array,
+    write: impl Fn(&mut Buffer, Value),
+) -> Option<()> {
     let element_type = array.element_type();
-    let delimiter = element_type.delimiter;
+    let delimiter = element_type.delimiter();
     let is_never_quoted = delimiter == b','
-        && (element_type.kind.is_number() || matches!(element_type.kind, Kind::Bool | Kind::Uuid));
+        && (element_type.kind().is_number()
+            || matches!(element_type.kind(), Kind::Bool | Kind::Uuid));
     walk(out, array, [b'{', delimiter, b'}'], |out, element| {
         let start = out.len();
         match element {
             None => out.extend(b"NULL"),
             Some(element) => {
-                text::write(out, element, settings);
+                write(out, element);
                 if !is_never_quoted && needs_quotes(&out.as_slice()[start..], delimiter) {
                     quote_in_place(out, start, &ARRAY_ELEMENT)?;
                 }

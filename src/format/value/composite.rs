@@ -1,36 +1,45 @@
 //! Composites and ranges, as `record_out` and `range_out` write them.
+//!
+//! Each function takes a `write` that gives the text of one field or bound.
 
-use super::quoted::quote_in_place;
-use super::text;
-use crate::buffer::Buffer;
-use crate::format::escape::FIELD;
-use crate::pg::memory::check_stack_depth;
-use crate::pg::settings::Settings;
-use crate::pg::value::{Composite, Range, Value};
+use walgate_core::buffer::Buffer;
+use walgate_core::spelling::escape::{FIELD, quote_in_place};
 
-pub(super) fn write_composite(out: &mut Buffer, row: &Composite, settings: Settings) -> Option<()> {
+use crate::pg::backend::memory::check_stack_depth;
+use crate::pg::datum::data::{Composite, Range};
+use crate::pg::datum::value::Value;
+
+pub(super) fn write_composite(
+    out: &mut Buffer,
+    row: &Composite,
+    write: &impl Fn(&mut Buffer, Value),
+) -> Option<()> {
     check_stack_depth();
     out.push(b'(');
     for (index, (_, value)) in row.fields().enumerate() {
         if index > 0 {
             out.push(b',');
         }
-        write_part(out, value, settings, false)?;
+        write_part(out, value, write, false)?;
     }
     out.push(b')');
     Some(())
 }
 
-pub(super) fn write_range(out: &mut Buffer, range: Range, settings: Settings) -> Option<()> {
+pub(super) fn write_range(
+    out: &mut Buffer,
+    range: Range,
+    write: &impl Fn(&mut Buffer, Value),
+) -> Option<()> {
     let Some([lower, upper]) = range.bounds else {
         out.extend(b"empty");
         return Some(());
     };
     check_stack_depth();
     out.push(if lower.is_inclusive { b'[' } else { b'(' });
-    write_part(out, lower.value, settings, true)?;
+    write_part(out, lower.value, write, true)?;
     out.push(b',');
-    write_part(out, upper.value, settings, true)?;
+    write_part(out, upper.value, write, true)?;
     out.push(if upper.is_inclusive { b']' } else { b')' });
     Some(())
 }
@@ -39,12 +48,12 @@ pub(super) fn write_range(out: &mut Buffer, range: Range, settings: Settings) ->
 fn write_part(
     out: &mut Buffer,
     value: Option<Value>,
-    settings: Settings,
+    write: &impl Fn(&mut Buffer, Value),
     is_bound: bool,
 ) -> Option<()> {
     let Some(value) = value else { return Some(()) };
     let start = out.len();
-    text::write(out, value, settings);
+    write(out, value);
     let text = &out.as_slice()[start..];
     let is_syntax = |byte: &u8| match byte {
         b'"' | b'\\' | b'(' | b')' | b',' | b' ' | b'\t'..=b'\r' => true,

@@ -1,10 +1,12 @@
 //! Dates, times and intervals, in the ISO and `postgres` styles.
 
-use super::digits::{fraction, two};
-use crate::buffer::Buffer;
-use crate::pg::settings::Settings;
-use crate::pg::value::Interval;
-use crate::pg::zone;
+use std::cell::RefCell;
+
+use walgate_core::buffer::Buffer;
+use walgate_core::spelling::digits::{fraction, two};
+
+use crate::pg::datum::data::Interval;
+use crate::pg::datum::zone::Offsets;
 
 const SECOND: i64 = 1_000_000;
 const HOUR: i64 = 3600 * SECOND;
@@ -51,11 +53,15 @@ fn write_day_and_time(out: &mut Buffer, microseconds: i64, separator: u8) -> Era
     era
 }
 
-pub(super) fn write_timestamptz(out: &mut Buffer, utc: i64, settings: Settings) -> Option<()> {
-    let offset = if settings == Settings::Session && utc != i64::MIN && utc != i64::MAX {
-        zone::session_offset(utc.div_euclid(SECOND) + EPOCH)?
-    } else {
-        0
+/// In the session's time zone if its `offsets` are given, and otherwise in UTC.
+pub(super) fn write_timestamptz(
+    out: &mut Buffer,
+    utc: i64,
+    offsets: Option<&RefCell<Offsets>>,
+) -> Option<()> {
+    let offset = match offsets.filter(|_| utc != i64::MIN && utc != i64::MAX) {
+        Some(offsets) => offsets.borrow_mut().at(utc.div_euclid(SECOND) + EPOCH)?,
+        None => 0,
     };
     if offset == 0 {
         write_timestamp(out, utc, b' ', b"+00");

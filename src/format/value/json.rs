@@ -1,22 +1,26 @@
 //! Values of the `json` format: what `to_json` gives, wherever `json_populate_record` would read
 //! that back exactly, and otherwise the text form in a string.
 
-use super::jsonb::{Bare, write_jsonb};
+use walgate_core::buffer::Buffer;
+use walgate_core::spelling::digits;
+use walgate_core::spelling::escape::json_string;
+
 use super::quoted::write_json_string;
-use super::{array, datetime, digits, json_text, number};
-use crate::buffer::Buffer;
-use crate::format::escape::json_string;
-use crate::pg::array::Array;
-use crate::pg::memory::check_stack_depth;
-use crate::pg::settings::Settings;
-use crate::pg::types::Kind;
-use crate::pg::value::{Composite, Data, Value};
+use super::{array, datetime, json_text, number};
+use crate::pg::backend::memory::check_stack_depth;
+use crate::pg::catalog::settings::Settings;
+use crate::pg::datum::array::Array;
+use crate::pg::datum::data::{Composite, Data};
+use crate::pg::datum::types::Kind;
+use crate::pg::datum::value::Value;
+use crate::pg::internals::fast::jsonb::{Bare, write_jsonb};
+use crate::pg::internals::fast::numeric;
 
 /// Writes a value of the `json` format.
 #[inline]
 pub fn write_json(out: &mut Buffer, value: Value, numbers_as_strings: bool) {
     // The commonest kinds are written in the caller's loop.
-    match value.ty().kind {
+    match value.ty().kind() {
         Kind::Int4 | Kind::Int8 | Kind::Text => match value.data() {
             Data::Integer(number) if !numbers_as_strings => digits::write_integer(out, number),
             Data::Text(text) => json_string(out, text),
@@ -44,7 +48,7 @@ fn write_any(out: &mut Buffer, value: Value, numbers_as_strings: bool) {
 /// `None` asks for the text form instead of whatever was written.
 #[inline(always)]
 fn write_unless_text(out: &mut Buffer, value: Value, numbers_as_strings: bool) -> Option<()> {
-    let kind = &value.ty().kind;
+    let kind = value.ty().kind();
     // These are not read here, since that would decompress them twice.
     if matches!(kind, Kind::Bytea | Kind::Range(_)) || (numbers_as_strings && kind.is_number()) {
         return None;
@@ -55,8 +59,8 @@ fn write_unless_text(out: &mut Buffer, value: Value, numbers_as_strings: bool) -
         Data::Integer(number) => digits::write_integer(out, number),
         Data::Float4(number) if number.is_finite() => number::write_float4(out, number),
         Data::Float8(number) if number.is_finite() => number::write_float8(out, number),
-        Data::Numeric(stored) if number::numeric_is_finite(stored) => {
-            number::write_numeric(out, stored)?;
+        Data::Numeric(stored) if numeric::numeric_is_finite(stored) => {
+            numeric::write_numeric(out, stored)?;
         }
         // As PostgreSQL 15 and later write it. 14 writes the bare byte, which is not valid text.
         Data::Char(byte @ 0x80..) => {
@@ -68,12 +72,21 @@ fn write_unless_text(out: &mut Buffer, value: Value, numbers_as_strings: bool) -
             datetime::write_timestamp(out, time, b'T', b"");
             out.push(b'"');
         }
-        Data::TimestampTz(time) => write_json_timestamptz(out, time),
+        Data::TimestampTz(time, _) => write_json_timestamptz(out, time),
         Data::Json(text) => json_text::write_on_one_line(out, text),
         Data::Jsonb(stored) => write_jsonb::<Bare>(out, stored)
             .unwrap_or_else(|| out.extend(&value.output(Settings::Default))),
         Data::Array(array) => write_array(out, array, numbers_as_strings)?,
         Data::Composite(row) => write_composite(out, &row, numbers_as_strings)?,
+        // With the fast paths off, these two are not read from their stored forms.
+        Data::Other if matches!(kind, Kind::Jsonb | Kind::Numeric) => {
+            let text = value.output(Settings::Default);
+            // Only NaN and the infinities end in a letter.
+            if matches!(kind, Kind::Numeric) && !text.last()?.is_ascii_digit() {
+                return None;
+            }
+            out.extend(&text);
+        }
         _ => return None,
     }
     Some(())
@@ -117,7 +130,7 @@ fn write_nested(out: &mut Buffer, value: Option<Value>, numbers_as_strings: bool
     let start = out.len();
     write_json(out, value, numbers_as_strings);
     let written = &out.as_slice()[start..];
-    match value.ty().kind {
+    match value.ty().kind() {
         Kind::Json => json_text::reads_back(written),
         Kind::Jsonb => written != b"null",
         _ => true,

@@ -1,6 +1,6 @@
 //! Values of type `json`, which keep the text that they were given.
 
-use crate::buffer::Buffer;
+use walgate_core::buffer::Buffer;
 
 /// A string cannot hold a bare line break, so every one is between tokens.
 pub(super) fn write_on_one_line(out: &mut Buffer, text: &[u8]) {

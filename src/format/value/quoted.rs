@@ -1,12 +1,15 @@
 //! A value's text inside SQL's or JSON's quotes.
 
-use super::jsonb::{Destination, InJsonString, InSqlString, write_jsonb};
-use super::{hex, text};
-use crate::buffer::Buffer;
-use crate::format::escape::{Escapes, JSON, SQL};
-use crate::pg::settings::Settings;
-use crate::pg::types::Kind;
-use crate::pg::value::{Data, Value};
+use walgate_core::buffer::Buffer;
+use walgate_core::spelling::escape::{Escapes, JSON, SQL};
+use walgate_core::spelling::hex;
+
+use super::text;
+use crate::pg::catalog::settings::Settings;
+use crate::pg::datum::data::Data;
+use crate::pg::datum::types::Kind;
+use crate::pg::datum::value::Value;
+use crate::pg::internals::fast::jsonb::{Destination, InJsonString, InSqlString, write_jsonb};
 
 pub(super) fn write_sql_string(out: &mut Buffer, value: Value, settings: Settings) {
     out.push(b'\'');
@@ -28,7 +31,7 @@ fn write_escaped<D: Destination>(
     settings: Settings,
     escapes: &Escapes,
 ) {
-    match value.ty().kind {
+    match value.ty().kind() {
         Kind::Text | Kind::Json | Kind::Jsonb | Kind::Bytea => match value.data() {
             Data::Text(text) | Data::Json(text) => escapes.write(out, text),
             Data::Jsonb(stored) if write_jsonb::<D>(out, stored).is_some() => {}
@@ -42,7 +45,7 @@ fn write_escaped<D: Destination>(
             text::write(out, value, settings);
         }
         // Other styles name the zone, which may be called anything.
-        Kind::TimestampTz if settings.has_iso_dates() => text::write(out, value, settings),
+        Kind::TimestampTz(_) if settings.has_iso_dates() => text::write(out, value, settings),
         _ => {
             let start = out.len();
             text::write(out, value, settings);
@@ -51,14 +54,8 @@ fn write_escaped<D: Destination>(
     }
 }
 
-/// Puts what has been written since `start` in double quotes, where it is.
-#[inline(always)]
-pub(super) fn quote_in_place(out: &mut Buffer, start: usize, escapes: &Escapes) -> Option<()> {
-    escapes.rewrite(out, start);
-    let end = out.len();
-    out.fill(b'"', 2)?;
-    let bytes = out.as_mut_slice();
-    bytes.copy_within(start..end, start + 1);
-    bytes[start] = b'"';
-    Some(())
+/// Writes the text of [`text::write_text`] as a JSON string.
+#[inline]
+pub fn write_text_as_json_string(out: &mut Buffer, value: Value) {
+    write_json_string(out, value, Settings::Session);
 }

@@ -1,14 +1,19 @@
 //! What wal2json says about a column, and how it writes the column's values.
 
-use super::{Config, quoted};
-use crate::buffer::Buffer;
-use crate::format::escape::json_string;
-use crate::format::value::{write_hex, write_integer, write_text, write_text_as_json_string};
-use crate::model::{Column, Generated, Table};
-use crate::options::wal2json::Version;
-use crate::pg::declared::{self, Declared};
-use crate::pg::types::Kind;
-use crate::pg::value::{Cell, Data, Value};
+use walgate_core::buffer::Buffer;
+use walgate_core::options::Version;
+use walgate_core::spelling::digits::write_integer;
+use walgate_core::spelling::escape::json_string;
+use walgate_core::spelling::hex::write_hex;
+
+use super::config::Config;
+use super::syntax::quoted;
+use crate::format::value::{write_text, write_text_as_json_string};
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::data::Data;
+use crate::pg::datum::table::{Column, Table};
+use crate::pg::datum::types::Kind;
+use crate::pg::datum::value::{Cell, Value};
 
 /// A column's constant parts, each as a JSON value. What the options leave out is `None`.
 pub struct Description {
@@ -23,41 +28,37 @@ pub struct Description {
     pub in_primary_key: bool,
 }
 
-/// An entry for each of the table's columns. A virtual one has no value in the WAL, and is `None`.
-pub fn describe_all(config: &Config, table: &Table) -> Vec<Option<Description>> {
-    let describe = |column: &Column| {
-        (column.generated != Some(Generated::Virtual)).then(|| describe(config, table, column))
-    };
-    table.columns.iter().map(describe).collect()
+pub fn describe_all(config: &Config, table: &Table, catalog: Catalog) -> Vec<Description> {
+    table.columns.iter().map(|column| describe(config, table, column, catalog)).collect()
 }
 
-fn describe(config: &Config, table: &Table, column: &Column) -> Description {
+fn describe(config: &Config, table: &Table, column: &Column, catalog: Catalog) -> Description {
     let options = &config.own;
     let is_version_1 = options.version == Version::One;
-    let declared = Declared { oid: column.ty.oid, typmod: column.typmod };
+    let declared = column.declared();
     let names_base = options.include_types && options.include_domain_data_type;
-    let named = declared.domain_base().filter(|_| names_base).unwrap_or(declared);
+    let named = catalog.domain_base(declared.oid).filter(|_| names_base).unwrap_or(declared);
     // In version 1 the oid and the values follow the type that is named. In 2 they do not.
     let effective = if is_version_1 { named } else { declared };
     let type_name = || match is_version_1 && !options.include_typmod {
-        true => quoted(&named.catalog_name()),
-        false => quoted_type_name(named.sql_name()),
+        true => quoted(&catalog.typname(named.oid)),
+        false => quoted_type_name(catalog.declared_name(named)),
     };
     let default = || {
         let is_plain = column.generated.is_none();
-        let text = is_plain.then(|| declared::column_default(table.oid, column.number));
+        let text = is_plain.then(|| catalog.column_default(table.oid, column.number()));
         text.flatten().map_or(b"null".into(), |text| quoted(&text))
     };
     Description {
         name: quoted(&column.name),
         ty: options.include_types.then(type_name),
         type_oid: options.include_type_oids.then(|| effective.oid.to_string().into()),
-        position: options.include_column_positions.then(|| column.number.to_string().into()),
+        position: options.include_column_positions.then(|| column.number().to_string().into()),
         optional: options.include_not_null.then(|| (!column.not_null).to_string().into()),
         default: options.include_default.then(default),
-        spelling: match effective.domain_base() {
+        spelling: match catalog.domain_base(effective.oid) {
             Some(_) => Spelling::String,
-            None => Spelling::of(&column.ty.kind, config.numbers_as_strings),
+            None => Spelling::of(column.ty().kind(), config.numbers_as_strings),
         },
         in_identity: column.in_identity_index || !table.has_identity_index,
         in_primary_key: column.in_primary_key,

@@ -1,15 +1,21 @@
 //! Format version 2: a record for each change.
 
+use walgate_core::buffer::{Buffer, Snippet};
+use walgate_core::error::Result;
+use walgate_core::model::{Action, Boundary, Lsn, TableName};
+use walgate_core::spelling::escape::json_string;
+
 use super::column::{self, Description, Spelling};
-use super::{Config, Writer, built, message, write_lsn, write_timestamp};
-use crate::buffer::{Buffer, Snippet};
-use crate::error::Result;
-use crate::format::escape::json_string;
-use crate::model::{Action, Lsn, Table, TableName};
-use crate::pg::change::{Change, Message, Row, Truncate};
-use crate::pg::output::Output;
-use crate::pg::txn::Txn;
-use crate::pg::value::Cell;
+use super::config::Config;
+use super::message;
+use super::syntax::{built, write_lsn, write_timestamp};
+use crate::format::event::{Change, Format, Transaction, Truncate};
+use crate::output::Output;
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::row::Row;
+use crate::pg::datum::table::Table;
+use crate::pg::datum::value::Cell;
+use crate::pg::decode::change::Message;
 
 pub(super) struct Version2 {
     config: Config,
@@ -17,7 +23,7 @@ pub(super) struct Version2 {
     stamp: Buffer,
 }
 
-pub(super) struct Layout {
+struct Layout {
     /// `,"schema":…,"table":…`
     name: Snippet,
     columns: Fields,
@@ -95,14 +101,12 @@ impl Field {
 
 impl Fields {
     fn new(
-        columns: &[Option<Description>],
+        columns: &[Description],
         detail: Detail,
         is_shown: impl Fn(&Description) -> bool,
     ) -> Self {
-        let field = |(position, column): (usize, &Option<Description>)| {
-            Some(Field::new(position, column.as_ref().filter(|c| is_shown(c))?, detail))
-        };
-        Self(columns.iter().enumerate().filter_map(field).collect())
+        let shown = columns.iter().enumerate().filter(|(_, column)| is_shown(column));
+        Self(shown.map(|(position, column)| Field::new(position, column, detail)).collect())
     }
 
     /// Writes the objects and the `]` that follows them.
@@ -130,9 +134,9 @@ impl Fields {
 
 impl Layout {
     #[cold]
-    fn new(config: &Config, table: &Table) -> Self {
-        let columns = column::describe_all(config, table);
-        let has_key = config.shows_primary_key(table);
+    fn new(config: &Config, table: &Table, catalog: Catalog) -> Self {
+        let columns = column::describe_all(config, table, catalog);
+        let has_key = config.shows_primary_key(table, catalog);
         let key = || Fields::new(&columns, Detail::NameAndType, |c| has_key && c.in_primary_key);
         Self {
             name: Snippet::build(|out| write_table_name(out, config, &table.name)),
@@ -169,10 +173,10 @@ impl Version2 {
     }
 
     /// With no transaction, the members are null.
-    fn restamp(&mut self, txn: Option<Txn>) {
+    fn restamp(&mut self, txn: Option<&Transaction>) {
         let Self { config, stamp } = self;
         stamp.clear();
-        let mut member = |is_included: bool, key: &str, write: fn(&mut Buffer, Txn)| {
+        let mut member = |is_included: bool, key: &str, write: fn(&mut Buffer, &Transaction)| {
             if is_included {
                 write_key(stamp, key);
                 match txn {
@@ -181,44 +185,36 @@ impl Version2 {
                 }
             }
         };
-        member(config.include_xids, "xid", |out, txn| out.integer(txn.xid()));
+        member(config.include_xids, "xid", |out, txn| out.integer(txn.xid));
         member(config.include_timestamp, "timestamp", write_timestamp);
-        member(config.own.include_origin, "origin", |out, txn| out.integer(txn.reported_origin()));
+        member(config.own.include_origin, "origin", |out, txn| out.integer(txn.reported_origin));
     }
 
-    fn write_boundary(&self, out: &mut Output, txn: Txn, action: u8) -> Result<()> {
+    fn write_boundary(&self, out: &mut Output, txn: &Transaction, action: u8) -> Result<()> {
         if !self.config.include_transaction {
             return Ok(());
         }
-        let record = if action == b'B' { out.start_at(txn.first_lsn()) } else { out.start() };
-        self.write_opening(record, action, txn.commit_lsn());
-        self.write_position(record, "nextlsn", txn.end_lsn());
+        let record = if action == b'B' { out.start_at(txn.first_lsn) } else { out.start() };
+        self.write_opening(record, action, txn.commit_lsn);
+        self.write_position(record, "nextlsn", txn.end_lsn);
         record.push(b'}');
         out.send()
     }
 }
 
-impl Writer for Version2 {
-    type Layout = Layout;
-
-    fn config(&self) -> &Config {
-        &self.config
-    }
-
-    fn layout(&self, table: &Table) -> Layout {
-        Layout::new(&self.config, table)
-    }
-
-    fn begin(&mut self, out: &mut Output, txn: Txn) -> Result<()> {
+impl Format for Version2 {
+    /// The format has no boundary but `Begin` and `Commit`.
+    fn boundary(&mut self, out: &mut Output, txn: &Transaction, boundary: Boundary) -> Result<()> {
+        if boundary != Boundary::Begin {
+            return self.write_boundary(out, txn, b'C');
+        }
         self.restamp(Some(txn));
         self.write_boundary(out, txn, b'B')
     }
 
-    fn commit(&mut self, out: &mut Output, txn: Txn) -> Result<()> {
-        self.write_boundary(out, txn, b'C')
-    }
-
-    fn change(&mut self, out: &mut Output, _: Txn, change: &Change, layout: &Layout) -> Result<()> {
+    fn change(&mut self, out: &mut Output, change: &Change) -> Result<()> {
+        let table = change.table;
+        let layout = table.layout.get_or_build(|| Layout::new(&self.config, table, change.catalog));
         let action = match change.action {
             Action::Insert => b'I',
             Action::Update => b'U',
@@ -247,7 +243,7 @@ impl Writer for Version2 {
     }
 
     fn truncate(&mut self, out: &mut Output, truncate: &Truncate) -> Result<()> {
-        for table in truncate.tables {
+        for table in &truncate.tables {
             let record = out.start();
             self.write_opening(record, b'T', truncate.lsn);
             write_table_name(record, &self.config, &table.own_name);
@@ -257,13 +253,14 @@ impl Writer for Version2 {
         Ok(())
     }
 
-    fn message(&mut self, out: &mut Output, _: Option<Txn>, message: &Message) -> Result<()> {
+    fn message(&mut self, out: &mut Output, message: &Message) -> Result<()> {
         if !message.is_transactional {
             self.restamp(None);
         }
+        let text = message::text_of(message, out);
         let record = out.start();
         self.write_opening(record, b'M', message.lsn);
-        message::write_members(record, message, write_key);
+        message::write_members(record, message, text, write_key);
         record.push(b'}');
         out.send()
     }

@@ -4,12 +4,12 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, Datum};
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, TableName, Timestamp, Xid};
 
-use super::Call;
-use crate::error::{Error, Result};
-use crate::model::{Lsn, TableName, Timestamp, Xid};
-use crate::pg::catalog::c_string;
-use crate::pg::memory::OwnedContext;
+use super::arguments::Call;
+use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::strings::c_string;
 
 const MOST_COLUMNS: usize = 9;
 
@@ -34,7 +34,7 @@ pub struct ResultRows<'call> {
     store: *mut pg_sys::Tuplestorestate,
     descriptor: pg_sys::TupleDesc,
     types: Vec<pg_sys::Oid>,
-    scratch: OwnedContext,
+    scratch: MemoryContext,
     call: PhantomData<&'call Call>,
 }
 
@@ -63,7 +63,7 @@ impl Call {
                 types: columns
                     .map(|column| pg_sys::SPI_gettypeid(result.setDesc, column))
                     .collect(),
-                scratch: OwnedContext::new(c"walgate result row"),
+                scratch: MemoryContext::new(c"walgate result row"),
                 call: PhantomData,
             })
         }

@@ -4,13 +4,6 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, ReplicationSlot, ReplicationSlotPersistentData, XLogRecPtr};
 
-pub fn set_two_phase_since(slot: &mut ReplicationSlotPersistentData, lsn: XLogRecPtr) {
-    cfg_select! {
-        feature = "pg14" => { slot.initial_consistent_point = lsn }
-        _ => { slot.two_phase_at = lsn }
-    }
-}
-
 pub fn is_invalidated(slot: &ReplicationSlotPersistentData) -> bool {
     let is_marked = cfg_select! {
         any(feature = "pg14", feature = "pg15") => false,

@@ -1,17 +1,15 @@
 //! Taking a slot, or a copy of one, in order to decode it.
 
 use pgrx::pg_sys;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Lsn;
+use walgate_core::store::directory::{self, SlotDirectory};
 
-use super::shared::{ControlLock, spinlocked};
-use super::{Slot, compat};
-use crate::error::{Error, Result};
-use crate::model::Lsn;
-use crate::pg::boundary;
-use crate::pg::catalog::c_string;
-use crate::pg::catalog::name_bytes;
-use crate::pg::compat::two_phase_since;
-use crate::store::{self, SlotDirectory};
-use crate::user_text;
+use super::compat;
+use super::found::Slot;
+use crate::pg::backend::guard;
+use crate::pg::backend::strings::c_string;
+use crate::pg::internals::required::slots::{self, SlotEntry};
 
 const TOO_MANY_SLOTS: &str = "53400";
 
@@ -23,29 +21,36 @@ impl HeldSlot {
     pub fn with_slot(slot: &Slot, f: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         Self::holding(slot, || {
             let held = Self(compat::acquire(&c_string(slot.name().as_bytes())));
-            require_decodable(&slot.refreshed()?)?;
+            require_decodable(slot, Some(slot.refreshed()?.shared))?;
             f(&held)
         })
     }
 
-    /// Runs `f` with a copy of the slot, which may be in use.
+    /// Runs `f` with a copy of the slot, which may be in use, and with the copy's directory. The copy
+    /// is ephemeral, so releasing it drops it, and so does a crash.
     ///
-    /// The server's own way to copy a slot fails in a transaction that has written, and loses
-    /// `two_phase`. This copy is ephemeral, so releasing it drops it, and so does a crash.
-    pub fn with_copy(slot: &Slot, f: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+    /// `replays_prepares` is as in [`slots::copy_position`].
+    pub fn with_copy(
+        slot: &Slot,
+        replays_prepares: bool,
+        f: impl FnOnce(&Self, SlotDirectory) -> Result<()>,
+    ) -> Result<()> {
         Self::holding(slot, || {
             let name = format!("walgate_copy_{}", std::process::id());
-            let create = || Ok(compat::create_ephemeral(&c_string(name.as_bytes())));
-            let copy = Self(boundary::catch(create).map_err(|error| {
-                store::remove_unfinished_directory(&name);
-                match error.sqlstate() {
-                    TOO_MANY_SLOTS => Error::NoSpareSlot(slot.name().into()),
-                    _ => error,
-                }
-            })?);
-            copy.stand_with(slot)?;
-            slot.directory().require_not_dropped()?;
-            f(&copy)
+            let (copy_name, source) = (c_string(name.as_bytes()), c_string(slot.name().as_bytes()));
+            let copy =
+                guard::catch(|| Ok(compat::create_ephemeral(&copy_name))).map_err(|error| {
+                    directory::remove_unfinished_directory(&name);
+                    match error.sqlstate() {
+                        TOO_MANY_SLOTS => Error::NoSpareSlot(slot.name().into()),
+                        _ => error,
+                    }
+                })?;
+            // SAFETY: this process has just created the copy.
+            let source =
+                unsafe { slots::copy_position((copy, &copy_name), &source, replays_prepares) }?;
+            require_decodable(slot, source)?;
+            f(&Self(copy), SlotDirectory::open(&name)?)
         })
     }
 
@@ -62,54 +67,13 @@ impl HeldSlot {
         }
         // One of the server's functions leaves its slot behind if its error is caught.
         release();
-        let result = boundary::catch(f);
+        let result = guard::catch(f);
         if result.is_err() {
             // SAFETY: an SQL function is called with no such lock, so the error left any there are.
             unsafe { pg_sys::LWLockReleaseAll() };
         }
         release();
         result
-    }
-
-    /// Gives this new slot the position of another. The source keeps the WAL and the catalog rows
-    /// until the lock is released, and from then on the server counts the copy's claim too.
-    fn stand_with(&self, source: &Slot) -> Result<()> {
-        let lock = ControlLock::exclusive();
-        let shared = Slot::shared_under(&lock, source.name())?;
-        let source = Slot { shared, directory: source.directory.clone() };
-        require_decodable(&source)?;
-        let (copy, from) = (self.0, &source.shared);
-        // SAFETY: the slot is this process's, and the closure only assigns.
-        unsafe {
-            spinlocked(&raw mut (*copy).mutex, || {
-                (*copy).effective_catalog_xmin = from.effective_catalog_xmin;
-                let data = &mut (*copy).data;
-                data.plugin = from.data.plugin;
-                data.catalog_xmin = from.data.catalog_xmin;
-                data.restart_lsn = from.data.restart_lsn;
-                data.confirmed_flush = from.data.confirmed_flush;
-                data.two_phase = from.data.two_phase;
-                compat::set_two_phase_since(data, two_phase_since(&from.data));
-            });
-        }
-        Ok(())
-    }
-
-    /// Makes a copy decode each unconfirmed COMMIT PREPARED with its changes, even if the slot has
-    /// confirmed the PREPARE.
-    pub fn replay_confirmed_prepares(&self) {
-        // SAFETY: the slot is this process's, and the closure only assigns.
-        unsafe {
-            spinlocked(&raw mut (*self.0).mutex, || {
-                let data = &mut (*self.0).data;
-                compat::set_two_phase_since(data, data.confirmed_flush);
-            });
-        }
-    }
-
-    pub fn directory(&self) -> Result<SlotDirectory> {
-        // SAFETY: a slot's name never changes.
-        SlotDirectory::open(&user_text::from_bytes(name_bytes(unsafe { &(*self.0).data.name })))
     }
 
     pub fn restart_lsn(&self) -> Lsn {
@@ -127,15 +91,16 @@ impl HeldSlot {
     }
 }
 
-fn require_decodable(slot: &Slot) -> Result<()> {
-    let data = &slot.shared.data;
-    if compat::is_invalidated(data) {
-        Err(Error::InvalidatedSlot(slot.name().into()))
-    } else if data.confirmed_flush == 0 {
-        // It is still being created.
-        Err(Error::NoSuchSlot(slot.name().into()))
-    } else {
-        slot.require_this_database()
+/// `now` is what has the slot's name at present.
+fn require_decodable(slot: &Slot, now: Option<SlotEntry>) -> Result<()> {
+    slot.directory().require_not_dropped()?;
+    match now {
+        Some(now) if compat::is_invalidated(&now.data) => {
+            Err(Error::InvalidatedSlot(slot.name().into()))
+        }
+        // With no confirmed position, it is still being created.
+        Some(now) if now.data.confirmed_flush != 0 => Ok(()),
+        _ => Err(Error::NoSuchSlot(slot.name().into())),
     }
 }
 

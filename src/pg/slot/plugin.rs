@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 
 use pgrx::pg_sys;
 
-use super::OWN_PLUGIN_NAME;
+pub const OWN_PLUGIN_NAME: &str = "walgate";
 
 const OWN_PATH: &[u8] = b"$libdir/walgate";
 

@@ -1,11 +1,10 @@
 //! Positions in the WAL that slots are read from.
 
 use pgrx::pg_sys;
+use walgate_core::model::Lsn;
 
 use super::compat;
-use crate::model::Lsn;
-
-const PAGE: u64 = pg_sys::XLOG_BLCKSZ as u64;
+use crate::pg::internals::required::record::end_before;
 
 /// How far the WAL can be decoded now.
 pub fn end() -> Lsn {
@@ -31,15 +30,4 @@ pub fn flush() {
 /// Whether another record lies between one that ends at `end` and one that starts at `start`.
 pub fn has_record_between(end: Lsn, start: Lsn) -> bool {
     end.0 < end_before(start.0)
-}
-
-/// Where the record before the one at `start` ends: there, unless a page header lies between.
-pub(in crate::pg) fn end_before(start: u64) -> u64 {
-    let page = start - start % PAGE;
-    // SAFETY: the setting is fixed when the server starts.
-    let header = match page.is_multiple_of(unsafe { pg_sys::wal_segment_size } as u64) {
-        true => size_of::<pg_sys::XLogLongPageHeaderData>(),
-        false => size_of::<pg_sys::XLogPageHeaderData>(),
-    };
-    if start == page + header as u64 { page } else { start }
 }

@@ -3,7 +3,7 @@
 use crate::measure::{Series, series_of};
 use crate::reader::Reader;
 
-const LABELS: usize = 150;
+const LABELS: usize = 180;
 const PANEL: usize = 135;
 const LONGEST_BAR: f64 = 88.0;
 const TOP: usize = 76;

@@ -79,14 +79,15 @@ impl<'a> Contest<'a> {
         Self { fixture, entrants }
     }
 
-    /// Runs rounds in which each reader has `turns(reader)` runs, in a shuffled order.
-    pub fn run(&self, route: Route, rounds: usize, turns: fn(&Reader) -> usize) -> Vec<Series> {
-        let mut all = Vec::new();
-        let mut order = Vec::new();
-        for (index, (reader, census)) in self.entrants.iter().enumerate() {
-            all.push(Series { reader: reader.name.into(), census: *census, runs: Vec::new() });
-            order.extend(std::iter::repeat_n(index, turns(reader)));
-        }
+    /// Runs rounds in which each reader has a turn, in a shuffled order.
+    pub fn run(&self, route: Route, rounds: usize) -> Vec<Series> {
+        let series = |(reader, census): &(Reader, Census)| Series {
+            reader: reader.name.into(),
+            census: *census,
+            runs: Vec::new(),
+        };
+        let mut all: Vec<_> = self.entrants.iter().map(series).collect();
+        let mut order: Vec<_> = (0..all.len()).collect();
         let mut rng = Rng::with_seed(1);
         for _ in 0..rounds {
             rng.shuffle(&mut order);
@@ -130,13 +131,18 @@ pub fn sql_to_drain(reader: &Reader, slot: &str) -> String {
 /// Consumes the whole workload, and gives the number of bytes that came out.
 fn drain(fixture: &Fixture, reader: &Reader, route: Route) -> (Run, u64) {
     let Fixture { cluster, end, .. } = fixture;
+    let fast_paths = format!("walgate.fast_paths={}", reader.fast_paths);
     fixture.with_slot(reader.plugin, |slot| {
         if route == Route::Sql {
-            let (run, bytes) = query(cluster, &sql_to_drain(reader, slot));
+            let (run, bytes) =
+                query(cluster, &format!("SET {fast_paths}; {}", sql_to_drain(reader, slot)));
             return (run, bytes.trim().parse().unwrap());
         }
         let mut client = cluster.recvlogical_command(slot, reader.options);
-        client.arg(format!("--endpos={end}")).stdout(Stdio::null());
+        client
+            .arg(format!("--endpos={end}"))
+            .env("PGOPTIONS", format!("-c {fast_paths}"))
+            .stdout(Stdio::null());
         if route == Route::Tcp {
             client.env("PGHOST", "127.0.0.1");
         }

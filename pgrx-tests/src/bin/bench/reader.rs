@@ -41,11 +41,13 @@ pub struct Reader<'a> {
     pub plugin: &'a str,
     pub options: Options<'a>,
     pub shape: Shape,
+    /// `walgate.fast_paths`.
+    pub fast_paths: bool,
 }
 
 impl<'a> Reader<'a> {
     pub const fn new(name: &'a str, plugin: &'a str, options: Options<'a>, shape: Shape) -> Self {
-        Self { name, plugin, options, shape }
+        Self { name, plugin, options, shape, fast_paths: true }
     }
 
     pub fn is_ours(&self) -> bool {
@@ -80,6 +82,15 @@ pub const OUR_WAL2JSON_1: Reader = ours("walgate-wal2json-1", WAL2JSON_1);
 pub const OUR_WAL2JSON_2: Reader = ours("walgate-wal2json-2", WAL2JSON_2);
 pub const OUR_PGOUTPUT: Reader = ours("walgate-pgoutput", PGOUTPUT);
 
+pub const PLAIN_TEXT: Reader = plain("walgate-text-plain", OUR_TEXT);
+pub const PLAIN_JSON: Reader = plain("walgate-json-plain", OUR_JSON);
+pub const PLAIN_WAL2JSON_2: Reader = plain("walgate-wal2json-2-plain", OUR_WAL2JSON_2);
+pub const PLAIN_PGOUTPUT: Reader = plain("walgate-pgoutput-plain", OUR_PGOUTPUT);
+
+const fn plain(name: &'static str, reader: Reader<'static>) -> Reader<'static> {
+    Reader { name, fast_paths: false, ..reader }
+}
+
 /// walgate in place of a peer: the peer's options choose the format.
 const fn ours(name: &'static str, peer: Reader<'static>) -> Reader<'static> {
     Reader { name, plugin: "walgate", ..peer }
@@ -88,12 +99,16 @@ const fn ours(name: &'static str, peer: Reader<'static>) -> Reader<'static> {
 pub const READERS: &[Reader] = &[
     TEST_DECODING,
     OUR_TEXT,
+    PLAIN_TEXT,
     WAL2JSON_1,
     OUR_WAL2JSON_1,
     WAL2JSON_2,
     OUR_WAL2JSON_2,
+    PLAIN_WAL2JSON_2,
     OUR_JSON,
+    PLAIN_JSON,
     PGOUTPUT,
     OUR_PGOUTPUT,
+    PLAIN_PGOUTPUT,
     FLOOR,
 ];

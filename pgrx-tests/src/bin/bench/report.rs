@@ -8,6 +8,8 @@ use crate::measure::Series;
 use crate::settings::Settings;
 
 const MANUAL_PAGE: &str = "docs/performance.md";
+const RESULTS: &str = "bench/results";
+const DETAILS: &str = "### Times, CPU, memory and output\n\n";
 
 pub struct Table(String);
 
@@ -40,7 +42,7 @@ pub fn count(number: impl Into<u64>) -> String {
     }
 }
 
-/// The figures of every series, folded away.
+/// The figures of every series.
 pub fn details<'a>(groups: impl IntoIterator<Item = (&'a str, &'a [Series])>) -> String {
     let headings = [
         "Workload",
@@ -72,10 +74,7 @@ pub fn details<'a>(groups: impl IntoIterator<Item = (&'a str, &'a [Series])>) ->
             ]);
         }
     }
-    format!(
-        "<details><summary>Times, CPU, memory and output</summary>\n\n{}</details>\n",
-        table.finish()
-    )
+    DETAILS.to_owned() + &table.finish()
 }
 
 /// The line that says where a section's figures come from.
@@ -95,13 +94,20 @@ pub fn conditions(settings: &Settings) -> String {
     )
 }
 
-/// Replaces what the manual has between `<!-- bench SECTION MAJOR -->` and `<!-- end -->`.
+/// Writes a section to its file of results. If the manual has a block from `<!-- bench SECTION MAJOR -->`
+/// to `<!-- end -->`, all but the details goes there instead.
 pub fn record(section: &str, markdown: &str) {
     let page = fs::read_to_string(MANUAL_PAGE).unwrap();
     let mark = format!("<!-- bench {section} {} -->\n", major());
-    let Some((before, rest)) = page.split_once(&mark) else {
-        return eprintln!("not recorded: {MANUAL_PAGE} has no {}", mark.trim());
-    };
-    let after = &rest[rest.find("<!-- end -->").expect("the block has no end")..];
-    fs::write(MANUAL_PAGE, format!("{before}{mark}{}\n\n{after}", markdown.trim_end())).unwrap();
+    let mut raw = markdown;
+    if let Some((before, rest)) = page.split_once(&mark) {
+        let summary;
+        (summary, raw) =
+            markdown.split_at(markdown.find(DETAILS).expect("the section has no details"));
+        let after = &rest[rest.find("<!-- end -->").expect("the block has no end")..];
+        fs::write(MANUAL_PAGE, format!("{before}{mark}{summary}{after}")).unwrap();
+    }
+    fs::create_dir_all(RESULTS).unwrap();
+    let file = format!("{RESULTS}/{section}-{}.md", major());
+    fs::write(file, format!("# {section}\n\n{}\n", raw.trim_end())).unwrap();
 }

@@ -41,9 +41,11 @@ impl Sample {
         (self.greatest() - self.least()) / self.median()
     }
 
-    /// Whether this median is no higher than that of `other`, give or take the noise in the two.
-    pub fn is_no_worse_than(&self, other: &Self) -> bool {
-        self.median() - other.median() <= self.allowance(other)
+    /// Whether this median is at most a tenth above that of `other`. `None` if the noise in the two
+    /// is enough to put it on either side of that line.
+    pub fn is_no_worse_than(&self, other: &Self) -> Option<bool> {
+        let excess = self.median() - other.median() * 1.1;
+        (excess.abs() > self.allowance(other)).then_some(excess < 0.0)
     }
 
     /// The largest difference between the two medians that counts as noise.
@@ -60,4 +62,18 @@ impl Sample {
 pub fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
     let logarithms: Vec<_> = values.map(f64::ln).collect();
     (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_never_turns_a_slower_sample_into_a_pass() {
+        let sample = |values: [f64; 3]| Sample::from_iter(values);
+        let peer = sample([0.99, 1.0, 1.01]);
+        assert_eq!(sample([0.1, 2.0, 9.0]).is_no_worse_than(&peer), None);
+        assert_eq!(sample([1.9, 2.0, 2.1]).is_no_worse_than(&peer), Some(false));
+        assert_eq!(peer.is_no_worse_than(&peer), Some(true));
+    }
 }

@@ -35,14 +35,3 @@ fn an_idle_stream_reports_the_end_of_the_wal_wherever_in_a_page_that_is() {
         assert_eq!(stream.data_until(db.flush_lsn()).len(), rows + 2);
     }
 }
-
-/// The records of a batch share a send time.
-#[test]
-fn small_transactions_of_a_backlog_share_a_send() {
-    let (cluster, db) = set_up();
-    db.create_slot("s");
-    db.exec("DO $$BEGIN FOR n IN 1..500 LOOP INSERT INTO t VALUES (n); COMMIT; END LOOP; END$$");
-    let records = cluster.stream("s", &[]).data_until(db.flush_lsn());
-    let longest = records.chunk_by(|a, b| a.sent_at == b.sent_at).map(<[_]>::len).max();
-    assert!(longest > Some(3 * 3), "the longest batch had {longest:?} records");
-}

@@ -1,6 +1,7 @@
 //! Sends are coalesced, and a client cannot tell: nothing waits, and nothing is overtaken.
 
 mod ahead;
+mod fast_paths;
 
 use std::time::{Duration, SystemTime};
 
@@ -51,32 +52,6 @@ fn an_idle_stream_delivers_each_commit_unprompted() {
             let [.., row, commit] = records[..] else { panic!("{events:?}") };
             assert!(row.text().contains(&format!("row {id}")) && is_commit(commit), "{events:?}");
             assert_eq!(records.iter().filter(|record| is_commit(record)).count(), 1, "{events:?}");
-        }
-        drop(stream);
-        db.drop_slot("s");
-    }
-}
-
-#[test]
-fn an_idle_stream_makes_one_send_ahead_of_a_transaction_and_sends_the_rest_together() {
-    let (cluster, db) = set_up();
-    for options in FORMATS {
-        db.create_slot("s");
-        let mut stream = cluster.stream("s", options);
-        // What goes ahead is the server's keepalive, or for want of one the first record.
-        for (acknowledged, records_ahead) in [(Lsn(0), 0), (AHEAD, 1)] {
-            stream.status(acknowledged, false);
-            // The records of one send have one send time.
-            let as_expected = (0..20).filter(|_| {
-                db.exec("INSERT INTO t VALUES (1, 'one'), (2, 'two')");
-                let records = stream.data_through("two");
-                let last_send = stream.data().sent_at;
-                let (ahead, rest) = records.split_at(records_ahead);
-                ahead.iter().all(|record| record.sent_at < last_send)
-                    && rest.iter().all(|record| record.sent_at == last_send)
-            });
-            // Not all: the table must be described, and other WAL can follow a commit.
-            assert!(as_expected.count() >= 10, "{options:?}, {records_ahead} ahead");
         }
         drop(stream);
         db.drop_slot("s");

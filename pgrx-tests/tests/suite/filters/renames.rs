@@ -2,7 +2,7 @@
 
 use walgate_tests::{Event, Options, option_arguments};
 
-use super::{JSON, OWN_FORMATS, Source, TEXT, WAL2JSON_2, marks, under_origin};
+use super::{FILLER, JSON, OWN_FORMATS, Source, TEXT, WAL2JSON_2, marks, under_origin};
 
 const SCHEMA: &str = "
     CREATE EXTENSION walgate; CREATE SCHEMA crm; CREATE SCHEMA other;
@@ -158,8 +158,11 @@ fn a_pending_row_is_sent_without_a_column_that_has_since_been_dropped() {
             source.expect(&[JSON], &[], "a");
         }
 
-        source.db.exec("SELECT walgate.reset('s')");
-        let refusal = source.db.get_error("s", &["exclude-columns=users.email"]);
+        source
+            .db
+            .exec("SELECT walgate.reset('s'), pg_copy_logical_replication_slot('s', 'unpinned')");
+        source.expect(&[JSON], &["exclude-columns=users.email"], "a");
+        let refusal = source.db.get_error("unpinned", &["exclude-columns=users.email"]);
         assert!(refusal.hint.contains("* at its end"), "{refusal:?}");
         source.expect(&[JSON], &["exclude-columns=users.email*"], "a");
     }
@@ -201,4 +204,104 @@ fn an_exclusion_that_another_takes_the_place_of_draws_a_warning() {
     let mut client = source.cluster.replication();
     client.send_start("s", Default::default(), &twice[..1]);
     assert!(matches!(client.event(), Event::Notice(it) if it.message.contains("is not in force")));
+}
+
+const STREAMED: Options = &["format=json", "stream-changes=on"];
+
+/// The marks that a reader gets, up to the mark `end`, with its warnings.
+fn streamed(source: &Source, options: Options, write: impl FnOnce(&dyn Fn())) -> (String, String) {
+    let mut reader = source.cluster.recvlogical("s", &[STREAMED, options].concat());
+    source.db.wait_for_reader("s");
+    // Another session's commit also flushes the WAL of the open transaction.
+    write(&|| {
+        source
+            .cluster
+            .exec("CREATE SCHEMA passing; DROP SCHEMA passing; INSERT INTO t VALUES ('')");
+        let end = source.db.flush_lsn();
+        source
+            .cluster
+            .connect()
+            .wait_until(&format!("SELECT sent_lsn >= '{end}' FROM pg_stat_replication"));
+    });
+    source.db.exec("INSERT INTO t VALUES ('<<end>>')");
+    reader.wait_for_line("<<end>>");
+    (marks(&reader.lines()).join(" "), reader.stderr())
+}
+
+#[test]
+fn a_swap_in_a_streamed_transaction_is_not_mixed_up_with_other_commits() {
+    let swap = |source: &Source, meanwhile: &dyn Fn()| {
+        source.db.exec(&format!(
+            "BEGIN; CREATE TABLE next (email text, name text); ALTER TABLE users RENAME TO retired;
+             ALTER TABLE next RENAME TO users; {FILLER}"
+        ));
+        meanwhile();
+        source.db.exec(&format!("INSERT INTO users VALUES ('<<secret>>', '<<a>>'); {FILLER}"));
+        meanwhile();
+        source.db.exec(&format!("{}; COMMIT", row("retired", "b")));
+    };
+    for (list, sent) in
+        [("exclude-columns=users.email", "a b end"), ("tables=t,users", "secret a end")]
+    {
+        let source = Source::start("CREATE TABLE users (name text, email text)");
+        assert_eq!(
+            streamed(&source, &[list], |meanwhile| swap(&source, meanwhile)).0,
+            sent,
+            "{list}"
+        );
+    }
+}
+
+#[test]
+fn a_pin_outlasts_commits_that_cannot_see_its_table_yet() {
+    let source = Source::start("");
+    let (sent, _) = streamed(&source, &["exclude-columns=*.card"], |meanwhile| {
+        source.db.exec(&format!(
+            "BEGIN; CREATE TABLE fresh (name text, card text); {}; {FILLER}",
+            row("fresh", "a")
+        ));
+        meanwhile();
+        source
+            .db
+            .exec(&format!("ALTER TABLE fresh RENAME card TO pan; {}; COMMIT", row("fresh", "b")));
+    });
+    assert_eq!(sent, "a b end");
+}
+
+#[test]
+fn a_new_list_that_lets_a_renamed_column_go_warns_and_keeps_it_out_of_pending_rows() {
+    let source = Source::start(SCHEMA);
+    store(&source, "s", &["exclude-columns=*.email"]);
+    source.db.exec(RENAMES[0].0);
+    source.db.exec(&row("crm.users", "a"));
+    source.db.exec("SELECT walgate.configure('s', 'exclude-columns', '*.email')");
+    let notices = source.db.notices();
+    assert!(
+        notices.iter().any(|it| it.message.contains("no longer leaves out column \"mail\"")),
+        "{notices:?}"
+    );
+    assert!(notices.iter().any(|it| it.message.contains("matches no column")), "{notices:?}");
+    source.db.exec(&row("crm.users", "b"));
+    source.expect(&[JSON], &[], "a b secret");
+}
+
+#[test]
+fn a_list_that_is_stored_after_a_drop_still_restricts_the_pending_rows() {
+    let source = Source::start(SCHEMA);
+    store(&source, "s", &["columns=users.name"]);
+    source.db.exec(&row("crm.users", "a"));
+    source.db.exec("DROP TABLE crm.users");
+    store(&source, "s", &["columns=t.mark"]);
+    source.expect(OWN_FORMATS, &[], "a");
+}
+
+#[test]
+fn a_clients_pins_outlast_the_reset_of_the_same_stored_list() {
+    let (source, list) = (Source::start(SCHEMA), &["exclude-columns=*.email"]);
+    store(&source, "s", list);
+    source.db.exec(RENAMES[0].0);
+    consume(&source, list);
+    source.db.exec("SELECT walgate.reset('s')");
+    source.db.exec(&row("crm.users", "a"));
+    assert_eq!(consume(&source, list).0, "a");
 }

@@ -1,19 +1,12 @@
 //! The functions on a standby, and on a primary that must not overtake one.
 
-use walgate_tests::major;
-
-use super::{NOTHING, Shop, assert_report};
+use super::{NOTHING, Shop};
 
 #[test]
-fn the_functions_work_on_a_standby() {
+fn since_16_the_functions_work_on_a_standby() {
     let primary = Shop::open();
     let cluster = primary.cluster.standby();
     let standby = Shop { db: cluster.connect(), cluster };
-    if major() < 16 {
-        // These servers can have no logical slot there.
-        assert_eq!(standby.column("TABLE walgate.slots"), NOTHING);
-        return assert_report(&standby.error("SELECT walgate.pause('s')"), "42704", "not exist");
-    }
     std::thread::scope(|scope| {
         let creation = scope.spawn(|| standby.create_slot("s"));
         walgate_tests::wait_until("the slot", || {
@@ -37,25 +30,21 @@ fn the_functions_work_on_a_standby() {
 }
 
 #[test]
-fn a_failover_slot_is_polled_only_as_far_as_the_synchronized_standbys_have_come() {
+fn since_17_a_failover_slot_is_polled_only_as_far_as_the_synchronized_standbys_have_come() {
     let shop = Shop::open();
     shop.exec("SELECT pg_create_physical_replication_slot('standby', true)");
     shop.create_slot("ordinary");
-    if major() >= 17 {
-        shop.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");
-        shop.cluster.set("synchronized_standby_slots", "standby");
-        shop.wait_until("SELECT current_setting('synchronized_standby_slots') = 'standby'");
-    }
+    shop.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");
+    shop.cluster.set("synchronized_standby_slots", "standby");
+    shop.wait_until("SELECT current_setting('synchronized_standby_slots') = 'standby'");
     shop.insert("first");
     let after_first = shop.flush_lsn();
     shop.insert("second");
     assert_eq!(shop.poll("ordinary", &[]), ["first", "second"]);
-    if major() >= 17 {
-        assert_eq!(shop.poll("s", &[]), NOTHING);
-        shop.exec(&format!("SELECT pg_replication_slot_advance('standby', '{after_first}')"));
-        assert_eq!(shop.poll("s", &[]), ["first"]);
-        assert_eq!(shop.column("SELECT inserts FROM walgate.pending('s')"), ["1"]);
-        shop.exec("SELECT pg_replication_slot_advance('standby', pg_current_wal_flush_lsn())");
-        assert_eq!(shop.poll("s", &[]), ["second"]);
-    }
+    assert_eq!(shop.poll("s", &[]), NOTHING);
+    shop.exec(&format!("SELECT pg_replication_slot_advance('standby', '{after_first}')"));
+    assert_eq!(shop.poll("s", &[]), ["first"]);
+    assert_eq!(shop.column("SELECT inserts FROM walgate.pending('s')"), ["1"]);
+    shop.exec("SELECT pg_replication_slot_advance('standby', pg_current_wal_flush_lsn())");
+    assert_eq!(shop.poll("s", &[]), ["second"]);
 }

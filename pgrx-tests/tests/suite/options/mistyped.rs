@@ -83,6 +83,8 @@ fn a_duration_that_people_write_with_another_meaning_is_refused_with_its_reading
         ("delay=1,5h", "1 day 5 hours"),
         ("delay=1-2 hours", "1 year 2 months"),
         ("delay=1:30 minutes", "1 hour 30 minutes"),
+        ("delay=PT30", "1 day 6 hours"),
+        ("delay=P30", "30 years"),
         ("delay=0130", "2 minutes 10 seconds"),
         ("delay-until=1h30", "1 hour 30 seconds"),
         ("delay-until=0900", "15 minutes"),
@@ -100,6 +102,7 @@ fn configure_says_how_it_read_a_duration_or_a_moment() {
     for (option, reading) in [
         ("delay=90", "1 minute 30 seconds"),
         ("delay=5:00", "5 hours"),
+        ("delay=1h:30m", "1 hour 30 minutes"),
         ("delay=1h,30m", "1 hour 30 minutes"),
         ("delay=1 12:00:00", "1 day 12 hours"),
         ("delay=P0000-01-02T00:00:00", "1 month 2 days"),
@@ -135,5 +138,14 @@ fn an_unknown_option_that_is_near_no_other_points_to_the_list() {
     for option in ["row-filter=a", "x=1", "slot=s"] {
         let hint = refusal(&db, &[option]).hint;
         assert!(hint.contains("docs/options.md") && !hint.contains("nearest"), "{option}: {hint}");
+    }
+}
+
+#[test]
+fn a_message_prefix_with_a_lists_punctuation_draws_a_warning() {
+    let (_cluster, db) = set_up();
+    for (prefixes, is_doubted) in [("a;b", true), ("{a,b}", true), ("a,b.c-d", false)] {
+        db.peek(SLOT, &[&format!("filter-msg-prefixes={prefixes}")]);
+        assert_eq!(!db.notices().is_empty(), is_doubted, "{prefixes}");
     }
 }

@@ -37,7 +37,7 @@ fn documented() -> BTreeMap<String, Vec<&'static str>> {
 /// The names in the option tables of the source.
 fn declared() -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    for file in fs::read_dir(project_file("src/options")).unwrap() {
+    for file in fs::read_dir(project_file("core/src/options")).unwrap() {
         let source = fs::read_to_string(file.unwrap().path()).unwrap();
         let entries = ["spec(", "switch!("].into_iter().flat_map(|call| source.split(call).skip(1));
         let quoted =
@@ -63,7 +63,7 @@ fn accepted(db: &Session, name: &str) -> Vec<&'static str> {
 fn the_reference_names_every_option_and_no_other() {
     let (documented, declared) = (documented().into_keys().collect(), declared());
     let strays: Vec<_> = declared.symmetric_difference(&documented).collect();
-    assert!(strays.is_empty(), "in only one of docs/options.md and src/options/: {strays:?}");
+    assert!(strays.is_empty(), "in only one of docs/options.md and core/src/options/: {strays:?}");
     assert!(declared.contains("delay"));
 }
 

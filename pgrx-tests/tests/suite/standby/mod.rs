@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::thread;
 
-use walgate_tests::{Cluster, Stop, major, wait_until};
+use walgate_tests::{Cluster, Stop, wait_until};
 
 use crate::filters::{insert, marks, under_origin};
 use crate::replicas::guide::Guide;
@@ -25,13 +25,8 @@ fn primary_and_standby() -> (Cluster, Cluster) {
 }
 
 #[test]
-fn a_standby_decodes_behind_its_gate_and_is_promoted_during_a_hold() {
+fn since_16_a_standby_decodes_behind_its_gate_and_is_promoted_during_a_hold() {
     let (primary, standby) = primary_and_standby();
-    if major() < 16 {
-        let error = standby.error("SELECT pg_create_logical_replication_slot('feed', 'walgate')");
-        assert_eq!(error.message, "logical decoding cannot be used while in recovery");
-        return;
-    }
     let db = standby.connect();
     thread::scope(|scope| {
         let creating =
@@ -67,14 +62,10 @@ fn a_standby_decodes_behind_its_gate_and_is_promoted_during_a_hold() {
 }
 
 #[test]
-fn a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing() {
+fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing() {
     let (primary, standby) = primary_and_standby();
     let create = "SELECT pg_create_logical_replication_slot(name, 'walgate', failover => true)
                   FROM unnest('{plain,prepared}'::name[]) name";
-    if major() < 17 {
-        assert_eq!(primary.error(create).code, "42883");
-        return;
-    }
     primary.set("synchronized_standby_slots", "standby");
     let guide = Guide::new(PAGE, &[("primary", &primary), ("standby", &standby)]);
     primary.exec(create);
@@ -198,10 +189,7 @@ fn slots_that_split_the_tables_carry_each_change_once_between_them() {
 }
 
 #[test]
-fn a_peek_at_a_failover_slot_that_is_in_use_stays_behind_its_standby() {
-    if major() < 17 {
-        return;
-    }
+fn since_17_a_peek_at_a_failover_slot_that_is_in_use_stays_behind_its_standby() {
     let (primary, standby) = primary_and_standby();
     let db = primary.connect();
     db.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");

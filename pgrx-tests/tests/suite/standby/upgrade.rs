@@ -1,11 +1,11 @@
 //! `pg_upgrade`, which also takes two clusters of one major.
 
-use walgate_tests::{Cluster, Stop, bindir, major, server_program};
+use walgate_tests::{Cluster, Stop, bindir, server_program};
 
 use crate::filters::{Source, insert, marks};
 
 #[test]
-fn an_upgraded_slot_needs_its_options_stored_again() {
+fn since_17_an_upgraded_slot_needs_its_options_stored_again() {
     let Source { cluster: old, db } = Source::start("CREATE EXTENSION walgate");
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");
     db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_flush_lsn())");
@@ -16,16 +16,12 @@ fn an_upgraded_slot_needs_its_options_stored_again() {
     upgrade.current_dir(new.dir()).args(["-U", "postgres"]);
     upgrade.arg("-b").arg(bindir()).arg("-d").arg(old.data_dir());
     upgrade.arg("-B").arg(bindir()).arg("-D").arg(new.data_dir());
-    let output = upgrade.args((major() >= 15).then_some("--no-sync")).output().unwrap();
+    let output = upgrade.arg("--no-sync").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     new.start_again();
 
     let db = new.connect();
     db.exec(&insert("upgraded"));
-    if major() < 17 {
-        assert_eq!(db.value("SELECT count(*) FROM pg_replication_slots"), "0");
-        return;
-    }
     let due = || marks(&db.column("SELECT data FROM walgate.peek_changes('s')"));
     assert_eq!(due(), ["upgraded"]);
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");

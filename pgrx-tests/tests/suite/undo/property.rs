@@ -7,7 +7,9 @@ use crate::generate::{Identity, Schema};
 
 impl Scene {
     /// Commits the transactions, saves every script, and runs them from the newest to the oldest.
-    fn rewinds(&self, transactions: impl Iterator<Item = String>) {
+    /// Returns how many of them had an effect to undo.
+    fn rewinds(&self, transactions: impl Iterator<Item = String>) -> usize {
+        let mut undone = 0;
         let commit = |sql: String| (self.contents(), self.db.transaction(&sql), sql);
         let history: Vec<_> = transactions.map(commit).collect();
         let scripts: Vec<_> =
@@ -20,6 +22,7 @@ impl Scene {
                     self.database.psql(&script);
                     if had_effect {
                         self.failure(&script);
+                        undone += 1;
                     }
                 }
                 Err(refusal) => assert!(refusal.message.contains("changed no rows"), "{refusal:?}"),
@@ -27,6 +30,7 @@ impl Scene {
             assert!(self.contents() == before, "not undone: {sql:.2000}");
         }
         self.forget();
+        undone
     }
 }
 
@@ -42,7 +46,7 @@ fn random_transactions_on_every_type_are_undone() {
     scene.forget();
     for _ in 0..2 {
         let steps = std::iter::repeat_with(|| schema.steps(&mut rng, 10));
-        scene.rewinds(steps.filter(|sql| !sql.contains("TRUNCATE")).take(4));
+        assert!(scene.rewinds(steps.filter(|sql| !sql.contains("TRUNCATE")).take(4)) >= 3);
     }
 }
 
@@ -78,5 +82,7 @@ fn random_transactions_on_crowded_keys_and_duplicates_are_undone() {
          CREATE TABLE bag_0 PARTITION OF bag FOR VALUES IN (0); CREATE TABLE bag_1 PARTITION OF bag DEFAULT;
          INSERT INTO parent SELECT i, i, i FROM generate_series(0, 3) i",
     );
-    scene.rewinds((0..10).map(|_| (0..12).map(|_| crowded_change(&mut rng)).collect()));
+    assert!(
+        scene.rewinds((0..10).map(|_| (0..12).map(|_| crowded_change(&mut rng)).collect())) >= 7
+    );
 }

@@ -1,14 +1,18 @@
 //! A row change in version 1: parallel arrays of names, types and values.
 
-use super::style::Style;
-use super::{ENTRY, MEMBER};
-use crate::buffer::Buffer;
-use crate::format::escape::json_string;
+use walgate_core::buffer::Buffer;
+use walgate_core::model::Action;
+use walgate_core::spelling::escape::json_string;
+
+use super::style::{ENTRY, MEMBER, Style};
+use crate::format::event::Change;
 use crate::format::wal2json::column::{self, Description, Spelling};
-use crate::format::wal2json::{Config, built};
-use crate::model::{Action, Table};
-use crate::pg::change::{Change, Row};
-use crate::pg::value::Cell;
+use crate::format::wal2json::config::Config;
+use crate::format::wal2json::syntax::built;
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::row::Row;
+use crate::pg::datum::table::Table;
+use crate::pg::datum::value::Cell;
 
 pub struct Layout {
     style: Style,
@@ -39,12 +43,12 @@ type Constant = (&'static str, bool, fn(&Description) -> Option<&Vec<u8>>);
 
 impl Layout {
     #[cold]
-    pub fn new(config: &Config, style: Style, table: &Table) -> Self {
+    pub fn new(config: &Config, style: Style, table: &Table, catalog: Catalog) -> Self {
         let options = &config.own;
-        let mut columns = column::describe_all(config, table);
+        let mut columns = column::describe_all(config, table, catalog);
         // wal2json leaves this array empty when it writes no types.
         if !options.include_types {
-            columns.iter_mut().flatten().for_each(|column| column.optional = None);
+            columns.iter_mut().for_each(|column| column.optional = None);
         }
         let of_row: [Constant; _] = [
             ("columnnames", true, |c| Some(&c.name)),
@@ -59,7 +63,7 @@ impl Layout {
             ("keytypes", options.include_types, |c| c.ty.as_ref()),
             ("keytypeoids", options.include_type_oids, |c| c.type_oid.as_ref()),
         ];
-        let all: Vec<_> = columns.iter().map(Option::as_ref).collect();
+        let all: Vec<_> = columns.iter().map(Some).collect();
         let mut keys: Vec<_> = all.iter().map(|column| column.filter(|c| c.in_identity)).collect();
         while keys.pop_if(|column| column.is_none()).is_some() {}
         let old_keys = Arrays::new(style, MEMBER + 1, &keys, &of_key, "keyvalues");
@@ -74,7 +78,7 @@ impl Layout {
                 json_string(out, &table.name.table);
             }),
             columns: Arrays::new(style, MEMBER, &all, &of_row, "columnvalues"),
-            primary_key: match config.shows_primary_key(table) {
+            primary_key: match config.shows_primary_key(table, catalog) {
                 true => built(|out| write_primary_key(out, style, &columns)),
                 false => vec![],
             },
@@ -111,8 +115,8 @@ impl Layout {
     }
 }
 
-fn write_primary_key(out: &mut Buffer, style: Style, columns: &[Option<Description>]) {
-    let key = columns.iter().flatten().filter(|column| column.in_primary_key);
+fn write_primary_key(out: &mut Buffer, style: Style, columns: &[Description]) {
+    let key = columns.iter().filter(|column| column.in_primary_key);
     style.next_key(out, MEMBER, "pk");
     out.push(b'{');
     style.first_key(out, MEMBER + 1, "pknames");
@@ -167,7 +171,7 @@ impl Arrays {
         let is_shown = |cell: Cell| match cell {
             Cell::Present(_) => true,
             Cell::Null => self.shows_nulls,
-            Cell::Unchanged => false,
+            Cell::Unchanged | Cell::Omitted => false,
         };
         let cells = || {
             let columns = self.spellings.iter().zip(row.cells());

@@ -1,6 +1,11 @@
 //! The white space of version 1, which is there only under `pretty-print`.
 
-use crate::buffer::Buffer;
+use walgate_core::buffer::Buffer;
+
+/// The indentation of the transaction's members, of the entries of `change`, and of their members.
+pub const TOP: usize = 1;
+pub const ENTRY: usize = 2;
+pub const MEMBER: usize = 3;
 
 #[derive(Clone, Copy)]
 pub struct Style {

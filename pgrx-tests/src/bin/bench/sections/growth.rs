@@ -15,8 +15,7 @@ pub const LINEAR: f64 = 12.0;
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let readers = settings.readers(READERS);
-    let time =
-        |fixture| Contest::new(fixture, &readers).run(Route::Socket, settings.repeats, |_| 1);
+    let time = |fixture| Contest::new(fixture, &readers).run(Route::Socket, settings.repeats);
     let rows =
         [1.0, 10.0].map(|times| time(Fixture::build(times * settings.scale, "", ORDERS.sql)));
     let table_counts = [1000, 10_000].map(|tables| settings.scaled(tables));
@@ -96,7 +95,7 @@ fn table_lists(settings: &Settings) -> (String, [Vec<Series>; 2]) {
              END LOOP; END $$"
         );
         let contest = Contest::new(Fixture::build(1.0, &setup, &workload), &readers);
-        contest.run(Route::Socket, settings.repeats, |_| 2)
+        contest.run(Route::Socket, settings.repeats)
     });
     let per_row = |index: usize| -> Sample {
         let rows = (whole[index].census.changes - start[index].census.changes) as f64;
@@ -106,7 +105,9 @@ fn table_lists(settings: &Settings) -> (String, [Vec<Series>; 2]) {
     let mut table =
         Table::new(1, &["`tables` list", "To start, ms", "Per row, ns", "No more per row"]);
     for (index, reader) in readers.iter().enumerate() {
-        let result = verdict(per_row(index).is_no_worse_than(&per_row(0)));
+        let result = per_row(index)
+            .is_no_worse_than(&per_row(0))
+            .map_or("too noisy to tell".into(), verdict);
         table.row(&[
             reader.name.into(),
             format!("{:.0}", start[index].seconds().median() * 1e3),

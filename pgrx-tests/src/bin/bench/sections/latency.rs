@@ -14,7 +14,7 @@ use crate::stats::Sample;
 
 /// Transactions a second.
 const STEADY_RATE: u32 = 500;
-/// About a third of these follow a lull that outlasts a reader's lease on the stored state.
+/// About a third of these follow a lull so long that the reader looks at the stored state again.
 const QUIET_RATE: u32 = 100;
 /// A new reader first catches up with the commits that it missed while it connected.
 const SETTLING: Duration = Duration::from_millis(300);
@@ -134,20 +134,26 @@ fn beside_pgoutput(readers: &[Reader], rate: u32, latencies: &[Latencies]) -> St
         "Noise",
         "99th percentile, ms",
         "Noise",
-        "No worse than pgoutput",
+        "Within a tenth of pgoutput",
     ];
     let mut table = Table::new(1, &headings);
     for (reader, measured) in readers.iter().zip(latencies) {
         let if_ours = |cell| if reader.is_ours() { cell } else { String::new() };
         let mut cells = vec![reader.name.into(), count(measured.all().count() as u64)];
-        let mut is_no_worse = true;
+        let mut verdicts = vec![];
         for fraction in [0.5, 0.99] {
             let (own, peer) = (measured.by_round(fraction), latencies[0].by_round(fraction));
             cells.push(format!("{:.3}", own.median()));
             cells.push(if_ours(format!("{:.3}", own.allowance(&peer))));
-            is_no_worse &= own.is_no_worse_than(&peer);
+            verdicts.push(own.is_no_worse_than(&peer));
         }
-        cells.push(if_ours(verdict(is_no_worse)));
+        let is_missed = verdicts.contains(&Some(false));
+        let is_clear = is_missed || !verdicts.contains(&None);
+        cells.push(if_ours(if is_clear {
+            verdict(!is_missed)
+        } else {
+            "too noisy to tell".into()
+        }));
         table.row(&cells);
     }
     table.finish()

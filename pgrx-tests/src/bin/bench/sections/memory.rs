@@ -17,7 +17,7 @@ const SMALL_WORK_MEM: &str = "4MB";
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let readers = settings.readers(READERS);
-    let peaks = |contest: &Contest| ROUTES.map(|(route, _)| contest.run(route, 1, |_| 1));
+    let peaks = |contest: &Contest| ROUTES.map(|(route, _)| contest.run(route, 1));
     let megabytes = [400, 1200].map(|size| settings.scaled(size));
     let tables = [10_000, 100_000].map(|tables| settings.scaled(tables));
     let transactions = [("Compressed rows", "EXTENDED"), ("Uncompressed rows", "EXTERNAL")].map(

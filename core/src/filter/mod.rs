@@ -1,0 +1,48 @@
+//! Which transactions, tables, columns and messages a stream carries. Exclusion wins.
+
+pub mod origins;
+pub mod pins;
+pub mod tables;
+pub mod wal2json;
+
+use self::origins::OriginFilter;
+use self::tables::TableFilter;
+use crate::model::Action;
+
+#[derive(Default)]
+pub struct Filter {
+    pub origins: OriginFilter,
+    pub tables: TableFilter,
+    pub actions: Option<Vec<Action>>,
+    pub include_prefixes: Vec<Vec<u8>>,
+    pub exclude_prefixes: Vec<Vec<u8>>,
+    pub max_value_size: Option<usize>,
+    /// A concurrent refresh logs some of a materialized view's changes, and a plain one none.
+    pub drops_materialized_views: bool,
+    /// Whether updates and deletes are dropped where a table has no replica identity.
+    pub needs_replica_identity: bool,
+    /// A virtual generated column is stored as null, whatever it reads as.
+    pub drops_virtual_columns: bool,
+}
+
+impl Filter {
+    pub fn keeps_action(&self, action: Action) -> bool {
+        self.actions.as_ref().is_none_or(|actions| actions.contains(&action))
+    }
+
+    pub fn keeps_message(&self, prefix: &[u8]) -> bool {
+        let is_in = |list: &[Vec<u8>]| list.iter().any(|listed| listed == prefix);
+        !is_in(&self.exclude_prefixes)
+            && (self.include_prefixes.is_empty() || is_in(&self.include_prefixes))
+    }
+
+    /// Whether anything but `only-local` can drop a change.
+    pub fn drops_more_than_foreign_origins(&self) -> bool {
+        self.origins.goes_by_name()
+            || self.tables.include.is_some()
+            || self.tables.exclude.is_some()
+            || self.actions.is_some()
+            || !self.include_prefixes.is_empty()
+            || !self.exclude_prefixes.is_empty()
+    }
+}

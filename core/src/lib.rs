@@ -1,0 +1,16 @@
+//! The parts of walgate that need no server: its errors, options, filters, the gate's decisions, a
+//! transaction's states, and the files that it keeps for a slot.
+
+#![forbid(unsafe_code)]
+
+pub mod buffer;
+pub mod error;
+pub mod filter;
+pub mod model;
+pub mod names;
+pub mod options;
+pub mod policy;
+pub mod spelling;
+pub mod store;
+pub mod transaction;
+pub mod user_text;

@@ -1,0 +1,126 @@
+//! What a stream is made of. Names are bytes in the database's encoding.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::user_text;
+
+pub type Oid = u32;
+pub type Xid = u32;
+pub type OriginId = u16;
+
+/// A position in the WAL.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Lsn(pub u64);
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 & 0xFFFF_FFFF)
+    }
+}
+
+/// Microseconds since 2000-01-01 UTC, as the server counts them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp(pub i64);
+
+impl Timestamp {
+    pub const INFINITY: Self = Self(i64::MAX);
+}
+
+/// A length of time. A day is 24 hours; months follow the calendar in UTC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub months: i32,
+    pub micros: i64,
+}
+
+/// In words, such as `1 hour 30 seconds`.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let minutes = self.micros / 60_000_000;
+        let parts = [
+            (f64::from(self.months / 12), "year"),
+            (f64::from(self.months % 12), "month"),
+            ((minutes / 1440) as f64, "day"),
+            ((minutes / 60 % 24) as f64, "hour"),
+            ((minutes % 60) as f64, "minute"),
+            ((self.micros % 60_000_000) as f64 / 1e6, "second"),
+        ];
+        let spell =
+            |(count, unit)| format!("{count} {unit}{}", if count == 1.0 { "" } else { "s" });
+        let words: Vec<_> =
+            parts.into_iter().filter(|&(count, _)| count != 0.0).map(spell).collect();
+        if words.is_empty() { f.write_str("0 seconds") } else { f.write_str(&words.join(" ")) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+/// How many changes there are of each kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub inserts: u64,
+    pub updates: u64,
+    pub deletes: u64,
+    pub truncates: u64,
+}
+
+impl Counts {
+    pub fn add(&mut self, action: Action) {
+        match action {
+            Action::Insert => self.inserts += 1,
+            Action::Update => self.updates += 1,
+            Action::Delete => self.deletes += 1,
+            Action::Truncate => self.truncates += 1,
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.inserts + self.updates + self.deletes
+    }
+}
+
+/// What an origin is called, and the subscription that it belongs to, if any.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct OriginNames {
+    pub origin: Option<Vec<u8>>,
+    pub subscription: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TableName {
+    pub schema: Vec<u8>,
+    pub table: Vec<u8>,
+}
+
+/// Quoted, for messages.
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&user_text::quoted_bytes(&[&self.schema[..], &self.table].join(&b'.')))
+    }
+}
+
+/// A record that opens or closes a transaction, or a block of one that is streamed in progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    Begin,
+    Commit,
+    BeginPrepare,
+    Prepare,
+    CommitPrepared,
+    RollbackPrepared { prepare_end_lsn: Lsn, prepare_time: Timestamp },
+    StreamStart { is_first: bool },
+    StreamStop,
+    StreamAbort { lsn: Lsn },
+    StreamCommit,
+    StreamPrepare,
+}

@@ -1,0 +1,13 @@
+//! A stream's options: the client's, overlaid with those stored for the slot.
+
+mod durations;
+mod input;
+mod parsed;
+mod setting;
+mod spec;
+mod table;
+mod wal2json;
+
+pub use self::input::Literals;
+pub use self::parsed::{FormatName, Options, Version, Wal2jsonOptions};
+pub use self::setting::{Setting, check_format};

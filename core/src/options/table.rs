@@ -1,0 +1,131 @@
+//! Every option: its name, the formats that honour it, and how its value is read.
+
+use super::input::Input;
+use super::parsed::FormatName::{self, Json, Pgoutput, Text, Wal2json};
+use super::parsed::Options;
+use super::spec::{Spec, append, set, spec};
+use super::wal2json;
+use crate::error::Result;
+use crate::filter::origins::OriginList;
+use crate::filter::tables::{ColumnList, TableList};
+use crate::model::Action;
+use crate::names;
+
+pub fn all() -> impl Iterator<Item = &'static Spec> {
+    OUTPUT.iter().chain(GATE).chain(FILTERS).chain(PGOUTPUT).chain(wal2json::SPECS)
+}
+
+const EVERY: &[FormatName] = &FormatName::ALL;
+/// The formats whose records walgate writes itself.
+const OWN: &[FormatName] = &[Text, Json, Wal2json];
+
+const ROW_COUNT: &str = "a number of rows, 0 or more";
+
+const OUTPUT: &[Spec] = &[
+    spec("format", EVERY, |o, v| {
+        let choices = FormatName::ALL.map(|format| (format.as_str(), format));
+        set(&mut o.format, v.keyword(&choices))
+    }),
+    spec("include-xids", OWN, |o, v| set(&mut o.include_xids, v.boolean())),
+    spec("hide-xids", OWN, |o, v| set(&mut o.include_xids, v.boolean().map(|hide| !hide))),
+    spec("include-timestamp", &[Text, Wal2json], |o, v| set(&mut o.include_timestamp, v.boolean())),
+    spec("force-binary", &[Text], |o, v| set(&mut o.force_binary, v.boolean())),
+    spec("include-rewrites", &[Text], |o, v| set(&mut o.include_rewrites, v.boolean())),
+    spec("stream-changes", &[Text, Json], |o, v| set(&mut o.stream_changes, v.boolean())),
+    spec("include-transaction", &[Json, Wal2json], |o, v| {
+        set(&mut o.include_transaction, v.boolean())
+    }),
+    spec("numeric-data-types-as-string", &[Json, Wal2json], |o, v| {
+        set(&mut o.numbers_as_strings, v.boolean())
+    }),
+    spec("include-relations", &[Json], |o, v| set(&mut o.include_relations, v.boolean())),
+    spec("max-value-size", &[Json], |o, v| set(&mut o.filter.max_value_size, v.size())),
+];
+
+pub const GATE: &[Spec] = &[
+    spec("delay", EVERY, |o, v| set(&mut o.gate.delay, v.duration())),
+    spec("delay-until", EVERY, |o, v| set(&mut o.gate.until, v.moment_or_duration())),
+    spec("hold-after", EVERY, |o, v| set(&mut o.gate.hold_after, v.moment())),
+    spec("hold-deletes", EVERY, |o, v| set(&mut o.gate.max_deletes, v.count(ROW_COUNT))),
+    spec("hold-updates", EVERY, |o, v| set(&mut o.gate.max_updates, v.count(ROW_COUNT))),
+    spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.hold_truncates, v.boolean())),
+];
+
+const FILTERS: &[Spec] = &[
+    spec("only-local", EVERY, |o, v| set(&mut o.filter.origins.only_local, v.boolean())),
+    spec("origins", EVERY, |o, v| set(&mut o.filter.origins.include, origins(v))),
+    spec("exclude-origins", EVERY, |o, v| set(&mut o.filter.origins.exclude, origins(v))),
+    spec("tables", OWN, |o, v| set(&mut o.filter.tables.include, tables(v))),
+    spec("exclude-tables", OWN, |o, v| set(&mut o.filter.tables.exclude, tables(v))),
+    spec("columns", OWN, |o, v| set(&mut o.filter.tables.include_columns, columns(v))),
+    spec("exclude-columns", OWN, |o, v| set(&mut o.filter.tables.exclude_columns, columns(v))),
+    spec("partition-root", OWN, |o, v| set(&mut o.filter.tables.partition_root, v.boolean())),
+    spec("actions", OWN, |o, v| set(&mut o.filter.actions, actions(v))),
+    spec("add-msg-prefixes", OWN, |o, v| append(&mut o.filter.include_prefixes, v, prefixes)),
+    spec("filter-msg-prefixes", OWN, |o, v| append(&mut o.filter.exclude_prefixes, v, prefixes)),
+    spec("skip-empty-xacts", OWN, |o, v| set(&mut o.skip_empty_xacts, v.boolean())),
+];
+
+pub const ACTIONS: &[(&str, Action)] = &[
+    ("insert", Action::Insert),
+    ("update", Action::Update),
+    ("delete", Action::Delete),
+    ("truncate", Action::Truncate),
+];
+
+/// pgoutput judges these itself; walgate only brings them into the spelling that it takes.
+const PGOUTPUT: &[Spec] = &[
+    spec("proto_version", &[Pgoutput], |o, v| pass_on(o, v, v.count("a protocol version")?)),
+    spec("publication_names", &[Pgoutput], |o, v| pass_on(o, v, v.text("a list of publications")?)),
+    spec("binary", &[Pgoutput], |o, v| pass_on(o, v, v.boolean()?)),
+    spec("messages", &[Pgoutput], |o, v| pass_on(o, v, v.boolean()?)),
+    spec("two_phase", &[Pgoutput], |o, v| pass_on(o, v, v.boolean()?)),
+    spec("streaming", &[Pgoutput], |o, v| match v.keyword(&[("parallel", "parallel")]) {
+        Ok(parallel) => pass_on(o, v, parallel),
+        Err(_) => pass_on(o, v, v.boolean().map_err(|_| v.invalid("a boolean, or parallel"))?),
+    }),
+    spec("origin", &[Pgoutput], |o, v| {
+        let origin = v.keyword(&[("any", "any"), ("none", "none")])?;
+        o.filter.origins.drops_every_id = origin == "none";
+        pass_on(o, v, origin)
+    }),
+];
+
+fn pass_on(options: &mut Options, input: &Input, value: impl ToString) -> Result<()> {
+    options.pgoutput.retain(|&(name, _)| name != input.name);
+    options.pgoutput.push((input.name, value.to_string()));
+    Ok(())
+}
+
+/// As in wal2json, no value means every action and an empty one means none.
+fn actions(input: &Input) -> Result<Option<Vec<Action>>> {
+    let list = |value: &str| match value.trim_ascii() {
+        "" => Ok(vec![]),
+        _ => input.keywords(ACTIONS),
+    };
+    input.value.map(list).transpose()
+}
+
+fn origins(input: &Input) -> Result<OriginList> {
+    let forms = "a comma-separated list of origin names, subscription names and local, \
+                 in which * is a wildcard";
+    input.list(forms, OriginList::parse)
+}
+
+fn tables(input: &Input) -> Result<TableList> {
+    let forms =
+        "a comma-separated list of [schema.]table, quoted as in SQL, in which * is a wildcard";
+    input.list(forms, |text| TableList::parse(text, &|name| input.literals.identifier_length(name)))
+}
+
+fn columns(input: &Input) -> Result<ColumnList> {
+    let forms = "a comma-separated list of [schema.]table.column, quoted as in SQL, \
+                 in which * is a wildcard";
+    input
+        .list(forms, |text| ColumnList::parse(text, &|name| input.literals.identifier_length(name)))
+}
+
+fn prefixes(input: &Input) -> Result<Vec<Vec<u8>>> {
+    let forms = "a comma-separated list of message prefixes, with \\ before a comma or \\ in one";
+    input.list(forms, names::escaped_list)
+}

@@ -1,0 +1,51 @@
+//! What walgate keeps for a slot: files in the slot's own directory, which the server removes
+//! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
+
+pub mod directory;
+mod envelope;
+pub mod follower;
+mod journal;
+pub mod pins;
+pub mod reader;
+pub mod state;
+pub mod status;
+pub mod withheld;
+
+use self::directory::SlotDirectory;
+use self::pins::PinJournal;
+use self::withheld::Withheld;
+use crate::error::{Error, Result};
+
+/// Gives a copy of a slot all that decides what a reader is sent. The copy does not outlive a
+/// crash, so nothing is synced.
+pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
+    // Read here first, so that damage is reported for the slot that has it.
+    state::State::read(from)?;
+    Withheld::open(from)?;
+    PinJournal::open(from)?;
+    for name in [state::FILE, withheld::FILE, pins::FILE] {
+        from.read(name)?.map(|bytes| to.write(name, &bytes)).transpose()?;
+    }
+    Ok(())
+}
+
+pub enum JournalKind {
+    Withheld,
+    Pins,
+}
+
+/// Empties each of the reader's journals that cannot be read, and returns which those were.
+pub fn discard_damaged_journals(directory: &SlotDirectory) -> Result<Vec<JournalKind>> {
+    let journals = [
+        (JournalKind::Withheld, withheld::FILE, Withheld::open(directory).err()),
+        (JournalKind::Pins, pins::FILE, PinJournal::open(directory).err()),
+    ];
+    let mut discarded = vec![];
+    for (kind, name, error) in journals {
+        if let Some(Error::DamagedState { .. }) = error {
+            directory.replace(name, b"")?;
+            discarded.push(kind);
+        }
+    }
+    Ok(discarded)
+}

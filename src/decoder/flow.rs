@@ -1,0 +1,165 @@
+//! What follows the row stage: asking the gate, writing BEGIN, and ending the transaction.
+//!
+//! This carries out the steps of `walgate_core::transaction`, for the transaction or streamed block
+//! whose changes are arriving.
+
+use walgate_core::error::Result;
+use walgate_core::model::{Boundary, Counts, OriginId, Xid};
+use walgate_core::policy::Candidate;
+use walgate_core::transaction::{Pass, State};
+
+use super::blame;
+use super::conventions::Conventions;
+use super::writer::{Route, Writer, local_time};
+use crate::gate::Gate;
+use crate::output::Presence;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+
+pub struct Flow {
+    pub state: State,
+    pub xid: Xid,
+    /// The origin under which it wrote.
+    pub origin: OriginId,
+    /// The record that it begins with.
+    opening: Boundary,
+    pub conventions: Conventions,
+    /// `None` for an observer.
+    pub gate: Option<Gate>,
+    pub writer: Writer,
+}
+
+impl Flow {
+    pub fn new(conventions: Conventions, gate: Option<Gate>, writer: Writer) -> Self {
+        Self {
+            state: State::Idle,
+            xid: 0,
+            origin: 0,
+            opening: Boundary::Begin,
+            conventions,
+            gate,
+            writer,
+        }
+    }
+
+    #[inline]
+    pub fn start(&mut self, state: State, txn: Txn, origin: OriginId, opening: Boundary) {
+        self.state = self.state.replaced_by(state);
+        (self.xid, self.origin, self.opening) = (txn.xid(), origin, opening);
+    }
+
+    #[inline]
+    pub fn route<'a>(&self, context: Context<'a>) -> Route<'a> {
+        Route { context, is_spooling: self.state.spooled().is_some() }
+    }
+
+    /// Asks the gate about a transaction whose origin is kept, if that has not been done. Returns
+    /// whether it may be written.
+    #[inline]
+    pub fn admit(&mut self, context: Context, txn: Txn) -> Result<bool> {
+        if self.state == State::Kept {
+            // Blocks are streamed only while the gate can hold nothing, and it judges their commit.
+            let pass = match self.opening {
+                Boundary::StreamStart { .. } => Pass::Send,
+                _ => self.pass(context, &candidate(context, txn, None))?,
+            };
+            self.state = self.state.after_gate(pass);
+        }
+        Ok(self.state.is_admitted())
+    }
+
+    /// As [`Self::admit`], and writes the opening record if that has not been done.
+    #[inline]
+    pub fn begin(&mut self, context: Context, txn: Txn) -> Result<bool> {
+        if !self.state.has_begun() && self.admit(context, txn)? {
+            self.write_boundary(context, txn, self.opening)?;
+            self.state = self.state.after_begin();
+        }
+        Ok(self.state.has_begun())
+    }
+
+    /// Writes the closing record, if the transaction has begun and passes the row limits. Returns
+    /// whether it was sent.
+    #[inline]
+    pub fn close(&mut self, context: Context, txn: Txn, closing: Boundary) -> Result<bool> {
+        if let Some(counts) = self.state.spooled() {
+            let pass = self.pass(context, &candidate(context, txn, Some(counts)))?;
+            self.state = self.state.after_gate(pass);
+            match pass {
+                Pass::Send => self.writer.send_spooled(context)?,
+                _ => self.writer.discard_spooled(),
+            }
+        }
+        if self.state.has_begun() {
+            let written = self.write_boundary(context, txn, closing);
+            written.map_err(|error| blame::transaction(error, txn.xid()))?;
+        }
+        Ok(self.state.has_begun())
+    }
+
+    /// Feeds the server's lag tracking, and tells synchronous replication of a commit that was not sent.
+    #[inline]
+    pub fn finish(&mut self, context: Context, is_sent: bool) {
+        self.rest();
+        if self.state != State::Halted {
+            context.update_progress(!is_sent);
+        }
+    }
+
+    /// Until the next transaction or block starts.
+    #[inline]
+    pub fn rest(&mut self) {
+        (self.state, self.xid) = (self.state.replaced_by(State::Idle), 0);
+    }
+
+    #[inline]
+    pub fn write_boundary(&mut self, context: Context, txn: Txn, boundary: Boundary) -> Result<()> {
+        use Boundary::{Begin, BeginPrepare, StreamCommit, StreamPrepare, StreamStart};
+        let names_origin = self.conventions.names_origins
+            && matches!(
+                boundary,
+                Begin | BeginPrepare | StreamStart { .. } | StreamCommit | StreamPrepare
+            );
+        self.writer.boundary(
+            self.route(context),
+            txn,
+            boundary,
+            if names_origin { self.origin } else { 0 },
+        )
+    }
+
+    /// Waits at the gate.
+    #[inline]
+    pub fn pass(&mut self, context: Context, candidate: &Candidate) -> Result<Pass> {
+        let pass = match &mut self.gate {
+            _ if self.state == State::Halted => Pass::Halt,
+            Some(gate) => gate.admit(context, candidate, &mut self.writer.client)?,
+            None => Pass::Send,
+        };
+        if pass == Pass::Halt {
+            self.state = State::Halted;
+        }
+        self.writer.client.renew_send_time();
+        Ok(pass)
+    }
+
+    /// For each change, sent or not.
+    #[inline]
+    pub fn attend(&mut self, context: Context, txn: Txn) -> Result<()> {
+        if !self.writer.client.is_due() {
+            return Ok(());
+        }
+        if self.writer.client.attend(context)? == Presence::Gone {
+            self.writer.records.discard_spooled();
+            self.state = State::Halted;
+        } else if let (Some(gate), Some(_)) = (&mut self.gate, self.state.spooled()) {
+            gate.announce_arrival(context, &candidate(context, txn, None));
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn candidate(context: Context, txn: Txn, counts: Option<Counts>) -> Candidate {
+    Candidate::Transaction { xid: txn.xid(), time: local_time(context, txn), counts }
+}

@@ -1,0 +1,150 @@
+//! A stream's state, and the callbacks that begin and end an ordinary transaction.
+
+use rustc_hash::FxHashMap;
+use walgate_core::error::Result;
+use walgate_core::model::{Boundary, OriginId, Xid};
+use walgate_core::store::withheld::Withheld;
+use walgate_core::transaction::State;
+
+use super::flow::Flow;
+use super::origins::SeenOrigins;
+use crate::pg::backend::report;
+use crate::pg::decode::compat::ABORTS_STREAM_OF_DROPPED_COMMIT;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::historic;
+use crate::pg::internals::required::record::{Record, RecordKind};
+use crate::rows::{Position, RowStage};
+
+pub struct Decoder {
+    pub(super) stage: RowStage,
+    pub(super) flow: Flow,
+    /// `None` for an observer.
+    pub(super) withheld: Option<Withheld>,
+    pub(super) seen_origins: SeenOrigins,
+    /// The transactions that are being streamed in progress: the origin of each, and its state after
+    /// its blocks so far.
+    pub(super) streamed: FxHashMap<Xid, (OriginId, State)>,
+}
+
+impl Decoder {
+    /// Whether the reader must stop before the record that it last decoded.
+    pub fn is_halted(&self) -> bool {
+        self.flow.state == State::Halted
+    }
+
+    pub fn shut_down(&mut self, context: Context) -> Result<()> {
+        // An error now would lose the rows of an SQL function, which has already confirmed them.
+        if let Some(Err(error)) =
+            self.withheld.as_ref().map(|it| it.settle(context.confirmed_lsn()))
+        {
+            report::warning(&error.to_string(), None);
+        }
+        self.flow.writer.shut_down(context)
+    }
+
+    /// Whether the server should pass over the current WAL record, which has this origin.
+    pub fn drops_record(&mut self, context: Context, origin: OriginId) -> Result<bool> {
+        if context.is_streaming_allowed() {
+            self.stop_streaming_if_gated(context)?;
+        }
+        if origin == 0 {
+            return Ok(false);
+        }
+        let record = Record::current(context);
+        let can_drop = match record.kind() {
+            RecordKind::Change => {
+                self.seen_origins.note(context, record.xid(), origin)?;
+                true
+            }
+            RecordKind::End => {
+                ABORTS_STREAM_OF_DROPPED_COMMIT || !self.streamed.contains_key(&record.xid())
+            }
+            // An outcome follows its PREPARE, whoever gives it, so both are judged later.
+            RecordKind::Prepare | RecordKind::Outcome => false,
+        };
+        let origins = &self.stage.filter().origins;
+        Ok((can_drop && origins.only_local) || origins.drops_records_of(origin))
+    }
+
+    pub fn begin(&mut self, context: Context, txn: Txn) -> Result<()> {
+        let origin = match Record::current(context).kind() {
+            // The record has the origin of the session that committed, not of the one that wrote.
+            RecordKind::Outcome => self.seen_origins.of(txn),
+            _ => txn.reported_origin(),
+        };
+        self.flow.start(State::Arrived, txn, origin, Boundary::Begin);
+        self.arrive(context, txn)
+    }
+
+    pub fn commit(&mut self, context: Context, txn: Txn) -> Result<()> {
+        self.note_commit(context, txn)?;
+        let is_sent = self.close(context, txn, Boundary::Commit)?;
+        self.flow.finish(context, is_sent);
+        Ok(())
+    }
+
+    /// For a transaction or block that the flow has just started.
+    #[inline]
+    pub(super) fn arrive(&mut self, context: Context, txn: Txn) -> Result<()> {
+        if self.stage.follows_catalog(txn.has_ddl()) {
+            historic::with_catalog(context, |catalog| {
+                self.stage.catch_up(catalog, position(context), None)
+            })?;
+        }
+        // An origin that was created in this transaction has no name until its first change.
+        let needs_name =
+            self.stage.filter().origins.goes_by_name() || self.flow.conventions.names_origins;
+        if !(self.flow.conventions.skips_empty || (needs_name && self.flow.origin != 0)) {
+            self.begin_now(context, txn)?;
+        }
+        Ok(())
+    }
+
+    /// Shows the row stage the catalog as this commit leaves it.
+    #[inline]
+    pub(super) fn note_commit(&mut self, context: Context, txn: Txn) -> Result<()> {
+        if !(txn.has_ddl() && self.stage.follows_catalog(true)) {
+            return Ok(());
+        }
+        let changed: Vec<_> = txn.invalidated_relations().collect();
+        historic::with_catalog(context, |catalog| {
+            self.stage.catch_up(catalog, position(context), Some(&changed))
+        })
+    }
+
+    /// Judges the transaction's origin, if that has not been done. Returns whether its changes are wanted.
+    #[inline]
+    pub(super) fn is_wanted(&mut self, context: Context) -> bool {
+        if self.flow.state == State::Arrived {
+            self.flow.state =
+                self.flow.state.after_filter(self.keeps_origin(context, self.flow.origin));
+        }
+        !self.flow.state.is_left_out()
+    }
+
+    #[inline]
+    pub(super) fn keeps_origin(&self, context: Context, id: OriginId) -> bool {
+        self.stage.filter().origins.keeps_id(id, |id| historic::origin_names(context, id))
+    }
+
+    /// Writes the opening record without waiting for a change.
+    #[inline]
+    pub(super) fn begin_now(&mut self, context: Context, txn: Txn) -> Result<bool> {
+        Ok(self.is_wanted(context) && self.flow.begin(context, txn)?)
+    }
+
+    /// Ends the transaction or block with `closing`. Returns whether that was sent.
+    #[inline]
+    pub(super) fn close(&mut self, context: Context, txn: Txn, closing: Boundary) -> Result<bool> {
+        if !self.flow.conventions.skips_empty {
+            self.begin_now(context, txn)?;
+        }
+        self.flow.close(context, txn, closing)
+    }
+}
+
+#[inline]
+pub(super) fn position(context: Context) -> Position {
+    Position { lsn: context.record_lsn(), restart_lsn: context.restart_lsn() }
+}

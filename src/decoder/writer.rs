@@ -1,0 +1,204 @@
+//! Hands each event to what the stream was opened with: a format, pgoutput or an observer.
+
+use walgate_core::error::Result;
+use walgate_core::model::{Action, Boundary, OriginId, Timestamp};
+
+use crate::format::{Change, Format, Origin, Pgoutput, Transaction, Truncate};
+use crate::output::{Client, Output, Records};
+use crate::pg::catalog::Catalog;
+use crate::pg::decode::change::{Message, RawChange, RawTruncate};
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::historic;
+use crate::pg::internals::required::pgoutput::Call;
+use crate::pg::internals::required::record::Record;
+
+/// Sees every pending transaction of a slot, with no filter or gate, and writes nothing.
+pub trait Observer {
+    /// Whether changes are to come with their rows.
+    fn reads_rows(&self) -> bool;
+    /// Whether a prepared transaction is seen at its PREPARE. If not, it is seen at its commit.
+    fn sees_prepares(&self) -> bool;
+    fn names_origins(&self) -> bool;
+    /// The catalog does not show the transaction's own changes yet.
+    fn begin(&mut self, transaction: &Transaction, txn: Txn, catalog: Catalog);
+    fn end(&mut self, transaction: &Transaction, boundary: Boundary);
+    fn change(&mut self, change: &Change) -> Result<()>;
+    fn truncate(&mut self, truncate: &Truncate) -> Result<()>;
+}
+
+pub enum Target {
+    Format(Box<dyn Format>),
+    Pgoutput(Box<Pgoutput>),
+    Observer(Box<dyn Observer>),
+}
+
+pub struct Writer {
+    pub target: Target,
+    pub records: Records,
+    pub client: Client,
+}
+
+/// The current callback, and whether its records are to wait in the spool.
+#[derive(Clone, Copy)]
+pub struct Route<'a> {
+    pub context: Context<'a>,
+    pub is_spooling: bool,
+}
+
+impl Writer {
+    #[inline(always)]
+    fn write<T>(
+        &mut self,
+        route: Route,
+        write: impl FnOnce(&mut Target, &mut Output) -> Result<T>,
+    ) -> Result<T> {
+        let mut sink = self.client.sink(route.context);
+        let mut out =
+            self.records.output(&mut sink, route.context.write_position(), route.is_spooling);
+        write(&mut self.target, &mut out)
+    }
+
+    /// `origin` is the one to be named in the record, or 0.
+    pub fn boundary(
+        &mut self,
+        route: Route,
+        txn: Txn,
+        boundary: Boundary,
+        origin: OriginId,
+    ) -> Result<()> {
+        let context = route.context;
+        let plain = || plain_transaction(context, txn, origin);
+        self.write(route, |target, out| match target {
+            Target::Format(format) => format.boundary(out, &plain(), boundary),
+            Target::Pgoutput(pgoutput) => {
+                pgoutput.write(context, out, Call::Boundary(txn, boundary)).map(drop)
+            }
+            Target::Observer(observer) => {
+                match boundary {
+                    Boundary::Begin | Boundary::BeginPrepare => {
+                        historic::with_catalog(context, |catalog| {
+                            observer.begin(&plain(), txn, catalog)
+                        });
+                    }
+                    _ => observer.end(&plain(), boundary),
+                }
+                Ok(())
+            }
+        })
+    }
+
+    /// Returns what the change was written as, if it was written, for the row limits.
+    #[inline]
+    pub fn change(
+        &mut self,
+        route: Route,
+        txn: Txn,
+        raw: RawChange,
+        change: &Change,
+    ) -> Result<Option<Action>> {
+        self.write(route, |target, out| {
+            match target {
+                Target::Format(format) => format.change(out, change).and_then(|()| out.check())?,
+                Target::Observer(observer) => observer.change(change)?,
+                Target::Pgoutput(pgoutput) => {
+                    let call = Call::Change {
+                        txn,
+                        change: raw,
+                        is_streamed: change.streamed_in.is_some(),
+                    };
+                    return pgoutput.write(route.context, out, call);
+                }
+            }
+            Ok(Some(change.action))
+        })
+    }
+
+    /// As [`Self::change`].
+    pub fn truncate(
+        &mut self,
+        route: Route,
+        txn: Txn,
+        raw: RawTruncate,
+        truncate: &Truncate,
+    ) -> Result<Option<Action>> {
+        self.write(route, |target, out| {
+            match target {
+                Target::Format(format) => format.truncate(out, truncate)?,
+                Target::Observer(observer) => observer.truncate(truncate)?,
+                Target::Pgoutput(pgoutput) => {
+                    let call = Call::Truncate {
+                        txn,
+                        truncate: raw,
+                        is_streamed: truncate.streamed_in.is_some(),
+                    };
+                    return pgoutput.write(route.context, out, call);
+                }
+            }
+            Ok(Some(Action::Truncate))
+        })
+    }
+
+    pub fn message(&mut self, route: Route, txn: Option<Txn>, message: &Message) -> Result<()> {
+        self.write(route, |target, out| match target {
+            Target::Format(format) => format.message(out, message),
+            Target::Pgoutput(pgoutput) => {
+                pgoutput.write(route.context, out, Call::Message(txn, message)).map(drop)
+            }
+            Target::Observer(_) => Ok(()),
+        })
+    }
+
+    pub fn send_spooled(&mut self, context: Context) -> Result<()> {
+        self.records.send_spooled(&mut self.client.sink(context))
+    }
+
+    pub fn discard_spooled(&mut self) {
+        self.records.discard_spooled();
+        match &mut self.target {
+            Target::Format(format) => format.retract(),
+            Target::Pgoutput(pgoutput) => pgoutput.retract(),
+            Target::Observer(_) => {}
+        }
+    }
+
+    pub fn shut_down(&mut self, context: Context) -> Result<()> {
+        self.write(Route { context, is_spooling: false }, |target, out| match target {
+            Target::Pgoutput(pgoutput) => pgoutput.write(context, out, Call::Shutdown).map(drop),
+            Target::Format(_) | Target::Observer(_) => Ok(()),
+        })
+    }
+}
+
+/// When the transaction ended by this server's clock, whatever an origin supplied.
+#[inline]
+pub fn local_time(context: Context, txn: Txn) -> Timestamp {
+    Record::current(context).time().unwrap_or_else(|| txn.reported_time())
+}
+
+#[inline]
+fn plain_transaction<'a>(context: Context, txn: Txn<'a>, origin: OriginId) -> Transaction<'a> {
+    let (local_time, reported_time) = (local_time(context, txn), txn.reported_time());
+    let origin = (origin != 0).then(|| {
+        let is_reported = origin == txn.reported_origin();
+        // A PREPARE whose origin gave no time reports the local one.
+        let has_time = reported_time.0 != 0 && reported_time != local_time;
+        Origin {
+            name: historic::origin_names(context, origin).origin,
+            lsn: Some(txn.origin_lsn()).filter(|lsn| is_reported && lsn.0 != 0),
+            time: (is_reported && has_time).then_some(reported_time),
+        }
+    });
+    Transaction {
+        xid: txn.xid(),
+        top_xid: txn.top_xid(),
+        first_lsn: txn.first_lsn(),
+        commit_lsn: txn.commit_lsn(),
+        end_lsn: txn.end_lsn(),
+        local_time,
+        reported_time,
+        reported_origin: txn.reported_origin(),
+        origin,
+        gid: txn.gid(),
+    }
+}

@@ -1,0 +1,54 @@
+//! The symbols that `sql/walgate.sql` names.
+
+use pgrx::pg_sys;
+use walgate_core::error::{Error, Result};
+
+use crate::functions;
+use crate::pg::backend::guard;
+use crate::pg::call::Call;
+
+pgrx::extension_sql_file!("../../sql/walgate.sql", bootstrap);
+
+macro_rules! export {
+    ($($function:ident),* $(,)?) => {$(
+        const _: () = {
+            #[unsafe(export_name = concat!("walgate_", stringify!($function)))]
+            unsafe extern "C-unwind" fn call(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+                // SAFETY: the server calls this, and the frame owns nothing.
+                unsafe { guard::entry(|| run(&Call::new(info), functions::$function)) };
+                // A function returns void, or has left its rows with the executor.
+                pg_sys::Datum::null()
+            }
+
+            #[unsafe(export_name = concat!("pg_finfo_walgate_", stringify!($function)))]
+            extern "C" fn convention() -> &'static pg_sys::Pg_finfo_record {
+                &pg_sys::Pg_finfo_record { api_version: 1 }
+            }
+        };
+    )*};
+}
+
+export! {
+    configure,
+    reset,
+    pause,
+    resume,
+    approve,
+    skip,
+    get_changes,
+    peek_changes,
+    get_binary_changes,
+    peek_binary_changes,
+    pending,
+    undo,
+    slot_states,
+}
+
+/// Every function passes this one check of privilege, before it looks at its arguments.
+fn run(call: &Call, function: fn(&Call) -> Result<()>) -> Result<()> {
+    // SAFETY: an SQL function runs in a transaction.
+    if !unsafe { pg_sys::superuser() || pg_sys::has_rolreplication(pg_sys::GetUserId()) } {
+        return Err(Error::NoReplicationPrivilege);
+    }
+    function(call)
+}

@@ -1,0 +1,27 @@
+//! What the server calls: the library's initialisation, the plugin's callbacks and the SQL functions.
+
+mod functions;
+mod plugin;
+
+use crate::pg::backend::guard;
+use crate::pg::internals::fast;
+
+pgrx::pg_module_magic!();
+
+/// # Safety
+/// The server calls it, when it loads the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn _PG_init() {
+    // SAFETY: the server calls this, and the frame owns nothing.
+    unsafe {
+        guard::entry(|| {
+            fast::define_setting();
+            // This makes the server object to a misspelt setting of ours.
+            cfg_select! {
+                feature = "pg14" => { pgrx::pg_sys::EmitWarningsOnPlaceholders(c"walgate".as_ptr()); }
+                _ => { pgrx::pg_sys::MarkGUCPrefixReserved(c"walgate".as_ptr()); }
+            }
+            Ok(())
+        });
+    }
+}

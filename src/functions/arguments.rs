@@ -1,0 +1,32 @@
+//! The arguments that several functions share.
+
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Xid;
+use walgate_core::options::Setting;
+
+use crate::pg::call::{self, Call};
+use crate::pg::slot::Slot;
+
+pub fn slot_argument(call: &Call) -> Result<Slot> {
+    Slot::find(&call.text(0, "slot")?)
+}
+
+/// Takes the 32 bits that a stream prints, or the 64 of `pg_current_xact_id()`.
+pub fn xid_argument(call: &Call) -> Result<Xid> {
+    let given = call.text(1, "xid")?;
+    let number = given.trim_ascii().parse::<u64>().ok();
+    let xid =
+        number.and_then(|number| number.try_into().ok().or_else(|| call::current_xid(number)));
+    xid.ok_or(Error::InvalidXid(given))
+}
+
+pub fn options_argument(call: &Call) -> Result<Vec<Setting>> {
+    let texts = call.texts(1, "options")?;
+    let (pairs, odd) = texts.as_chunks();
+    if let [last] = odd {
+        return Err(Error::UnpairedOption(last.clone()));
+    }
+    let setting =
+        |[name, value]: &[String; 2]| Setting { name: name.clone(), value: Some(value.clone()) };
+    Ok(pairs.iter().map(setting).collect())
+}

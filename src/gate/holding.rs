@@ -1,0 +1,314 @@
+//! Waiting at the gate. `walgate_core::policy` decides for how long.
+
+use std::time::{Duration, Instant};
+
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, Timestamp, Xid};
+use walgate_core::options::Options;
+use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
+use walgate_core::store::directory::{Lock, SlotDirectory};
+use walgate_core::store::follower::Follower;
+use walgate_core::store::state::{Decision, LEASE, LOCK_RETRY, State, Writer};
+use walgate_core::store::status::{Status, StatusFile};
+use walgate_core::transaction::Pass;
+
+use super::messages;
+use crate::output::{Client, Presence};
+use crate::pg::backend::time;
+use crate::pg::datum::literals::ServerLiterals;
+use crate::pg::decode::context::Context;
+use crate::pg::internals::required::record::Record;
+use crate::pg::internals::required::walsender;
+
+/// How often a hold looks at the stored state, the client and the server.
+const HOLD_TICK: Duration = Duration::from_millis(100);
+/// A hold this long is recorded durably.
+const LONG_HOLD: Duration = Duration::from_secs(1);
+const CLOCK: Clock = Clock { now: time::now, add: time::add };
+
+/// How long a reader will wait at the gate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// A replication connection.
+    Endless,
+    /// The server's SQL functions, which can neither stop short nor be left hanging.
+    UntilRelease,
+    /// `walgate.get_changes`.
+    None,
+}
+
+/// Shows that the policy is current, and stays so while this lives. See [`walgate_core::store::state`].
+enum Claim {
+    Leased,
+    Locked { _lock: Lock },
+}
+
+pub struct Gate {
+    directory: SlotDirectory,
+    patience: Patience,
+    client_conditions: Conditions,
+    policy: Policy,
+    stored: Follower,
+    /// The stored approvals and skips.
+    decisions: (Vec<Decision>, Vec<Decision>),
+    lease_ends: Option<Instant>,
+    status: StatusFile,
+    /// The last hold that was logged.
+    logged: Option<(Lsn, Reason)>,
+    /// The last WAL record that was let through.
+    passed: Lsn,
+}
+
+impl Gate {
+    pub fn open(
+        context: Context,
+        directory: SlotDirectory,
+        client_conditions: Conditions,
+        patience: Patience,
+    ) -> Result<Self> {
+        let status = StatusFile::open(&directory);
+        let mut gate = Self {
+            logged: status.get().and_then(|status| Some((status.lsn, status.reason?))),
+            status,
+            stored: Follower::open(&directory)?,
+            directory,
+            patience,
+            client_conditions,
+            policy: Policy { conditions: client_conditions, ..Policy::default() },
+            decisions: Default::default(),
+            lease_ends: None,
+            passed: Lsn::default(),
+        };
+        gate.load(context)?;
+        gate.take_over_status(context);
+        Ok(gate)
+    }
+
+    /// Whether a transaction may be sent before its commit has been judged.
+    pub fn allows_streaming(&self) -> bool {
+        !self.policy.can_hold() && self.policy.skipped.is_empty()
+    }
+
+    /// Whether any transaction could be held, by the state as it is now.
+    pub fn can_hold(&mut self, context: Context) -> Result<bool> {
+        self.claim(context)?;
+        Ok(self.policy.can_hold())
+    }
+
+    /// Waits until `candidate`, which ends at the reader's current record, may leave.
+    pub fn admit(
+        &mut self,
+        context: Context,
+        candidate: &Candidate,
+        client: &mut Client,
+    ) -> Result<Pass> {
+        // A PREPARE that was decoded at its COMMIT PREPARED has passed for both.
+        if context.record_lsn() == self.passed {
+            return Ok(Pass::Send);
+        }
+        let mut held_since = None;
+        loop {
+            let presence = match self.judge(context, candidate)? {
+                Some(Verdict::Send) => return Ok(Pass::Send),
+                Some(Verdict::Skip) => return Ok(Pass::Skip),
+                Some(Verdict::Count) => return Ok(Pass::Count),
+                Some(Verdict::Hold { reason, release_at }) => {
+                    let since = *held_since.get_or_insert_with(Instant::now);
+                    if release_at.is_none() {
+                        self.report_endless_hold(context, candidate, reason)?;
+                    }
+                    if self.patience == Patience::None {
+                        return Ok(Pass::Halt);
+                    } else if since.elapsed() >= LONG_HOLD {
+                        self.status.make_durable();
+                    }
+                    let pause = release_at.map_or(HOLD_TICK, |due| time::until(due).min(HOLD_TICK));
+                    client.hold(context, pause)?
+                }
+                None => client.retry(context, LOCK_RETRY)?,
+            };
+            if presence == Presence::Gone {
+                return Ok(Pass::Halt);
+            }
+        }
+    }
+
+    /// Judges the commit of a transaction that was streamed in progress, which cannot be held: a
+    /// parallel apply worker would keep its locks. Returns whether it may leave.
+    pub fn admit_streamed(
+        &mut self,
+        context: Context,
+        candidate: &Candidate,
+        client: &mut Client,
+    ) -> Result<bool> {
+        loop {
+            if let Some(_claim) = self.claim_in_turn(context, candidate)? {
+                let may_leave = self.policy.decide(candidate, &CLOCK) == Verdict::Send;
+                self.withdraw_status(context);
+                return Ok(may_leave);
+            }
+            retry(context, client, LOCK_RETRY)?;
+        }
+    }
+
+    /// Tells other backends that nothing of `candidate` has been sent yet.
+    pub fn announce_arrival(&mut self, context: Context, candidate: &Candidate) {
+        if !self.has_announced() {
+            self.announce(context, candidate, None, None);
+        }
+    }
+
+    /// Keeps in-progress streaming off for the readers that will decode the current record again.
+    pub fn forbid_streaming_here(&self, context: Context, client: &mut Client) -> Result<()> {
+        let writer = Writer::lock(&self.directory, |pause| retry(context, client, pause))?;
+        let state =
+            State { unstreamed_through: context.record_lsn(), ..State::read(&self.directory)? };
+        writer.write(state, context.restart_lsn())
+    }
+
+    /// Decides, and records where the reader stands before a writer can change the state again.
+    /// `None` if a writer is at work.
+    #[inline]
+    fn judge(&mut self, context: Context, candidate: &Candidate) -> Result<Option<Verdict>> {
+        let Some(_claim) = self.claim_in_turn(context, candidate)? else { return Ok(None) };
+        let verdict = self.policy.decide(candidate, &CLOCK);
+        match verdict {
+            Verdict::Send => {
+                self.withdraw_status(context);
+                self.passed = context.record_lsn();
+            }
+            Verdict::Skip => {
+                self.withdraw_status(context);
+                if let Some((xid, _)) =
+                    candidate.xid_and_time().filter(|_| !context.is_ephemeral_slot())
+                {
+                    messages::log_skip(self.directory.slot(), xid, context.record_lsn());
+                }
+            }
+            Verdict::Count if self.has_announced() => self.announce(context, candidate, None, None),
+            Verdict::Count => {}
+            Verdict::Hold { reason, release_at } => {
+                self.announce(context, candidate, Some(reason), release_at)
+            }
+        }
+        Ok(Some(verdict))
+    }
+
+    /// As [`Self::claim`], and until that succeeds, makes further writers let this reader go first.
+    #[inline]
+    fn claim_in_turn(&mut self, context: Context, candidate: &Candidate) -> Result<Option<Claim>> {
+        let claim = self.claim(context)?;
+        if claim.is_none() {
+            self.announce_arrival(context, candidate);
+        }
+        self.status.set_queued(claim.is_none());
+        Ok(claim)
+    }
+
+    /// `None` while a writer is at work.
+    #[inline]
+    fn claim(&mut self, context: Context) -> Result<Option<Claim>> {
+        let now = Instant::now();
+        // `walgate.skip` relies on an announced status, so that may be withdrawn only under the lock.
+        if self.lease_ends.is_some_and(|end| now < end) && !self.has_announced() {
+            return Ok(Some(Claim::Leased));
+        }
+        let Some(lock) = self.stored.try_lock()? else { return Ok(None) };
+        self.load(context)?;
+        self.lease_ends = Some(now + LEASE);
+        Ok(Some(Claim::Locked { _lock: lock }))
+    }
+
+    #[cold]
+    fn load(&mut self, context: Context) -> Result<()> {
+        self.stored.follow(|state| {
+            let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
+            let stored = Options::parse(gate_options, &ServerLiterals)?.gate;
+            self.policy.conditions = self.client_conditions.overlaid_with(stored);
+            self.policy.paused = state.paused;
+            self.decisions = (state.approved, state.skipped);
+            Ok(())
+        })?;
+        let current = |decisions: &[Decision]| -> Vec<Xid> {
+            let current = decisions.iter().filter(|it| it.still_applies(context.restart_lsn()));
+            current.map(|decision| decision.xid).collect()
+        };
+        self.policy.approved = current(&self.decisions.0);
+        self.policy.skipped = current(&self.decisions.1);
+        if self.policy.can_hold() && walsender::is_synchronous_standby(context)? {
+            return Err(Error::SynchronousStandby { slot: self.directory.slot().into() });
+        }
+        Ok(())
+    }
+
+    /// Whether the status is this reader's, and not one that an earlier reader left.
+    fn has_announced(&self) -> bool {
+        self.status.get().is_some_and(|status| status.pid.is_some())
+    }
+
+    fn announce(
+        &mut self,
+        context: Context,
+        candidate: &Candidate,
+        reason: Option<Reason>,
+        release_at: Option<Timestamp>,
+    ) {
+        self.status.set(Some(Status {
+            pid: Some(std::process::id()),
+            lsn: context.record_lsn(),
+            transaction: candidate.xid_and_time(),
+            reason,
+            release_at,
+        }));
+    }
+
+    #[inline]
+    fn withdraw_status(&mut self, context: Context) {
+        if self.status.get().is_some_and(|status| status.lsn <= context.record_lsn()) {
+            self.status.set(None);
+        }
+    }
+
+    /// Keeps the status that the last reader left, or warns if this one starts beyond it.
+    fn take_over_status(&mut self, context: Context) {
+        let Some(status) = self.status.get() else { return };
+        if !context.starts_beyond(status.lsn) {
+            return self.status.set(Some(Status { pid: None, ..status }));
+        }
+        if let (Some((xid, _)), Some(reason)) = (status.transaction, status.reason)
+            && !self.policy.skipped.contains(&xid)
+        {
+            messages::warn_of_passed_hold(self.directory.slot(), xid, status.lsn, reason);
+        }
+        self.status.set(None);
+    }
+
+    /// Logs the hold once. It is an error for a reader that can neither wait for ever nor stop short.
+    fn report_endless_hold(
+        &mut self,
+        context: Context,
+        candidate: &Candidate,
+        reason: Reason,
+    ) -> Result<()> {
+        let (slot, xid) = (self.directory.slot(), candidate.xid_and_time().map(|(xid, _)| xid));
+        let hold = Some((context.record_lsn(), reason));
+        if std::mem::replace(&mut self.logged, hold) != hold && !context.is_ephemeral_slot() {
+            messages::log_hold(slot, xid, reason);
+        }
+        if self.patience != Patience::UntilRelease {
+            return Ok(());
+        }
+        Err(Error::HeldWithNoEnd {
+            slot: slot.into(),
+            held: messages::describe(xid),
+            reason: reason.as_str(),
+            upto_lsn: Record::current(context).upto_lsn_before(),
+            release: messages::how_to_release(slot, xid.unwrap_or_default(), reason),
+        })
+    }
+}
+
+/// Waits for the lock on the stored state where the stream cannot halt, and so must fail instead.
+fn retry(context: Context, client: &mut Client, pause: Duration) -> Result<()> {
+    (client.retry(context, pause)? == Presence::Waiting).then_some(()).ok_or(Error::ClientGone)
+}

@@ -1,0 +1,48 @@
+//! What the gate tells the DBA.
+
+use walgate_core::model::{Lsn, Xid};
+use walgate_core::policy::Reason;
+
+use crate::pg::backend::report;
+
+/// What is held, for a message. `None` is a message outside any transaction.
+pub fn describe(xid: Option<Xid>) -> String {
+    xid.map_or("a message".into(), |xid| format!("transaction {xid}"))
+}
+
+pub fn log_hold(slot: &str, xid: Option<Xid>, reason: Reason) {
+    let message =
+        format!("walgate holds {} of slot \"{slot}\": {}", describe(xid), reason.as_str());
+    report::log(&message, Some(&how_to_release(slot, xid.unwrap_or_default(), reason)));
+}
+
+pub fn log_skip(slot: &str, xid: Xid, lsn: Lsn) {
+    report::log(&format!("walgate skipped transaction {xid} of slot \"{slot}\" at {lsn}"), None);
+}
+
+pub fn warn_of_passed_hold(slot: &str, xid: Xid, lsn: Lsn, reason: Reason) {
+    let message = format!(
+        "the reader of slot \"{slot}\" starts beyond transaction {xid} at {lsn}, which was held by {} \
+         and never sent",
+        reason.as_str(),
+    );
+    let hint = "The slot was advanced, or a client acknowledged or asked for a position that it had \
+                not been sent.";
+    report::warning(&message, Some(hint));
+}
+
+pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
+    match reason {
+        Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
+        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => format!(
+            "To send it: SELECT walgate.approve('{slot}', {xid}); \
+             To leave it out: SELECT walgate.skip('{slot}', {xid}); \
+             Either ends your chance to save its undo script: SELECT walgate.undo('{slot}', {xid});"
+        ),
+        Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(
+            "To carry on, change the client's option or the stored one: \
+             SELECT walgate.reset('{slot}', '{}');",
+            reason.as_str()
+        ),
+    }
+}

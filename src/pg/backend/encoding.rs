@@ -1,0 +1,24 @@
+//! The database's encoding.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys::pg_enc;
+
+// Unguarded: neither raises an error, and both are needed while one is being raised.
+unsafe extern "C" {
+    pub(in crate::pg) safe fn GetDatabaseEncoding() -> c_int;
+    fn pg_encoding_verifymbstr(encoding: c_int, bytes: *const u8, length: c_int) -> c_int;
+}
+
+pub(in crate::pg) const UTF8: c_int = pg_enc::PG_UTF8 as c_int;
+
+pub fn is_utf8() -> bool {
+    GetDatabaseEncoding() == UTF8
+}
+
+/// How many of the first bytes are valid in the database's encoding. A zero byte is not.
+pub(in crate::pg) fn valid_length(bytes: &[u8]) -> usize {
+    let length = c_int::try_from(bytes.len()).unwrap_or(c_int::MAX);
+    // SAFETY: the function reads at most `length` bytes.
+    unsafe { pg_encoding_verifymbstr(GetDatabaseEncoding(), bytes.as_ptr(), length) as usize }
+}

@@ -1,0 +1,14 @@
+//! What any backend has, in or out of a transaction: errors, memory, the clock and the latch.
+
+pub mod encoding;
+pub mod float;
+pub mod guard;
+pub mod latch;
+pub(super) mod list;
+pub(super) mod local;
+pub mod memory;
+pub mod report;
+pub mod setting;
+pub mod socket;
+pub mod strings;
+pub mod time;

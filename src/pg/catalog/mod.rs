@@ -1,0 +1,15 @@
+//! The system catalog: as of the decoded change inside a callback, and as of now elsewhere.
+//!
+//! Reading it needs an open transaction, so every lookup is a method of [`Catalog`].
+
+pub mod conversion;
+pub mod definition;
+pub mod invalidation;
+mod origins;
+pub(super) mod scan;
+pub mod settings;
+mod tables;
+mod token;
+pub mod types;
+
+pub use self::token::Catalog;

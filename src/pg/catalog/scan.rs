@@ -1,0 +1,109 @@
+//! Reading the rows of a catalog, directly or through a system cache.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
+use walgate_core::model::Oid;
+
+use super::token::Catalog;
+
+/// An index of a catalog. The bindings lack most of these oids, which no release changes.
+#[derive(Clone, Copy)]
+pub(in crate::pg) struct Index {
+    pub catalog: Oid,
+    pub index: Oid,
+    /// The column of the catalog that the index starts with.
+    pub column: i16,
+    /// The function that compares that column's type.
+    pub equals: Oid,
+}
+
+impl Index {
+    pub const fn by_oid(catalog: Oid, index: Oid, column: i16) -> Self {
+        Self { catalog, index, column, equals: pg_sys::F_OIDEQ }
+    }
+}
+
+impl Catalog<'_> {
+    /// Visits the rows that have `key` in the index's first column.
+    ///
+    /// # Safety
+    /// `key` has that column's type, and the rows start as `Row`.
+    pub(in crate::pg) unsafe fn scan<Row>(self, index: Index, key: Datum, visit: impl FnMut(&Row)) {
+        // SAFETY: the caller's promise. No snapshot stands for the usual one.
+        unsafe { self.scan_as_of(ptr::null_mut(), index, key, visit) }
+    }
+
+    /// # Safety
+    /// As for [`Self::scan`], and `snapshot` is null or valid.
+    pub(in crate::pg) unsafe fn scan_as_of<Row>(
+        self,
+        snapshot: pg_sys::Snapshot,
+        Index { catalog, index, column, equals }: Index,
+        key: Datum,
+        visit: impl FnMut(&Row),
+    ) {
+        let mut condition = [pg_sys::ScanKeyData::default()];
+        let strategy = pg_sys::BTEqualStrategyNumber as u16;
+        // SAFETY: the caller's promise.
+        unsafe {
+            pg_sys::ScanKeyInit(&mut condition[0], column, strategy, equals.into(), key);
+            scan_rows(snapshot, catalog, Some(index), &mut condition, visit);
+        }
+    }
+
+    /// # Safety
+    /// The rows of `catalog` start as `Row`.
+    pub(in crate::pg) unsafe fn scan_all<Row>(self, catalog: Oid, visit: impl FnMut(&Row)) {
+        // SAFETY: the caller's promise.
+        unsafe { scan_rows(ptr::null_mut(), catalog, None, &mut [], visit) }
+    }
+
+    /// Reads the row of a system cache that has this oid, if there is one.
+    ///
+    /// # Safety
+    /// `Form` is the row type of `cache`, whose key is one oid.
+    pub(in crate::pg) unsafe fn read_cached<Form, T>(
+        self,
+        cache: Cache::Type,
+        oid: pg_sys::Oid,
+        read: impl FnOnce(&Form) -> T,
+    ) -> Option<T> {
+        // SAFETY: the row is pinned until it is released.
+        unsafe {
+            let row = pg_sys::SearchSysCache1(cache as c_int, oid.into()).as_mut()?;
+            let result = read(&*pg_sys::heap_tuple_get_struct::<Form>(row));
+            pg_sys::ReleaseSysCache(row);
+            Some(result)
+        }
+    }
+}
+
+unsafe fn scan_rows<Row>(
+    snapshot: pg_sys::Snapshot,
+    catalog: Oid,
+    index: Option<Oid>,
+    keys: &mut [pg_sys::ScanKeyData],
+    mut visit: impl FnMut(&Row),
+) {
+    let (lock, has_index) = (pg_sys::AccessShareLock as i32, index.is_some());
+    let (index, count) = (index.unwrap_or(0).into(), keys.len() as c_int);
+    // SAFETY: as for the callers. After an error, the transaction's abort ends the scan.
+    unsafe {
+        let relation = pg_sys::table_open(catalog.into(), lock);
+        let rows = pg_sys::systable_beginscan(
+            relation,
+            index,
+            has_index,
+            snapshot,
+            count,
+            keys.as_mut_ptr(),
+        );
+        while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
+            visit(&*pg_sys::heap_tuple_get_struct(tuple));
+        }
+        pg_sys::systable_endscan(rows);
+        pg_sys::table_close(relation, lock);
+    }
+}

@@ -1,0 +1,165 @@
+//! An open relation, and its description as a [`Table`].
+
+use std::marker::PhantomData;
+
+use pgrx::pg_sys::{self, SysCacheIdentifier};
+use walgate_core::model::{Oid, TableName};
+
+use super::table::{Column, Generated, Identity, ReplicaIdentity, Table};
+use super::types::Types;
+use crate::pg::backend::list;
+use crate::pg::backend::strings::{copied, name_bytes};
+use crate::pg::catalog::Catalog;
+
+/// Open for `'a`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Relation<'a> {
+    pub(in crate::pg) raw: pg_sys::Relation,
+    _open: PhantomData<&'a ()>,
+}
+
+impl<'a> Relation<'a> {
+    /// # Safety
+    /// `raw` stays open for the relation's lifetime.
+    #[inline]
+    pub(in crate::pg) unsafe fn new(raw: pg_sys::Relation) -> Self {
+        Self { raw, _open: PhantomData }
+    }
+
+    #[inline]
+    pub fn oid(self) -> Oid {
+        // SAFETY: the relation is open.
+        unsafe { (*self.raw).rd_id.to_u32() }
+    }
+
+    #[inline]
+    pub(super) fn descriptor(self) -> pg_sys::TupleDesc {
+        // SAFETY: the relation is open.
+        unsafe { (*self.raw).rd_att }
+    }
+
+    #[inline]
+    pub fn catalog(self) -> Catalog<'a> {
+        // SAFETY: a relation is open only within a transaction.
+        unsafe { Catalog::assume_open() }
+    }
+
+    /// Whether each of these is one of the relation's columns, with the type that it has now.
+    #[inline]
+    pub(super) fn has_columns(self, columns: &[Column]) -> bool {
+        // SAFETY: the relation is open, and nothing is looked up while its attributes are read.
+        let attributes = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) };
+        columns.iter().all(|column| {
+            let attribute = attributes.get(column.number as usize - 1);
+            attribute.is_some_and(|attribute| attribute.atttypid.to_u32() == column.ty.oid)
+        })
+    }
+
+    /// A copy, since any catalog lookup may rebuild the relation's cache entry.
+    fn class(self) -> pg_sys::FormData_pg_class {
+        let mut class = pg_sys::FormData_pg_class::default();
+        // SAFETY: the relation is open, and its row has every field up to the last one copied.
+        unsafe {
+            let length = std::mem::offset_of!(pg_sys::FormData_pg_class, relminmxid);
+            (&raw mut class).cast::<u8>().copy_from((*self.raw).rd_rel.cast(), length);
+        }
+        class
+    }
+
+    /// The table that this one is the new heap of, while that is being rewritten.
+    pub fn rewrite_target(self) -> Option<Oid> {
+        Some(self.class().relrewrite.to_u32()).filter(|&oid| oid != 0)
+    }
+
+    /// The new heap of a rewrite has the name of its target.
+    fn name(self) -> TableName {
+        let (class, catalog) = (self.class(), self.catalog());
+        self.rewrite_target().and_then(|oid| catalog.table_name(oid)).unwrap_or_else(|| TableName {
+            // SAFETY: a lookup by oid, which gives a string or null.
+            schema: unsafe { copied(pg_sys::get_namespace_name(class.relnamespace)) }
+                .unwrap_or_default(),
+            table: name_bytes(&class.relname).into(),
+        })
+    }
+
+    /// The table with no columns, for which no type or index is looked up.
+    pub fn describe(self) -> Table {
+        let (class, name) = (self.class(), self.name());
+        Table {
+            oid: self.oid(),
+            own_name: name.clone(),
+            name,
+            root: None,
+            is_materialized_view: class.relkind as u8 == b'm',
+            is_repack_copy: false,
+            replica_identity: match class.relreplident as u8 {
+                b'd' => ReplicaIdentity::Default,
+                b'i' => ReplicaIdentity::Index,
+                b'f' => ReplicaIdentity::Full,
+                _ => ReplicaIdentity::Nothing,
+            },
+            has_identity_index: false,
+            columns: vec![],
+            layout: Default::default(),
+        }
+    }
+
+    /// Gives `table` its columns, but for those that are `left_out`.
+    pub fn add_columns(self, table: &mut Table, types: &mut Types, left_out: &[Vec<u8>]) {
+        let (identity_index, primary_key) = self.keys();
+        // SAFETY: the relation is open, and the attributes are copied before any lookup.
+        let attributes: Vec<_> = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) }
+            .iter()
+            .copied()
+            .collect();
+        let is_kept = |attribute: &&pg_sys::FormData_pg_attribute| {
+            !attribute.attisdropped
+                && !left_out.iter().any(|name| name == name_bytes(&attribute.attname))
+        };
+        let columns = attributes.iter().filter(is_kept).map(|attribute| Column {
+            number: attribute.attnum,
+            name: name_bytes(&attribute.attname).into(),
+            ty: types.get(self.catalog(), attribute.atttypid.to_u32()),
+            typmod: attribute.atttypmod,
+            not_null: attribute.attnotnull,
+            generated: match attribute.attgenerated as u8 {
+                0 => None,
+                b's' => Some(Generated::Stored),
+                _ => Some(Generated::Virtual),
+            },
+            identity: match attribute.attidentity as u8 {
+                0 => None,
+                b'a' => Some(Identity::Always),
+                _ => Some(Identity::ByDefault),
+            },
+            in_identity_index: identity_index.contains(&attribute.attnum),
+            in_primary_key: primary_key.contains(&attribute.attnum),
+        });
+        table.columns = columns.collect();
+        table.has_identity_index = !identity_index.is_empty();
+    }
+
+    /// The key columns of the replica identity's index and of the primary key.
+    fn keys(self) -> (Vec<i16>, Vec<i16>) {
+        let (mut identity_columns, mut primary_columns) = (vec![], vec![]);
+        // SAFETY: the relation is open, the list is a copy that holds oids, and that cache
+        // holds rows of pg_index.
+        unsafe {
+            let identity_index = pg_sys::RelationGetReplicaIndex(self.raw);
+            for cell in list::cells(pg_sys::RelationGetIndexList(self.raw)) {
+                let note = |index: &pg_sys::FormData_pg_index| {
+                    let columns = index.indkey.values.as_slice(index.indnkeyatts as usize);
+                    if index.indexrelid == identity_index {
+                        identity_columns = columns.to_vec();
+                    }
+                    if index.indisprimary && index.indisvalid {
+                        primary_columns = columns.to_vec();
+                    }
+                };
+                self.catalog().read_cached(SysCacheIdentifier::INDEXRELID, cell.oid_value, note);
+            }
+        }
+        (identity_columns, primary_columns)
+    }
+}

@@ -1,0 +1,103 @@
+//! A table as a stream shows it.
+
+use std::any::Any;
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use walgate_core::model::{Oid, TableName};
+
+use super::types::Type;
+use crate::pg::catalog::types::Declared;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplicaIdentity {
+    Default,
+    Index,
+    Full,
+    Nothing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generated {
+    Stored,
+    Virtual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    Always,
+    ByDefault,
+}
+
+/// The number and the type say how to read a datum, so only a relation can set them.
+pub struct Column {
+    pub(super) number: i16,
+    pub(super) ty: Rc<Type>,
+    pub name: Vec<u8>,
+    pub typmod: i32,
+    pub not_null: bool,
+    pub generated: Option<Generated>,
+    pub identity: Option<Identity>,
+    /// A key column of the index that is the replica identity. Never set under FULL.
+    pub in_identity_index: bool,
+    /// A key column of the primary key, be it deferrable or not.
+    pub in_primary_key: bool,
+}
+
+impl Column {
+    /// `pg_attribute.attnum`.
+    pub fn number(&self) -> i16 {
+        self.number
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.ty
+    }
+
+    pub fn declared(&self) -> Declared {
+        Declared { oid: self.ty.oid, typmod: self.typmod }
+    }
+}
+
+/// Valid until the table's definition changes.
+pub struct Table {
+    pub oid: Oid,
+    /// The name that its rows go by: its root's under `partition-root`.
+    pub name: TableName,
+    pub own_name: TableName,
+    /// The top-level table, for a partition under `partition-root`.
+    pub root: Option<Oid>,
+    pub is_materialized_view: bool,
+    /// Whether it is the copy or the log that `pg_repack` keeps of another table.
+    pub is_repack_copy: bool,
+    pub replica_identity: ReplicaIdentity,
+    /// Whether an index serves as the replica identity, even if its columns are filtered out.
+    pub has_identity_index: bool,
+    /// Without dropped and filtered columns. Empty for a reader that looks at no rows.
+    pub columns: Vec<Column>,
+    pub layout: Layout,
+}
+
+impl Table {
+    /// Whether the column is one of those that tell a consumer which row has changed.
+    pub fn is_key(&self, column: &Column) -> bool {
+        match self.replica_identity {
+            ReplicaIdentity::Full => column.in_primary_key,
+            _ => column.in_identity_index,
+        }
+    }
+}
+
+/// The parts of a table's records that never change, built by the stream's format on first use.
+#[derive(Default)]
+pub struct Layout(OnceCell<Box<dyn Any>>);
+
+impl Layout {
+    /// A table belongs to one stream and so to one format, which always asks for the same type.
+    pub fn get_or_build<T: 'static>(&self, build: impl FnOnce() -> T) -> &T {
+        match self.0.get_or_init(|| Box::new(build())).downcast_ref() {
+            Some(layout) => layout,
+            None => unreachable!("two formats share a table"),
+        }
+    }
+}

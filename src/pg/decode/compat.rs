@@ -1,0 +1,58 @@
+//! Where the plugin interface differs between PostgreSQL's major versions.
+
+use pgrx::pg_sys;
+
+/// Whether `test_decoding` opens a transaction that it had left unopened for a message in it.
+pub const TEST_DECODING_BEGINS_FOR_MESSAGES: bool = pg_sys::PG_MAJORVERSION_NUM >= 17;
+
+/// Whether the server reports a streamed transaction as aborted if the origin filter drops its commit.
+pub const ABORTS_STREAM_OF_DROPPED_COMMIT: bool = pg_sys::PG_MAJORVERSION_NUM < 16;
+
+#[inline]
+pub(super) fn transaction_time(transaction: &pg_sys::ReorderBufferTXN) -> i64 {
+    cfg_select! {
+        feature = "pg14" => transaction.commit_time,
+        // SAFETY: every member of the union is a timestamp.
+        _ => unsafe { transaction.xact_time.commit_time },
+    }
+}
+
+pub(in crate::pg) fn two_phase_since(slot: &pg_sys::ReplicationSlotPersistentData) -> u64 {
+    cfg_select! {
+        feature = "pg14" => slot.initial_consistent_point,
+        _ => slot.two_phase_at,
+    }
+}
+
+pub(super) fn is_synchronized(_slot: &pg_sys::ReplicationSlotPersistentData) -> bool {
+    cfg_select! {
+        any(feature = "pg14", feature = "pg15", feature = "pg16") => false,
+        _ => _slot.synced != 0,
+    }
+}
+
+#[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+#[inline]
+pub(super) fn heap_tuple(tuple: *mut pg_sys::ReorderBufferTupleBuf) -> pg_sys::HeapTuple {
+    let offset = std::mem::offset_of!(pg_sys::ReorderBufferTupleBuf, tuple);
+    if tuple.is_null() { tuple.cast() } else { tuple.wrapping_byte_add(offset).cast() }
+}
+
+#[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
+#[inline]
+pub(super) fn heap_tuple(tuple: pg_sys::HeapTuple) -> pg_sys::HeapTuple {
+    tuple
+}
+
+/// # Safety
+/// `context` is in one of its callbacks.
+#[inline]
+pub(super) unsafe fn update_progress(context: *mut pg_sys::LogicalDecodingContext, _dropped: bool) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        cfg_select! {
+            feature = "pg14" => pg_sys::OutputPluginUpdateProgress(context),
+            _ => pg_sys::OutputPluginUpdateProgress(context, _dropped),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The transaction that a callback is about.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+
+use pgrx::pg_sys;
+use walgate_core::model::{Lsn, Oid, OriginId, Timestamp, Xid};
+
+use super::compat;
+
+#[derive(Clone, Copy)]
+pub struct Txn<'a> {
+    pub(in crate::pg) raw: *mut pg_sys::ReorderBufferTXN,
+    _callback: PhantomData<&'a ()>,
+}
+
+impl<'a> Txn<'a> {
+    /// # Safety
+    /// `raw` stays valid for `'a`.
+    #[inline]
+    pub unsafe fn new(raw: *mut pg_sys::ReorderBufferTXN) -> Self {
+        Self { raw, _callback: PhantomData }
+    }
+
+    #[inline]
+    fn fields(&self) -> &pg_sys::ReorderBufferTXN {
+        // SAFETY: valid for `'a`, and the server does not run while a field is read.
+        unsafe { &*self.raw }
+    }
+
+    /// A subtransaction's own only when its streamed changes are aborted.
+    #[inline]
+    pub fn xid(self) -> Xid {
+        self.fields().xid.into_inner()
+    }
+
+    pub fn top_xid(self) -> Xid {
+        // SAFETY: a subtransaction's parent outlives it.
+        unsafe { self.fields().toptxn.as_ref() }.map_or(self.xid(), |top| top.xid.into_inner())
+    }
+
+    #[inline]
+    pub fn first_lsn(self) -> Lsn {
+        Lsn(self.fields().first_lsn)
+    }
+
+    /// Where its commit, PREPARE or outcome record starts. Not known while it is in progress.
+    #[inline]
+    pub fn commit_lsn(self) -> Lsn {
+        Lsn(self.fields().final_lsn)
+    }
+
+    /// Where that record ends.
+    #[inline]
+    pub fn end_lsn(self) -> Lsn {
+        Lsn(self.fields().end_lsn)
+    }
+
+    /// The time that the server gives plugins: the origin's, if there is one.
+    #[inline]
+    pub fn reported_time(self) -> Timestamp {
+        Timestamp(compat::transaction_time(self.fields()))
+    }
+
+    /// The origin of its last record so far; 0 for none.
+    #[inline]
+    pub fn reported_origin(self) -> OriginId {
+        self.fields().origin_id
+    }
+
+    /// The position at the origin that its session named; 0 for none.
+    pub fn origin_lsn(self) -> Lsn {
+        Lsn(self.fields().origin_lsn)
+    }
+
+    /// The identifier of a prepared transaction; empty for any other.
+    pub fn gid(self) -> &'a [u8] {
+        let gid = self.fields().gid;
+        // SAFETY: when set, it is a string that lives as long as the transaction.
+        if gid.is_null() { b"" } else { unsafe { CStr::from_ptr(gid) }.to_bytes() }
+    }
+
+    /// Whether it has been rolled back by now, wherever the reader stands.
+    pub fn has_aborted(self) -> bool {
+        // SAFETY: the slot's `catalog_xmin` keeps the status of every transaction that it decodes.
+        unsafe { pg_sys::TransactionIdDidAbort(self.fields().xid) }
+    }
+
+    /// Whether it has changed the catalog.
+    #[inline]
+    pub fn has_ddl(self) -> bool {
+        self.fields().ninvalidations > 0
+    }
+
+    /// The relations whose catalog entries it changes, in its subtransactions too.
+    pub fn invalidated_relations(self) -> impl Iterator<Item = Oid> + use<'a> {
+        let pg_sys::ReorderBufferTXN { invalidations, ninvalidations, .. } = *self.fields();
+        // SAFETY: there are `ninvalidations` messages, each starting with an id that tells its kind.
+        (0..ninvalidations as usize).filter_map(move |index| unsafe {
+            let message = &*invalidations.add(index);
+            (i32::from(message.id) == pg_sys::SHAREDINVALRELCACHE_ID)
+                .then(|| message.rc.relId.to_u32())
+        })
+    }
+
+    /// Whether it wrote anything that the server decodes.
+    pub fn has_snapshot(self) -> bool {
+        !self.fields().base_snapshot.is_null()
+    }
+}

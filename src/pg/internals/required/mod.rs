@@ -1,0 +1,12 @@
+//! The internals that are used whatever `walgate.fast_paths` is.
+
+pub mod connection;
+pub mod function_result;
+pub mod historic;
+pub mod pgoutput;
+pub mod record;
+pub(in crate::pg) mod slots;
+mod spinlock;
+pub mod temporary_file;
+pub mod waiting;
+pub mod walsender;

@@ -1,0 +1,147 @@
+//! A slot that has been looked up by name.
+
+use pgrx::pg_sys;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Lsn;
+use walgate_core::store::directory::{self, SlotDirectory};
+use walgate_core::store::reader;
+use walgate_core::store::status::Status;
+use walgate_core::user_text;
+
+use super::plugin::{self, OWN_PLUGIN_NAME};
+use super::{compat, wal};
+use crate::pg::backend::strings::{c_string, name_bytes};
+use crate::pg::decode::compat::two_phase_since;
+use crate::pg::internals::required::slots::{self, SlotEntry};
+use crate::pg::internals::required::walsender;
+
+/// A slot whose plugin is this library, as it was at one moment.
+pub struct Slot {
+    directory: SlotDirectory,
+    pub(super) shared: SlotEntry,
+}
+
+/// An ephemeral slot is still being created, or is the copy that a function is reading.
+fn look_up(name: &str) -> Result<SlotEntry> {
+    let ephemeral = pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL;
+    let found = slots::find(&c_string(&user_text::to_bytes(name)))?;
+    found
+        .filter(|slot| slot.data.persistency != ephemeral)
+        .ok_or_else(|| Error::NoSuchSlot(name.into()))
+}
+
+impl Slot {
+    pub fn find(name: &str) -> Result<Self> {
+        // Only the name of a slot that exists is safe as a path.
+        look_up(name)?;
+        Self::of(SlotDirectory::open(name)?)
+    }
+
+    /// In the order of their names. One at a time, as each has its directory open.
+    pub fn all() -> Result<impl Iterator<Item = Result<Self>>> {
+        Ok(directory::names()?.into_iter().map(|name| Self::find(&name)).filter(|found| {
+            !matches!(
+                found,
+                Err(Error::NoSuchSlot(_) | Error::SlotDropped(_) | Error::NotWalgateSlot { .. })
+            )
+        }))
+    }
+
+    /// The same slot as it is now. An error if it has been dropped, whatever has its name since.
+    pub fn refreshed(&self) -> Result<Self> {
+        Self::of(self.directory.clone())
+    }
+
+    fn of(directory: SlotDirectory) -> Result<Self> {
+        let shared = look_up(directory.slot())?;
+        // The directory had this name before and after the entry was read, so they are one slot's.
+        directory.require_not_dropped()?;
+        let slot = Self { directory, shared };
+        if !slot.is_walgate() {
+            let plugin = slot.is_logical().then(|| slot.plugin());
+            return Err(Error::NotWalgateSlot { slot: slot.name().into(), plugin });
+        }
+        Ok(slot)
+    }
+
+    pub fn name(&self) -> &str {
+        self.directory.slot()
+    }
+
+    pub fn plugin(&self) -> String {
+        user_text::from_bytes(name_bytes(&self.shared.data.plugin))
+    }
+
+    pub fn directory(&self) -> &SlotDirectory {
+        &self.directory
+    }
+
+    /// Whether the standbys that a failover slot must not overtake have the WAL up to `end`.
+    pub fn may_send_through(&self, end: Lsn) -> bool {
+        compat::standbys_have(&self.shared.data, end.0)
+    }
+
+    fn is_logical(&self) -> bool {
+        self.shared.data.database != pg_sys::InvalidOid
+    }
+
+    /// Under another name, the library that a reader loaded need not be the one that we would.
+    fn is_walgate(&self) -> bool {
+        let plugin = name_bytes(&self.shared.data.plugin);
+        match self.reader() {
+            _ if plugin == OWN_PLUGIN_NAME.as_bytes() => true,
+            Some(pid) => reader::last(self.directory()) == Some(pid),
+            None => self.require_this_database().is_ok() && plugin::is_this_library(plugin),
+        }
+    }
+
+    pub fn require_this_database(&self) -> Result<()> {
+        // SAFETY: a backend has one thread.
+        if self.shared.data.database != unsafe { pg_sys::MyDatabaseId } {
+            return Err(Error::SlotOfOtherDatabase(self.name().into()));
+        }
+        Ok(())
+    }
+
+    /// The process that has the slot.
+    pub fn active_pid(&self) -> Option<u32> {
+        self.shared.active_pid.try_into().ok().filter(|&pid| pid != 0)
+    }
+
+    /// As [`Self::active_pid`], unless that is this process: a temporary slot is always active.
+    pub fn reader(&self) -> Option<u32> {
+        self.active_pid().filter(|&pid| pid != std::process::id())
+    }
+
+    /// Where the slot's reader stands at the gate. What an earlier reader left does not count.
+    pub fn reader_status(&self) -> Option<Status> {
+        let reader = self.reader()?;
+        Status::read(&self.directory).filter(|status| status.pid == Some(reader))
+    }
+
+    pub fn restart_lsn(&self) -> Lsn {
+        Lsn(self.shared.data.restart_lsn)
+    }
+
+    /// Whether a transaction that ends in the record at `lsn` is yet to be confirmed.
+    pub fn is_pending(&self, lsn: Lsn) -> bool {
+        lsn.0 >= self.shared.data.confirmed_flush
+    }
+
+    /// Where two-phase decoding began, if it has. An earlier PREPARE is sent with its commit.
+    pub fn two_phase_since(&self) -> Option<Lsn> {
+        let data = &self.shared.data;
+        data.two_phase.then_some(Lsn(two_phase_since(data)))
+    }
+
+    /// The WAL that the slot keeps. `None` once it has been invalidated.
+    pub fn retained_bytes(&self) -> Option<u64> {
+        let is_valid = !compat::is_invalidated(&self.shared.data);
+        is_valid.then(|| wal::end().0.saturating_sub(self.shared.data.restart_lsn))
+    }
+
+    /// The end of the last WAL record that the reader has dealt with, if it is a streaming one.
+    pub fn sent_lsn(&self) -> Result<Option<Lsn>> {
+        self.reader().map_or(Ok(None), walsender::sent_lsn)
+    }
+}

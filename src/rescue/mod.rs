@@ -1,0 +1,4 @@
+//! What a pending transaction did, and how to reverse it.
+
+pub mod pending;
+pub mod undo;

@@ -1,0 +1,15 @@
+//! The row stage: all that drops or alters a transaction, a change or a value.
+//!
+//! It runs before the gate is asked and BEGIN is written. So a transaction of which nothing is left
+//! is never held, and a format has nothing to decide.
+
+pub mod existence;
+mod renames;
+mod stage;
+pub mod survey;
+mod tables;
+
+pub use self::renames::Renames;
+pub use self::stage::RowStage;
+pub use self::survey::Position;
+pub use self::tables::Needs;

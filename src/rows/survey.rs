@@ -1,0 +1,119 @@
+//! Applies the lists of tables and columns to the catalog.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
+use walgate_core::filter::pins::{ColumnOption, Pin, Pins, StoredPins};
+use walgate_core::filter::tables::{ColumnList, Member, TableFilter};
+use walgate_core::model::{Lsn, Oid, TableName};
+use walgate_core::user_text::{self, quoted_bytes};
+
+use crate::pg::catalog::Catalog;
+
+/// A place in the WAL, and how far back the slot could be read from again.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub lsn: Lsn,
+    pub restart_lsn: Lsn,
+}
+
+/// The table and all that it inherits from. Empty if there is no such table.
+pub fn lineage(catalog: Catalog, filter: &TableFilter, table: Oid) -> Vec<Member> {
+    let member = |oid| {
+        let columns = if filter.names_columns() { catalog.columns(oid) } else { vec![] };
+        Some(Member { oid, name: catalog.table_name(oid)?, columns })
+    };
+    let Some(own) = member(table) else { return vec![] };
+    let ancestors = if filter.needs_ancestors() { catalog.ancestors(table) } else { vec![] };
+    [own].into_iter().chain(ancestors.into_iter().filter_map(member)).collect()
+}
+
+/// The tables that an entry names, with the descendants of those in a list of columns.
+pub fn named_tables(catalog: Catalog, filter: &TableFilter) -> BTreeSet<Oid> {
+    let mut named = BTreeSet::new();
+    for (oid, name) in catalog.tables() {
+        let mut entries = filter.column_entries().map(|(_, entry)| &entry.table);
+        if let Some(pattern) = entries.find(|pattern| pattern.matches(&name)) {
+            if named.insert(oid) && !pattern.matches_all() {
+                named.extend(catalog.descendants(oid));
+            }
+        } else if is_listed(filter, oid, name) {
+            named.insert(oid);
+        }
+    }
+    named
+}
+
+fn is_listed(filter: &TableFilter, oid: Oid, name: TableName) -> bool {
+    let lineage = [Member { oid, name, columns: vec![] }];
+    filter.lists_matching(&lineage, &lineage[0].name).contains(&true)
+}
+
+/// Pins a list that is being stored to what it matches now, and carries over what it cannot know of.
+///
+/// `earlier` is for the list that it replaces, and `found` has the pins that readers have found.
+/// Also returns the renamed columns that were left out until now, and no longer are.
+pub fn pins_to_store<'a>(
+    catalog: Catalog,
+    (filter, option): (&TableFilter, ColumnOption),
+    earlier: Option<&'a StoredPins>,
+    found: impl Iterator<Item = (&'a Pin, Lsn)>,
+    now: Position,
+) -> (StoredPins, BTreeSet<String>) {
+    let judge = |lineage: &[Member]| Pins::default().judge(filter, lineage);
+    let pins_of = |table| judge(&lineage(catalog, filter, table)).new_pins;
+    let pins = named_tables(catalog, filter).into_iter().flat_map(pins_of);
+    let pins = pins.filter(|pin| pin.option == option).collect();
+    let mut list =
+        StoredPins { option, stored_at: now.lsn, pins, dropped: vec![], renamed: vec![] };
+    if let Some(earlier) = earlier {
+        let is_named =
+            |pin: &Pin| filter.column_entries().any(|(_, entry)| entry.text == pin.entry);
+        let is_needed = |pin: &&Pin| earlier.stored_at >= now.restart_lsn || is_named(pin);
+        list.dropped.extend(earlier.dropped.iter().filter(is_needed).cloned());
+        list.renamed
+            .extend(earlier.renamed.iter().filter(|(_, until)| *until >= now.restart_lsn).cloned());
+    }
+
+    let since = earlier.map_or(Lsn(0), |earlier| earlier.stored_at);
+    let found = found.filter(|&(pin, at)| pin.option == option && at >= since).map(|(pin, _)| pin);
+    let in_force: FxHashSet<&Pin> = earlier.iter().flat_map(|it| &it.pins).chain(found).collect();
+    let mut released = BTreeSet::new();
+    for pin in in_force {
+        let lineage = lineage(catalog, filter, pin.table);
+        let with = |columns| Pin { columns, ..pin.clone() };
+        let Some(table) = lineage.first() else {
+            list.dropped.push(pin.clone());
+            continue;
+        };
+        let is_gone = |number: &i16| table.columns.iter().all(|column| column.0 != *number);
+        let gone: Vec<_> = pin.columns.iter().copied().filter(is_gone).collect();
+        list.dropped.extend((!gone.is_empty()).then(|| with(gone)));
+
+        let renamed = renamed_columns(pin, &lineage);
+        if !renamed.is_empty() {
+            let left_out = judge(&lineage).left_out;
+            let sent = renamed.iter().filter(|(_, name)| !left_out.contains(name));
+            released.extend(
+                sent.map(|(_, name)| {
+                    format!("column {} of table {}", quoted_bytes(name), table.name)
+                }),
+            );
+            list.renamed.push((with(renamed.iter().map(|column| column.0).collect()), now.lsn));
+        }
+    }
+    (list, released)
+}
+
+/// The pin's columns that its entry no longer matches by name.
+fn renamed_columns<'a>(pin: &Pin, lineage: &'a [Member]) -> Vec<&'a (i16, Vec<u8>)> {
+    let entries = ColumnList::parse(&user_text::to_bytes(&pin.entry), &<[u8]>::len);
+    let matches = |name: &[u8]| {
+        entries.iter().flat_map(|list| &list.0).any(|entry| {
+            entry.table.covers(lineage)
+                && (pin.option == ColumnOption::Columns || entry.column.matches(name))
+        })
+    };
+    let columns = lineage.iter().take(1).flat_map(|table| &table.columns);
+    columns.filter(|(number, name)| pin.columns.contains(number) && !matches(name)).collect()
+}

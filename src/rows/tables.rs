@@ -1,0 +1,176 @@
+//! The tables that a stream has met: described and filtered once, forgotten when they change.
+
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use walgate_core::error::{Error, Result};
+use walgate_core::filter::Filter;
+use walgate_core::model::{Oid, TableName};
+
+use super::renames::Renames;
+use super::survey::Position;
+use crate::pg::backend::socket;
+use crate::pg::catalog::Catalog;
+use crate::pg::catalog::invalidation::{Stale, Watch};
+use crate::pg::datum::relation::Relation;
+use crate::pg::datum::table::{Generated, Table};
+use crate::pg::datum::types::Types;
+
+/// What the stream's format looks at. Nothing else is looked up.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub rows: bool,
+    pub defaults: bool,
+    /// `walgate.fast_paths`, which decides how values are read.
+    pub fast_paths: bool,
+}
+
+pub struct Tables {
+    watch: Watch,
+    /// `None` for a table that the filter drops.
+    by_oid: FxHashMap<Oid, Option<Rc<Table>>>,
+    describer: Describer,
+}
+
+struct Describer {
+    renames: Option<Renames>,
+    wants_columns: bool,
+    /// Relations that another table's description was derived from.
+    sources: FxHashSet<Oid>,
+    types: Types,
+}
+
+impl Tables {
+    pub fn new(renames: Option<Renames>, needs: Needs) -> Self {
+        let types = Types::new(needs.fast_paths);
+        let describer =
+            Describer { renames, wants_columns: needs.rows, sources: FxHashSet::default(), types };
+        Self { watch: Watch::start(needs.defaults), by_oid: FxHashMap::default(), describer }
+    }
+
+    pub fn catch_up(
+        &mut self,
+        catalog: Catalog,
+        filter: &Filter,
+        at: Position,
+        committed: Option<&[Oid]>,
+    ) -> Result<()> {
+        self.forget_stale();
+        if self.describer.renames.as_mut().is_some_and(|renames| renames.renew_pins(at)) {
+            self.forget_all();
+        }
+        let renames = self.describer.renames.as_mut();
+        renames.map_or(Ok(()), |renames| renames.catch_up(catalog, &filter.tables, at, committed))
+    }
+
+    /// `None` if the filter drops the table.
+    #[inline(always)]
+    pub fn get(
+        &mut self,
+        relation: Relation,
+        filter: &Filter,
+        at: Position,
+    ) -> Result<Option<&Rc<Table>>> {
+        self.forget_stale();
+        let known = match self.by_oid.entry(relation.oid()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(self.describer.describe(relation, filter, at)?.map(Rc::new))
+            }
+        };
+        Ok(known.as_ref())
+    }
+
+    pub fn start_describing_columns(&mut self) {
+        self.describer.wants_columns = true;
+        self.forget_all();
+    }
+
+    #[inline]
+    fn forget_stale(&mut self) {
+        if let Some(stale) = self.watch.take() {
+            self.forget(stale);
+        }
+    }
+
+    #[cold]
+    fn forget(&mut self, stale: Stale) {
+        let Describer { renames, sources, types, .. } = &mut self.describer;
+        renames.iter_mut().for_each(|renames| renames.note(&stale));
+        let is_shared = |oid: &Oid| sources.contains(oid) || types.depends_on(*oid);
+        if stale.any_relation || stale.any_description || stale.relations.iter().any(is_shared) {
+            return self.forget_all();
+        }
+        for oid in stale.relations {
+            self.by_oid.remove(&oid);
+        }
+    }
+
+    fn forget_all(&mut self) {
+        // New maps, because clearing a large one costs its capacity each time.
+        (self.by_oid, self.describer.sources) = Default::default();
+        self.describer.types.clear();
+    }
+}
+
+impl Describer {
+    #[cold]
+    fn describe(
+        &mut self,
+        relation: Relation,
+        filter: &Filter,
+        at: Position,
+    ) -> Result<Option<Table>> {
+        // These lookups can wait for a lock on a catalog.
+        socket::flush();
+        let (catalog, mut table) = (relation.catalog(), relation.describe());
+        if table.is_materialized_view && filter.drops_materialized_views {
+            return Ok(None);
+        }
+        let original = repacked_table(catalog, &table.name);
+        table.is_repack_copy = original.is_some();
+        let (mut left_out, mut root_columns) = (vec![], None);
+        if let Some(renames) = &mut self.renames {
+            // The log has whole rows in one column, so a copy is sent only if all of its table is.
+            if let Some(original) = original {
+                self.sources.insert(original);
+                let verdict = renames.judge(catalog, &filter.tables, original, at)?;
+                if verdict.is_some_and(|it| !it.is_kept || !it.left_out.is_empty()) {
+                    return Ok(None);
+                }
+            }
+            // The new heap of a rewrite is judged as the table that it will become.
+            let subject = relation.rewrite_target().unwrap_or(relation.oid());
+            let verdict = renames.judge(catalog, &filter.tables, subject, at)?;
+            let verdict = verdict.ok_or(Error::NoSuchTable(subject))?;
+            self.sources.extend(verdict.lineage.iter().skip(1).map(|member| member.oid));
+            if !verdict.is_kept {
+                return Ok(None);
+            } else if let Some(root) = verdict.lineage.last().filter(|_| verdict.goes_by_root) {
+                (table.root, table.name) = (Some(root.oid), root.name.clone());
+                root_columns = Some(catalog.columns(root.oid));
+            }
+            left_out = verdict.left_out;
+        }
+        if self.wants_columns {
+            relation.add_columns(&mut table, &mut self.types, &left_out);
+        }
+        if filter.drops_virtual_columns {
+            table.columns.retain(|column| column.generated != Some(Generated::Virtual));
+        }
+        if let Some(order) = root_columns {
+            table
+                .columns
+                .sort_by_cached_key(|column| order.iter().position(|it| it.1 == column.name));
+        }
+        Ok(Some(table))
+    }
+}
+
+/// The table that `pg_repack` has made this one for: `repack.table_OID` or `repack.log_OID`.
+fn repacked_table(catalog: Catalog, name: &TableName) -> Option<Oid> {
+    let name = str::from_utf8(&name.table).ok().filter(|_| name.schema == b"repack")?;
+    let oid = name.strip_prefix("table_").or_else(|| name.strip_prefix("log_"))?.parse().ok()?;
+    catalog.is_table(oid).then_some(oid)
+}
