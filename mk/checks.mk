@@ -1,7 +1,14 @@
 # Checks that are too slow for the suite.
 ROUNDS ?= 100
 FUZZ_SECONDS ?= 300
-.PHONY: test-faults test-large test-valgrind test-discard-caches debug-server fuzz
+.PHONY: test-release test-packages test-faults test-large test-valgrind test-discard-caches debug-server fuzz
+
+test-release: FUZZ_SECONDS = 20
+test-release: test test-plain test-majors test-clients test-large test-packages fuzz ## Run all that CI leaves out for time
+
+test-packages: ## Install into the machine's own server in each way, and remove again (as root)
+	@scripts/require.sh dpkg-shlibdeps:dpkg-dev git:git
+	@.ci/packages.sh
 
 test-faults: test-build ## Run the fault test for ROUNDS rounds, and print its counts
 	@WALGATE_FAULT_ROUNDS=$(ROUNDS) scripts/test.sh run faults::storm --nocapture
