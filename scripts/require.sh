@@ -8,6 +8,7 @@
 #   server           the server's programs and test_decoding
 #   wal2json         the real wal2json, which tests compare with
 #   repack           the real pg_repack
+#   postgis          the real PostGIS
 #   locales          the definitions that localedef compiles
 #   PROGRAM:PACKAGE  any program, and the Debian package that has it
 
@@ -140,6 +141,10 @@ for name in "$@"; do
     repack)
         need_of_server "pg_repack for this server (or leave its tests out: SKIP=repack::)" \
             postgresql-NN-repack server_has --bindir pg_repack
+        ;;
+    postgis)
+        need_of_server "PostGIS for this server (or leave its tests out: SKIP=postgis::)" \
+            postgresql-NN-postgis-3 server_has --sharedir extension/postgis.control
         ;;
     locales)
         need "the locale definitions of the C library" locales test -e /usr/share/i18n/locales/ja_JP

@@ -12,8 +12,8 @@ if [[ -z ${SERVERS:-} ]]; then
     claim_stages
     SERVERS=$STAGES/servers
 fi
-# conda-forge has no wal2json or pg_repack.
-export SKIP="wal2json::oracle repack::${SKIP:+ $SKIP}"
+# conda-forge has no wal2json or pg_repack, and PostGIS is tested on one major.
+export SKIP="wal2json::oracle repack:: postgis::${SKIP:+ $SKIP}"
 
 fetch_server() {
     has micromamba || die "$SERVERS/pg$1 has no server, and fetching one needs micromamba (https://mamba.readthedocs.io)"

@@ -1,5 +1,6 @@
 //! The bytes of a record being written.
 
+use crate::error::{Error, Result};
 use std::fmt;
 
 /// A byte buffer that never aborts the process, as a `Vec` does when memory runs out.
@@ -188,6 +189,19 @@ impl fmt::Write for Buffer {
         self.extend(text.as_bytes());
         Ok(())
     }
+}
+
+/// An empty vector with room for a user's value. Unlike `Vec::with_capacity`, it cannot abort the server.
+pub fn with_room(length: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length).map_err(|_| Error::OutOfMemory)?;
+    Ok(bytes)
+}
+
+pub fn copy_of(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = with_room(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    Ok(copy)
 }
 
 #[cfg(test)]

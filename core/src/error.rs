@@ -181,8 +181,27 @@ pub enum Error {
     #[error("transaction {xid} has already been skipped by the reader of slot \"{slot}\"")]
     AlreadySkipped { slot: String, xid: Xid },
 
-    #[error("cannot undo transaction {xid}: {reason}")]
-    CannotUndo { xid: Xid, reason: String, detail: Option<String>, hint: String },
+    /// An undo, a history or a past state that could not be exact.
+    #[error("{message}")]
+    Inexact { message: String, detail: Option<String>, hint: String },
+
+    #[error("invalid value {} for argument \"{name}\"", quoted(.value))]
+    InvalidArgument { name: &'static str, value: String, hint: &'static str },
+
+    #[error("permission denied {0}")]
+    Denied(String),
+
+    #[error("walgate.rescue needs the isolation level READ COMMITTED")]
+    RescueIsolation,
+
+    #[error("slot \"{0}\" has the option \"keep\", so it cannot be consumed")]
+    KeptSlot(String),
+
+    #[error("slot \"{0}\" is in use, so it cannot be given the option \"keep\"")]
+    KeepInUse(String),
+
+    #[error("out of memory")]
+    OutOfMemory,
 }
 
 impl Error {
@@ -211,9 +230,9 @@ impl Error {
             Self::NotUtf8(_) => "22021",
             Self::NoConversion(_) => "42883",
             Self::NoStream | Self::NoSuchTable(_) => "XX000",
-            Self::NoReplicationPrivilege => "42501",
+            Self::NoReplicationPrivilege | Self::Denied(_) => "42501",
             Self::NullArgument(_) | Self::NullElement(_) => "22004",
-            Self::UnpairedOption(_) | Self::InvalidXid(_) => "22023",
+            Self::UnpairedOption(_) | Self::InvalidXid(_) | Self::InvalidArgument { .. } => "22023",
             Self::ClientGone => "08006",
             Self::NoSuchSlot(_) | Self::SlotDropped(_) => "42704",
             Self::NoSpareSlot(_) => "53400",
@@ -230,7 +249,11 @@ impl Error {
             | Self::PrepareAlreadySent { .. }
             | Self::ReaderBusy { .. }
             | Self::AlreadySkipped { .. }
-            | Self::CannotUndo { .. } => "55000",
+            | Self::KeptSlot(_)
+            | Self::Inexact { .. } => "55000",
+            Self::KeepInUse(_) => "55006",
+            Self::RescueIsolation => "25000",
+            Self::OutOfMemory => "53200",
         }
     }
 
@@ -268,7 +291,10 @@ impl Error {
             Self::ReaderBusy { .. } => {
                 "The slot's reader is busy with this transaction or an earlier one.".into()
             }
-            Self::CannotUndo { detail, .. } => return detail.clone(),
+            Self::Inexact { detail, .. } => return detail.clone(),
+            Self::RescueIsolation => {
+                "Its checks must see what was committed while it waited for its locks.".into()
+            }
             _ => return None,
         })
     }
@@ -368,13 +394,19 @@ impl Error {
                 format!("List the pending ones with SELECT * FROM walgate.pending('{slot}').")
             }
             Self::AlreadySent { .. } | Self::PrepareAlreadySent { .. } => {
-                "While it is pending, walgate.undo can still write a script that reverses it."
-                    .into()
+                "While it is pending, walgate.rescue can still reverse it.".into()
             }
             Self::ReaderBusy { slot, .. } => {
                 format!("Run SELECT walgate.pause('{slot}'), and try again once the slot is held.")
             }
-            Self::CannotUndo { hint, .. } => hint.clone(),
+            Self::Inexact { hint, .. } => hint.clone(),
+            Self::InvalidArgument { hint, .. } => (*hint).into(),
+            Self::RescueIsolation => "Start with BEGIN ISOLATION LEVEL READ COMMITTED.".into(),
+            Self::KeptSlot(slot) => format!(
+                "Look at it with walgate.peek_changes, or give a consumer a slot of its own. To end \
+                 the protection: SELECT walgate.reset('{slot}', 'keep');"
+            ),
+            Self::KeepInUse(_) => "Create another slot for it, one that nobody reads.".into(),
             Self::ServerStopping
             | Self::ClientGone
             | Self::NoStream
@@ -383,6 +415,8 @@ impl Error {
             | Self::NullArgument(_)
             | Self::NestedDecoding
             | Self::UnreadableWal(_)
+            | Self::Denied(_)
+            | Self::OutOfMemory
             | Self::AlreadySkipped { .. } => return None,
         })
     }

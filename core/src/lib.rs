@@ -1,15 +1,18 @@
 //! The parts of walgate that need no server: its errors, options, filters, the gate's decisions, a
-//! transaction's states, and the files that it keeps for a slot.
+//! transaction's states, the files that it keeps for a slot, and the layout of rows in the WAL.
 
 #![forbid(unsafe_code)]
 
 pub mod buffer;
 pub mod error;
 pub mod filter;
+pub mod heap;
 pub mod model;
 pub mod names;
 pub mod options;
 pub mod policy;
+pub mod retention;
+pub mod scratch;
 pub mod spelling;
 pub mod store;
 pub mod transaction;

@@ -10,6 +10,11 @@ pub type Oid = u32;
 pub type Xid = u32;
 pub type OriginId = u16;
 
+/// Xids wrap around, so they are compared by their difference.
+pub fn precedes(a: Xid, b: Xid) -> bool {
+    a.wrapping_sub(b).cast_signed() < 0
+}
+
 /// A position in the WAL.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

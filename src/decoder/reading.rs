@@ -3,13 +3,16 @@
 use std::cell::Cell;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Lsn;
 use walgate_core::options::Setting;
 use walgate_core::store;
+use walgate_core::store::state::State;
 
 use super::stream::Decoder;
 use super::writer::Observer;
 use crate::pg::catalog::Catalog;
 use crate::pg::decode::state;
+use crate::pg::internals::required::record::Record;
 use crate::pg::slot::reading::{Purpose, Reading, RecordSink};
 use crate::pg::slot::{HeldSlot, Slot, wal};
 
@@ -26,6 +29,9 @@ impl Poll {
         let has_started = Cell::new(false);
         let mut read = |held: &HeldSlot| {
             has_started.set(true);
+            if self.consumes && State::read(slot.directory())?.kept_since.is_some() {
+                return Err(Error::KeptSlot(slot.name().into()));
+            }
             Reading::with((held, slot.name()), Purpose::Poll, options, |reading| {
                 if reading.is_binary() && !self.takes_binary {
                     return Err(Error::BinaryOutput(slot.name().into()));
@@ -54,20 +60,35 @@ impl Poll {
     }
 }
 
-/// Shows `observer` the slot's unconfirmed transactions, until `is_done` says so after a WAL record.
-/// The slot itself is left alone.
+/// The part of the WAL in which a slot's pending transactions commit.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    /// Where the reading started.
+    pub restart: Lsn,
+    pub confirmed: Lsn,
+    pub end: Lsn,
+}
+
+/// Shows `observer` the slot's pending transactions, until `is_done` says so after a WAL record. The
+/// slot itself is left alone, and its WAL stays until `then` has run.
 pub fn observe(
     catalog: Catalog,
     slot: &Slot,
     observer: Box<dyn Observer>,
-    mut is_done: impl FnMut() -> bool,
+    mut is_done: impl FnMut(Record) -> bool,
+    then: impl FnOnce(Extent) -> Result<()>,
 ) -> Result<()> {
     HeldSlot::with_copy(slot, true, |copy, _| {
         wal::flush();
-        Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
+        then(Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
             let context = reading.context();
             state::attach(context, Decoder::for_observer(context, catalog, observer)?);
-            reading.run(&mut |_, _, _| Ok(()), |_| true, || Ok(is_done())).map(drop)
-        })
+            let end = reading.run(
+                &mut |_, _, _| Ok(()),
+                |_| true,
+                || Ok(is_done(Record::current(context))),
+            )?;
+            Ok(Extent { restart: context.restart_lsn(), confirmed: context.confirmed_lsn(), end })
+        })?)
     })
 }

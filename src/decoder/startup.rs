@@ -52,6 +52,14 @@ impl Decoder {
             &ServerLiterals,
         )?;
         let client_conditions = Options::parse(given.iter(), &ServerLiterals)?.gate;
+        if let Some(setting) = given.iter().find(|setting| setting.is_named("keep")) {
+            return Err(Error::InvalidOption {
+                name: "keep".into(),
+                value: setting.value.clone().unwrap_or_default(),
+                detail: Some("A reader cannot give this option.".into()),
+                hint: "Store it with walgate.configure, for a slot that nobody reads.".into(),
+            });
+        }
         doubts::raise(&given, &state.options)?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
         let gate = Gate::open(context, directory.clone(), client_conditions, patience)?;
@@ -103,8 +111,7 @@ impl Decoder {
         observer: Box<dyn Observer>,
     ) -> Result<Self> {
         context.forbid_streaming();
-        let needs =
-            Needs { rows: observer.reads_rows(), defaults: false, fast_paths: fast::is_enabled() };
+        let needs = Needs { rows: false, defaults: false, fast_paths: fast::is_enabled() };
         let prepares =
             if observer.sees_prepares() { Prepares::AtPrepare } else { Prepares::AtCommit };
         let conventions = Conventions {

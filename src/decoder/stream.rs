@@ -8,6 +8,7 @@ use walgate_core::transaction::State;
 
 use super::flow::Flow;
 use super::origins::SeenOrigins;
+use super::writer::Target;
 use crate::pg::backend::report;
 use crate::pg::decode::compat::ABORTS_STREAM_OF_DROPPED_COMMIT;
 use crate::pg::decode::context::Context;
@@ -48,7 +49,11 @@ impl Decoder {
         if context.is_streaming_allowed() {
             self.stop_streaming_if_gated(context)?;
         }
-        if origin == 0 {
+        if let Target::Observer(observer) = &mut self.flow.writer.target
+            && !observer.wants(Record::current(context))
+        {
+            return Ok(true);
+        } else if origin == 0 {
             return Ok(false);
         }
         let record = Record::current(context);

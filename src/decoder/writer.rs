@@ -13,16 +13,19 @@ use crate::pg::internals::required::historic;
 use crate::pg::internals::required::pgoutput::Call;
 use crate::pg::internals::required::record::Record;
 
-/// Sees every pending transaction of a slot, with no filter or gate, and writes nothing.
+/// Sees every pending transaction of a slot, with no filter or gate, and without the values of its rows.
 pub trait Observer {
-    /// Whether changes are to come with their rows.
-    fn reads_rows(&self) -> bool;
+    /// Whether the server is to decode this WAL record's change. The rest are passed over cheaply.
+    fn wants(&mut self, _: Record) -> bool {
+        true
+    }
     /// Whether a prepared transaction is seen at its PREPARE. If not, it is seen at its commit.
     fn sees_prepares(&self) -> bool;
     fn names_origins(&self) -> bool;
     /// The catalog does not show the transaction's own changes yet.
     fn begin(&mut self, transaction: &Transaction, txn: Txn, catalog: Catalog);
-    fn end(&mut self, transaction: &Transaction, boundary: Boundary);
+    /// The catalog is as the transaction leaves it.
+    fn end(&mut self, transaction: &Transaction, boundary: Boundary, catalog: Catalog);
     fn change(&mut self, change: &Change) -> Result<()>;
     fn truncate(&mut self, truncate: &Truncate) -> Result<()>;
 }
@@ -75,14 +78,12 @@ impl Writer {
                 pgoutput.write(context, out, Call::Boundary(txn, boundary)).map(drop)
             }
             Target::Observer(observer) => {
-                match boundary {
+                historic::with_catalog(context, |catalog| match boundary {
                     Boundary::Begin | Boundary::BeginPrepare => {
-                        historic::with_catalog(context, |catalog| {
-                            observer.begin(&plain(), txn, catalog)
-                        });
+                        observer.begin(&plain(), txn, catalog)
                     }
-                    _ => observer.end(&plain(), boundary),
-                }
+                    _ => observer.end(&plain(), boundary, catalog),
+                });
                 Ok(())
             }
         })

@@ -41,10 +41,26 @@ export! {
     peek_binary_changes,
     pending,
     undo,
+    rescue,
+    history,
+    as_of,
+    tend,
     slot_states,
 }
 
-/// Every function passes this one check of privilege, before it looks at its arguments.
+/// An undo script declares this itself, for a value that has no exact text.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn walgate_stored_value(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+    // SAFETY: the server calls this, and the frame owns nothing.
+    unsafe { guard::entry(|| Call::new(info).stored_value()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pg_finfo_walgate_stored_value() -> &'static pg_sys::Pg_finfo_record {
+    &pg_sys::Pg_finfo_record { api_version: 1 }
+}
+
+/// Every function of the extension passes this one check of privilege, before it looks at its arguments.
 fn run(call: &Call, function: fn(&Call) -> Result<()>) -> Result<()> {
     // SAFETY: an SQL function runs in a transaction.
     if !unsafe { pg_sys::superuser() || pg_sys::has_rolreplication(pg_sys::GetUserId()) } {

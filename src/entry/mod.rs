@@ -1,9 +1,11 @@
-//! What the server calls: the library's initialisation, the plugin's callbacks and the SQL functions.
+//! What the server calls: the library's initialisation, the plugin's callbacks, the SQL functions and
+//! the background workers.
 
 mod functions;
 mod plugin;
+mod workers;
 
-use crate::pg::backend::guard;
+use crate::pg::backend::{guard, worker};
 use crate::pg::internals::fast;
 
 pgrx::pg_module_magic!();
@@ -16,6 +18,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
     unsafe {
         guard::entry(|| {
             fast::define_setting();
+            worker::register_launcher();
             // This makes the server object to a misspelt setting of ours.
             cfg_select! {
                 feature = "pg14" => { pgrx::pg_sys::EmitWarningsOnPlaceholders(c"walgate".as_ptr()); }

@@ -107,7 +107,8 @@ unsafe extern "C-unwind" fn filter_by_origin(
 ) -> bool {
     // SAFETY: the server calls this. It asks about every WAL record, and most need no thought.
     unsafe {
-        (origin != 0 || Context::new(context).is_streaming_allowed())
+        let stream = Context::new(context);
+        (origin != 0 || stream.is_streaming_allowed() || Purpose::Inspect.is_of(stream))
             && dispatch(context, |decoder, context, _| decoder.drops_record(context, origin))
     }
 }

@@ -1,8 +1,10 @@
-//! `approve` and `skip`: a decision on one pending transaction.
+//! `approve` and `skip`: decisions on pending transactions.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid};
 use walgate_core::policy::Reason;
@@ -10,56 +12,85 @@ use walgate_core::store::state::{Decision, LOCK_RETRY};
 use walgate_core::store::status::Status;
 use walgate_core::store::withheld::{Unsent, Withheld};
 
-use super::arguments::{slot_argument, xid_argument};
+use super::arguments::{slot_argument, xids_argument};
 use super::stored;
 use crate::pg::backend::{latch, report};
 use crate::pg::call::Call;
-use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
-use crate::rescue::pending;
+use crate::rescue::pending::{self, Summary};
 
 /// How long a reader may take to show where it stands. Its gate is shut for that time.
 const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A pending transaction.
+#[derive(Clone, Copy)]
 struct Found {
     decision: Decision,
+    /// Its PREPARE, if the slot is past that.
+    earlier_prepare: Option<Lsn>,
+}
+
+impl Found {
     /// Whether only its COMMIT PREPARED is left for the stream to send.
-    is_prepare_confirmed: bool,
+    fn is_prepare_confirmed(self, slot: &Slot) -> bool {
+        let was_two_phase = |prepare| slot.two_phase_since().is_some_and(|since| prepare >= since);
+        self.earlier_prepare.is_some_and(was_two_phase) && !was_deferred(slot, self.decision.xid)
+    }
+}
+
+/// What the earlier calls of one query have decoded, so that a call for each row need not start again.
+#[derive(Default)]
+struct Seen {
+    /// The slot's name and confirmed position, for which the rest holds.
+    position: (String, Lsn),
+    has_read: bool,
+    transactions: FxHashMap<Xid, Found>,
 }
 
 pub fn approve(call: &Call) -> Result<()> {
-    let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
-    let found = find(call.catalog(), &slot, xid)?;
+    let slot = slot_argument(call)?;
+    let all = find(call, &slot)?;
     stored::update(&slot, |state| {
-        // The later decision counts, as long as the stream has not acted on the earlier one.
-        if has(&state.skipped, &slot, xid) {
-            if found.is_prepare_confirmed || !is_ahead_of_reader(&slot, found.decision)? {
-                return Err(Error::AlreadySkipped { slot: slot.name().into(), xid });
+        for found in &all {
+            let xid = found.decision.xid;
+            // The later decision counts, as long as the stream has not acted on the earlier one.
+            if has(&state.skipped, &slot, xid) {
+                if found.is_prepare_confirmed(&slot) || !is_ahead_of_reader(&slot, found.decision)?
+                {
+                    return Err(Error::AlreadySkipped { slot: slot.name().into(), xid });
+                }
+                state.skipped.retain(|decision| decision.xid != xid);
             }
-            state.skipped.retain(|decision| decision.xid != xid);
+            state.approved.retain(|decision| decision.xid != xid);
+            state.approved.push(found.decision);
         }
-        state.approved.retain(|decision| decision.xid != xid);
-        state.approved.push(found.decision);
         Ok(())
     })
 }
 
 pub fn skip(call: &Call) -> Result<()> {
-    let (slot, xid) = (slot_argument(call)?, xid_argument(call)?);
-    let found = find(call.catalog(), &slot, xid)?;
+    let slot = slot_argument(call)?;
+    let all = find(call, &slot)?;
     stored::update(&slot, |state| {
-        if has(&state.skipped, &slot, xid) {
-            return Ok(());
-        } else if found.is_prepare_confirmed {
-            return Err(Error::PrepareAlreadySent { slot: slot.name().into(), xid });
-        } else if !is_ahead_of_reader(&slot, found.decision)? {
-            return Err(Error::AlreadySent { slot: slot.name().into(), xid });
+        for found in &all {
+            let xid = found.decision.xid;
+            if has(&state.skipped, &slot, xid) {
+                continue;
+            } else if found.is_prepare_confirmed(&slot) {
+                return Err(Error::PrepareAlreadySent { slot: slot.name().into(), xid });
+            } else if !is_ahead_of_reader(&slot, found.decision)? {
+                return Err(Error::AlreadySent { slot: slot.name().into(), xid });
+            }
+            state.skipped.push(found.decision);
         }
-        state.skipped.push(found.decision);
         Ok(())
     })?;
-    report::log(&format!("walgate will skip transaction {xid} of slot \"{}\"", slot.name()), None);
+    for Decision { xid, .. } in all.iter().map(|found| found.decision) {
+        report::log(
+            &format!("walgate will skip transaction {xid} of slot \"{}\"", slot.name()),
+            None,
+        );
+    }
     Ok(())
 }
 
@@ -71,24 +102,46 @@ fn not_pending(slot: &Slot, xid: Xid) -> Error {
     Error::NotPending { slot: slot.name().into(), xid }
 }
 
-fn find(catalog: Catalog, slot: &Slot, xid: Xid) -> Result<Found> {
-    if let Some(lsn) = held_position(slot, xid) {
-        return Ok(Found { decision: Decision { xid, lsn }, is_prepare_confirmed: false });
+/// The transactions that the call names.
+fn find(call: &Call, slot: &Slot) -> Result<Vec<Found>> {
+    let xids = xids_argument(call)?;
+    if let [&xid] = Vec::from_iter(&xids)[..]
+        && let Some(lsn) = held_position(slot, xid)
+    {
+        return Ok(vec![Found { decision: Decision { xid, lsn }, earlier_prepare: None }]);
     }
-    let mut found = None;
-    pending::for_each(catalog, slot, |transaction| {
-        if transaction.xid != xid {
-            return Ok(ControlFlow::Continue(()));
+    call.with_cache(|seen: &mut Seen| {
+        let position = (slot.name().into(), slot.confirmed_lsn());
+        if seen.position != position {
+            (seen.position, seen.transactions) = (position, FxHashMap::default());
         }
-        let was_two_phase = |prepare| slot.two_phase_since().is_some_and(|since| prepare >= since);
-        found = Some(Found {
-            decision: Decision { xid, lsn: transaction.lsn },
-            is_prepare_confirmed: transaction.earlier_prepare.is_some_and(was_two_phase)
-                && !was_deferred(slot, xid),
-        });
-        Ok(ControlFlow::Break(()))
-    })?;
-    found.ok_or_else(|| not_pending(slot, xid))
+        let mut missing: BTreeSet<_> =
+            xids.iter().filter(|xid| !seen.transactions.contains_key(xid)).collect();
+        if !missing.is_empty() {
+            // A second reading shows that more calls are to come, so that one notes every transaction.
+            let notes_all = std::mem::replace(&mut seen.has_read, true);
+            pending::for_each(
+                call.catalog(),
+                slot,
+                |Summary { xid, lsn, earlier_prepare, .. }| {
+                    if missing.remove(&xid) || notes_all {
+                        seen.transactions.insert(
+                            xid,
+                            Found { decision: Decision { xid, lsn }, earlier_prepare },
+                        );
+                    }
+                    Ok(if missing.is_empty() && !notes_all {
+                        ControlFlow::Break(())
+                    } else {
+                        ControlFlow::Continue(())
+                    })
+                },
+            )?;
+        }
+        xids.iter()
+            .map(|&xid| seen.transactions.get(&xid).copied().ok_or_else(|| not_pending(slot, xid)))
+            .collect()
+    })
 }
 
 /// The usual case needs no decoding and no spare slot: the gate last stopped at this transaction.

@@ -1,8 +1,9 @@
-//! The SQL functions, as `sql/walgate.sql` declares them. Each takes a slot first.
+//! The SQL functions, as `sql/walgate.sql` declares them.
 
 mod arguments;
 mod changes;
 mod decisions;
+mod history;
 mod pending;
 mod stored;
 mod undo;
@@ -10,7 +11,8 @@ mod view;
 
 pub use self::changes::{get_binary_changes, get_changes, peek_binary_changes, peek_changes};
 pub use self::decisions::{approve, skip};
+pub use self::history::{as_of, history};
 pub use self::pending::pending;
-pub use self::stored::{configure, pause, reset, resume};
-pub use self::undo::undo;
+pub use self::stored::{configure, pause, reset, resume, tend};
+pub use self::undo::{rescue, undo};
 pub use self::view::slot_states;

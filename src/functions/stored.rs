@@ -12,11 +12,12 @@ use walgate_core::store::{self, JournalKind};
 use walgate_core::user_text::quoted;
 
 use super::arguments::{options_argument, slot_argument};
-use crate::pg::backend::{latch, report};
+use crate::pg::backend::{latch, report, time, transaction, worker};
 use crate::pg::call::Call;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
+use crate::rescue::keep;
 use crate::rows::{Position, existence, survey};
 
 pub fn configure(call: &Call) -> Result<()> {
@@ -33,6 +34,7 @@ pub fn configure(call: &Call) -> Result<()> {
         &slot,
         &Options::parse(settings.iter(), &ServerLiterals)?.filter,
     )?;
+    let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
     update_options(&slot, |state| {
         for setting in &settings {
             state.options.retain(|stored| stored.name != setting.name);
@@ -40,8 +42,29 @@ pub fn configure(call: &Call) -> Result<()> {
         }
         state.pins.retain(|stored| pins.iter().all(|new| new.option != stored.option));
         state.pins.extend(pins);
+        if sets_keep && state.kept_since.is_none() {
+            slot.require_valid()?;
+            if slot.refreshed()?.reader().is_some() {
+                return Err(Error::KeepInUse(slot.name().into()));
+            }
+            state.kept_since = Some(time::now());
+        }
         check_format(&slot, &state.options)
     })?;
+    if sets_keep {
+        keep::start_protection(&slot);
+        if !worker::has_launcher() {
+            report::warning(
+                &format!(
+                    "no background worker will tend slot \"{}\", so it will retain WAL without end",
+                    slot.name()
+                ),
+                Some(
+                    "Add walgate to shared_preload_libraries and restart, or have cron run SELECT walgate.tend() every few minutes.",
+                ),
+            );
+        }
+    }
     warnings.iter().for_each(|(message, hint)| report::warning(message, Some(hint)));
     for (typed, stored) in given.iter().zip(&settings) {
         if let Some(reading) = stored.reading(&ServerLiterals)? {
@@ -62,8 +85,13 @@ pub fn reset(call: &Call) -> Result<()> {
     update_options(&slot, |state| {
         state.options.retain(|stored| stays(&stored.name));
         state.pins.retain(|stored| stays(stored.option.as_str()));
+        state.kept_since.take_if(|_| !stays("keep"));
         Ok(())
     })
+}
+
+pub fn tend(call: &Call) -> Result<()> {
+    keep::tend(call.catalog())
 }
 
 pub fn pause(call: &Call) -> Result<()> {
@@ -82,10 +110,11 @@ fn set_paused(call: &Call, paused: bool) -> Result<()> {
 }
 
 fn lock(slot: &Slot) -> Result<Writer<'_>> {
-    Writer::lock(slot.directory(), |pause| {
+    let sleep = |pause| {
         latch::sleep(pause);
         Ok(())
-    })
+    };
+    Writer::lock_unless_idle(slot.directory(), sleep, || Ok(slot.refreshed()?.reader().is_none()))
 }
 
 /// Changes the slot's state while its gate admits nothing.
@@ -93,6 +122,7 @@ pub(super) fn update(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>)
     let writer = lock(slot)?;
     let mut state = State::read(slot.directory())?;
     change(&mut state)?;
+    state.rescues.retain(|rescue| rescue.caller >= transaction::widen(slot.catalog_xmin()));
     writer.write(state, slot.restart_lsn())
 }
 

@@ -8,13 +8,13 @@ use walgate_core::options::Options;
 use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
 use walgate_core::store::follower::Follower;
-use walgate_core::store::state::{Decision, LEASE, LOCK_RETRY, State, Writer};
+use walgate_core::store::state::{Decision, LEASE, LOCK_RETRY, Rescue, State, Writer};
 use walgate_core::store::status::{Status, StatusFile};
 use walgate_core::transaction::Pass;
 
 use super::messages;
 use crate::output::{Client, Presence};
-use crate::pg::backend::time;
+use crate::pg::backend::{time, transaction};
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::required::record::Record;
@@ -51,6 +51,7 @@ pub struct Gate {
     stored: Follower,
     /// The stored approvals and skips.
     decisions: (Vec<Decision>, Vec<Decision>),
+    rescues: Vec<Rescue>,
     lease_ends: Option<Instant>,
     status: StatusFile,
     /// The last hold that was logged.
@@ -76,6 +77,7 @@ impl Gate {
             client_conditions,
             policy: Policy { conditions: client_conditions, ..Policy::default() },
             decisions: Default::default(),
+            rescues: vec![],
             lease_ends: None,
             passed: Lsn::default(),
         };
@@ -222,6 +224,11 @@ impl Gate {
     #[cold]
     fn load(&mut self, context: Context) -> Result<()> {
         self.stored.follow(|state| {
+            // Only `walgate.peek_changes` is known to consume nothing.
+            if state.kept_since.is_some() && self.patience != Patience::None {
+                return Err(Error::KeptSlot(self.directory.slot().into()));
+            }
+            self.rescues = state.rescues;
             let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
             let stored = Options::parse(gate_options, &ServerLiterals)?.gate;
             self.policy.conditions = self.client_conditions.overlaid_with(stored);
@@ -235,6 +242,14 @@ impl Gate {
         };
         self.policy.approved = current(&self.decisions.0);
         self.policy.skipped = current(&self.decisions.1);
+        for Rescue { caller, approved } in &self.rescues {
+            // The server may have forgotten an older caller, but the slot is past that one too.
+            if *caller >= transaction::widen(context.catalog_xmin())
+                && transaction::has_committed(*caller as Xid)
+            {
+                self.policy.approved.extend(approved);
+            }
+        }
         if self.policy.can_hold() && walsender::is_synchronous_standby(context)? {
             return Err(Error::SynchronousStandby { slot: self.directory.slot().into() });
         }

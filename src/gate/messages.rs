@@ -35,9 +35,10 @@ pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     match reason {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
         Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => format!(
-            "To send it: SELECT walgate.approve('{slot}', {xid}); \
+            "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
+             To send it: SELECT walgate.approve('{slot}', {xid}); \
              To leave it out: SELECT walgate.skip('{slot}', {xid}); \
-             Either ends your chance to save its undo script: SELECT walgate.undo('{slot}', {xid});"
+             The last two end your chance to undo it, or to save its script: SELECT walgate.undo('{slot}', {xid});"
         ),
         Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(
             "To carry on, change the client's option or the stored one: \

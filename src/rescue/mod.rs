@@ -1,4 +1,8 @@
-//! What a pending transaction did, and how to reverse it.
+//! What pending transactions did, how to reverse them, and how a slot keeps them for that.
 
+pub mod history;
+pub mod keep;
+pub mod launcher;
+mod past;
 pub mod pending;
 pub mod undo;

@@ -13,6 +13,7 @@ use crate::format::{Change, Transaction, Truncate};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::table::Table;
 use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::record::Record;
 use crate::pg::slot::Slot;
 
 pub struct Summary {
@@ -37,12 +38,13 @@ pub fn for_each(
     let counter = Counter { last: Rc::clone(&last), positions: FxHashMap::default() };
     let mut visited = Ok(ControlFlow::Continue(()));
     // A WAL record ends one transaction at most, and all its changes come with that record.
-    reading::observe(catalog, slot, Box::new(counter), || {
+    let is_done = |_: Record| {
         if let Some(transaction) = last.take() {
             visited = visit(transaction);
         }
         !matches!(visited, Ok(ControlFlow::Continue(())))
-    })?;
+    };
+    reading::observe(catalog, slot, Box::new(counter), is_done, |_| Ok(()))?;
     visited.map(drop)
 }
 
@@ -65,10 +67,6 @@ impl Counter {
 }
 
 impl Observer for Counter {
-    fn reads_rows(&self) -> bool {
-        false
-    }
-
     fn sees_prepares(&self) -> bool {
         true
     }
@@ -89,7 +87,7 @@ impl Observer for Counter {
         }));
     }
 
-    fn end(&mut self, transaction: &Transaction, boundary: Boundary) {
+    fn end(&mut self, transaction: &Transaction, boundary: Boundary, _: Catalog) {
         if let (Boundary::CommitPrepared, Some(replayed)) = (boundary, &mut *self.last.borrow_mut())
         {
             replayed.earlier_prepare = Some(replayed.lsn);

@@ -1,6 +1,7 @@
 //! The options of a stream, once they have been read.
 
 use crate::filter::Filter;
+use crate::model::Span;
 use crate::policy::Conditions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ impl FormatName {
 pub struct Options {
     pub format: Option<FormatName>,
     pub gate: Conditions,
+    pub keep: Option<Span>,
     pub filter: Filter,
     pub include_xids: Option<bool>,
     pub include_timestamp: bool,

@@ -10,6 +10,7 @@ use super::spec::Spec;
 use super::{durations, table};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
+use crate::model::Span;
 use crate::names;
 use crate::user_text::quoted;
 
@@ -64,6 +65,10 @@ impl Options {
         filter.needs_replica_identity = format == FormatName::Wal2json;
         filter.drops_virtual_columns = format.is_json();
         Ok((format, options))
+    }
+
+    fn duration(&self) -> Option<Span> {
+        self.gate.duration().or(self.keep)
     }
 
     /// Parses `settings` without regard to the format.
@@ -135,9 +140,9 @@ impl Setting {
 
     /// How a duration or a moment is read, in words. `None` for any other option.
     pub fn reading(&self, literals: &dyn Literals) -> Result<Option<String>> {
-        let gate = Options::parse([self].into_iter(), literals)?.gate;
-        let moment = || gate.moment().map(|moment| literals.print_timestamp(moment));
-        Ok(gate.duration().map(|span| span.to_string()).or_else(moment))
+        let options = Options::parse([self].into_iter(), literals)?;
+        let moment = || options.gate.moment().map(|moment| literals.print_timestamp(moment));
+        Ok(options.duration().map(|span| span.to_string()).or_else(moment))
     }
 
     /// The error for a duration that was probably meant in another way than it is read.
@@ -147,7 +152,7 @@ impl Setting {
             return Ok(None);
         };
         let name = self.known_name()?;
-        Ok(Options::parse([self].into_iter(), literals)?.gate.duration().map(|span| {
+        Ok(Options::parse([self].into_iter(), literals)?.duration().map(|span| {
             let detail = Some(format!("It would be read as {span}."));
             Error::InvalidOption {
                 name: name.into(),

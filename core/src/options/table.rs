@@ -49,6 +49,7 @@ pub const GATE: &[Spec] = &[
     spec("hold-deletes", EVERY, |o, v| set(&mut o.gate.max_deletes, v.count(ROW_COUNT))),
     spec("hold-updates", EVERY, |o, v| set(&mut o.gate.max_updates, v.count(ROW_COUNT))),
     spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.hold_truncates, v.boolean())),
+    spec("keep", EVERY, |o, v| set(&mut o.keep, v.duration())),
 ];
 
 const FILTERS: &[Spec] = &[

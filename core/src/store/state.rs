@@ -13,7 +13,7 @@ use super::directory::{Lock, SlotDirectory};
 use super::{envelope, status};
 use crate::error::Result;
 use crate::filter::pins::StoredPins;
-use crate::model::{Lsn, Xid};
+use crate::model::{Lsn, Timestamp, Xid};
 use crate::options::Setting;
 
 pub const LEASE: Duration = Duration::from_millis(10);
@@ -39,6 +39,21 @@ pub struct State {
     /// For each stored list of columns. Since format version 2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<StoredPins>,
+    /// Since format version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rescues: Vec<Rescue>,
+    /// When the slot was given the option `keep`. Since format version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_since: Option<Timestamp>,
+}
+
+/// Approvals that count only once the transaction that called `walgate.rescue` has committed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rescue {
+    /// The 64-bit ID of the subtransaction that made the call, which can roll back on its own.
+    pub caller: u64,
+    /// The transactions that it undid, and the caller's top-level one.
+    pub approved: Vec<Xid>,
 }
 
 /// A transaction, with the position of its commit or PREPARE.
@@ -77,7 +92,17 @@ impl<'a> Writer<'a> {
     /// `sleep` waits for at most the time that it is given.
     pub fn lock(
         directory: &'a SlotDirectory,
+        sleep: impl FnMut(Duration) -> Result<()>,
+    ) -> Result<Self> {
+        Self::lock_unless_idle(directory, sleep, || Ok(false))
+    }
+
+    /// As [`Self::lock`], but waits for no lease if the slot `is_idle` once the lock is held. A reader
+    /// that starts after that moment needs the lock for its first lease.
+    pub fn lock_unless_idle(
+        directory: &'a SlotDirectory,
         mut sleep: impl FnMut(Duration) -> Result<()>,
+        is_idle: impl FnOnce() -> Result<bool>,
     ) -> Result<Self> {
         let (handle, start) = (directory.open_for_locking()?, Instant::now());
         let lock = loop {
@@ -88,8 +113,10 @@ impl<'a> Writer<'a> {
             }
             sleep(LOCK_RETRY)?;
         };
-        let locked_at = Instant::now();
-        while let Some(remaining) = LEASE.checked_sub(locked_at.elapsed()) {
+        let (locked_at, lease) = (Instant::now(), if is_idle()? { Duration::ZERO } else { LEASE });
+        while let Some(remaining) =
+            lease.checked_sub(locked_at.elapsed()).filter(|it| !it.is_zero())
+        {
             sleep(remaining)?;
         }
         Ok(Self { directory, _lock: lock })
@@ -99,7 +126,9 @@ impl<'a> Writer<'a> {
     pub fn write(&self, mut state: State, restart_lsn: Lsn) -> Result<()> {
         state.approved.retain(|decision| decision.still_applies(restart_lsn));
         state.skipped.retain(|decision| decision.still_applies(restart_lsn));
-        let version = if state.pins.is_empty() { 1 } else { 2 };
+        let is_first_format =
+            state.pins.is_empty() && state.rescues.is_empty() && state.kept_since.is_none();
+        let version = if is_first_format { 1 } else { 2 };
         self.directory.replace(FILE, &envelope::seal(version, &state)).map(drop)
     }
 }
@@ -120,7 +149,7 @@ mod tests {
             approved: vec![Decision { xid: 731, lsn: Lsn(1000) }],
             skipped: vec![Decision { xid: 732, lsn: Lsn(2000) }],
             unstreamed_through: Lsn(500),
-            pins: vec![],
+            ..State::default()
         };
         assert_eq!(state, expected);
         assert_eq!(envelope::seal(1, &state), stored, "the first release must read it back");
@@ -136,5 +165,7 @@ mod tests {
         assert_eq!((&*pins[0].entry, pins[0].table, &*pins[0].columns), ("t.a", 16384, &[2][..]));
         assert_eq!(dropped[0].columns, [3]);
         assert_eq!((&*renamed[0].0.columns, renamed[0].1), (&[4][..], Lsn(900)));
+        assert_eq!(state.rescues, [Rescue { caller: 740, approved: vec![731, 739] }]);
+        assert_eq!(state.kept_since, Some(Timestamp(5)));
     }
 }

@@ -1,7 +1,6 @@
-//! Floats and `money`.
+//! Floats.
 
 use walgate_core::buffer::Buffer;
-use walgate_core::spelling::digits::two;
 
 use crate::pg::backend::float::{spell_float4, spell_float8};
 
@@ -30,20 +29,4 @@ pub(super) fn write_float4(out: &mut Buffer, value: f32) {
 #[inline]
 fn write_without_zero_fraction(out: &mut Buffer, text: &str) {
     out.extend(text.strip_suffix(".0").unwrap_or(text).as_bytes());
-}
-
-/// Writes money as the C locale does: `-$1,234.50`.
-pub(super) fn write_money(out: &mut Buffer, cents: i64) {
-    out.extend(if cents < 0 { b"-$" } else { b"$" });
-    let cents = cents.unsigned_abs();
-    let mut digits = itoa::Buffer::new();
-    let dollars = digits.format(cents / 100).as_bytes();
-    for (index, group) in dollars.rchunks(3).rev().enumerate() {
-        if index > 0 {
-            out.push(b',');
-        }
-        out.extend(group);
-    }
-    out.push(b'.');
-    out.extend(&two((cents % 100) as u32));
 }

@@ -30,7 +30,6 @@ fn write_directly(out: &mut Buffer, data: Data, settings: Settings) -> Option<()
         Data::Float4(value) if settings.has_shortest_floats() => number::write_float4(out, value),
         Data::Float8(value) if settings.has_shortest_floats() => number::write_float8(out, value),
         Data::Numeric(stored) => numeric::write_numeric(out, stored)?,
-        Data::Money(cents) if settings == Settings::Portable => number::write_money(out, cents),
         Data::Xml(text) if settings == Settings::Default => out.extend(text),
         Data::Text(text) | Data::Json(text) => out.extend(text),
         Data::Char(byte @ 1..0x80) => out.push(byte),
@@ -82,9 +81,4 @@ fn write_inet4(out: &mut Buffer, address: [u8; 4], prefix: u8) {
 #[inline]
 pub fn write_text(out: &mut Buffer, value: Value) {
     write(out, value, Settings::Session);
-}
-
-/// Writes text that reads back as the same value whatever the session has set.
-pub fn write_portable_text(out: &mut Buffer, value: Value) {
-    write(out, value, Settings::Portable);
 }

@@ -12,3 +12,5 @@ pub mod setting;
 pub mod socket;
 pub mod strings;
 pub mod time;
+pub mod transaction;
+pub mod worker;

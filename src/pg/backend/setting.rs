@@ -18,3 +18,33 @@ pub fn is_defined(name: &CStr) -> bool {
     let flags = unsafe { pg_sys::GetConfigOptionFlags(name.as_ptr(), true) };
     value(name).is_some() && flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as i32 == 0
 }
+
+/// Runs `f` with these settings, as if it were a function with SET clauses. The caller needs the
+/// right to set them. After an error, the transaction's abort restores them.
+pub fn with<R>(settings: &[(&CStr, &CStr)], f: impl FnOnce() -> R) -> R {
+    // SAFETY: the server copies the strings, and the level is closed in the order of its opening.
+    unsafe {
+        let level = pg_sys::NewGUCNestLevel();
+        let context = match pg_sys::superuser() {
+            true => pg_sys::GucContext::PGC_SUSET,
+            false => pg_sys::GucContext::PGC_USERSET,
+        };
+        let (source, action) =
+            (pg_sys::GucSource::PGC_S_SESSION, pg_sys::GucAction::GUC_ACTION_SAVE);
+        for (name, value) in settings {
+            pg_sys::set_config_option(
+                name.as_ptr(),
+                value.as_ptr(),
+                context,
+                source,
+                action,
+                true,
+                0,
+                false,
+            );
+        }
+        let result = f();
+        pg_sys::AtEOXact_GUC(true, level);
+        result
+    }
+}

@@ -39,6 +39,10 @@ pub fn add(Timestamp(mut time): Timestamp, span: Span) -> Timestamp {
     Timestamp(time.saturating_add(span.micros))
 }
 
+pub fn subtract(time: Timestamp, span: Span) -> Timestamp {
+    add(time, Span { months: -span.months, micros: -span.micros })
+}
+
 /// Zero for a moment that has passed.
 pub fn until(moment: Timestamp) -> Duration {
     Duration::from_micros(moment.0.saturating_sub(now().0).try_into().unwrap_or(0))

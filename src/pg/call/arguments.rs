@@ -1,14 +1,17 @@
 //! The arguments of an SQL function.
 
+use std::any::Any;
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::{ptr, slice};
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::Xid;
+use walgate_core::model::{Oid, Timestamp, Xid};
 use walgate_core::user_text;
 
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::stored::StoredType;
 
 pub struct Call(pub(super) pg_sys::FunctionCallInfo);
 
@@ -66,22 +69,89 @@ impl Call {
         }
     }
 
-    fn argument(&self, index: usize, name: &'static str) -> Result<(pg_sys::Datum, pg_sys::Oid)> {
+    pub fn argument_count(&self) -> usize {
+        // SAFETY: the call is in progress.
+        unsafe { (*self.0).nargs as usize }
+    }
+
+    /// The type of an argument in this call, which may be null.
+    pub fn argument_type(&self, index: usize) -> Result<Oid> {
         let (mut types, mut count) = (ptr::null_mut(), 0);
-        // SAFETY: the call is in progress, and has an argument of each type in its signature.
-        let (argument, type_oid) = unsafe {
-            let call = &*self.0;
-            pg_sys::get_func_signature((*call.flinfo).fn_oid, &mut types, &mut count);
-            let arguments = call.args.as_slice(call.nargs as usize);
-            let mut typed = arguments.iter().zip(slice::from_raw_parts(types, count as usize));
-            typed.nth(index).ok_or(Error::MismatchedDeclaration)?
+        // SAFETY: the call is in progress, and the server fills in `count` types.
+        unsafe {
+            let function = (*self.0).flinfo;
+            let actual = pg_sys::get_fn_expr_argtype(function, index as i32);
+            if actual != pg_sys::InvalidOid {
+                return Ok(actual.to_u32());
+            }
+            // A client's fast-path call has no expression.
+            pg_sys::get_func_signature((*function).fn_oid, &mut types, &mut count);
+            let declared = slice::from_raw_parts(types, count as usize).get(index);
+            let declared =
+                declared.filter(|&&ty| pg_sys::get_typtype(ty) as u8 != pg_sys::TYPTYPE_PSEUDO);
+            declared.map(|ty| ty.to_u32()).ok_or(Error::MismatchedDeclaration)
+        }
+    }
+
+    pub fn timestamp(&self, index: usize, name: &'static str) -> Result<Timestamp> {
+        match self.argument(index, name)? {
+            (datum, pg_sys::TIMESTAMPTZOID) => Ok(Timestamp(datum.value() as i64)),
+            _ => Err(Error::MismatchedDeclaration),
+        }
+    }
+
+    /// The value of the second argument's type whose stored bytes are in the first, after the type's
+    /// oid. Only a superuser may, because wrong bytes could crash the server.
+    pub fn stored_value(&self) -> Result<pg_sys::Datum> {
+        // SAFETY: an SQL function runs in a transaction.
+        if !unsafe { pg_sys::superuser() } {
+            return Err(Error::Denied("to restore a value from its stored bytes".into()));
+        }
+        let (datum, pg_sys::BYTEAOID) = self.argument(0, "bytes")? else {
+            return Err(Error::MismatchedDeclaration);
         };
+        let ty = StoredType::new(self.catalog(), self.argument_type(1)?);
+        // SAFETY: the datum is a bytea, which lasts for the call.
+        let bytes =
+            unsafe { pgrx::varlena_to_byte_slice(pg_sys::pg_detoast_datum(datum.cast_mut_ptr())) };
+        let bytes = bytes.strip_prefix(&ty.oid.to_be_bytes()).ok_or_else(|| Error::Inexact {
+            message: "the undo script has the stored bytes of a value of another type".into(),
+            detail: None,
+            hint: "Run it in the database where it was made.".into(),
+        })?;
+        ty.datum(bytes)
+    }
+
+    /// Lends a value that lasts from this call to the next one from the same place in the query.
+    pub fn with_cache<T: Default + 'static, R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: `fn_extra` is ours. It is null or points to what was put there below, which is
+        // dropped with the function's memory. The value is taken out while `f` runs.
+        let cell = unsafe {
+            let function = (*self.0).flinfo;
+            if (*function).fn_extra.is_null() {
+                let mut memory = pgrx::PgMemoryContexts::For((*function).fn_mcxt);
+                (*function).fn_extra = memory.leak_and_drop_on_delete(Cache::default()).cast();
+            }
+            &*(*function).fn_extra.cast::<Cache>()
+        };
+        let mut value: Box<T> = cell.take().and_then(|any| any.downcast().ok()).unwrap_or_default();
+        let result = f(&mut value);
+        cell.set(Some(value));
+        result
+    }
+
+    fn argument(&self, index: usize, name: &'static str) -> Result<(pg_sys::Datum, pg_sys::Oid)> {
+        // SAFETY: the call is in progress, and has `nargs` arguments.
+        let arguments = unsafe { (*self.0).args.as_slice(self.argument_count()) };
+        let argument = arguments.get(index).ok_or(Error::MismatchedDeclaration)?;
         if argument.isnull {
             return Err(Error::NullArgument(name));
         }
-        Ok((argument.value, *type_oid))
+        Ok((argument.value, self.argument_type(index)?.into()))
     }
 }
+
+type Cache = Cell<Option<Box<dyn Any>>>;
 
 /// The xid that a 64-bit transaction ID has in the stream. `None` if it is of another epoch, and
 /// so would stand for a different transaction.

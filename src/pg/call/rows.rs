@@ -10,6 +10,7 @@ use walgate_core::model::{Lsn, TableName, Timestamp, Xid};
 use super::arguments::Call;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::c_string;
+use crate::pg::datum::stored::RowType;
 
 const MOST_COLUMNS: usize = 9;
 
@@ -28,6 +29,8 @@ pub enum Field<'a> {
     Table(&'a TableName),
     /// The text form of a value of the column's type.
     Literal(&'a [u8]),
+    /// A table's row, from the stored bytes of each attribute.
+    Row(&'a RowType, &'a [Option<Vec<u8>>]),
 }
 
 pub struct ResultRows<'call> {
@@ -75,6 +78,21 @@ fn allows(result: &pg_sys::ReturnSetInfo, mode: pg_sys::SetFunctionReturnMode::T
 }
 
 impl ResultRows<'_> {
+    /// For a function that returns rows of this type.
+    pub fn push_row(&mut self, ty: &RowType, values: &[Option<Vec<u8>>]) -> Result<()> {
+        if values.len() != self.types.len() {
+            return Err(Error::MismatchedDeclaration);
+        }
+        let pushed = self.scratch.run(|| {
+            let tuple = ty.tuple(values)?;
+            // SAFETY: the store copies the tuple, which has the attributes that the executor expects.
+            unsafe { pg_sys::tuplestore_puttuple(self.store, tuple) };
+            Ok(())
+        });
+        self.scratch.reset();
+        pushed
+    }
+
     pub fn push(&mut self, fields: &[Field]) -> Result<()> {
         if fields.len() != self.types.len() || fields.len() > MOST_COLUMNS {
             return Err(Error::MismatchedDeclaration);
@@ -118,6 +136,11 @@ impl Field<'_> {
                     ))
                 };
                 varlena(quoted.to_bytes())
+            }
+            (Self::Row(ty, values), _) if ty.oid() == type_oid => {
+                let tuple = ty.tuple(values)?;
+                // SAFETY: a tuple that has just been formed is a datum of its row type.
+                unsafe { (*tuple).t_data.into() }
             }
             (Self::Literal(text), _) => {
                 let (mut input, mut parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);

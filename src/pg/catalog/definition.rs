@@ -1,194 +1,170 @@
-//! What gives a table's rows their meaning: as of the decoded change in a callback, else as of now.
+//! What is needed to read a table's stored rows: as of the decoded change in a callback, else as of now.
 
-use std::collections::BTreeSet;
-
-use pgrx::pg_sys::{self, SysCacheIdentifier};
+use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
+use walgate_core::heap::record::FileId;
+use walgate_core::heap::tuple::Layout;
 use walgate_core::model::{Oid, TableName, Xid};
 
 use super::scan::Index;
-use super::settings::Settings;
+use super::tables::ATTRIBUTES;
 use super::token::Catalog;
 use super::types::Declared;
-use crate::pg::backend::memory::check_stack_depth;
-use crate::pg::backend::strings::{name_bytes, quote_identifier};
+use crate::pg::backend::strings::name_bytes;
 
-/// `pg_enum`, by type and label.
-const LABELS: Index = Index::by_oid(3501, 3503, 2);
 /// `pg_index`, by table.
 const INDEXES: Index = Index::by_oid(2610, 2678, 2);
+/// Where the elements start in an array of one dimension with no nulls.
+const ARRAY_HEADER: usize = 24;
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Definition {
     pub name: TableName,
-    pub has_primary_key: bool,
-    is_partition: bool,
-    attributes: Vec<Attribute>,
-    type_facts: BTreeSet<TypeFact>,
-    file: Oid,
+    /// `None` for a partitioned or foreign table.
+    pub file: Option<FileId>,
+    pub toast: Option<(Oid, FileId)>,
+    pub is_logged: bool,
+    pub is_foreign: bool,
+    pub is_partition: bool,
+    /// The positions of the primary key's columns. Empty if it has none that is a btree.
+    pub key: Vec<usize>,
+    /// In the order of their numbers, with the dropped ones.
+    pub attributes: Vec<Attribute>,
+    /// The transaction that created the table.
+    pub creator: Xid,
 }
 
-#[derive(PartialEq, Eq)]
-struct Attribute {
-    name: Vec<u8>,
-    shape: Shape,
+#[derive(Clone)]
+pub struct Attribute {
+    pub name: Vec<u8>,
+    pub ty: Declared,
+    pub layout: Layout,
+    pub is_dropped: bool,
+    pub is_virtual: bool,
+    pub is_not_null: bool,
+    /// What stands in for it in the rows that are older than the column, as a tuple would store that.
+    pub missing: Option<Vec<u8>>,
     /// The transaction that last wrote its row in the catalog.
-    version: Xid,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape {
-    number: i16,
-    ty: Oid,
-    typmod: i32,
-    generated: u8,
-}
-
-/// Something that the text of a value depends on.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum TypeFact {
-    Label(Oid, Vec<u8>),
-    Fields(Oid, Vec<Shape>),
-}
-
-/// The part of a `pg_class` row that matters here.
-struct Class {
-    kind: u8,
-    is_logged: bool,
-    is_partition: bool,
-    attribute_count: i16,
-    file: Oid,
+    pub version: Xid,
 }
 
 impl Definition {
-    /// `None` if there is no such table.
+    /// `None` if there is no such table. This takes no lock on it.
     pub fn read(catalog: Catalog, table: Oid) -> Option<Self> {
-        let class = class(catalog, table)?;
-        let attributes = attributes(catalog, table);
-        let mut type_facts = BTreeSet::new();
-        for ty in attributes.iter().map(|attribute| attribute.shape.ty).collect::<BTreeSet<_>>() {
-            collect_type_facts(catalog, ty, &mut type_facts);
+        let read = |row: &pg_sys::FormData_pg_class| {
+            (
+                row.relkind as u8,
+                row.relpersistence as u8,
+                row.relispartition,
+                row.reltoastrelid.to_u32(),
+            )
+        };
+        let (kind, persistence, is_partition, toast) = catalog.read_class(table, read)?;
+        if !b"rpf".contains(&kind) || table < pg_sys::FirstNormalObjectId {
+            return None;
         }
+        let (mut attributes, mut creator) = (vec![], 0);
+        for_each_attribute(catalog, std::ptr::null_mut(), table, |tuple, row, version| {
+            match row.attnum {
+                // A system column's row is written with its table, and then left alone.
+                ..=0 => creator = version,
+                // SAFETY: `row` is this tuple's.
+                _ => attributes.push(unsafe { attribute(tuple, row, version) }),
+            }
+        });
         Some(Self {
             name: catalog.table_name(table)?,
-            has_primary_key: has_primary_key(catalog, table),
-            is_partition: class.is_partition,
+            file: file_of(catalog, table),
+            toast: file_of(catalog, toast).map(|file| (toast, file)),
+            is_logged: persistence == b'p',
+            is_foreign: kind == b'f',
+            is_partition,
+            key: primary_key(catalog, table),
             attributes,
-            type_facts,
-            file: class.file,
-        })
-    }
-
-    /// How a later definition differs, if rows written under this one do not fit it.
-    pub fn difference(&self, later: &Self) -> Option<&'static str> {
-        let pairs = || self.attributes.iter().zip(&later.attributes);
-        if self.name != later.name {
-            Some("It has another name.")
-        } else if self.attributes.len() != later.attributes.len()
-            || pairs().any(|(a, b)| a.name != b.name || a.shape != b.shape)
-        {
-            Some("A column was added, dropped, renamed or given another type.")
-        } else if self.file != later.file && pairs().any(|(a, b)| a.version != b.version) {
-            // ALTER COLUMN TYPE … USING can change every value and keep the type.
-            Some("A column was altered, and the table was rewritten.")
-        } else if !self.type_facts.is_subset(&later.type_facts) {
-            Some("The type of a column has other fields or labels.")
-        } else if self.is_partition != later.is_partition {
-            Some("It was attached or detached as a partition.")
-        } else if self.has_primary_key && !later.has_primary_key {
-            Some("Its primary key was dropped.")
-        } else {
-            None
-        }
-    }
-
-    /// Such as `id integer, "Total" numeric(10,2)`.
-    pub fn column_list(&self, catalog: Catalog) -> Vec<u8> {
-        let column = |Attribute { name, shape, .. }: &Attribute| {
-            let ty = catalog.declared_name(Declared { oid: shape.ty, typmod: shape.typmod });
-            [quote_identifier(name), ty].join(&b' ')
-        };
-        Settings::Portable.apply(Some(catalog), || {
-            self.attributes.iter().map(column).collect::<Vec<_>>().join(&b", "[..])
+            creator,
         })
     }
 }
 
-/// Whether it is a user's table whose rows are in the WAL.
-pub fn is_logged_table(catalog: Catalog, oid: Oid) -> bool {
-    oid >= pg_sys::FirstNormalObjectId
-        && class(catalog, oid).is_some_and(|class| class.is_logged && b"rp".contains(&class.kind))
+/// The transactions that wrote each version of a column's row that the catalog still has.
+pub fn versions_of_column(catalog: Catalog, table: Oid, position: usize) -> Vec<Xid> {
+    let mut versions = vec![];
+    for_each_attribute(catalog, &raw mut pg_sys::SnapshotAnyData, table, |_, row, version| {
+        versions.extend((row.attnum as usize == position + 1).then_some(version));
+    });
+    versions
 }
 
-fn class(catalog: Catalog, relation: Oid) -> Option<Class> {
-    let read = |row: &pg_sys::FormData_pg_class| Class {
-        kind: row.relkind as u8,
-        is_logged: row.relpersistence as u8 == b'p',
-        is_partition: row.relispartition,
-        attribute_count: row.relnatts,
-        file: row.relfilenode.to_u32(),
-    };
-    // SAFETY: this cache holds rows of pg_class.
-    unsafe { catalog.read_cached(SysCacheIdentifier::RELOID, relation.into(), read) }
-}
-
-fn attributes(catalog: Catalog, relation: Oid) -> Vec<Attribute> {
-    // SAFETY: the row is one of pg_attribute, and is read before it is released. A dropped column
-    // has none.
-    let attribute = |number| unsafe {
-        let tuple = pg_sys::SearchSysCacheAttNum(relation.into(), number).as_mut()?;
-        let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_attribute>(tuple);
-        let attribute = Attribute {
-            name: name_bytes(&row.attname).into(),
-            shape: Shape {
-                number,
-                ty: row.atttypid.to_u32(),
-                typmod: row.atttypmod,
-                generated: row.attgenerated as u8,
-            },
-            version: pg_sys::HeapTupleHeaderGetRawXmin(tuple.t_data).into_inner(),
-        };
-        pg_sys::ReleaseSysCache(tuple);
-        Some(attribute)
-    };
-    (1..=class(catalog, relation).map_or(0, |class| class.attribute_count))
-        .filter_map(attribute)
-        .collect()
-}
-
-fn has_primary_key(catalog: Catalog, table: Oid) -> bool {
-    let mut found = false;
-    let visit = |index: &pg_sys::FormData_pg_index| found |= index.indisprimary && index.indisvalid;
-    // SAFETY: the index starts with the table's oid, and the rows are those of pg_index.
-    unsafe { catalog.scan(INDEXES, table.into(), visit) };
-    found
-}
-
-fn collect_type_facts(catalog: Catalog, ty: Oid, facts: &mut BTreeSet<TypeFact>) {
-    check_stack_depth();
-    // SAFETY: lookups by oid. The index starts with the enum's oid, and its rows are pg_enum's.
-    let parts = unsafe {
-        let ty = pg_sys::getBaseType(ty.into());
-        match pg_sys::get_typtype(ty) as u8 {
-            pg_sys::TYPTYPE_ENUM => {
-                let visit = |label: &pg_sys::FormData_pg_enum| {
-                    let text = name_bytes(&label.enumlabel).into();
-                    facts.insert(TypeFact::Label(label.oid.to_u32(), text));
-                };
-                catalog.scan(LABELS, ty.into(), visit);
-                vec![]
-            }
-            pg_sys::TYPTYPE_COMPOSITE => {
-                let fields = attributes(catalog, pg_sys::get_typ_typrelid(ty).to_u32());
-                let shapes: Vec<_> = fields.iter().map(|field| field.shape).collect();
-                let parts = shapes.iter().map(|shape| shape.ty).collect();
-                if facts.insert(TypeFact::Fields(ty.to_u32(), shapes)) { parts } else { vec![] }
-            }
-            pg_sys::TYPTYPE_RANGE => vec![pg_sys::get_range_subtype(ty).to_u32()],
-            pg_sys::TYPTYPE_MULTIRANGE => vec![pg_sys::get_multirange_range(ty).to_u32()],
-            _ => vec![pg_sys::get_element_type(ty).to_u32()],
-        }
-    };
-    for part in parts.into_iter().filter(|&part| part != 0) {
-        collect_type_facts(catalog, part, facts);
+fn for_each_attribute(
+    catalog: Catalog,
+    snapshot: pg_sys::Snapshot,
+    table: Oid,
+    mut visit: impl FnMut(pg_sys::HeapTuple, &pg_sys::FormData_pg_attribute, Xid),
+) {
+    // SAFETY: the index starts with the table's oid, and the rows are those of pg_attribute.
+    unsafe {
+        catalog.scan_tuples(snapshot, ATTRIBUTES, table.into(), |tuple| {
+            let version = pg_sys::HeapTupleHeaderGetRawXmin(tuple.t_data).into_inner();
+            let tuple = &raw mut *tuple;
+            visit(tuple, &*pg_sys::heap_tuple_get_struct(tuple), version);
+        });
     }
+}
+
+/// # Safety
+/// `tuple` is one of `pg_attribute`.
+unsafe fn attribute(
+    tuple: pg_sys::HeapTuple,
+    row: &pg_sys::FormData_pg_attribute,
+    version: Xid,
+) -> Attribute {
+    let mut is_null = false;
+    // SAFETY: the column is an array of one element, and its header gives its size.
+    let missing = row.atthasmissing.then(|| unsafe {
+        let number = pg_sys::Anum_pg_attribute_attmissingval as i16;
+        let array = pg_sys::SysCacheGetAttr(Cache::ATTNUM as _, tuple, number, &mut is_null);
+        let array = pg_sys::pg_detoast_datum((!is_null).then_some(array)?.cast_mut_ptr());
+        let bytes = std::slice::from_raw_parts(array.cast::<u8>(), pgrx::varsize(array));
+        bytes.get(ARRAY_HEADER..).map(Vec::from)
+    });
+    let alignment = match row.attalign as u8 {
+        b'c' => 1,
+        b's' => 2,
+        b'i' => 4,
+        _ => pg_sys::ALIGNOF_DOUBLE as usize,
+    };
+    Attribute {
+        name: name_bytes(&row.attname).into(),
+        ty: Declared { oid: row.atttypid.to_u32(), typmod: row.atttypmod },
+        layout: Layout { length: row.attlen.try_into().ok(), alignment },
+        is_dropped: row.attisdropped,
+        is_virtual: row.attgenerated as u8 == b'v',
+        is_not_null: row.attnotnull,
+        missing: missing.flatten(),
+        version,
+    }
+}
+
+fn file_of(catalog: Catalog, relation: Oid) -> Option<FileId> {
+    let read =
+        |row: &pg_sys::FormData_pg_class| (row.reltablespace.to_u32(), row.relfilenode.to_u32());
+    let (tablespace, number) = catalog.read_class(relation, read)?;
+    // SAFETY: a backend has one thread.
+    let own = unsafe { pg_sys::MyDatabaseTableSpace }.to_u32();
+    let tablespace = if tablespace == 0 { own } else { tablespace };
+    (number != 0).then_some(FileId { tablespace, number })
+}
+
+fn primary_key(catalog: Catalog, table: Oid) -> Vec<usize> {
+    let mut key = vec![];
+    // SAFETY: the index starts with the table's oid, and the rows are those of pg_index, whose
+    // `indkey` has an entry for each key column.
+    unsafe {
+        catalog.scan(INDEXES, table.into(), |index: &pg_sys::FormData_pg_index| {
+            if index.indisprimary && index.indisvalid && !index.indisexclusion {
+                let numbers = index.indkey.values.as_slice(index.indnkeyatts as usize);
+                key = numbers.iter().map(|&number| number as usize - 1).collect();
+            }
+        });
+    }
+    key
 }

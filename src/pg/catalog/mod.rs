@@ -2,12 +2,14 @@
 //!
 //! Reading it needs an open transaction, so every lookup is a method of [`Catalog`].
 
+mod access;
 pub mod conversion;
 pub mod definition;
 pub mod invalidation;
 mod origins;
 pub(super) mod scan;
 pub mod settings;
+mod spi;
 mod tables;
 mod token;
 pub mod types;

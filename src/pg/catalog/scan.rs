@@ -40,9 +40,28 @@ impl Catalog<'_> {
     pub(in crate::pg) unsafe fn scan_as_of<Row>(
         self,
         snapshot: pg_sys::Snapshot,
+        index: Index,
+        key: Datum,
+        mut visit: impl FnMut(&Row),
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.scan_tuples(snapshot, index, key, |tuple| {
+                visit(&*pg_sys::heap_tuple_get_struct(tuple))
+            })
+        }
+    }
+
+    /// As [`Self::scan_as_of`], with the whole tuples.
+    ///
+    /// # Safety
+    /// `key` has the type of the index's first column, and `snapshot` is null or valid.
+    pub(in crate::pg) unsafe fn scan_tuples(
+        self,
+        snapshot: pg_sys::Snapshot,
         Index { catalog, index, column, equals }: Index,
         key: Datum,
-        visit: impl FnMut(&Row),
+        visit: impl FnMut(&mut pg_sys::HeapTupleData),
     ) {
         let mut condition = [pg_sys::ScanKeyData::default()];
         let strategy = pg_sys::BTEqualStrategyNumber as u16;
@@ -55,9 +74,13 @@ impl Catalog<'_> {
 
     /// # Safety
     /// The rows of `catalog` start as `Row`.
-    pub(in crate::pg) unsafe fn scan_all<Row>(self, catalog: Oid, visit: impl FnMut(&Row)) {
+    pub(in crate::pg) unsafe fn scan_all<Row>(self, catalog: Oid, mut visit: impl FnMut(&Row)) {
         // SAFETY: the caller's promise.
-        unsafe { scan_rows(ptr::null_mut(), catalog, None, &mut [], visit) }
+        unsafe {
+            scan_rows(ptr::null_mut(), catalog, None, &mut [], |tuple| {
+                visit(&*pg_sys::heap_tuple_get_struct(tuple))
+            })
+        }
     }
 
     /// Reads the row of a system cache that has this oid, if there is one.
@@ -80,12 +103,12 @@ impl Catalog<'_> {
     }
 }
 
-unsafe fn scan_rows<Row>(
+unsafe fn scan_rows(
     snapshot: pg_sys::Snapshot,
     catalog: Oid,
     index: Option<Oid>,
     keys: &mut [pg_sys::ScanKeyData],
-    mut visit: impl FnMut(&Row),
+    mut visit: impl FnMut(&mut pg_sys::HeapTupleData),
 ) {
     let (lock, has_index) = (pg_sys::AccessShareLock as i32, index.is_some());
     let (index, count) = (index.unwrap_or(0).into(), keys.len() as c_int);
@@ -101,7 +124,7 @@ unsafe fn scan_rows<Row>(
             keys.as_mut_ptr(),
         );
         while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
-            visit(&*pg_sys::heap_tuple_get_struct(tuple));
+            visit(tuple);
         }
         pg_sys::systable_endscan(rows);
         pg_sys::table_close(relation, lock);

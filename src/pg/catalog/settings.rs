@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int};
 use pgrx::pg_sys;
 
 use super::token::Catalog;
+use crate::pg::backend::setting;
 
 unsafe extern "C" {
     static mut bytea_output: c_int;
@@ -80,6 +81,14 @@ impl Settings {
             pg_sys::AtEOXact_GUC(true, level);
             result
         }
+    }
+}
+
+impl Catalog<'_> {
+    /// Runs `f` under settings with which a value's text means the same in every session.
+    pub fn with_portable_settings<R>(self, f: impl FnOnce() -> R) -> R {
+        let for_input = [(c"xmloption", c"content"), (c"array_nulls", c"on")];
+        Settings::Portable.apply(Some(self), || setting::with(&for_input, f))
     }
 }
 

@@ -17,7 +17,7 @@ const INHERITS: Index = Index::by_oid(2611, 2680, 1);
 /// `pg_inherits`, by parent.
 const INHERITORS: Index = Index::by_oid(2611, 2187, 2);
 /// `pg_attribute`, by table and number.
-const ATTRIBUTES: Index = Index::by_oid(1249, 2659, 1);
+pub(super) const ATTRIBUTES: Index = Index::by_oid(1249, 2659, 1);
 /// `pg_class`, by name and schema.
 const CLASSES: Index = Index { catalog: 1259, index: 2663, column: 2, equals: pg_sys::F_NAMEEQ };
 
@@ -49,7 +49,11 @@ impl Catalog<'_> {
         name
     }
 
-    fn read_class<T>(self, oid: Oid, read: impl Fn(&pg_sys::FormData_pg_class) -> T) -> Option<T> {
+    pub(super) fn read_class<T>(
+        self,
+        oid: Oid,
+        read: impl Fn(&pg_sys::FormData_pg_class) -> T,
+    ) -> Option<T> {
         let mut result = None;
         // SAFETY: the key is an oid, and the rows are those of pg_class.
         unsafe { self.scan(CLASSES_BY_OID, oid.into(), |class| result = Some(read(class))) };

@@ -18,7 +18,7 @@ impl Catalog<'_> {
 
     /// Runs `f` in the current transaction or, where there is none, in one of its own. Either way
     /// the caller's memory context stays current.
-    pub(in crate::pg) fn open<R>(f: impl FnOnce(Catalog<'_>) -> R) -> R {
+    pub fn open<R>(f: impl FnOnce(Catalog<'_>) -> R) -> R {
         // SAFETY: a transaction is started only where there is none. If `f` raises an error, the
         // server aborts it.
         unsafe {

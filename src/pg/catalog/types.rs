@@ -9,7 +9,7 @@ use super::token::Catalog;
 use crate::pg::backend::strings::{copied, name_bytes};
 
 /// A type with its modifier, such as a length.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Declared {
     pub oid: Oid,
     pub typmod: i32,

@@ -22,7 +22,6 @@ pub enum Data<'a> {
     /// The stored form, without its varlena header.
     Numeric(&'a [u8]),
     /// In the currency's smallest unit.
-    Money(i64),
     Text(&'a [u8]),
     Char(u8),
     Bytea(&'a [u8]),
@@ -86,7 +85,6 @@ impl<'a> Value<'a> {
                     Data::Other
                 }
                 Kind::Numeric => Data::Numeric(varlena::payload(pointer, self.memory)),
-                Kind::Money => Data::Money(word as i64),
                 Kind::Text => Data::Text(varlena::payload(pointer, self.memory)),
                 Kind::Char => Data::Char(word as u8),
                 Kind::Bytea => Data::Bytea(varlena::payload(pointer, self.memory)),
@@ -116,7 +114,7 @@ impl<'a> Value<'a> {
                     Range::new(varlena::payload(pointer, self.memory), subtype, self.memory)
                         .map_or(Data::Other, Data::Range)
                 }
-                Kind::Bit | Kind::Other => Data::Other,
+                Kind::Bit | Kind::Money | Kind::Other => Data::Other,
             }
         }
     }

@@ -6,6 +6,7 @@ pub mod literals;
 pub mod relation;
 pub mod row;
 pub mod snapshot;
+pub mod stored;
 pub mod table;
 pub mod text;
 pub mod types;

@@ -1,22 +1,22 @@
-//! The committed rows at one moment, and which transactions made them.
+//! The committed rows at one moment, which transactions made them, and the chunks of TOASTed values.
 
-use std::ptr;
+use std::{ptr, slice};
 
 use pgrx::pg_sys::{self, ScanOptions};
 use walgate_core::error::Result;
-use walgate_core::model::{Oid, Xid};
+use walgate_core::heap::tuple::UNLOGGED;
+use walgate_core::model::{Oid, Xid, precedes};
 
-use super::types::Types;
-use super::value::Cell;
-use super::varlena;
-use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::latch::check_for_interrupts;
+use crate::pg::backend::list;
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::scan::Index;
 
 /// Registered with the server for as long as it lives, which is within one transaction.
 pub struct Snapshot<'a> {
     raw: pg_sys::Snapshot,
     owner: pg_sys::ResourceOwner,
-    catalog: Catalog<'a>,
+    _catalog: Catalog<'a>,
 }
 
 /// Which transactions had ended at one moment.
@@ -26,9 +26,13 @@ pub struct Visibility {
     next_xid: Xid,
 }
 
-/// Xids wrap around, so they are compared by their difference.
-fn precedes(a: Xid, b: Xid) -> bool {
-    a.wrapping_sub(b).cast_signed() < 0
+/// A row where it is stored now.
+pub struct LiveTuple<'a> {
+    pub block: u32,
+    pub offset: u16,
+    pub xmin: Xid,
+    /// In the form that `walgate_core::heap::tuple` reads.
+    pub bytes: &'a [u8],
 }
 
 impl Visibility {
@@ -43,12 +47,16 @@ impl Visibility {
 }
 
 impl<'a> Snapshot<'a> {
-    /// Of this moment, whatever the transaction's isolation level.
-    pub fn take(catalog: Catalog<'a>) -> (Self, Visibility) {
-        // SAFETY: a transaction has a resource owner. The snapshot is registered, and each list has
-        // its count of xids. A standby keeps all of them in the second.
+    /// Of this moment, whatever the transaction's isolation level. It shows the caller's own
+    /// changes only if asked to.
+    pub fn take(catalog: Catalog<'a>, shows_own_changes: bool) -> (Self, Visibility) {
+        // SAFETY: a transaction has a resource owner. Registering makes a copy, in which each list
+        // has its count of xids. A standby keeps all of them in the second.
         unsafe {
             let raw = pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot());
+            if !shows_own_changes {
+                (*raw).curcid = 0;
+            }
             let lists =
                 [((*raw).xip, (*raw).xcnt as usize), ((*raw).subxip, (*raw).subxcnt as usize)];
             let xids = |(list, count): (*mut pg_sys::TransactionId, usize)| {
@@ -59,38 +67,21 @@ impl<'a> Snapshot<'a> {
                 in_progress: lists.into_iter().flat_map(xids).collect(),
                 next_xid: pg_sys::ReadNextFullTransactionId().value as Xid,
             };
-            (Self { raw, owner: pg_sys::CurrentResourceOwner, catalog }, visibility)
+            (Self { raw, owner: pg_sys::CurrentResourceOwner, _catalog: catalog }, visibility)
         }
     }
 
-    /// Visits each row of the table itself, with no check of privileges. No cell is `Unchanged`.
-    pub fn scan(
-        &self,
-        table: Oid,
-        mut types: Types,
-        mut visit: impl FnMut(&[Cell]) -> Result<()>,
-    ) -> Result<()> {
+    /// Visits each row of the table itself, with no check of privileges.
+    pub fn scan(&self, table: Oid, mut visit: impl FnMut(LiveTuple) -> Result<()>) -> Result<()> {
         let lock = pg_sys::AccessShareLock as i32;
         let flags = ScanOptions::SO_TYPE_SEQSCAN
             | ScanOptions::SO_ALLOW_STRAT
             | ScanOptions::SO_ALLOW_PAGEMODE;
-        let mut memory = MemoryContext::new(c"walgate scanned row");
-        // SAFETY: the relation is locked and open throughout, and the vectors have room for its
-        // attributes. The snapshot keeps a row's TOASTed values from being vacuumed. Cells are
-        // used only until the next row. After an error, the transaction's abort ends the scan.
+        // SAFETY: the relation is locked and open throughout, and a tuple stays pinned until the
+        // next. The server refuses a table that is not a heap. After an error, the transaction's
+        // abort ends the scan.
         unsafe {
             let relation = pg_sys::table_open(table.into(), lock);
-            let descriptor = pg_sys::CreateTupleDescCopyConstr((*relation).rd_att);
-            let attributes = pgrx::PgTupleDesc::from_pg_unchecked(descriptor);
-            let columns: Vec<_> = (attributes.iter().enumerate())
-                .filter(|(_, attribute)| !attribute.attisdropped)
-                .map(|(index, attribute)| {
-                    (index, types.get(self.catalog, attribute.atttypid.to_u32()))
-                })
-                .collect();
-            let mut datums = vec![pg_sys::Datum::null(); attributes.len()];
-            let mut nulls = vec![true; attributes.len()];
-
             let rows = pg_sys::heap_beginscan(
                 relation,
                 self.raw,
@@ -100,30 +91,9 @@ impl<'a> Snapshot<'a> {
                 flags,
             );
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
-            while let Some(tuple) = pg_sys::heap_getnext(rows, forward).as_mut() {
-                memory.run(|| {
-                    pg_sys::heap_deform_tuple(
-                        tuple,
-                        descriptor,
-                        datums.as_mut_ptr(),
-                        nulls.as_mut_ptr(),
-                    );
-                    let mut cells = Vec::with_capacity(columns.len());
-                    for (index, ty) in &columns {
-                        let (mut datum, is_null) = (datums[*index], nulls[*index]);
-                        if !is_null && ty.length == -1 && varlena::is_on_disk(datum.cast_mut_ptr())
-                        {
-                            datum = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).into();
-                        }
-                        cells.push(if is_null {
-                            Cell::Null
-                        } else {
-                            Cell::new(datum, ty, &memory)
-                        });
-                    }
-                    visit(&cells)
-                })?;
-                memory.reset();
+            while let Some(tuple) = pg_sys::heap_getnext(rows, forward).as_ref() {
+                check_for_interrupts();
+                visit(live(tuple))?;
             }
             pg_sys::heap_endscan(rows);
             pg_sys::table_close(relation, lock);
@@ -139,6 +109,41 @@ impl Drop for Snapshot<'_> {
             if !pg_sys::proc_exit_inprogress {
                 pg_sys::UnregisterSnapshotFromOwner(self.raw, self.owner);
             }
+        }
+    }
+}
+
+/// Visits the chunks of one value that a TOAST table still has, deleted or not.
+pub fn scan_chunks(catalog: Catalog, toast: Oid, value: Oid, mut visit: impl FnMut(LiveTuple)) {
+    let lock = pg_sys::AccessShareLock as i32;
+    // SAFETY: the list is a copy that holds oids. A TOAST table's index starts with `chunk_id`, an
+    // oid, and a tuple stays pinned while it is visited.
+    unsafe {
+        let relation = pg_sys::table_open(toast.into(), lock);
+        let indexes = pg_sys::RelationGetIndexList(relation);
+        let mut oids = list::cells(indexes).iter().map(|cell| cell.oid_value);
+        if let Some(index) = oids.find(|&index| pg_sys::get_index_isvalid(index)) {
+            let (index, any) =
+                (Index::by_oid(toast, index.to_u32(), 1), &raw mut pg_sys::SnapshotAnyData);
+            catalog.scan_tuples(any, index, value.into(), |tuple| visit(live(tuple)));
+        }
+        pg_sys::list_free(indexes);
+        pg_sys::table_close(relation, lock);
+    }
+}
+
+/// # Safety
+/// The tuple's bytes stay in place while it is borrowed.
+unsafe fn live(tuple: &pg_sys::HeapTupleData) -> LiveTuple<'_> {
+    let pg_sys::ItemPointerData { ip_blkid, ip_posid } = tuple.t_self;
+    // SAFETY: a tuple has `t_len` bytes, which include its header. Other processes change only the
+    // part of the header that is left out here, and hint bits.
+    unsafe {
+        LiveTuple {
+            block: u32::from(ip_blkid.bi_hi) << 16 | u32::from(ip_blkid.bi_lo),
+            offset: ip_posid,
+            xmin: pg_sys::HeapTupleHeaderGetRawXmin(tuple.t_data).into_inner(),
+            bytes: &slice::from_raw_parts(tuple.t_data.cast(), tuple.t_len as usize)[UNLOGGED..],
         }
     }
 }

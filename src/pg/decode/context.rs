@@ -66,6 +66,10 @@ impl Context<'_> {
         Lsn(self.slot().restart_lsn)
     }
 
+    pub fn catalog_xmin(self) -> Xid {
+        self.slot().catalog_xmin.into_inner()
+    }
+
     pub fn confirmed_lsn(self) -> Lsn {
         Lsn(self.slot().confirmed_flush)
     }

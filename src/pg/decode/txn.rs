@@ -103,6 +103,22 @@ impl<'a> Txn<'a> {
         })
     }
 
+    /// Its own xid and those of its subtransactions.
+    pub fn xids(self) -> Vec<Xid> {
+        let mut xids = vec![self.xid()];
+        // SAFETY: the list is circular, and each node is inside a transaction that is alive.
+        unsafe {
+            let head = &raw mut (*self.raw).subtxns.head;
+            let mut node = (*head).next;
+            while !node.is_null() && node != head {
+                let child = node.byte_sub(std::mem::offset_of!(pg_sys::ReorderBufferTXN, node));
+                xids.push(Self::new(child.cast()).xid());
+                node = (*node).next;
+            }
+        }
+        xids
+    }
+
     /// Whether it wrote anything that the server decodes.
     pub fn has_snapshot(self) -> bool {
         !self.fields().base_snapshot.is_null()

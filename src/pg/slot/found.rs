@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::Lsn;
+use walgate_core::model::{Lsn, Oid, Xid};
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::reader;
 use walgate_core::store::status::Status;
@@ -28,6 +28,11 @@ fn look_up(name: &str) -> Result<SlotEntry> {
     found
         .filter(|slot| slot.data.persistency != ephemeral)
         .ok_or_else(|| Error::NoSuchSlot(name.into()))
+}
+
+/// The database of a logical slot, whatever its plugin. This needs no connection to any.
+pub fn database_of(name: &str) -> Result<Oid> {
+    Ok(look_up(name)?.data.database.to_u32())
 }
 
 impl Slot {
@@ -103,6 +108,13 @@ impl Slot {
         Ok(())
     }
 
+    pub fn require_valid(&self) -> Result<()> {
+        match compat::is_invalidated(&self.shared.data) {
+            true => Err(Error::InvalidatedSlot(self.name().into())),
+            false => Ok(()),
+        }
+    }
+
     /// The process that has the slot.
     pub fn active_pid(&self) -> Option<u32> {
         self.shared.active_pid.try_into().ok().filter(|&pid| pid != 0)
@@ -121,6 +133,15 @@ impl Slot {
 
     pub fn restart_lsn(&self) -> Lsn {
         Lsn(self.shared.data.restart_lsn)
+    }
+
+    pub fn confirmed_lsn(&self) -> Lsn {
+        Lsn(self.shared.data.confirmed_flush)
+    }
+
+    /// No transaction before this one is pending.
+    pub fn catalog_xmin(&self) -> Xid {
+        self.shared.data.catalog_xmin.into_inner()
     }
 
     /// Whether a transaction that ends in the record at `lsn` is yet to be confirmed.

@@ -65,8 +65,7 @@ impl HeldSlot {
         if is_decoding {
             return Err(Error::NestedDecoding);
         }
-        // One of the server's functions leaves its slot behind if its error is caught.
-        release();
+        Self::release_abandoned();
         let result = guard::catch(f);
         if result.is_err() {
             // SAFETY: an SQL function is called with no such lock, so the error left any there are.
@@ -74,6 +73,14 @@ impl HeldSlot {
         }
         release();
         result
+    }
+
+    /// One of the server's functions leaves its slot behind if its error is caught.
+    pub fn release_abandoned() {
+        // SAFETY: the function has no preconditions.
+        if !unsafe { pg_sys::HistoricSnapshotActive() } {
+            release();
+        }
     }
 
     pub fn restart_lsn(&self) -> Lsn {

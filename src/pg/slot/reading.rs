@@ -2,7 +2,6 @@
 //! transaction, and can read a copy of a slot that is in use.
 
 use std::any::Any;
-use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -10,13 +9,11 @@ use pgrx::pg_sys::{self, TransactionId, XLogReaderState, XLogRecPtr};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid};
 use walgate_core::options::Setting;
-use walgate_core::user_text;
 
 use super::held::HeldSlot;
-use super::wal;
+use super::{wal, wal_reader};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
-use crate::pg::backend::strings::copied;
 use crate::pg::backend::{guard, list};
 use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::decode::state;
@@ -44,13 +41,17 @@ impl Purpose {
         }
     }
 
+    /// Whether the context is one that walgate reads for this purpose.
+    #[inline]
+    pub fn is_of(self, context: Context) -> bool {
+        context.fields().write.is_some_and(|writer| ptr::fn_addr_eq(self.writer(), writer))
+    }
+
     /// For the startup callback. `None` if the context is not one of this library's readings.
     pub fn claim(context: Context) -> Option<Self> {
-        let writer = context.fields().write?;
-        let is_its = |purpose: &Self| ptr::fn_addr_eq(purpose.writer(), writer);
-        let purpose = [Self::Poll, Self::Inspect].into_iter().find(is_its)?;
-        // SAFETY: the field belongs to our own writer, which is not called before `run` has set it.
-        unsafe { (*context.raw).output_writer_private = ptr::dangling_mut() };
+        let purpose = [Self::Poll, Self::Inspect].into_iter().find(|it| it.is_of(context))?;
+        // SAFETY: the field belongs to our own writer, which knows this value.
+        unsafe { (*context.raw).output_writer_private = NO_SINK };
         Some(purpose)
     }
 }
@@ -71,11 +72,7 @@ impl Reading<'_> {
         f: impl FnOnce(&Reading) -> Result<R>,
     ) -> Result<R> {
         let memory = MemoryContext::new(c"walgate reading");
-        let mut routine = pg_sys::XLogReaderRoutine {
-            page_read: Some(read_page),
-            segment_open: Some(wal_segment_open),
-            segment_close: Some(wal_segment_close),
-        };
+        let mut routine = wal_reader::ROUTINE;
         // SAFETY: a backend has one thread.
         let owner = unsafe { pg_sys::CurrentResourceOwner };
         // SAFETY: this process has the slot, and the context is not used after it is freed.
@@ -135,17 +132,21 @@ impl Reading<'_> {
         mut is_stopped: impl FnMut() -> Result<bool>,
     ) -> Result<Lsn> {
         let (context, reader, last) = (self.context.raw, self.context.fields().reader, wal::end());
-        let mut done = self.slot.restart_lsn();
+        let (mut done, _loan);
+        done = self.slot.restart_lsn();
         // SAFETY: the context is alive, and writes only while this function decodes a record.
         unsafe {
             (*context).output_writer_private = (&raw mut sink).cast();
+            _loan = Loan(context);
             pg_sys::XLogBeginRead(reader, done.0);
             // The caches have the present catalog, which is too new for the changes to come.
             pg_sys::InvalidateSystemCaches();
         }
         while done < last {
             check_for_interrupts();
-            let Some(end) = self.read_record()?.filter(|&end| may_decode(end)) else { break };
+            // SAFETY: the reader is alive.
+            let end = unsafe { wal_reader::read_record(reader) }?;
+            let Some(end) = end.filter(|&end| may_decode(end)) else { break };
             // SAFETY: the reader stands on a record.
             unsafe { pg_guard_ffi_boundary(|| LogicalDecodingProcessRecord(context, reader)) };
             if is_stopped()? {
@@ -155,52 +156,23 @@ impl Reading<'_> {
         }
         Ok(done)
     }
+}
 
-    /// Moves to the next record and returns its end. `None` if not all of it has been flushed.
-    fn read_record(&self) -> Result<Option<Lsn>> {
-        let mut problem = ptr::null_mut();
-        // SAFETY: the reader is alive, and leaves a string or null.
-        unsafe {
-            let reader = self.context.fields().reader;
-            let record = pg_sys::XLogReadRecord(reader, &mut problem);
-            match copied(problem) {
-                Some(problem) => Err(Error::UnreadableWal(user_text::from_bytes(&problem))),
-                None => Ok((!record.is_null()).then(|| Lsn((*reader).EndRecPtr))),
-            }
-        }
+/// Takes the sink back from a context, however [`Reading::run`] ends.
+struct Loan(RawContext);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: the context outlives the run.
+        unsafe { (*self.0).output_writer_private = NO_SINK };
     }
 }
 
-// The reader calls most of these itself, so they are declared without pgrx's guard.
+/// Not null, as that would show that the startup callback was another library's.
+const NO_SINK: *mut std::ffi::c_void = ptr::dangling_mut();
+
 unsafe extern "C-unwind" {
-    fn read_local_xlog_page(
-        reader: *mut XLogReaderState,
-        page: XLogRecPtr,
-        length: c_int,
-        record: XLogRecPtr,
-        buffer: *mut c_char,
-    ) -> c_int;
     fn LogicalDecodingProcessRecord(context: RawContext, reader: *mut XLogReaderState);
-    fn wal_segment_open(reader: *mut XLogReaderState, segment: u64, timeline: *mut u32);
-    fn wal_segment_close(reader: *mut XLogReaderState);
-}
-
-/// The WAL is flushed in pages, so its last record can be cut short for many seconds. The server's
-/// reader would wait for the rest.
-unsafe extern "C-unwind" fn read_page(
-    reader: *mut XLogReaderState,
-    page: XLogRecPtr,
-    length: c_int,
-    record: XLogRecPtr,
-    buffer: *mut c_char,
-) -> c_int {
-    // SAFETY: the server calls this, and the frame owns nothing that an error could skip.
-    unsafe {
-        if page + length as u64 > guard::entry(|| Ok(wal::end().0)) {
-            return -1;
-        }
-        read_local_xlog_page(reader, page, length, record, buffer)
-    }
 }
 
 unsafe extern "C-unwind" fn write(
@@ -209,9 +181,12 @@ unsafe extern "C-unwind" fn write(
     xid: TransactionId,
     _: bool,
 ) {
-    // SAFETY: this is called only under `Reading::run`, which has lent its sink to the context.
+    // SAFETY: the field has the sink that `Reading::run` has lent to the context, or `NO_SINK`.
     unsafe {
         guard::entry(|| {
+            if (*context).output_writer_private == NO_SINK {
+                return Err(Error::NoStream);
+            }
             let (sink, out) =
                 ((*context).output_writer_private.cast::<RecordSink>(), &*(*context).out);
             (*sink)(

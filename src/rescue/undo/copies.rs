@@ -1,48 +1,22 @@
-//! How many copies of a row the transaction left in a table with no primary key.
+//! How many copies of a row there are in a table with no primary key.
 //!
-//! The WAL does not say, yet nothing else tells a script that it has been run before. The number is
-//! that of the copies in the table now, less what later transactions added. The script sums the
-//! terms by a digest of the row, so it discloses no row but the transaction's own.
+//! Nothing else shows that a deleted row is back, or that a script has been run before. The script gets
+//! two counts for each digest that it mentions: now, and as the undone transactions left the table.
+//! It gets only digests, so it discloses no row but theirs.
 
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Lsn;
 
+use super::image::Columns;
 use super::statements::Constant::Integer;
 use super::statements::Statements;
-use crate::pg::catalog::Catalog;
-use crate::pg::datum::text::hash_text;
+use crate::rescue::past::{Commit, Pass, Row, Source, Values, replay};
 
-pub struct Copies {
-    changed: DigestFilter,
-    pub statements: Statements,
-}
-
-impl Copies {
-    pub fn new(catalog: Catalog) -> Self {
-        Self {
-            changed: DigestFilter::default(),
-            statements: Statements::new(catalog, "undo_copies"),
-        }
-    }
-
-    /// Notes a row that the transaction wrote or removed.
-    pub fn watch(&mut self, image: &[u8]) {
-        self.changed.insert(hash_text(image));
-    }
-
-    pub fn add(&mut self, table_id: i64, image: &[u8], copies: i64) -> Result<()> {
-        let digest = hash_text(image);
-        if self.changed.may_contain(digest) {
-            self.statements.add(&[Integer(table_id), Integer(digest), Integer(copies)])?;
-        }
-        Ok(())
-    }
-}
-
-/// A Bloom filter. A false match only costs a line that the script ignores.
+/// A Bloom filter of digests. A false match only costs a line that the script ignores.
 #[derive(Default)]
-struct DigestFilter(Vec<u64>);
+pub struct Mentioned(Vec<u64>);
 
-impl DigestFilter {
+impl Mentioned {
     /// 4 MB, which gives under one false match in a thousand at a million rows.
     const WORDS: usize = 1 << 19;
 
@@ -51,7 +25,7 @@ impl DigestFilter {
         bits.into_iter().map(|bit| (bit / 64 % Self::WORDS, 1 << (bit % 64)))
     }
 
-    fn insert(&mut self, digest: i64) {
+    pub fn insert(&mut self, digest: i64) {
         self.0.resize(Self::WORDS, 0);
         Self::probes(digest).for_each(|(word, mask)| self.0[word] |= mask);
     }
@@ -59,4 +33,59 @@ impl DigestFilter {
     fn may_contain(&self, digest: i64) -> bool {
         Self::probes(digest).all(|(word, mask)| self.0.get(word).is_some_and(|w| w & mask != 0))
     }
+}
+
+/// `tables` has the columns of each table that the undo changes.
+pub fn count(
+    values: &mut Values,
+    tables: &mut [Option<Columns>],
+    mentioned: &Mentioned,
+) -> Result<Statements> {
+    let past = values.past;
+    let mut lines = Statements::new(past.catalog, "undo_copies");
+    let is_keyless: Vec<_> =
+        tables.iter().map(|it| it.as_ref().is_some_and(|it| it.is_keyless)).collect();
+    let mut add = |position: usize, tuple: &[u8], seen_at: Lsn, [now, as_left]: [i64; 2]| {
+        let (Some(columns), row) =
+            (&mut tables[position], Row::new(&past.tables[position], tuple, seen_at)?)
+        else {
+            return Ok(());
+        };
+        match columns.digest(values, |_| Some(&row)) {
+            Ok(digest) if mentioned.may_contain(digest) => {
+                lines.add(&[position as i64 + 1, digest, now, as_left].map(Integer)).map(drop)
+            }
+            // A count that is off for want of a value can only show a conflict where there is none.
+            Ok(_) | Err(Error::Inexact { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    };
+    for (position, table) in past.tables.iter().enumerate().filter(|&(at, _)| is_keyless[at]) {
+        past.snapshot
+            .scan(table.oid, |live| add(position, live.bytes, Commit::TO_COME.lsn, [1, 1]))?;
+    }
+    if is_keyless.contains(&true) {
+        let is_later = |source: Source, commit: Commit| {
+            is_keyless[source.table]
+                && !commit.is_subject
+                && past.tables[source.table].since < Some(commit.lsn)
+        };
+        let end = past.extent.end;
+        replay(
+            past,
+            Pass { of_toast: false, needs: &is_later, needs_through: end, visits_through: end },
+            |event| {
+                for (version, sign) in [(event.old, 1), (event.new, -1)] {
+                    if let Some(tuple) = version
+                        .and_then(|it| it.tuple)
+                        .filter(|_| is_later(event.source, event.commit))
+                    {
+                        add(event.source.table, tuple, event.commit.lsn, [0, sign])?;
+                    }
+                }
+                Ok(0)
+            },
+        )?;
+    }
+    Ok(lines)
 }

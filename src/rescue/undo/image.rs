@@ -1,45 +1,104 @@
-//! A row as the text of its table's row type: exactly what `record_out` writes.
+//! Rows as text, in the form that `record_out` writes and `record_in` reads.
+
+use std::fmt::Write;
 
 use walgate_core::buffer::Buffer;
+use walgate_core::error::Result;
 use walgate_core::spelling::escape::FIELD;
+use walgate_core::spelling::hex;
 
-use crate::format::value::write_portable_text;
-use crate::pg::datum::text::is_space;
-use crate::pg::datum::value::Cell;
+use crate::pg::datum::stored::Printer;
+use crate::pg::datum::text::{hash_text, is_space};
+use crate::rescue::past::{Row, TableHistory, Values};
 
-#[derive(Default)]
-pub struct Image {
-    text: Buffer,
-    field: Buffer,
+pub struct Column {
+    pub position: usize,
+    printer: Printer,
+    /// Whether it helps to find a row: a column of the key or, with no key, of the digest.
+    pub is_locator: bool,
+    /// Whether some row has a value in it that goes as its stored bytes.
+    pub has_stored: bool,
+    /// Whether some row must still have the value that the transactions left in it.
+    pub is_checked: bool,
 }
 
-pub enum Unwritable {
-    MissingValue,
-    TooLarge,
+/// The columns of one table, as the script numbers them.
+pub struct Columns {
+    pub all: Vec<Column>,
+    pub is_keyless: bool,
 }
 
-impl Image {
-    pub fn of<'a>(&mut self, cells: impl Iterator<Item = Cell<'a>>) -> Result<&[u8], Unwritable> {
-        self.text.clear();
-        self.text.push(b'(');
-        for (position, cell) in cells.enumerate() {
-            if position > 0 {
-                self.text.push(b',');
-            }
-            self.field.clear();
-            match cell {
-                Cell::Null => continue,
-                Cell::Unchanged | Cell::Omitted => return Err(Unwritable::MissingValue),
-                Cell::Present(value) => write_portable_text(&mut self.field, value),
-            }
-            if self.field.overflowed() {
-                return Err(Unwritable::TooLarge);
-            }
-            write_field(&mut self.text, self.field.as_slice());
-        }
-        self.text.push(b')');
-        if self.text.overflowed() { Err(Unwritable::TooLarge) } else { Ok(self.text.as_slice()) }
+impl Columns {
+    pub fn new(values: &Values, table: &TableHistory) -> Self {
+        let key = &table.definition.key;
+        let is_keyless = key.is_empty() || !key.iter().all(|&position| table.always_has(position));
+        let column = |position: usize| Column {
+            position,
+            printer: Printer::new(
+                values.past.catalog,
+                table.definition.attributes[position].ty.oid,
+            ),
+            is_locator: if is_keyless {
+                table.always_has(position)
+            } else {
+                key.contains(&position)
+            },
+            has_stored: false,
+            is_checked: false,
+        };
+        Self { all: table.stored_columns().map(column).collect(), is_keyless }
     }
+
+    /// A row with the values that `pick` chooses, and nulls elsewhere. A value whose text would not
+    /// read back exactly is added to `stored` instead, as a member of a JSON object.
+    pub fn image<'r, 'a: 'r>(
+        &mut self,
+        values: &mut Values,
+        (name, stored): (&str, &mut Buffer),
+        pick: impl Fn(&Column) -> Option<&'r Row<'a>>,
+    ) -> Result<Buffer> {
+        write_row(self.all.iter_mut().enumerate().map(|(nth, column)| {
+            let Some(row) = pick(column) else { return Ok(None) };
+            let Some(bytes) = values.get(row, column.position)? else { return Ok(None) };
+            let text = column.printer.exact_text(&bytes)?;
+            if text.is_none() {
+                column.has_stored = true;
+                stored.push(if stored.is_empty() { b'{' } else { b',' });
+                let _ = write!(stored, "\"{name} {}\":\"{:08x}", nth + 1, column.printer.ty.oid);
+                hex::write_hex(stored, &bytes);
+                stored.push(b'"');
+            }
+            Ok(text)
+        }))
+    }
+
+    /// What the script gets from `hashtextextended(ROW(…)::text, 0)` for a row with this content.
+    pub fn digest<'r, 'a: 'r>(
+        &mut self,
+        values: &mut Values,
+        pick: impl Fn(usize) -> Option<&'r Row<'a>>,
+    ) -> Result<i64> {
+        let text =
+            write_row(self.all.iter_mut().filter(|column| column.is_locator).map(|column| {
+                let bytes = pick(column.position)
+                    .map_or(Ok(None), |row| values.get(row, column.position))?;
+                bytes.map(|bytes| column.printer.text(&bytes)).transpose()
+            }))?;
+        Ok(hash_text(text.as_slice()))
+    }
+}
+
+fn write_row(fields: impl Iterator<Item = Result<Option<Vec<u8>>>>) -> Result<Buffer> {
+    let mut out = Buffer::default();
+    out.push(b'(');
+    for (nth, field) in fields.enumerate() {
+        if nth > 0 {
+            out.push(b',');
+        }
+        field?.inspect(|field| write_field(&mut out, field));
+    }
+    out.push(b')');
+    Ok(out)
 }
 
 fn write_field(out: &mut Buffer, field: &[u8]) {

@@ -16,6 +16,7 @@ const STATEMENT_LENGTH: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Constant<'a> {
+    Null,
     Bool(bool),
     Integer(i64),
     Text(&'a [u8]),
@@ -44,6 +45,7 @@ impl Statements {
         for (position, &constant) in line.iter().enumerate() {
             self.open.push(if position == 0 { b'(' } else { b',' });
             match constant {
+                Constant::Null => self.open.extend(b"NULL"),
                 Constant::Bool(value) => self.open.extend(if value { b"true" } else { b"false" }),
                 Constant::Integer(value) => self.open.integer(value),
                 Constant::Text(text) => write_string(&mut self.open, text),

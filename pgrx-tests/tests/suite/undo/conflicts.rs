@@ -35,13 +35,24 @@ fn a_row_that_has_changed_since_stops_the_script() {
          CREATE TABLE bag (n numeric); INSERT INTO bag VALUES (1), (1), (1);
          INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)",
     );
-    scene.conflicts("UPDATE t SET n = 5.0", "UPDATE t SET n = 5.00 WHERE id = 2", "Row (2,5.0,2)");
+    scene.conflicts(
+        "UPDATE t SET n = 5.0",
+        "UPDATE t SET n = 5.00 WHERE id = 2",
+        "key (2) has another value",
+    );
     scene.conflicts("INSERT INTO t VALUES (3)", "DELETE FROM t WHERE id = 3", MOVED_ON);
-    scene.conflicts("DELETE FROM bag; DELETE FROM t", "INSERT INTO t VALUES (2)", "duplicate key");
+    scene.conflicts(
+        "DELETE FROM bag; DELETE FROM t",
+        "INSERT INTO t VALUES (2)",
+        "key (2) exists again",
+    );
     scene.conflicts("UPDATE t SET u = -u", "INSERT INTO t VALUES (3, 3, 1)", "duplicate key");
-    let delete_one = "DELETE FROM bag WHERE ctid = (SELECT min(ctid) FROM bag)";
-    scene.conflicts(delete_one, delete_one, "copies of row (1) is 1, and was 2");
-    scene.conflicts("INSERT INTO bag VALUES (1)", delete_one, MOVED_ON);
+    scene.conflicts(
+        "INSERT INTO bag VALUES (2)",
+        "DELETE FROM bag WHERE n = 2",
+        "Row (2) is no longer there",
+    );
+    scene.conflicts("UPDATE bag SET n = 2", "UPDATE bag SET n = 3", MOVED_ON);
     scene.conflicts("DELETE FROM bag", "INSERT INTO bag VALUES (1)", MOVED_ON);
 
     // Other rows may change, and survive.

@@ -12,37 +12,34 @@ use std::collections::BTreeSet;
 use walgate_tests::{Cluster, Database, Report, Session};
 
 /// A database with a slot, in which accidents happen.
-struct Scene {
-    database: Database,
-    db: Session,
-    slot: String,
+pub struct Scene {
+    pub database: Database,
+    pub db: Session,
+    pub slot: String,
 }
 
 impl Scene {
-    fn new(database: &Database) -> Self {
+    pub fn new(database: &Database) -> Self {
         let (db, slot) = (database.connect(), format!("{}_slot", database.name()));
         db.exec("CREATE EXTENSION walgate");
         db.create_slot(&slot);
         Self { database: database.clone(), db, slot }
     }
 
-    /// Starts a new case: an empty schema `public`, then `ddl`, with old rows logged for all tables.
+    /// Starts a new case: an empty schema `public`, then `ddl`.
     #[track_caller]
-    fn set(&self, ddl: &str) {
+    pub fn set(&self, ddl: &str) {
         self.db.exec(&format!("DROP SCHEMA public CASCADE; CREATE SCHEMA public; {ddl}"));
-        for table in self.tables() {
-            self.db.exec(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL"));
-        }
         self.forget();
     }
 
     /// Moves the slot on, so that later calls have little WAL to read.
-    fn forget(&self) {
-        self.db.exec("CHECKPOINT");
+    pub fn forget(&self) {
         self.db.exec(&format!(
             "SELECT pg_replication_slot_advance('{}', pg_current_wal_lsn())",
             self.slot
         ));
+        self.db.exec("CHECKPOINT");
     }
 
     fn tables(&self) -> Vec<String> {
@@ -53,7 +50,7 @@ impl Scene {
     }
 
     /// Every row as text, under the name of the very table that stores it.
-    fn contents(&self) -> Vec<Vec<String>> {
+    pub fn contents(&self) -> Vec<Vec<String>> {
         let rows = |table: String| {
             let rows =
                 format!("SELECT ROW(t.*)::text COLLATE \"C\" FROM ONLY {table} t ORDER BY 1");
@@ -62,12 +59,12 @@ impl Scene {
         self.tables().into_iter().map(rows).collect()
     }
 
-    fn call(&self, xid: u32) -> String {
+    pub fn call(&self, xid: u32) -> String {
         format!("SELECT walgate.undo('{}', {xid})", self.slot)
     }
 
     #[track_caller]
-    fn script(&self, xid: u32) -> String {
+    pub fn script(&self, xid: u32) -> String {
         self.db.column(&self.call(xid)).join("\n")
     }
 
@@ -89,7 +86,7 @@ impl Scene {
     /// Checks that the script restores the database, and that neither it nor one made afterwards
     /// runs again. Returns `table|inserted|updated|deleted` for each table.
     #[track_caller]
-    fn undoes(&self, accident: &str) -> Vec<String> {
+    pub fn undoes(&self, accident: &str) -> Vec<String> {
         let before = self.contents();
         let xid = self.db.transaction(accident);
         assert_ne!(self.contents(), before, "{accident} changed nothing");
@@ -107,7 +104,7 @@ impl Scene {
     }
 }
 
-fn scene() -> (Cluster, Scene) {
+pub fn scene() -> (Cluster, Scene) {
     let cluster = Cluster::start();
     let scene = Scene::new(&cluster);
     (cluster, scene)

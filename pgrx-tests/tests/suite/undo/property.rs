@@ -1,4 +1,4 @@
-//! For random transactions, the database after the undo equals the database before.
+//! For random transactions, the database after the undo has the bytes that it had before.
 
 use walgate_tests::{Rng, seeded};
 
@@ -38,15 +38,28 @@ impl Scene {
 fn random_transactions_on_every_type_are_undone() {
     let (_cluster, scene) = scene();
     let mut rng = seeded(5);
-    let mut schema = Schema::new(&mut rng, 6, &[Identity::FullWithKey, Identity::FullWithoutKey]);
+    let mut schema = Schema::new(&mut rng, 6, &Identity::ALL);
     scene.db.exec(&schema.ddl());
     for table in &mut schema.tables {
         scene.db.exec(&table.insert(&mut rng, 10));
     }
     scene.forget();
+    let copies: Vec<_> = (0..)
+        .map(|nth| format!("copy_{nth}"))
+        .zip(schema.tables.iter().map(|it| it.name.clone()))
+        .collect();
+    for (copy, table) in &copies {
+        scene.db.exec(&format!("CREATE UNLOGGED TABLE {copy} AS TABLE {table}"));
+    }
     for _ in 0..2 {
         let steps = std::iter::repeat_with(|| schema.steps(&mut rng, 10));
         assert!(scene.rewinds(steps.filter(|sql| !sql.contains("TRUNCATE")).take(4)) >= 3);
+    }
+    for (copy, table) in &copies {
+        let differing = format!(
+            "SELECT id FROM {table} t WHERE NOT EXISTS (SELECT FROM {copy} c WHERE record_image_eq(ROW(t.*), ROW(c.*)))"
+        );
+        assert_eq!(scene.db.column(&differing), [""; 0], "the bytes of {table}");
     }
 }
 

@@ -14,39 +14,23 @@ fn a_refusal_names_the_table_and_points_to_the_replica() {
     let (_cluster, scene) = scene();
     let delete = "DELETE FROM t";
     let cases = [
-        (
-            "ALTER TABLE t REPLICA IDENTITY DEFAULT; DELETE FROM t",
-            "",
-            "old rows of table \"public.t\"",
-        ),
-        (
-            "ALTER TABLE t REPLICA IDENTITY NOTHING; UPDATE t SET n = 2",
-            "",
-            "old rows of table \"public.t\"",
-        ),
         ("TRUNCATE t", "", "truncated table \"public.t\""),
         ("DROP TABLE bag", "", "\"public.bag\" was dropped"),
-        ("ALTER TABLE bag ADD more int; DELETE FROM bag", "", "\"public.bag\" was altered"),
-        ("DELETE FROM bag; ALTER TABLE bag RENAME n TO m", "", "\"public.bag\" was altered"),
+        ("ALTER TABLE bag DROP n", "", "\"public.bag\" was altered"),
         ("SAVEPOINT s; ALTER TABLE bag ALTER n TYPE int USING 0", "", "\"public.bag\" was altered"),
         (delete, "DROP TABLE t; CREATE TABLE t (LIKE root)", "\"public.t\" was dropped"),
-        (delete, "ALTER TABLE t RENAME TO u", "\"public.t\" was altered"),
-        (
-            delete,
-            "ALTER TABLE root DROP p; ALTER TABLE root ADD p pair",
-            "\"public.t\" was altered",
-        ),
         (delete, "ALTER TABLE root ALTER n TYPE bigint", "\"public.t\" was altered"),
         (delete, "ALTER TABLE root ALTER n TYPE int USING n * 100", "\"public.t\" was altered"),
-        (delete, "ALTER TABLE root DETACH PARTITION t", "\"public.t\" was altered"),
-        (delete, "ALTER TABLE t DROP CONSTRAINT t_pkey", "\"public.t\" was altered"),
-        (delete, "ALTER TYPE mood RENAME VALUE 'low' TO 'calm'", "\"public.t\" was altered"),
-        (delete, "ALTER TYPE pair ADD ATTRIBUTE c int", "\"public.t\" was altered"),
-        ("INSERT INTO bag VALUES (1)", "TRUNCATE bag", "table \"public.bag\" has lost"),
         (
-            "INSERT INTO bag VALUES (1)",
-            "ALTER TABLE bag REPLICA IDENTITY DEFAULT; DELETE FROM bag",
-            "table \"public.bag\" has lost",
+            delete,
+            "ALTER TABLE root ALTER n TYPE bigint; ALTER TABLE root DROP n",
+            "\"public.t\" was altered",
+        ),
+        (delete, "ALTER TABLE root DETACH PARTITION t", "\"public.t\" was altered"),
+        (
+            "ALTER TABLE bag ADD m int DEFAULT 1; DELETE FROM bag",
+            "ALTER TABLE bag ALTER m TYPE int USING m * 9",
+            "\"public.bag\" was altered",
         ),
     ];
     for (accident, later, reason) in cases {

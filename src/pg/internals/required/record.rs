@@ -7,11 +7,14 @@ use std::ptr;
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
+use walgate_core::heap::record::{Block, FileId, HeapRecord};
 use walgate_core::model::{Lsn, OriginId, Timestamp, Xid};
+use walgate_core::retention::{Checkpoint, Landmark};
 
 use crate::pg::decode::context::Context;
 
 const PAGE: u64 = pg_sys::XLOG_BLCKSZ as u64;
+const UNIX_TIME_OF_2000: i64 = 946_684_800;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RecordKind {
@@ -28,6 +31,7 @@ pub enum RecordKind {
 pub struct Record<'a> {
     header: &'a pg_sys::XLogRecord,
     data: &'a [u8],
+    blocks: &'a [pg_sys::DecodedBkpBlock],
     pub origin: OriginId,
 }
 
@@ -36,8 +40,15 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn current(context: Context<'a>) -> Self {
         // SAFETY: the reader holds its decoded record until it reads the next, after the callback.
+        unsafe { Self::of(&*context.fields().reader) }
+    }
+
+    /// # Safety
+    /// The reader has read a record, and reads no other during `'a`.
+    #[inline]
+    pub(in crate::pg) unsafe fn of(reader: &'a pg_sys::XLogReaderState) -> Self {
+        // SAFETY: the caller's promise. The record has the data and the blocks that it counts.
         unsafe {
-            let reader = &*context.fields().reader;
             let found = cfg_select! {
                 feature = "pg14" => reader.decoded_record.as_ref().map(|header| (reader, header)),
                 _ => reader.record.as_ref().map(|record| (record, &record.header)),
@@ -49,7 +60,11 @@ impl<'a> Record<'a> {
                 0 => &[],
                 length => std::slice::from_raw_parts(decoded.main_data.cast(), length as usize),
             };
-            Self { header, data, origin: decoded.record_origin }
+            let blocks = std::slice::from_raw_parts(
+                decoded.blocks.as_ptr(),
+                (decoded.max_block_id + 1) as usize,
+            );
+            Self { header, data, blocks, origin: decoded.record_origin }
         }
     }
 
@@ -83,6 +98,83 @@ impl<'a> Record<'a> {
         Some(Timestamp(i64::from_ne_bytes(*self.data.get(offset..)?.first_chunk()?)))
     }
 
+    /// Where the record before it starts.
+    pub fn previous(self) -> Lsn {
+        Lsn(self.header.xl_prev)
+    }
+
+    pub fn block_count(self) -> u8 {
+        self.blocks.len() as u8
+    }
+
+    /// A page that the record refers to, if that holds rows or index entries of this database.
+    #[inline]
+    pub fn block(self, id: u8) -> Option<Block<'a>> {
+        let block = self.blocks.get(usize::from(id)).filter(|block| block.in_use)?;
+        let (tablespace, database, number) = cfg_select! {
+            any(feature = "pg14", feature = "pg15") => (block.rnode.spcNode, block.rnode.dbNode, block.rnode.relNode),
+            _ => (block.rlocator.spcOid, block.rlocator.dbOid, block.rlocator.relNumber),
+        };
+        // SAFETY: a backend has one thread, and a block that has data has `data_len` bytes of it.
+        unsafe {
+            if database != pg_sys::MyDatabaseId || block.forknum != pg_sys::ForkNumber::MAIN_FORKNUM
+            {
+                return None;
+            }
+            let data = match block.has_data {
+                true => std::slice::from_raw_parts(block.data.cast(), block.data_len.into()),
+                false => &[],
+            };
+            let file = FileId { tablespace: tablespace.to_u32(), number: number.to_u32() };
+            Some(Block { file, number: block.blkno, data, has_image: block.has_image })
+        }
+    }
+
+    /// `None` unless it changes rows of this database.
+    #[inline]
+    pub fn heap(self) -> Option<HeapRecord<'a>> {
+        HeapRecord::new(self.header.xl_rmid, self.header.xl_info, self.data, |id| self.block(id))
+    }
+
+    /// Whether it notes a change to a row of the catalog.
+    pub fn is_catalog_change(self) -> bool {
+        const NEW_CID: u8 = 0x70;
+        u32::from(self.header.xl_rmid) == pg_sys::RmgrIds::RM_HEAP2_ID
+            && self.header.xl_info & NEW_CID == NEW_CID
+    }
+
+    pub fn landmark(self) -> Option<Landmark> {
+        use pg_sys::RmgrIds::{RM_STANDBY_ID, RM_XACT_ID, RM_XLOG_ID};
+        let info = u32::from(self.header.xl_info) & !pg_sys::XLR_INFO_MASK;
+        match (u32::from(self.header.xl_rmid), info) {
+            (RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_ONLINE | pg_sys::XLOG_CHECKPOINT_SHUTDOWN) => {
+                let bytes = self.data.get(..size_of::<pg_sys::CheckPoint>())?;
+                // SAFETY: the server wrote this structure there.
+                let found = unsafe { bytes.as_ptr().cast::<pg_sys::CheckPoint>().read_unaligned() };
+                Some(Landmark::Checkpoint(Checkpoint {
+                    redo: Lsn(found.redo),
+                    // The server rounds the time down to a second.
+                    time: Timestamp((found.time + 1 - UNIX_TIME_OF_2000) * 1_000_000),
+                    next_xid: found.nextXid.value as Xid,
+                    has_full_page_writes: found.fullPageWrites,
+                }))
+            }
+            (RM_STANDBY_ID, pg_sys::XLOG_RUNNING_XACTS) => {
+                let offset = std::mem::offset_of!(pg_sys::xl_running_xacts, oldestRunningXid);
+                Some(Landmark::OldestRunning(Xid::from_ne_bytes(
+                    *self.data.get(offset..)?.first_chunk()?,
+                )))
+            }
+            (RM_XACT_ID, _) => match info & pg_sys::XLOG_XACT_OPMASK {
+                pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED => {
+                    self.time().map(Landmark::Commit)
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// The `upto_lsn` that stops an SQL function just short of the record. The record's own
     /// position would let it through when it follows a page header.
     pub fn upto_lsn_before(self) -> Lsn {
@@ -95,15 +187,23 @@ pub fn decoded_through(context: Context) -> Lsn {
     Lsn(end_before(context.record_lsn().0))
 }
 
+/// Where the record after one that ends at `end` starts: there, unless a page header comes first.
+pub(in crate::pg) fn start_after(end: u64) -> u64 {
+    if end.is_multiple_of(PAGE) { end + header_size(end) } else { end }
+}
+
+fn header_size(page: u64) -> u64 {
+    // SAFETY: the setting is fixed when the server starts.
+    match page.is_multiple_of(unsafe { pg_sys::wal_segment_size } as u64) {
+        true => size_of::<pg_sys::XLogLongPageHeaderData>() as u64,
+        false => size_of::<pg_sys::XLogPageHeaderData>() as u64,
+    }
+}
+
 /// Where the record before the one at `start` ends: there, unless a page header lies between.
 pub(in crate::pg) fn end_before(start: u64) -> u64 {
     let page = start - start % PAGE;
-    // SAFETY: the setting is fixed when the server starts.
-    let header = match page.is_multiple_of(unsafe { pg_sys::wal_segment_size } as u64) {
-        true => size_of::<pg_sys::XLogLongPageHeaderData>(),
-        false => size_of::<pg_sys::XLogPageHeaderData>(),
-    };
-    if start == page + header as u64 { page } else { start }
+    if start == page + header_size(page) { page } else { start }
 }
 
 /// An entry of the reorder buffer's `by_txn`, whose type is private to reorderbuffer.c.

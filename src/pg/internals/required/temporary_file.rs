@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 
 use pgrx::pg_sys;
+use walgate_core::scratch::Disk;
 
 use crate::pg::catalog::Catalog;
 
@@ -74,6 +75,25 @@ impl Read for TemporaryFile {
         let read = transferred(read_file(file, bytes, self.read_at))?;
         self.read_at += read as u64;
         Ok(read)
+    }
+}
+
+impl Disk for TemporaryFile {
+    fn read_at(&mut self, position: u64, bytes: &mut [u8]) -> io::Result<()> {
+        let mut done = 0;
+        while let Some(file) = self.file.filter(|_| done < bytes.len()) {
+            match transferred(read_file(file, &mut bytes[done..], position + done as u64))? {
+                0 => break,
+                read => done += read,
+            }
+        }
+        bytes[done..].fill(0);
+        Ok(())
+    }
+
+    fn write_at(&mut self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.length = position;
+        self.write_all(bytes)
     }
 }
 

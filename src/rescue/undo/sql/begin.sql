@@ -1,23 +1,52 @@
--- The checks must see what was committed while the script waited for its locks.
-BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;
-SET LOCAL statement_timeout = 0;
--- Triggers, rules and cascades have had their effects, which are undone along with the rest.
-SET LOCAL session_replication_role = replica;
-CREATE TEMP TABLE undo_caller ON COMMIT DROP AS SELECT pg_catalog.current_schemas(false) AS schemas;
-SET LOCAL search_path = pg_catalog, pg_temp;
-
 CREATE TEMP TABLE undo_tables (
-    id integer, schema_name name, table_name name, columns text COLLATE "C", is_keyless boolean
+    id integer, table_oid oid, schema_name name, table_name name, is_keyless boolean
 ) ON COMMIT DROP;
 
--- Each version of a row that the transaction wrote (sign 1) or removed (sign -1), as the text of
--- the table's row type. The two versions of an UPDATE share a step.
-CREATE TEMP TABLE undo_rows (id integer, step bigint, sign integer, image text COLLATE "C") ON COMMIT DROP;
+-- A locator is a column of the key or, with no key, of the digest. A checked column is one that the
+-- transactions changed in some row.
+CREATE TEMP TABLE undo_attributes (
+    id integer, nth integer, number smallint, name name, type text COLLATE "C",
+    is_locator boolean, is_checked boolean, has_stored boolean
+) ON COMMIT DROP;
 
--- For tables with no primary key: summed by digest, how many copies of a row the transaction left.
-CREATE TEMP TABLE undo_copies (id integer, digest bigint, copies bigint) ON COMMIT DROP;
+-- One line for each row that the undo inserts, updates or deletes. A row is the text of a record.
+CREATE TEMP TABLE undo_rows (
+    id integer,
+    action text COLLATE "C",
+    -- A digit for each column: 1 if the transactions changed it, 2 if it is only given in case the
+    -- row must be put back, and otherwise 0.
+    mask text COLLATE "C",
+    -- The changed columns as they were before, and as the transactions left them.
+    restored text COLLATE "C",
+    present text COLLATE "C",
+    -- The key as they left it.
+    key text COLLATE "C",
+    -- With no key: the digest of the row as they left it (or of a deleted one), its digest when the
+    -- script was made, and its place then.
+    digest bigint,
+    latest_digest bigint,
+    hint tid,
+    -- The key that a later transaction gave the row, and who wrote that version.
+    moved text COLLATE "C",
+    writer xid,
+    -- The stored bytes of each value that has no exact text.
+    stored jsonb,
+    -- Whether a later transaction deleted the row; whether one between two of those that are undone
+    -- overwrote a changed column; and whether every column is given.
+    is_gone boolean,
+    is_contested boolean,
+    is_whole boolean,
+    line bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)
+) ON COMMIT DROP;
 
--- The net effect to reverse: the row `present`, which is at `place`, becomes `restored`.
-CREATE TEMP TABLE undo_plan (
-    id integer, place tid, present text COLLATE "C", restored text COLLATE "C"
+-- With no key: summed by digest, the copies of a row when the script was made, and as the transactions
+-- left the table.
+CREATE TEMP TABLE undo_copies (id integer, digest bigint, made bigint, as_left bigint) ON COMMIT DROP;
+
+-- The columns of undo_attributes as the catalog has them when the script runs. `base` is the type
+-- without its domains, whose checks are to run only when a row is written.
+CREATE TEMP TABLE undo_layout (
+    id integer, nth integer, number smallint, name name, base text, collation_clause text,
+    is_locator boolean, is_checked boolean, has_stored boolean,
+    is_generated boolean, is_fixed boolean, is_in_foreign_key boolean
 ) ON COMMIT DROP;

@@ -17,22 +17,17 @@ RETURNS text LANGUAGE sql AS $$
     JOIN pg_attribute ON attrelid = relation AND attnum = number
 $$;
 
--- The text of row `t`. Rows are compared as text, which every type has and which tells 1.0 from
--- 1.00. A virtual column is null in the WAL.
-CREATE OR REPLACE FUNCTION pg_temp.undo_image(relation regclass) RETURNS text LANGUAGE sql AS $$
-    SELECT format('(ROW(%s)::text COLLATE "C")', string_agg(
-        CASE attgenerated WHEN 'v' THEN 'NULL::text' ELSE format('t.%I', attname) END, ', ' ORDER BY attnum))
-    FROM pg_attribute WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped
+-- A subquery over the lines of one table's plan. Passing a row through an array has it fetched from
+-- TOAST once, and not once for each of its columns.
+CREATE OR REPLACE FUNCTION pg_temp.undo_planned(table_id integer, condition text) RETURNS text LANGUAGE sql AS $$
+    SELECT format(
+        '(SELECT place, mask, label, (ARRAY[before])[1] AS before, (ARRAY[after])[1] AS after
+          FROM pg_temp.undo_plan_%s WHERE %s OFFSET 0)', table_id, condition)
 $$;
 
--- A subquery over one table's plan, with its rows read into `before` and `after` the undo.
--- OFFSET has each row parsed once, and not once for each of its columns.
-CREATE OR REPLACE FUNCTION pg_temp.undo_planned(table_id integer, relation regclass, condition text)
-RETURNS text LANGUAGE sql AS $$
-    SELECT format(
-        '(SELECT place, present::%1$s AS before, restored::%1$s AS after
-          FROM undo_plan WHERE id = %2$s AND %3$s OFFSET 0)', reltype::regtype, table_id, condition)
-    FROM pg_class WHERE oid = relation
+-- A table, and those that it is a partition of.
+CREATE OR REPLACE FUNCTION pg_temp.undo_lineage(relation regclass) RETURNS oid[] LANGUAGE sql AS $$
+    SELECT ARRAY(SELECT relid::oid FROM pg_partition_ancestors(relation) UNION SELECT relation::oid)
 $$;
 
 -- A comparison by one exact operator, whatever schema it is in.

@@ -1,0 +1,71 @@
+//! Undo under any replica identity: `rescue`, `history`, `as_of` and the option `keep`.
+
+mod conflicts;
+mod history;
+mod keep;
+mod migrations;
+mod property;
+mod sessions;
+mod values;
+mod wal;
+
+use walgate_tests::{Cluster, Report};
+
+use crate::undo::Scene;
+
+/// An expression for a text that is TOASTed as it is, and differs with `seed`.
+fn large(seed: &str) -> String {
+    format!(
+        "(SELECT string_agg(md5(({seed})::text || piece), '') FROM generate_series(1, 150) piece)"
+    )
+}
+
+fn scene_with(settings: &[(&str, &str)], ddl: &str) -> (Cluster, Scene) {
+    let cluster = Cluster::with(settings);
+    let scene = Scene::new(&cluster);
+    scene.set(ddl);
+    (cluster, scene)
+}
+
+fn scene(ddl: &str) -> (Cluster, Scene) {
+    scene_with(&[], ddl)
+}
+
+impl Scene {
+    fn rescue_call(&self, xids: &[u32], on_conflict: &str) -> String {
+        format!("SELECT * FROM walgate.rescue('{}', ARRAY{xids:?}, '{on_conflict}')", self.slot)
+    }
+
+    /// Returns `table|inserted|updated|deleted|conflicts` for each table.
+    #[track_caller]
+    pub fn rescue(&self, xids: &[u32], on_conflict: &str) -> Vec<String> {
+        let rows = self.db.rows(&self.rescue_call(xids, on_conflict));
+        rows.iter().map(|row| row.join("|").replace("public.", "")).collect()
+    }
+
+    /// Checks that nothing has changed.
+    #[track_caller]
+    fn rescue_error(&self, xids: &[u32], on_conflict: &str) -> Report {
+        let (before, error) =
+            (self.contents(), self.db.error(&self.rescue_call(xids, on_conflict)));
+        assert!(self.contents() == before, "{error:?}");
+        error
+    }
+
+    /// The rows of all tables, between spaces.
+    fn rows(&self) -> String {
+        self.contents().iter().flat_map(|table| &table[1..]).cloned().collect::<Vec<_>>().join(" ")
+    }
+
+    fn now(&self) -> String {
+        self.db.value("SELECT clock_timestamp()")
+    }
+
+    fn as_of(&self, table: &str, moment: &str) -> String {
+        format!("walgate.as_of('{}', NULL::{table}, '{moment}')", self.slot)
+    }
+
+    fn warnings(&self) -> Vec<Report> {
+        self.db.notices().into_iter().filter(|notice| notice.severity == "WARNING").collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! Slots with the option `keep`: protecting a database from now on, and letting old WAL go.
+
+use std::time::{Duration, Instant};
+
+use walgate_core::error::Result;
+use walgate_core::model::{Lsn, Timestamp};
+use walgate_core::options::Options;
+use walgate_core::retention::Retention;
+use walgate_core::store::state::{State, Writer};
+
+use crate::pg::backend::{latch, report, time, transaction};
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
+use crate::pg::slot::wal_reader::WalReader;
+use crate::pg::slot::{HeldSlot, Slot, wal};
+
+/// How long a checkpoint that is in progress may hold up the next before it is hurried.
+const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The moment before which commits need not be kept. `None` for a slot with no `keep`.
+pub fn cutoff(state: &State) -> Result<Option<Timestamp>> {
+    let stored = state.options.iter().filter(|setting| setting.is_named("keep"));
+    let keep = Options::parse(stored, &ServerLiterals)?.keep;
+    Ok(keep.map(|keep| time::subtract(time::now(), keep)))
+}
+
+/// Waits until a checkpoint has started within the WAL that the slot retains. Pages that were changed
+/// since the last one get no new image before that.
+pub fn start_protection(slot: &Slot) {
+    let is_waiting = || wal::redo_point().is_some_and(|redo| redo < slot.restart_lsn());
+    for is_fast in [false, true] {
+        let start = Instant::now();
+        if is_waiting() {
+            wal::request_checkpoint(is_fast);
+        }
+        while is_waiting() && (is_fast || start.elapsed() < CHECKPOINT_PATIENCE) {
+            latch::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+/// Advances each slot of this database that has `keep`. One that fails does not stop the others.
+pub fn tend(catalog: Catalog) -> Result<()> {
+    for slot in Slot::all()? {
+        let slot = slot?;
+        if slot.require_this_database().is_ok()
+            && let Err(error) = transaction::attempt(|| tend_slot(catalog, &slot))?
+        {
+            HeldSlot::release_abandoned();
+            report::warning(
+                &format!("could not tend slot \"{}\": {error}", slot.name()),
+                error.hint().as_deref(),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn tend_slot(catalog: Catalog, slot: &Slot) -> Result<()> {
+    let state = State::read(slot.directory())?;
+    // A consumer that was only disconnected when `keep` was set has this long to complain.
+    let is_due = |cutoff: &Timestamp| state.kept_since.is_some_and(|since| since <= *cutoff);
+    let Some(cutoff) = cutoff(&state)?.filter(is_due) else { return Ok(()) };
+    slot.require_valid()?;
+    let Some(target) = find_target(slot, cutoff)?.filter(|&target| target > slot.confirmed_lsn())
+    else {
+        return Ok(());
+    };
+    // Under the lock, so that the slot cannot lose the option and gain a consumer meanwhile.
+    let _writer = Writer::lock(slot.directory(), |pause| {
+        latch::sleep(pause);
+        Ok(())
+    })?;
+    if State::read(slot.directory())? != state || slot.refreshed()?.reader().is_some() {
+        return Ok(());
+    }
+    // The first call moves `restart_lsn` only one step. The second takes it to the confirmed position.
+    let advance = format!(
+        "SELECT pg_catalog.pg_replication_slot_advance('{}'::pg_catalog.name, '{target}'::pg_catalog.pg_lsn)",
+        slot.name()
+    );
+    (0..2).try_for_each(|_| catalog.execute(advance.as_bytes()).map(drop))
+}
+
+fn find_target(slot: &Slot, cutoff: Timestamp) -> Result<Option<Lsn>> {
+    let (mut retention, mut reader) = (Retention::new(cutoff), WalReader::new(slot.restart_lsn())?);
+    while let Some(wal) = reader.read()? {
+        if wal.record.landmark().is_some_and(|landmark| !retention.note(landmark)) {
+            break;
+        }
+    }
+    Ok(retention.target)
+}

@@ -1,0 +1,28 @@
+//! Notices that show how far a long call has come.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use crate::pg::backend::{report, time};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Progress {
+    due: Cell<Duration>,
+}
+
+impl Progress {
+    pub fn start() -> Self {
+        Self { due: Cell::new(time::coarse_uptime() + INTERVAL) }
+    }
+
+    /// Cheap enough for each record. `activity` completes "walgate is".
+    pub fn note(&self, activity: &str, done: u64, total: u64) {
+        let now = time::coarse_uptime();
+        if now >= self.due.get() {
+            self.due.set(now + INTERVAL);
+            let percent = (u128::from(done) * 100 / u128::from(total.max(1))).min(100);
+            report::notice(&format!("walgate is {activity}: {percent}% done"), None);
+        }
+    }
+}
