@@ -1,10 +1,13 @@
 # Checks that are too slow for the suite.
 ROUNDS ?= 100
 FUZZ_SECONDS ?= 300
-.PHONY: test-release test-packages test-faults test-large test-valgrind test-discard-caches debug-server fuzz
+.PHONY: test-release test-upgrade test-packages test-faults test-large test-valgrind test-discard-caches debug-server fuzz
 
 test-release: FUZZ_SECONDS = 20
-test-release: test test-plain test-majors test-clients test-large test-packages fuzz ## Run all that CI leaves out for time
+test-release: test test-plain test-majors test-clients test-large test-upgrade test-packages fuzz ## Run all that CI leaves out for time
+
+test-upgrade: ## Test the upgrade from a build of the first release
+	@checks/upgrade.sh
 
 test-packages: ## Install into the machine's own server in each way, and remove again (as root)
 	@scripts/require.sh dpkg-shlibdeps:dpkg-dev git:git

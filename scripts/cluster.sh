@@ -23,6 +23,7 @@ start_cluster() {
     as_server initdb -U postgres -A trust -E UTF8 --no-locale --no-sync "$home/data" >/dev/null
     {
         echo "wal_level = logical"
+        echo "shared_preload_libraries = walgate"
         echo "listen_addresses = ''"
         echo "unix_socket_directories = '$home'"
         echo "timezone = UTC"

@@ -44,7 +44,7 @@ await() {
 # Starts to stream into the file "feed", with these arguments.
 start_reader() {
     local command=(pg_recvlogical -d shop -S feed --start --no-loop -f - "$@")
-    await "SELECT NOT active FROM walgate.slots"
+    await "SELECT NOT active FROM walgate.slots WHERE slot_name = 'feed'"
     show "${command[@]}" '>' feed '&'
     timeout 120 "${command[@]}" >feed 2>errors &
     reader=$!
@@ -81,37 +81,45 @@ show_delay() {
     sql "INSERT INTO orders VALUES (3, 99.90, NULL)"
     release=$(value "SELECT commit_time + '5s' FROM walgate.pending('feed')")
     start_catching_up -o format=json -o delay=5s
-    await "SELECT held_xid IS NOT NULL OR now() > '$release' FROM walgate.slots"
-    sql "SELECT held_xid, held_reason, held_commit_time, release_at FROM walgate.slots"
+    await "SELECT held_xid IS NOT NULL OR now() > '$release' FROM walgate.slots WHERE slot_name = 'feed'"
+    sql "SELECT held_xid, held_reason, held_commit_time, release_at FROM walgate.slots WHERE active"
     run wc -l feed
     finish_reader '"id":3'
     printf '\nIt was due at  %s\nand arrived by %s\n' "$release" "$reader_ended"
     [[ $(value "SELECT timestamptz '$reader_ended' >= '$release'") == t ]] || die "it arrived early"
 }
 
-show_accident() {
-    heading "An accident: DELETE with no WHERE, held because it deletes more than two rows"
-    start_reader -o format=json -o hold-deletes=2
-    sql "DELETE FROM orders"
-    await "SELECT held_xid IS NOT NULL FROM walgate.slots"
-    sql "SELECT slot_name, held_xid, held_reason, retained_bytes FROM walgate.slots"
-    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.pending('feed')"
-    run wc -l feed
+show_rescue() {
+    local accident before
+    heading "An accident: an UPDATE with no WHERE, on a table with nothing set up"
+    before=$(value 'SELECT now()')
+    sql "UPDATE orders SET total = 0"
+    sql "UPDATE orders SET tags = '{paid}' WHERE id = 2"
+    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.pending('safety')"
+    sql "SELECT * FROM walgate.as_of('safety', NULL::orders, '$before') ORDER BY id"
+
+    heading "The rescue, in one call. The later write to order 2 is kept"
+    accident=$(value "SELECT xid FROM walgate.pending('safety') WHERE updates = 3")
+    sql "SELECT * FROM walgate.rescue('safety', $accident)"
+    sql "SELECT * FROM orders ORDER BY id"
+    [[ $(value "SELECT orders FROM orders WHERE id = 2") == '(2,8.00,{paid})' ]] || die "the rescue failed"
 }
 
-show_rescue() {
+show_hold() {
     local accident repair
-    heading "The rescue: put the rows back, and keep both transactions from the reader"
-    accident=$(value "SELECT held_xid FROM walgate.slots")
-    run psql -At -o undo.sql -c "SELECT walgate.undo('feed', $accident)"
-    run grep "undo_rows VALUES" undo.sql
-    run psql -q -v ON_ERROR_STOP=1 -f undo.sql
-    sql "SELECT * FROM orders ORDER BY id"
-    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.pending('feed')"
+    heading "A DELETE with no WHERE is held, because it deletes more than two rows"
+    value "SELECT count(*) FROM walgate.get_changes('feed')" >/dev/null
+    start_reader -o format=json -o hold-deletes=2
+    sql "DELETE FROM orders"
+    await "SELECT held_xid IS NOT NULL FROM walgate.slots WHERE slot_name = 'feed'"
+    sql "SELECT slot_name, held_xid, held_reason FROM walgate.slots"
+    run wc -l feed
+
+    heading "Put the rows back, and keep both transactions from the reader"
+    accident=$(value "SELECT held_xid FROM walgate.slots WHERE slot_name = 'feed'")
+    sql "SELECT * FROM walgate.rescue('safety', $accident)"
     repair=$(value "SELECT xid FROM walgate.pending('feed') WHERE inserts = 3")
     sql "SELECT walgate.skip('feed', $repair), walgate.skip('feed', $accident)"
-
-    heading "The stream flows again, and its reader never lost a row"
     sql "INSERT INTO orders VALUES (4, 20.00, NULL)"
     until grep -q '"op":"commit"' feed; do
         kill -0 "$reader"
@@ -119,7 +127,7 @@ show_rescue() {
     done
     kill -INT "$reader"
     finish_reader '"id":4'
-    [[ $(wc -l <feed) == 3 && $(value "SELECT count(*) FROM orders") == 4 ]] || die "the rescue failed"
+    [[ $(wc -l <feed) == 3 && $(value "SELECT count(*) FROM orders") == 4 ]] || die "the reader lost rows"
 }
 
 heading "A throwaway cluster of $(pg --version), with wal_level = logical"
@@ -129,11 +137,12 @@ run createdb shop
 export PGDATABASE=shop
 sql "CREATE EXTENSION walgate"
 sql "CREATE TABLE orders (id int PRIMARY KEY, total numeric(8,2), tags text[])"
-sql "ALTER TABLE orders REPLICA IDENTITY FULL"
+sql "SELECT pg_create_logical_replication_slot('safety', 'walgate')"
+sql "SELECT walgate.configure('safety', 'keep', '24 hours')"
 run pg_recvlogical -d shop -S feed --create-slot -P walgate
 
 show_text_and_json
 show_delay
-show_accident
 show_rescue
+show_hold
 heading "Done. The cluster is removed."

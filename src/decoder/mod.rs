@@ -6,12 +6,15 @@ mod conventions;
 mod doubts;
 mod flow;
 mod origins;
+pub mod pins;
 mod prepared;
 pub mod reading;
+mod sampler;
 mod startup;
 mod stream;
 mod streamed;
 mod writer;
 
+pub use self::sampler::Sampler;
 pub use self::stream::Decoder;
 pub use self::writer::Observer;

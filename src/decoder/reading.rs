@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::filter::Filter;
 use walgate_core::model::Lsn;
 use walgate_core::options::Setting;
 use walgate_core::store;
@@ -15,6 +16,7 @@ use crate::pg::decode::state;
 use crate::pg::internals::required::record::Record;
 use crate::pg::slot::reading::{Purpose, Reading, RecordSink};
 use crate::pg::slot::{HeldSlot, Slot, wal};
+use crate::rows::Renames;
 
 const IN_USE: &str = "55006";
 
@@ -75,20 +77,31 @@ pub fn observe(
     catalog: Catalog,
     slot: &Slot,
     observer: Box<dyn Observer>,
-    mut is_done: impl FnMut(Record) -> bool,
+    is_done: impl FnMut(Record) -> bool,
     then: impl FnOnce(Extent) -> Result<()>,
 ) -> Result<()> {
     HeldSlot::with_copy(slot, true, |copy, _| {
-        wal::flush();
-        then(Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
-            let context = reading.context();
-            state::attach(context, Decoder::for_observer(context, catalog, observer)?);
-            let end = reading.run(
-                &mut |_, _, _| Ok(()),
-                |_| true,
-                || Ok(is_done(Record::current(context))),
-            )?;
-            Ok(Extent { restart: context.restart_lsn(), confirmed: context.confirmed_lsn(), end })
-        })?)
+        then(read_copy(catalog, (slot, copy), observer, (Filter::default(), None), is_done)?)
+    })
+}
+
+/// `stage` is the filter that comes before the observer, with what follows its names.
+pub(super) fn read_copy(
+    catalog: Catalog,
+    (slot, copy): (&Slot, &HeldSlot),
+    observer: Box<dyn Observer>,
+    stage: (Filter, Option<Renames>),
+    mut is_done: impl FnMut(Record) -> bool,
+) -> Result<Extent> {
+    wal::flush();
+    Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
+        let context = reading.context();
+        state::attach(context, Decoder::for_observer(context, catalog, observer, stage)?);
+        let end = reading.run(
+            &mut |_, _, _| Ok(()),
+            |_| true,
+            || Ok(is_done(Record::current(context))),
+        )?;
+        Ok(Extent { restart: context.restart_lsn(), confirmed: context.confirmed_lsn(), end })
     })
 }

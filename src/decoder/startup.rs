@@ -104,11 +104,12 @@ impl Decoder {
         Ok(Self::new(stage, Flow::new(conventions, Some(gate), writer), Some(withheld)))
     }
 
-    /// A stream with no options, filter or gate.
+    /// A stream with no format or gate.
     pub(super) fn for_observer(
         context: Context,
         catalog: Catalog,
         observer: Box<dyn Observer>,
+        (filter, renames): (Filter, Option<Renames>),
     ) -> Result<Self> {
         context.forbid_streaming();
         let needs = Needs { rows: false, defaults: false, fast_paths: fast::is_enabled() };
@@ -124,7 +125,7 @@ impl Decoder {
             records: Records::new(None, Spool::new(catalog)),
             client: Client::new(context, false, false)?,
         };
-        let stage = RowStage::new(Filter::default(), None, needs);
+        let stage = RowStage::new(filter, renames, needs);
         Ok(Self::new(stage, Flow::new(conventions, None, writer), None))
     }
 

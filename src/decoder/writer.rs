@@ -20,8 +20,12 @@ pub trait Observer {
         true
     }
     /// Whether a prepared transaction is seen at its PREPARE. If not, it is seen at its commit.
-    fn sees_prepares(&self) -> bool;
-    fn names_origins(&self) -> bool;
+    fn sees_prepares(&self) -> bool {
+        false
+    }
+    fn names_origins(&self) -> bool {
+        false
+    }
     /// The catalog does not show the transaction's own changes yet.
     fn begin(&mut self, transaction: &Transaction, txn: Txn, catalog: Catalog);
     /// The catalog is as the transaction leaves it.

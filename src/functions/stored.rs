@@ -12,6 +12,7 @@ use walgate_core::store::{self, JournalKind};
 use walgate_core::user_text::quoted;
 
 use super::arguments::{options_argument, slot_argument};
+use crate::decoder::pins;
 use crate::pg::backend::{latch, report, time, transaction, worker};
 use crate::pg::call::Call;
 use crate::pg::catalog::Catalog;
@@ -204,8 +205,13 @@ fn check_names(
         if entries.is_empty() {
             continue;
         }
-        let (earlier, found) =
-            (State::read(slot.directory())?.pins, PinJournal::open(slot.directory())?);
+        let State { pins: earlier, options, .. } = State::read(slot.directory())?;
+        let replaced = options.iter().filter(|setting| setting.is_named(option.as_str()));
+        let replaced = Options::parse(replaced, &ServerLiterals)?.filter;
+        let found = match replaced.tables.names_columns() && slot.require_valid().is_ok() {
+            true => pins::look_ahead(catalog, slot, replaced)?,
+            false => PinJournal::open(slot.directory())?,
+        };
         let earlier = earlier.iter().find(|list| list.option == option);
         wal::flush();
         let now = Position { lsn: wal::end(), restart_lsn: slot.restart_lsn() };

@@ -41,7 +41,8 @@ pub struct Renames {
     unexamined: Option<BTreeSet<Oid>>,
     /// `Some` until the catalog has first been looked through.
     unconfirmed: Option<Vec<Unconfirmed>>,
-    warned: FxHashSet<String>,
+    /// `None` if there are to be no warnings of pins.
+    warned: Option<FxHashSet<String>>,
 }
 
 impl Renames {
@@ -65,8 +66,12 @@ impl Renames {
             expiry: Some(Lsn(0)),
             listed: FxHashMap::default(),
             unexamined: None,
-            warned: FxHashSet::default(),
+            warned: Some(FxHashSet::default()),
         }
+    }
+
+    pub fn without_warnings(self) -> Self {
+        Self { warned: None, ..self }
     }
 
     pub fn note(&mut self, stale: &Stale) {
@@ -164,7 +169,11 @@ impl Renames {
         // A partition's renames are those of its top-level table, which has its own warning.
         if !is_partition {
             for (option, entry, column) in columns.renamed {
-                self.warn_of_pin(option, entry, name, column.as_deref());
+                // A list that was stored later has the later names, and is right to.
+                if !self.stored.iter().any(|list| list.option == option && at.lsn < list.stored_at)
+                {
+                    self.warn_of_pin(option, entry, name, column.as_deref());
+                }
             }
         }
         let (is_kept, left_out) = (filter.keeps(lists), columns.left_out);
@@ -207,7 +216,7 @@ impl Renames {
             option.as_str(),
             quoted(entry),
         );
-        if self.warned.insert(message.clone()) {
+        if self.warned.as_mut().is_some_and(|warned| warned.insert(message.clone())) {
             let hint = "Put the present name in the list, and store that with walgate.configure.";
             report::warning(&message, Some(hint));
         }

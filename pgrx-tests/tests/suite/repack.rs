@@ -81,3 +81,21 @@ fn it_gets_past_a_hold_by_either_documented_way() {
     db.wait_until(held);
     assert_finishes(start_repack(&cluster));
 }
+
+#[test]
+fn a_delete_that_was_made_while_it_ran_is_undone() {
+    let (cluster, db) = set_up();
+    db.exec("SELECT walgate.configure('s', 'keep', '1 hour')");
+    let (open, before) = (cluster.connect(), db.rows("TABLE t ORDER BY id"));
+    open.exec("BEGIN");
+    let repack = start_repack(&cluster);
+    wait_for_copy(&db);
+    let xid = db.transaction("DELETE FROM t WHERE id = 2");
+    open.exec("COMMIT");
+    assert_finishes(repack);
+    assert_eq!(
+        db.rows(&format!("SELECT * FROM walgate.rescue('s', {xid})")),
+        [["public.t", "1", "0", "0", "0"]]
+    );
+    assert_eq!(db.rows("TABLE t ORDER BY id"), before);
+}

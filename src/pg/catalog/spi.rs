@@ -18,6 +18,11 @@ impl Catalog<'_> {
         // SAFETY: the result has `SPI_processed` rows, which are copied before SPI frees them.
         // After an error, the transaction's abort ends the connection to SPI.
         unsafe {
+            // A background worker has no statement, and so no snapshot.
+            let lacks_snapshot = !pg_sys::ActiveSnapshotSet();
+            if lacks_snapshot {
+                pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            }
             pg_sys::SPI_connect();
             let outcome = pg_sys::SPI_execute(text.as_ptr(), false, 0);
             let mut rows = vec![];
@@ -31,6 +36,9 @@ impl Catalog<'_> {
                 }
             }
             pg_sys::SPI_finish();
+            if lacks_snapshot {
+                pg_sys::PopActiveSnapshot();
+            }
             if outcome < 0 { Err(Error::MismatchedDeclaration) } else { Ok(rows) }
         }
     }

@@ -55,6 +55,23 @@ pub unsafe fn check_slot(slot: *mut ReplicationSlot, name: &CStr) -> Result<()> 
     if is_known { Ok(()) } else { Err(Error::UnknownLayout("ReplicationSlot")) }
 }
 
+/// Checks the fields of a slot that this process has just created, before it writes to them.
+///
+/// # Safety
+/// As [`check_slot`].
+pub unsafe fn check_new_slot(slot: *mut ReplicationSlot, name: &CStr) -> Result<()> {
+    // SAFETY: `check_slot` has seen that the entry is large enough, and only this process changes it.
+    let is_known = unsafe {
+        check_slot(slot, name)?;
+        let data = &(*slot).data;
+        (*slot).active_pid == pg_sys::MyProcPid
+            && data.database == pg_sys::MyDatabaseId
+            && data.persistency == pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL
+            && (data.restart_lsn, data.confirmed_flush) == (0, 0)
+    };
+    if is_known { Ok(()) } else { Err(Error::UnknownLayout("ReplicationSlot")) }
+}
+
 /// No field after `data` is used.
 fn used_slot_size() -> usize {
     offset_of!(ReplicationSlot, data) + size_of::<pg_sys::ReplicationSlotPersistentData>()

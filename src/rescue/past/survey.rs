@@ -7,16 +7,15 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
-use walgate_core::heap::record::{FileId, Kind};
 use walgate_core::model::{Boundary, Lsn, Oid, Xid};
 
 use super::context::{Commit, Commits, Incident, Past};
 use super::progress::Progress;
 use super::scope::Scope;
 use super::table::{Alteration, TableHistory};
-use crate::decoder::{Observer, reading};
+use crate::decoder::{Observer, Sampler, reading};
 use crate::format::{Change, Transaction, Truncate};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::definition::Definition;
@@ -25,9 +24,6 @@ use crate::pg::datum::table::Table;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record::Record;
 use crate::pg::slot::{Slot, wal};
-
-/// Forgetting a sample only makes the server decode one more change.
-const MOST_SAMPLES: usize = 4096;
 
 /// Runs `then` with the past of `scope`, while the WAL that the slot has now is kept.
 pub fn survey(
@@ -48,7 +44,7 @@ pub fn survey(
         visibility,
         unmet,
         commits: Commits::new(catalog),
-        samples: FxHashSet::default(),
+        sampler: Sampler::default(),
         current: None,
         first_lsn: Lsn(0),
         xids: vec![],
@@ -61,10 +57,7 @@ pub fn survey(
     }));
     let (progress, start, end) = (Progress::start(), slot.restart_lsn().0, wal::end().0);
     let after_record = |record: Record| {
-        // A file can pass to a table in the middle of a transaction.
-        if record.is_catalog_change() {
-            state.borrow_mut().samples.clear();
-        }
+        state.borrow_mut().sampler.note(record);
         progress.note(
             "reading the pending transactions",
             record.previous().0.saturating_sub(start),
@@ -107,7 +100,7 @@ struct Survey {
     /// The subjects that were named, and have not been met yet.
     unmet: BTreeSet<Xid>,
     commits: Commits,
-    samples: FxHashSet<(Xid, FileId)>,
+    sampler: Sampler,
     /// The transaction whose changes are arriving, if the snapshot shows it.
     current: Option<Commit>,
     first_lsn: Lsn,
@@ -298,25 +291,7 @@ struct Shared(Rc<RefCell<Survey>>);
 
 impl Observer for Shared {
     fn wants(&mut self, record: Record) -> bool {
-        let Some(heap) = record.heap() else { return true };
-        let samples = &mut self.0.borrow_mut().samples;
-        if samples.len() >= MOST_SAMPLES {
-            samples.clear();
-        }
-        match heap.kind() {
-            Kind::Ordinary => samples.insert((record.xid(), heap.block.file)),
-            Kind::ToastInsert => false,
-            // The server needs all of these to know whether there is a change.
-            Kind::Speculative | Kind::Confirm | Kind::Abandon => true,
-        }
-    }
-
-    fn sees_prepares(&self) -> bool {
-        false
-    }
-
-    fn names_origins(&self) -> bool {
-        false
+        self.0.borrow_mut().sampler.wants(record)
     }
 
     fn begin(&mut self, transaction: &Transaction, txn: Txn, catalog: Catalog) {

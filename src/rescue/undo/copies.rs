@@ -8,7 +8,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::Lsn;
 
 use super::image::Columns;
-use super::statements::Constant::Integer;
+use super::statements::Constant::{Integer, Null};
 use super::statements::Statements;
 use crate::rescue::past::{Commit, Pass, Row, Source, Values, replay};
 
@@ -53,7 +53,9 @@ pub fn count(
         };
         match columns.digest(values, |_| Some(&row)) {
             Ok(digest) if mentioned.may_contain(digest) => {
-                lines.add(&[position as i64 + 1, digest, now, as_left].map(Integer)).map(drop)
+                let counts = [position as i64 + 1, digest, now, as_left].map(Integer);
+                let changed_at = if now == 0 { Integer(seen_at.0.cast_signed()) } else { Null };
+                lines.add(&[&counts[..], &[changed_at]].concat()).map(drop)
             }
             // A count that is off for want of a value can only show a conflict where there is none.
             Ok(_) | Err(Error::Inexact { .. }) => Ok(()),

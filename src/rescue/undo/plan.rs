@@ -150,6 +150,9 @@ impl Lines {
             present,
             key,
         ];
+        let last_version = story.steps.iter().flat_map(|[old, new]| [new, old]).flatten().next();
+        let left_at = last_version.filter(|_| is_keyless).map(|it| it.seen_at.0.cast_signed());
+        line.push(left_at.map_or(Null, Integer));
         line.extend(digests.map(|digest| digest.map_or(Null, Integer)));
         line.extend([
             text(place.as_ref().map(String::as_bytes)),

@@ -305,3 +305,18 @@ fn a_clients_pins_outlast_the_reset_of_the_same_stored_list() {
     source.db.exec(&row("crm.users", "a"));
     assert_eq!(consume(&source, list).0, "a");
 }
+
+#[test]
+fn a_list_that_is_stored_again_covers_columns_that_no_reader_has_met() {
+    for (migration, lets_go) in [("DROP email", false), ("RENAME email TO mail", true)] {
+        let source = Source::start(SCHEMA);
+        store(&source, "s", &["exclude-columns=*.email"]);
+        source.db.exec("CREATE TABLE later (name text, email text)");
+        source.db.exec(&row("later", "a"));
+        source.db.exec(&format!("ALTER TABLE later {migration}"));
+        source.db.exec("SELECT walgate.configure('s', 'exclude-columns', 'crm.users.email')");
+        let notices = source.db.notices();
+        assert_eq!(notices.iter().any(|it| it.message.contains("no longer leaves out")), lets_go);
+        assert_eq!(consume(&source, JSON), ("a".into(), String::new()), "{migration}");
+    }
+}

@@ -76,8 +76,9 @@ fn as_of_gives_each_moment_and_leaves_out_what_has_not_committed() {
     slow.exec("BEGIN; UPDATE t SET v = 'slow' WHERE id = 11");
     scene.db.exec("UPDATE t SET id = 12 WHERE id = 1");
     let second = scene.now();
-    slow.exec("COMMIT; BEGIN; DELETE FROM t");
+    slow.exec("COMMIT");
     scene.db.exec("CREATE TABLE new PARTITION OF t DEFAULT; INSERT INTO t VALUES (30, 'c')");
+    slow.exec("BEGIN; DELETE FROM t WHERE id < 20");
     scene.db.exec("BEGIN; INSERT INTO t VALUES (2, 'mine'); DELETE FROM new");
     assert_eq!(scene.rows_at("t", &first), "(1,a) (11,b)");
     assert_eq!(scene.rows_at("t", &second), "(11,b) (12,a)");

@@ -145,8 +145,10 @@ fn a_query_that_skips_each_of_many_transactions_decodes_them_only_a_few_times() 
     scene
         .db
         .exec("DO $$BEGIN FOR n IN 1..60 LOOP INSERT INTO t VALUES (n); COMMIT; END LOOP; END$$");
+    let readings = || cluster.log().matches("starting logical decoding for slot").count();
+    let before = readings();
     scene.db.exec("SET log_min_messages = debug1; SELECT walgate.skip('postgres_slot', xid) FROM walgate.pending('postgres_slot')");
-    assert_eq!(cluster.log().matches("starting logical decoding for slot").count(), 3);
+    assert_eq!(readings() - before, 3);
     assert_eq!(scene.db.peek("postgres_slot", &["skip-empty-xacts"]), [""; 0]);
 }
 

@@ -78,7 +78,7 @@ pub unsafe fn copy_position(
     let since = if replays_prepares { from.confirmed_flush } else { two_phase_since(from) };
     // SAFETY: the slot is this process's and has been checked, and the closure only assigns.
     unsafe {
-        layout::check_slot(copy, copy_name)?;
+        layout::check_new_slot(copy, copy_name)?;
         spinlocked(&raw mut (*copy).mutex, || {
             (*copy).effective_catalog_xmin = source.effective_catalog_xmin;
             let data = &mut (*copy).data;

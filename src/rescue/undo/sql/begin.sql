@@ -21,8 +21,9 @@ CREATE TEMP TABLE undo_rows (
     present text COLLATE "C",
     -- The key as they left it.
     key text COLLATE "C",
-    -- With no key: the digest of the row as they left it (or of a deleted one), its digest when the
-    -- script was made, and its place then.
+    -- With no key: the commit that left it so, the digest of the row as they left it (or of a deleted
+    -- one), its digest when the script was made, and its place then.
+    left_at bigint,
     digest bigint,
     latest_digest bigint,
     hint tid,
@@ -40,8 +41,8 @@ CREATE TEMP TABLE undo_rows (
 ) ON COMMIT DROP;
 
 -- With no key: summed by digest, the copies of a row when the script was made, and as the transactions
--- left the table.
-CREATE TEMP TABLE undo_copies (id integer, digest bigint, made bigint, as_left bigint) ON COMMIT DROP;
+-- left the table. A line with `changed_at` takes back what another transaction did at that commit.
+CREATE TEMP TABLE undo_copies (id integer, digest bigint, made bigint, as_left bigint, changed_at bigint) ON COMMIT DROP;
 
 -- The columns of undo_attributes as the catalog has them when the script runs. `base` is the type
 -- without its domains, whose checks are to run only when a row is written.

@@ -27,6 +27,11 @@ BEGIN
          WHERE digest IN (SELECT pg_catalog.unnest(ARRAY[digest, latest_digest]) FROM undo_rows WHERE id = %s)',
         (SELECT string_agg(format('t.%I', name), ', ' ORDER BY nth) FROM undo_layout WHERE id = table_id AND is_locator),
         relation, table_id), with_callers_path => NOT pg_temp.undo_names_objects(relation));
+    -- What others wrote before the last of the transactions changed a row is part of how they left it.
+    DELETE FROM undo_copies c
+    USING (SELECT digest, max(left_at) AS left_at FROM undo_rows WHERE id = table_id
+        AND EXISTS (SELECT FROM undo_copies WHERE changed_at IS NOT NULL) GROUP BY digest) r
+    WHERE c.id = table_id AND c.digest = r.digest AND c.changed_at <= r.left_at;
     CREATE TEMP TABLE undo_counts ON COMMIT DROP AS
     SELECT digest, sum(stored)::bigint AS stored, sum(made)::bigint AS made, sum(as_left)::bigint AS as_left,
            bool_or(is_left) AS is_left

@@ -10,7 +10,7 @@ const READERS: &[Reader] = &[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, FLOOR];
 const ROUTES: [(Route, &str); 2] = [(Route::Socket, "streaming"), (Route::Sql, "SQL")];
 
 /// The larger case counts as taking no more memory up to this many times the smaller one's.
-pub const FLAT: f64 = 1.1;
+const FLAT: f64 = 1.1;
 
 /// Less than the smallest of the transactions takes, so that the server spills every one.
 const SMALL_WORK_MEM: &str = "4MB";

@@ -1,98 +1,100 @@
-//! The time and memory that it takes to undo a large DELETE.
-
-use std::time::Instant;
+//! The time and memory that `walgate.rescue` takes to undo a large DELETE.
 
 use super::Bench;
 use super::growth::LINEAR;
-use super::memory::FLAT;
 use crate::fixture::Fixture;
 use crate::measure::{Run, query};
 use crate::report::{Table, count, verdict};
 
 const CONTENT: &str = "SELECT count(*), sum(hashtext(account::text)) FROM account";
 
-struct Undo {
+/// Rows of another table, whose WAL the undo must read past.
+const OTHER_WRITES: u32 = 400_000;
+
+#[derive(Clone, Copy)]
+struct Case {
+    key: &'static str,
+    identity: &'static str,
     rows: u32,
-    writing: Run,
-    script_bytes: usize,
-    running_seconds: f64,
+    other_writes: u32,
 }
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
-    let headings = [
-        "Table",
-        "Rows",
-        "To write the script, s",
-        "Peak memory, MB",
-        "Script, bytes",
-        "To run it, s",
-    ];
-    let mut figures = Table::new(1, &headings);
-    let mut targets = Table::new(2, &["Table", "Growth", "Times", "At most", "Result"]);
-    for (table, key) in [("with a primary key", "PRIMARY KEY"), ("with no key", "")] {
-        let undos = [100_000, 500_000, 1_000_000].map(|rows| undo(settings.scaled(rows), key));
-        for undo in &undos {
+    let headings = ["Key", "Replica identity", "Rows", "WAL, MB", "Time, s", "Peak memory, MB"];
+    let (mut figures, mut targets) = (
+        Table::new(2, &headings),
+        Table::new(2, &["Key", "Figure", "Measured", "At most", "Result"]),
+    );
+    for key in ["PRIMARY KEY", ""] {
+        let label = if key.is_empty() { "none" } else { "primary" };
+        let mut measure = |case: Case| {
+            let (run, wal_bytes) = undo(case);
             figures.row(&[
-                table.into(),
-                count(undo.rows),
-                format!("{:.2}", undo.writing.seconds),
-                format!("{:.0}", undo.writing.backend_peak_megabytes),
-                count(undo.script_bytes as u64),
-                format!("{:.2}", undo.running_seconds),
+                label.into(),
+                case.identity.into(),
+                count(case.rows),
+                count(wal_bytes >> 20),
+                format!("{:.2}", run.seconds),
+                format!("{:.0}", run.backend_peak_megabytes),
             ]);
-        }
-        for (name, times, limit) in growth(&undos) {
-            let result = verdict(times <= limit);
+            run
+        };
+        let large =
+            Case { key, identity: "DEFAULT", rows: settings.scaled(1_000_000), other_writes: 0 };
+        let small = Case {
+            rows: large.rows.div_ceil(100),
+            other_writes: settings.scaled(OTHER_WRITES),
+            ..large
+        };
+        let [whole, full, tenth, little_wal, much_wal] = [
+            large,
+            Case { identity: "FULL", ..large },
+            Case { rows: large.rows.div_ceil(10), ..large },
+            small,
+            Case { other_writes: small.other_writes * 10, ..small },
+        ]
+        .map(&mut measure);
+        for (name, figure, limit) in [
+            ("Time, against REPLICA IDENTITY FULL", whole.seconds / full.seconds, 3.0),
+            ("Time, for ten times the rows", whole.seconds / tenth.seconds, LINEAR),
+            ("Time, for ten times the WAL", much_wal.seconds / little_wal.seconds, LINEAR),
+            ("Peak memory with shared buffers, MB", whole.backend_peak_megabytes, 100.0),
+        ] {
             targets.row(&[
-                table.into(),
+                label.into(),
                 name.into(),
-                format!("{times:.2}"),
+                format!("{figure:.2}"),
                 limit.to_string(),
-                result,
+                verdict(figure <= limit),
             ]);
         }
     }
     figures.finish() + &targets.finish()
 }
 
-/// The smallest table does not fill the shared buffers, so it says nothing of the memory's bound.
-fn growth([tenth, half, whole]: &[Undo; 3]) -> [(&'static str, f64, f64); 3] {
-    let peak = |undo: &Undo| undo.writing.backend_peak_megabytes;
-    [
-        (
-            "Time to write, for ten times the rows",
-            whole.writing.seconds / tenth.writing.seconds,
-            LINEAR,
-        ),
-        (
-            "Time to run, for ten times the rows",
-            whole.running_seconds / tenth.running_seconds,
-            LINEAR,
-        ),
-        ("Memory, for twice the rows", peak(whole) / peak(half), FLAT),
-    ]
-}
-
-fn undo(rows: u32, key: &str) -> Undo {
+/// Also returns how much WAL was pending.
+fn undo(Case { key, identity, rows, other_writes }: Case) -> (Run, u64) {
     let setup = format!(
-        "CREATE EXTENSION walgate;
+        "CREATE EXTENSION walgate; CREATE TABLE other (id int, note text);
          CREATE TABLE account (id int {key}, owner text, balance numeric(12,2), opened timestamptz);
-         ALTER TABLE account REPLICA IDENTITY FULL;
+         ALTER TABLE account REPLICA IDENTITY {identity};
          INSERT INTO account
          SELECT g, 'owner ' || g, g / 100.0, timestamptz '2026-01-01' + g * interval '1 s'
          FROM generate_series(1, {rows}) g"
     );
     let fixture = Fixture::build(1.0, &setup, "");
-    // So that the server spills every size to disk. One that fits is several times quicker by the row.
-    fixture.cluster.set("logical_decoding_work_mem", "4MB");
-    let content = fixture.session.rows(CONTENT);
-    let xid = fixture.session.transaction("DELETE FROM account");
-    let (writing, script) = fixture.with_slot("walgate", |slot| {
-        query(&fixture.cluster, &format!("SELECT * FROM walgate.undo('{slot}', '{xid}')"))
+    let (db, content) = (&fixture.session, fixture.session.rows(CONTENT));
+    let others = format!(
+        "INSERT INTO other SELECT g, 'note' FROM generate_series(1, {}) g",
+        other_writes / 2
+    );
+    db.exec(&others);
+    let xid = db.transaction("DELETE FROM account");
+    db.exec(&others);
+    let wal_bytes = db.flush_lsn().0 - fixture.end.0;
+    let (run, _) = fixture.with_slot("walgate", |slot| {
+        query(&fixture.cluster, &format!("SELECT * FROM walgate.rescue('{slot}', {xid})"))
     });
-    let start = Instant::now();
-    fixture.cluster.psql(&script);
-    let running_seconds = start.elapsed().as_secs_f64();
-    assert_eq!(fixture.session.rows(CONTENT), content, "the undo did not restore the table");
-    Undo { rows, writing, script_bytes: script.len(), running_seconds }
+    assert_eq!(db.rows(CONTENT), content, "the undo did not restore the table");
+    (run, wal_bytes)
 }
