@@ -9,7 +9,7 @@ use crate::settings::Settings;
 
 const MANUAL_PAGE: &str = "docs/performance.md";
 const RESULTS: &str = "bench/results";
-const DETAILS: &str = "### Times, CPU, memory and output\n\n";
+pub const DETAILS: &str = "### Times, CPU, memory and output\n\n";
 
 pub struct Table(String);
 

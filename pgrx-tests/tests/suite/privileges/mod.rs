@@ -22,6 +22,10 @@ const CALLS: [(&str, &str); 12] = [
     ("get_changes", ""),
 ];
 
+/// Those that also need privileges on a table, which `rescue::sessions` tests.
+const TABLE_CALLS: [&str; 3] =
+    ["rescue('s', 1)", "history('s', NULL::t)", "as_of('s', NULL::t, now())"];
+
 /// A slot `s` with one pending transaction, and a query for each of [`CALLS`] on a slot.
 fn start() -> (Cluster, Session, impl Fn(&str) -> Vec<String>) {
     let cluster = Cluster::start();
@@ -75,7 +79,9 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
         [cluster.as_user("plain").connect(), cluster.as_user("granted").connect(), lowered]
     {
         // The refusal is the same for a slot that does not exist.
-        for call in [calls("s"), calls("absent"), vec!["TABLE walgate.slots".into()]].concat() {
+        let others = TABLE_CALLS.into_iter().chain(["slots", "tend()"]);
+        let others = others.map(|call| format!("SELECT * FROM walgate.{call}")).collect();
+        for call in [calls("s"), calls("absent"), others].concat() {
             assert_eq!(session.error(&call).code, "42501", "{call}");
         }
     }
@@ -88,7 +94,11 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
     let functions =
         "SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'walgate'::regnamespace";
     for function in db.column(&format!("{functions} AND pronargs > 0")) {
-        assert!(CALLS.iter().any(|&(name, _)| name == function), "{function} is not tested here");
+        let mut tested = CALLS.iter().map(|&(name, _)| name).chain(TABLE_CALLS);
+        assert!(
+            tested.any(|call| call.split('(').next() == Some(&function)),
+            "{function} is not tested here"
+        );
     }
     assert!(db.column(&format!("{functions} AND prosecdef")).is_empty());
 }

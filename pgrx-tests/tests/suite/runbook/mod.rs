@@ -1,10 +1,12 @@
-//! The three paths of docs/guides/rescue.md, run from the page's own text against a subscriber.
+//! The three paths of docs/guides/rescue-replica.md, run from the page's own text against a subscriber.
+
+mod alone;
 
 use std::process::Command;
 
 use walgate_tests::{Cluster, Database, Session, Subscription, bindir, wait_until};
 
-const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
+const PAGE: &str = include_str!("../../../../docs/guides/rescue-replica.md");
 const ORDERS: &str =
     "CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, total numeric)";
 const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
@@ -12,9 +14,13 @@ const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
 const VERSIONS: &str = "SELECT xmin FROM orders WHERE id <= 500 ORDER BY id";
 
 /// The code blocks under a heading: the language of each, and its text.
-fn blocks(heading: &str) -> Vec<(&'static str, &'static str)> {
-    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+pub fn blocks_of(page: &'static str, heading: &str) -> Vec<(&'static str, &'static str)> {
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect()
+}
+
+fn blocks(heading: &str) -> Vec<(&'static str, &'static str)> {
+    blocks_of(PAGE, heading)
 }
 
 struct Night {
@@ -33,7 +39,7 @@ struct Night {
 
 impl Night {
     /// An hour's delay, an order that the replica has yet to get, the accident, and one more order.
-    fn begin(is_prepared: bool) -> Self {
+    fn begin(is_prepared: bool, accident_sql: &str) -> Self {
         // Here a time prints with the zone IST, which the server reads as Israel's.
         let cluster = Cluster::with(&[
             ("wal_writer_delay", "10ms"),
@@ -75,7 +81,7 @@ impl Night {
         night.primary.exec("CREATE TABLE staging ()");
         (0..10).for_each(|_| night.primary.exec("TRUNCATE staging"));
         night.before = night.primary.rows(CONTENTS);
-        night.accident = night.primary.transaction("DELETE FROM orders").to_string();
+        night.accident = night.primary.transaction(accident_sql).to_string();
         night.order();
         night
     }
@@ -113,24 +119,14 @@ impl Night {
         self.run(blocks("Monitor")[0])
     }
 
-    /// The steps that every path starts with. Returns how saving the script went.
-    fn pause_find_and_save(&self) -> Result<String, String> {
-        let [pause, find, save, check] = blocks("First")[..] else {
-            panic!("the page has changed")
-        };
+    /// The steps that every path starts with.
+    fn pause_and_find(&self) {
+        let [pause, find, check] = blocks("First")[..] else { panic!("the page has changed") };
         self.run(pause);
         assert!(self.alerts().starts_with("delayed|t|t|"));
         let found = self.run(find);
         assert!(found.starts_with(&format!("{}|", self.accident)), "{found}");
         assert_eq!(self.run(check), "t\n");
-        self.try_run(save)
-    }
-
-    fn run_undo_script(&mut self, block: (&str, &str)) {
-        let report = self.run(block);
-        let row: Vec<_> = report.lines().nth(2).unwrap().split('|').map(str::trim).collect();
-        assert_eq!(row[1..], ["public.orders", "501", "0", "0"]);
-        self.undo = row[0].into();
     }
 
     /// Once the hour has passed, both servers have every order, and new ones arrive.
@@ -148,33 +144,26 @@ impl Night {
 
 #[test]
 fn path_1_sends_the_accident_and_its_undo() {
-    let mut night = Night::begin(true);
+    let night = Night::begin(true, "DELETE FROM orders");
     let versions = night.replica.column(VERSIONS);
-    night.pause_find_and_save().unwrap();
-    let [undo, send] = blocks("Path 1")[..] else { panic!("the page has changed") };
-    night.run_undo_script(undo);
-    night.run(send);
+    night.pause_and_find();
+    assert!(night.run(blocks("Path 1")[0]).starts_with("public.orders|501|0|0|0"));
     night.ends_well();
     assert_ne!(night.replica.column(VERSIONS), versions);
-
-    // Saving again fails now, and must leave the saved script alone.
-    let script = night.cluster.dir().join(format!("undo-{}.sql", night.accident));
-    night.try_run(blocks("First")[2]).unwrap_err();
-    assert!(std::fs::read_to_string(script).unwrap().ends_with("COMMIT;\n"));
 }
 
 #[test]
 fn path_2_never_takes_the_rows_from_the_replica() {
-    let mut night = Night::begin(true);
+    let mut night = Night::begin(true, "DELETE FROM orders");
     let versions = night.replica.column(VERSIONS);
     // Nobody notices within the delay, and the row limit raises the alert.
     night.primary.exec("SELECT walgate.reset('delayed', 'delay')");
     let held = format!("delayed|t|f|{}|hold-deletes|", night.accident);
     wait_until("the alert", || night.alerts().starts_with(&held));
 
-    night.pause_find_and_save().unwrap();
+    night.pause_and_find();
     let [undo, list, skip] = blocks("Path 2")[..] else { panic!("the page has changed") };
-    night.run_undo_script(undo);
+    night.undo = night.run(undo).strip_suffix("|public.orders|501|0|0|0\n").unwrap().into();
     let between = night.run(list);
     assert!(
         between.lines().count() == 1 && between.ends_with("|public.orders|1|0|0\n"),
@@ -187,8 +176,9 @@ fn path_2_never_takes_the_rows_from_the_replica() {
 
 #[test]
 fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
-    let night = Night::begin(false);
-    let refusal = night.pause_find_and_save().unwrap_err();
+    let night = Night::begin(false, "TRUNCATE orders");
+    night.pause_and_find();
+    let refusal = night.try_run(blocks("Path 1")[0]).unwrap_err();
     assert!(refusal.contains(&format!("cannot undo transaction {}", night.accident)), "{refusal}");
     let [advance, check, copy, carry_on] = blocks("Path 3")[..] else {
         panic!("the page has changed")
@@ -209,8 +199,8 @@ fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
 
 #[test]
 fn the_check_finds_a_pending_accident_that_the_replica_has_applied() {
-    let night = Night::begin(false);
-    let (primary, check) = (&night.primary, blocks("First")[3]);
+    let night = Night::begin(false, "TRUNCATE orders");
+    let (primary, check) = (&night.primary, blocks("First")[2]);
     primary.exec("SELECT pg_copy_logical_replication_slot('delayed', 'saved')");
     primary.exec("SELECT walgate.reset('delayed', 'delay')");
     night.subscription.catch_up();

@@ -4,7 +4,7 @@ use super::Bench;
 use super::growth::LINEAR;
 use crate::fixture::Fixture;
 use crate::measure::{Run, query};
-use crate::report::{Table, count, verdict};
+use crate::report::{DETAILS, Table, count, verdict};
 
 const CONTENT: &str = "SELECT count(*), sum(hashtext(account::text)) FROM account";
 
@@ -69,7 +69,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
             ]);
         }
     }
-    figures.finish() + &targets.finish()
+    targets.finish() + DETAILS + &figures.finish()
 }
 
 /// Also returns how much WAL was pending.

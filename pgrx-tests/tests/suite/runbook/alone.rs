@@ -1,0 +1,35 @@
+//! docs/guides/rescue.md, run from the page's own text.
+
+use walgate_tests::Cluster;
+
+use super::blocks_of;
+
+const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
+
+#[test]
+fn the_guide_protects_a_database_and_undoes_each_kind_of_accident() {
+    let cluster = Cluster::with(&[("shared_preload_libraries", "walgate")]);
+    let db = cluster.connect();
+    let run = |heading, nth: usize, xid: u32| {
+        cluster.psql(blocks_of(PAGE, heading)[nth].1.replace("731", &xid.to_string()))
+    };
+    db.exec("CREATE TABLE orders (id int PRIMARY KEY, total numeric); INSERT INTO orders SELECT generate_series(1, 500), 2");
+    run("Protect", 0, 0);
+
+    (0..5).for_each(|batch| db.exec(&format!("DELETE FROM orders WHERE id % 5 = {batch}")));
+    assert_eq!(run("Many", 0, 0), "public.orders|500|0|0|0\n");
+
+    let xid = db.transaction("DELETE FROM orders");
+    assert!(run("Find", 0, 0).starts_with(&format!("{xid}|")));
+    assert_eq!(run("Find", 1, xid), "public.orders|500|0|0|0\n500\n");
+
+    let xid = db.transaction("UPDATE orders SET total = 0");
+    db.exec("UPDATE orders SET total = 9 WHERE id = 7");
+    assert_eq!(run("Rows that", 0, xid), "public.orders|0|499|0|1\n");
+    assert_eq!(db.value("SELECT sum(total) FROM orders"), "1007");
+
+    let rescued = db.value("SELECT now() + '1s'");
+    db.wait_until(&format!("SELECT now() > '{rescued}'"));
+    let past = run("Look", 0, 0);
+    assert!(past.ends_with("|update|(7,0)|9\n1007\n"), "{past}");
+}
