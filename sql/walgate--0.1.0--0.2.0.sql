@@ -34,3 +34,43 @@ COMMENT ON FUNCTION walgate.as_of IS 'the rows that a table had at a moment';
 CREATE FUNCTION walgate.tend() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_tend';
 COMMENT ON FUNCTION walgate.tend IS 'let go of the old WAL of this database''s slots that have keep';
+
+CREATE FUNCTION walgate.expect(reason text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_expect';
+COMMENT ON FUNCTION walgate.expect IS 'let the calling transaction past every slot''s limits';
+REVOKE ALL ON FUNCTION walgate.expect FROM PUBLIC;
+
+CREATE FUNCTION walgate.authors(slot name)
+    RETURNS TABLE (xid xid, role text, application_name text, client_addr inet, statement text)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_authors';
+COMMENT ON FUNCTION walgate.authors IS 'who ran the noted statements of the pending transactions';
+
+CREATE FUNCTION walgate.alert_states()
+    RETURNS TABLE (
+        slot_name name, xid xid, commit_time timestamptz, reason text, relation text, row_count bigint,
+        role text, application_name text, client_addr inet, statement text, xids xid[]
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_alert_states';
+COMMENT ON FUNCTION walgate.alert_states IS 'the source of the view walgate.alerts';
+
+CREATE VIEW walgate.alerts AS SELECT * FROM walgate.alert_states();
+COMMENT ON VIEW walgate.alerts IS 'the pending transactions that a limit holds, or will hold';
+
+CREATE FUNCTION walgate.metric_states()
+    RETURNS TABLE (
+        slot_name name, active bigint, paused bigint, alerts bigint, held_seconds float8, lag_seconds float8,
+        undoable_seconds float8, retained_bytes bigint, gate_bypassed bigint
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_metric_states';
+COMMENT ON FUNCTION walgate.metric_states IS 'the source of the view walgate.metrics';
+
+CREATE VIEW walgate.metrics AS
+    SELECT slot_name, active, paused, alerts, held_seconds, lag_seconds, undoable_seconds, retained_bytes,
+           (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
+             WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
+           gate_bypassed
+    FROM walgate.metric_states() AS state;
+COMMENT ON VIEW walgate.metrics IS 'each walgate slot in plain numbers, for monitoring';
+
+-- Their functions admit only members of pg_monitor and roles with the REPLICATION attribute.
+GRANT SELECT ON walgate.alerts, walgate.metrics TO PUBLIC;

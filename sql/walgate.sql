@@ -1,6 +1,6 @@
 \echo Use "CREATE EXTENSION walgate" to load this file. \quit
 
--- Every function checks for the REPLICATION attribute itself, as the server's slot functions do.
+-- Every function but expect checks its caller's privileges itself, as the server's slot functions do.
 -- None is STRICT: a null argument is an error, so that a mistaken call cannot pass for a done one.
 GRANT USAGE ON SCHEMA walgate TO PUBLIC;
 
@@ -131,3 +131,43 @@ SELECT slot_name, active, paused, held_xid, held_reason, held_commit_time, relea
 FROM walgate.slot_states() AS state;
 COMMENT ON VIEW walgate.slots IS 'the gate and the stored options of each walgate slot';
 GRANT SELECT ON walgate.slots TO PUBLIC;
+
+CREATE FUNCTION walgate.expect(reason text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_expect';
+COMMENT ON FUNCTION walgate.expect IS 'let the calling transaction past every slot''s limits';
+REVOKE ALL ON FUNCTION walgate.expect FROM PUBLIC;
+
+CREATE FUNCTION walgate.authors(slot name)
+    RETURNS TABLE (xid xid, role text, application_name text, client_addr inet, statement text)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_authors';
+COMMENT ON FUNCTION walgate.authors IS 'who ran the noted statements of the pending transactions';
+
+CREATE FUNCTION walgate.alert_states()
+    RETURNS TABLE (
+        slot_name name, xid xid, commit_time timestamptz, reason text, relation text, row_count bigint,
+        role text, application_name text, client_addr inet, statement text, xids xid[]
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_alert_states';
+COMMENT ON FUNCTION walgate.alert_states IS 'the source of the view walgate.alerts';
+
+CREATE VIEW walgate.alerts AS SELECT * FROM walgate.alert_states();
+COMMENT ON VIEW walgate.alerts IS 'the pending transactions that a limit holds, or will hold';
+
+CREATE FUNCTION walgate.metric_states()
+    RETURNS TABLE (
+        slot_name name, active bigint, paused bigint, alerts bigint, held_seconds float8, lag_seconds float8,
+        undoable_seconds float8, retained_bytes bigint, gate_bypassed bigint
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_metric_states';
+COMMENT ON FUNCTION walgate.metric_states IS 'the source of the view walgate.metrics';
+
+CREATE VIEW walgate.metrics AS
+    SELECT slot_name, active, paused, alerts, held_seconds, lag_seconds, undoable_seconds, retained_bytes,
+           (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
+             WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
+           gate_bypassed
+    FROM walgate.metric_states() AS state;
+COMMENT ON VIEW walgate.metrics IS 'each walgate slot in plain numbers, for monitoring';
+
+-- Their functions admit only members of pg_monitor and roles with the REPLICATION attribute.
+GRANT SELECT ON walgate.alerts, walgate.metrics TO PUBLIC;

@@ -6,6 +6,8 @@
 //! |---|---|
 //! | `entry` | What the server calls |
 //! | `functions` | The SQL functions |
+//! | `tending` | The upkeep of slots, and the background workers |
+//! | `alerts` | What the limits will hold |
 //! | `rescue` | What a pending transaction did, and its undo |
 //! | `decoder` | One stream, and the order of the steps below |
 //! | `rows` | All that is dropped or altered |
@@ -18,6 +20,7 @@
 
 #![deny(unsafe_code)]
 
+mod alerts;
 mod decoder;
 #[allow(unsafe_code)]
 mod entry;
@@ -29,3 +32,4 @@ mod output;
 mod pg;
 mod rescue;
 mod rows;
+mod tending;

@@ -120,6 +120,8 @@ pub enum Error {
     #[error("permission denied to use walgate's functions")]
     NoReplicationPrivilege,
 
+    #[error("permission denied to read walgate's alerts and metrics")]
+    NoMonitorPrivilege,
     #[error("argument \"{0}\" must not be null")]
     NullArgument(&'static str),
 
@@ -230,7 +232,7 @@ impl Error {
             Self::NotUtf8(_) => "22021",
             Self::NoConversion(_) => "42883",
             Self::NoStream | Self::NoSuchTable(_) => "XX000",
-            Self::NoReplicationPrivilege | Self::Denied(_) => "42501",
+            Self::NoReplicationPrivilege | Self::NoMonitorPrivilege | Self::Denied(_) => "42501",
             Self::NullArgument(_) | Self::NullElement(_) => "22004",
             Self::UnpairedOption(_) | Self::InvalidXid(_) | Self::InvalidArgument { .. } => "22023",
             Self::ClientGone => "08006",
@@ -272,6 +274,10 @@ impl Error {
             Self::RecordTooLarge(_) => "A record must be under 1 GB and fit in memory.".into(),
             Self::NoReplicationPrivilege => {
                 "Only superusers and roles with the REPLICATION attribute may use them.".into()
+            }
+            Self::NoMonitorPrivilege => {
+                "Only members of pg_monitor and roles with the REPLICATION attribute may read them."
+                    .into()
             }
             Self::NotWalgateSlot { plugin: None, .. } => "It is a physical slot.".into(),
             Self::NotWalgateSlot { plugin: Some(plugin), .. } => {
@@ -357,7 +363,8 @@ impl Error {
                     .into()
             }
             Self::NoConversion(_) => "Use format text or pgoutput.".into(),
-            Self::NullElement(_) => "To remove a stored option, use walgate.reset.".into(),
+            Self::NullArgument("xid") => "If it comes from array_agg, no transaction has matched.".into(),
+Self::NullElement(_) => "To remove a stored option, use walgate.reset.".into(),
             Self::UnpairedOption(_) => {
                 "Give names and values in pairs, such as 'delay', '5min', 'only-local', 'on'."
                     .into()
@@ -411,7 +418,8 @@ impl Error {
             | Self::ClientGone
             | Self::NoStream
             | Self::NoSuchTable(_)
-            | Self::NoReplicationPrivilege
+            | Self::NoMonitorPrivilege
+| Self::NoReplicationPrivilege
             | Self::NullArgument(_)
             | Self::NestedDecoding
             | Self::UnreadableWal(_)

@@ -3,15 +3,19 @@
 
 #![forbid(unsafe_code)]
 
+pub mod alerts;
 pub mod buffer;
 pub mod error;
 pub mod filter;
 pub mod heap;
+pub mod limits;
 pub mod model;
 pub mod names;
+pub mod note;
 pub mod options;
 pub mod policy;
 pub mod retention;
+pub mod rules;
 pub mod scratch;
 pub mod spelling;
 pub mod store;

@@ -101,7 +101,7 @@ pub struct OriginNames {
     pub subscription: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: Vec<u8>,
     pub table: Vec<u8>,

@@ -69,6 +69,10 @@ impl Pattern {
         }
     }
 
+    pub fn is_bare_number(&self) -> bool {
+        !self.is_quoted && self.plain().is_some_and(|name| name.iter().all(u8::is_ascii_digit))
+    }
+
     /// Whether it is a bare `*`.
     pub fn matches_all(&self) -> bool {
         self.pieces.iter().all(Vec::is_empty)

@@ -1,8 +1,10 @@
 //! When a transaction may leave, as a pure decision.
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Counts, Span, Timestamp, Xid};
+use crate::limits::{Limit, Limits, Tally, Window};
+use crate::model::{Lsn, Span, Timestamp, Xid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
@@ -11,25 +13,21 @@ pub enum Until {
 }
 
 /// The gate options.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Conditions {
     pub delay: Option<Span>,
     pub until: Option<Until>,
     pub hold_after: Option<Timestamp>,
-    pub max_deletes: Option<u64>,
-    pub max_updates: Option<u64>,
-    pub hold_truncates: Option<bool>,
+    pub limits: Limits,
 }
 
 impl Conditions {
-    pub fn overlaid_with(self, stored: Self) -> Self {
+    pub fn overlaid_with(&self, stored: Self) -> Self {
         Self {
             delay: stored.delay.or(self.delay),
             until: stored.until.or(self.until),
             hold_after: stored.hold_after.or(self.hold_after),
-            max_deletes: stored.max_deletes.or(self.max_deletes),
-            max_updates: stored.max_updates.or(self.max_updates),
-            hold_truncates: stored.hold_truncates.or(self.hold_truncates),
+            limits: self.limits.overlaid_with(stored.limits),
         }
     }
 
@@ -45,7 +43,7 @@ impl Conditions {
     pub fn duration(&self) -> Option<Span> {
         match self.until {
             Some(Until::Lag(lag)) => Some(lag),
-            _ => self.delay,
+            _ => self.delay.or(self.limits.window),
         }
     }
 
@@ -56,26 +54,20 @@ impl Conditions {
         };
         self.delay.into_iter().chain(until).filter(|&lag| lag != Span::default())
     }
-
-    fn limits_rows(&self) -> bool {
-        self.max_deletes.is_some()
-            || self.max_updates.is_some()
-            || self.hold_truncates == Some(true)
-    }
 }
 
 /// What asks to pass the gate.
-#[derive(Clone, Copy, Debug)]
-pub enum Candidate {
-    /// A transaction, with its counts once all its changes have been seen.
-    Transaction { xid: Xid, time: Timestamp, counts: Option<Counts> },
+#[derive(Clone, Copy)]
+pub enum Candidate<'a> {
+    /// A transaction, with its tally once all its changes have been seen.
+    Transaction { xid: Xid, lsn: Lsn, time: Timestamp, tally: Option<&'a Tally> },
     /// COMMIT PREPARED or ROLLBACK PREPARED, after its PREPARE was sent.
     Outcome { xid: Xid, time: Timestamp },
     /// A message outside any transaction.
     Message,
 }
 
-impl Candidate {
+impl Candidate<'_> {
     pub fn xid_and_time(&self) -> Option<(Xid, Timestamp)> {
         match *self {
             Self::Transaction { xid, time, .. } | Self::Outcome { xid, time } => Some((xid, time)),
@@ -96,13 +88,27 @@ pub enum Reason {
     DelayUntil,
 }
 
+impl From<Limit> for Reason {
+    fn from(limit: Limit) -> Self {
+        match limit {
+            Limit::Truncates => Self::HoldTruncates,
+            Limit::Deletes => Self::HoldDeletes,
+            Limit::Updates => Self::HoldUpdates,
+        }
+    }
+}
+
 impl Reason {
+    pub fn limit(self) -> Option<Limit> {
+        Limit::ALL.into_iter().find(|&limit| Self::from(limit) == self)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Paused => "paused",
-            Self::HoldTruncates => "hold-truncates",
-            Self::HoldDeletes => "hold-deletes",
-            Self::HoldUpdates => "hold-updates",
+            Self::HoldTruncates => Limit::Truncates.option(),
+            Self::HoldDeletes => Limit::Deletes.option(),
+            Self::HoldUpdates => Limit::Updates.option(),
             Self::HoldAfter => "hold-after",
             Self::Delay => "delay",
             Self::DelayUntil => "delay-until",
@@ -128,12 +134,12 @@ pub struct Clock {
     pub add: fn(Timestamp, Span) -> Timestamp,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Policy {
     pub conditions: Conditions,
     pub paused: bool,
-    pub approved: Vec<Xid>,
-    pub skipped: Vec<Xid>,
+    pub approved: FxHashSet<Xid>,
+    pub skipped: FxHashSet<Xid>,
 }
 
 impl Policy {
@@ -143,19 +149,21 @@ impl Policy {
         self.paused
             || conditions.lags().next().is_some()
             || conditions.moment().is_some()
-            || conditions.limits_rows()
+            || conditions.limits.are_active()
     }
 
-    pub fn decide(&self, candidate: &Candidate, clock: &Clock) -> Verdict {
+    pub fn decide(&self, candidate: &Candidate, window: &Window, clock: &Clock) -> Verdict {
         let endless = |reason| Verdict::Hold { reason, release_at: None };
         let mut exceeded = None;
-        if let Candidate::Transaction { xid, counts, .. } = candidate {
-            if self.skipped.contains(xid) {
+        if let Candidate::Transaction { xid, lsn, time, tally } = *candidate {
+            let limits = &self.conditions.limits;
+            if self.skipped.contains(&xid) {
                 return Verdict::Skip;
-            }
-            if self.conditions.limits_rows() && !self.approved.contains(xid) {
-                let Some(counts) = counts else { return Verdict::Count };
-                exceeded = self.exceeded_limit(counts);
+            } else if limits.are_active() && !self.approved.contains(&xid) {
+                let Some(tally) = tally else { return Verdict::Count };
+                let charges = limits.charges(tally);
+                exceeded =
+                    limits.breach(&charges, window, (lsn, time)).map(|it| it.counter.limit.into());
             }
         }
         if let Some(reason) = self.paused.then_some(Reason::Paused).or(exceeded) {
@@ -174,18 +182,6 @@ impl Policy {
         }
     }
 
-    fn exceeded_limit(&self, counts: &Counts) -> Option<Reason> {
-        let limits = &self.conditions;
-        let max_truncates = (limits.hold_truncates == Some(true)).then_some(0);
-        [
-            (counts.truncates, max_truncates, Reason::HoldTruncates),
-            (counts.deletes, limits.max_deletes, Reason::HoldDeletes),
-            (counts.updates, limits.max_updates, Reason::HoldUpdates),
-        ]
-        .into_iter()
-        .find_map(|(count, limit, reason)| (count > limit?).then_some(reason))
-    }
-
     /// The latest moment that a time condition asks for.
     fn due(&self, time: Timestamp, clock: &Clock) -> Option<(Timestamp, Reason)> {
         let after = |lag: Span| (lag != Span::default()).then(|| (clock.add)(time, lag));
@@ -202,6 +198,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::RowLimit;
 
     const CLOCK: Clock =
         Clock { now: || Timestamp(100), add: |time, lag| Timestamp(time.0 + lag.micros) };
@@ -210,9 +207,18 @@ mod tests {
         Some(Span { months: 0, micros })
     }
 
-    fn transaction(time: i64, deletes: Option<u64>) -> Candidate {
-        let counts = deletes.map(|deletes| Counts { deletes, ..Counts::default() });
-        Candidate::Transaction { xid: 7, time: Timestamp(time), counts }
+    fn decide(policy: &Policy, time: i64, deletes: Option<u64>) -> Verdict {
+        let mut tally = Tally::default();
+        tally.add(&[].into(), Limit::Deletes, deletes.unwrap_or(0));
+        let tally = deletes.map(|_| &tally);
+        let candidate =
+            Candidate::Transaction { xid: 7, lsn: Lsn(1), time: Timestamp(time), tally };
+        policy.decide(&candidate, &Window::default(), &CLOCK)
+    }
+
+    fn most_deletes(count: u64) -> Limits {
+        let limit = RowLimit { tables: vec![], others: Some(count) };
+        Limits { deletes: Some(limit.into()), ..Limits::default() }
     }
 
     fn hold(reason: Reason, release_at: Option<i64>) -> Verdict {
@@ -227,41 +233,32 @@ mod tests {
     fn the_latest_time_condition_decides() {
         let until = Some(Until::Moment(Timestamp(105)));
         let policy = policy(Conditions { delay: lag(10), until, ..Conditions::default() });
-        assert_eq!(policy.decide(&transaction(99, None), &CLOCK), hold(Reason::Delay, Some(109)));
-        assert_eq!(
-            policy.decide(&transaction(9, None), &CLOCK),
-            hold(Reason::DelayUntil, Some(105))
-        );
+        assert_eq!(decide(&policy, 99, None), hold(Reason::Delay, Some(109)));
+        assert_eq!(decide(&policy, 9, None), hold(Reason::DelayUntil, Some(105)));
     }
 
     #[test]
     fn a_limit_holds_only_above_its_count() {
-        let policy = policy(Conditions { max_deletes: Some(2), ..Conditions::default() });
-        assert_eq!(policy.decide(&transaction(0, None), &CLOCK), Verdict::Count);
-        assert_eq!(policy.decide(&transaction(0, Some(2)), &CLOCK), Verdict::Send);
-        assert_eq!(
-            policy.decide(&transaction(0, Some(3)), &CLOCK),
-            hold(Reason::HoldDeletes, None)
-        );
+        let policy = policy(Conditions { limits: most_deletes(2), ..Conditions::default() });
+        assert_eq!(decide(&policy, 0, None), Verdict::Count);
+        assert_eq!(decide(&policy, 0, Some(2)), Verdict::Send);
+        assert_eq!(decide(&policy, 0, Some(3)), hold(Reason::HoldDeletes, None));
     }
 
     #[test]
     fn approval_lifts_the_limits_but_not_the_delay() {
         let mut policy =
-            policy(Conditions { max_deletes: Some(0), delay: lag(10), ..Conditions::default() });
-        policy.approved.push(7);
-        assert_eq!(policy.decide(&transaction(90, Some(9)), &CLOCK), Verdict::Send);
-        assert_eq!(
-            policy.decide(&transaction(91, Some(9)), &CLOCK),
-            hold(Reason::Delay, Some(101))
-        );
+            policy(Conditions { limits: most_deletes(0), delay: lag(10), ..Conditions::default() });
+        policy.approved.insert(7);
+        assert_eq!(decide(&policy, 90, Some(9)), Verdict::Send);
+        assert_eq!(decide(&policy, 91, Some(9)), hold(Reason::Delay, Some(101)));
     }
 
     #[test]
     fn a_skip_never_takes_the_outcome_of_a_prepare_that_was_sent() {
-        let policy = Policy { skipped: vec![7], ..Policy::default() };
-        assert_eq!(policy.decide(&transaction(0, None), &CLOCK), Verdict::Skip);
+        let policy = Policy { skipped: [7].into_iter().collect(), ..Policy::default() };
+        assert_eq!(decide(&policy, 0, None), Verdict::Skip);
         let outcome = Candidate::Outcome { xid: 7, time: Timestamp(0) };
-        assert_eq!(policy.decide(&outcome, &CLOCK), Verdict::Send);
+        assert_eq!(policy.decide(&outcome, &Window::default(), &CLOCK), Verdict::Send);
     }
 }

@@ -8,8 +8,6 @@
 //!
 //! Any state can become `Halted`, and that one is never left.
 
-use crate::model::{Action, Counts};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// Between transactions.
@@ -33,7 +31,7 @@ pub enum State {
 pub enum Delivery {
     Direct,
     /// Its records wait in the spool until the row limits have seen its counts.
-    Spooled(Counts),
+    Spooled,
 }
 
 /// The gate's answer, once any hold is over.
@@ -68,12 +66,12 @@ impl State {
         use Delivery::{Direct, Spooled};
         match (self, pass) {
             (_, Pass::Halt) => Self::Halted,
-            (Self::Kept | Self::Admitted(Spooled(_)) | Self::Begun(Spooled(_)), Pass::Skip) => {
+            (Self::Kept | Self::Admitted(Spooled) | Self::Begun(Spooled), Pass::Skip) => {
                 Self::Skipped
             }
-            (Self::Kept, Pass::Count) => Self::Admitted(Spooled(Counts::default())),
-            (Self::Kept | Self::Admitted(Spooled(_)), Pass::Send) => Self::Admitted(Direct),
-            (Self::Begun(Spooled(_)), Pass::Send) => Self::Begun(Direct),
+            (Self::Kept, Pass::Count) => Self::Admitted(Spooled),
+            (Self::Kept | Self::Admitted(Spooled), Pass::Send) => Self::Admitted(Direct),
+            (Self::Begun(Spooled), Pass::Send) => Self::Begun(Direct),
             _ => self,
         }
     }
@@ -81,13 +79,6 @@ impl State {
     #[must_use]
     pub fn after_begin(self) -> Self {
         if let Self::Admitted(delivery) = self { Self::Begun(delivery) } else { self }
-    }
-
-    #[inline]
-    pub fn count(&mut self, action: Action) {
-        if let Self::Begun(Delivery::Spooled(counts)) = self {
-            counts.add(action);
-        }
     }
 
     /// For a transaction that is streamed in progress: the state in which its next block starts.
@@ -117,15 +108,9 @@ impl State {
         matches!(self, Self::Begun(_))
     }
 
-    /// Its counts so far, while it is being spooled.
     #[inline]
-    pub fn spooled(self) -> Option<Counts> {
-        match self {
-            Self::Admitted(Delivery::Spooled(counts)) | Self::Begun(Delivery::Spooled(counts)) => {
-                Some(counts)
-            }
-            _ => None,
-        }
+    pub fn is_spooled(self) -> bool {
+        matches!(self, Self::Admitted(Delivery::Spooled) | Self::Begun(Delivery::Spooled))
     }
 }
 
@@ -139,14 +124,8 @@ mod tests {
 
     /// Every state that one step within a transaction can lead to.
     fn successors(state: State) -> Vec<State> {
-        let mut counted = state;
-        counted.count(Action::Delete);
         let steps = [state.after_filter(true), state.after_filter(false), state.after_begin()];
-        steps
-            .into_iter()
-            .chain(PASSES.map(|pass| state.after_gate(pass)))
-            .chain([counted])
-            .collect()
+        steps.into_iter().chain(PASSES.map(|pass| state.after_gate(pass))).collect()
     }
 
     #[test]
@@ -173,9 +152,8 @@ mod tests {
 
     #[test]
     fn a_spooled_transaction_is_counted_and_then_sent_or_skipped() {
-        let mut state = Kept.after_gate(Pass::Count).after_begin();
-        [Action::Delete, Action::Delete, Action::Insert].into_iter().for_each(|it| state.count(it));
-        assert_eq!(state, Begun(Spooled(Counts { inserts: 1, deletes: 2, ..Counts::default() })));
+        let state = Kept.after_gate(Pass::Count).after_begin();
+        assert_eq!(state, Begun(Spooled));
         assert_eq!(state.after_gate(Pass::Send), Begun(Direct));
         assert_eq!(state.after_gate(Pass::Skip), Skipped);
     }

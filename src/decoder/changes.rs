@@ -3,6 +3,7 @@
 //! Each passes the row stage, then makes its transaction begin, and is then written.
 
 use walgate_core::error::{Error, Result};
+use walgate_core::note::{self, Note};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::Pass;
 
@@ -33,8 +34,8 @@ impl Decoder {
             return Ok(());
         }
         match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
-            Ok(Some(action)) if !change.table.is_repack_copy => flow.state.count(action),
-            Ok(_) => {}
+            Ok(Some(action)) => flow.count(change.table, action),
+            Ok(None) => {}
             Err(error) => return Err(self.blame(context, txn, raw, error)),
         }
         Ok(())
@@ -68,13 +69,18 @@ impl Decoder {
         {
             let written = self.flow.writer.truncate(self.flow.route(context), txn, raw, &truncate);
             if let Some(action) = written.map_err(|error| blame::transaction(error, txn.xid()))? {
-                self.flow.state.count(action);
+                truncate.tables.iter().for_each(|table| self.flow.count(table, action));
             }
         }
         Ok(())
     }
 
     pub fn message(&mut self, context: Context, txn: Option<Txn>, message: &Message) -> Result<()> {
+        if message.prefix == note::PREFIX {
+            return txn
+                .filter(|_| message.is_transactional)
+                .map_or(Ok(()), |txn| self.note(context, txn, message));
+        }
         let is_kept = self.stage.keeps_message(message);
         let is_sent = match txn.filter(|_| message.is_transactional) {
             Some(txn) => {
@@ -95,6 +101,24 @@ impl Decoder {
         if is_sent {
             let written = self.flow.writer.message(self.flow.route(context), txn, message);
             written.map_err(|error| blame::message(error, txn.map(Txn::xid), message))?;
+        }
+        Ok(())
+    }
+
+    /// No format sends a note as a message.
+    fn note(&mut self, context: Context, txn: Txn, message: &Message) -> Result<()> {
+        self.flow.attend(context, txn)?;
+        match Note::parse(message.content) {
+            Some(Note::Expect(_)) => self.flow.tally.is_expected = true,
+            Some(Note::Author(author)) => {
+                if let Some(author) =
+                    self.stage.author(&author, message, self.flow.state.has_begun())
+                    && self.begin_now(context, txn)?
+                {
+                    self.flow.writer.author(self.flow.route(context), &author)?;
+                }
+            }
+            None => {}
         }
         Ok(())
     }

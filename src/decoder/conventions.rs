@@ -2,7 +2,7 @@
 
 use walgate_core::options::{FormatName, Options};
 
-use crate::pg::decode::compat::TEST_DECODING_BEGINS_FOR_MESSAGES;
+use crate::pg::decode::compat::{PGOUTPUT_SENDS_PREPARES, TEST_DECODING_BEGINS_FOR_MESSAGES};
 
 #[derive(Clone, Copy, Default)]
 pub struct Conventions {
@@ -57,6 +57,7 @@ impl Conventions {
                 Self { prepares: Prepares::AtPrepare, names_origins: true, ..common }
             }
             FormatName::Wal2json => common,
+            FormatName::Pgoutput if !PGOUTPUT_SENDS_PREPARES => common,
             FormatName::Pgoutput => Self {
                 prepares: Prepares::AtPrepare,
                 lone_outcomes: LoneOutcomes::Unfiltered,

@@ -4,7 +4,8 @@
 //! whose changes are arriving.
 
 use walgate_core::error::Result;
-use walgate_core::model::{Boundary, Counts, OriginId, Xid};
+use walgate_core::limits::{Limit, Tally};
+use walgate_core::model::{Action, Boundary, OriginId, Xid};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
 
@@ -13,6 +14,7 @@ use super::conventions::Conventions;
 use super::writer::{Route, Writer, local_time};
 use crate::gate::Gate;
 use crate::output::Presence;
+use crate::pg::datum::table::Table;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 
@@ -23,6 +25,7 @@ pub struct Flow {
     pub origin: OriginId,
     /// The record that it begins with.
     opening: Boundary,
+    pub tally: Tally,
     pub conventions: Conventions,
     /// `None` for an observer.
     pub gate: Option<Gate>,
@@ -36,6 +39,7 @@ impl Flow {
             xid: 0,
             origin: 0,
             opening: Boundary::Begin,
+            tally: Tally::default(),
             conventions,
             gate,
             writer,
@@ -46,11 +50,22 @@ impl Flow {
     pub fn start(&mut self, state: State, txn: Txn, origin: OriginId, opening: Boundary) {
         self.state = self.state.replaced_by(state);
         (self.xid, self.origin, self.opening) = (txn.xid(), origin, opening);
+        self.tally.clear();
+    }
+
+    /// For a change that has been written as `action`.
+    #[inline]
+    pub fn count(&mut self, table: &Table, action: Action) {
+        if let Some(limit) =
+            Limit::of(action).filter(|_| self.state.is_spooled() && !table.is_repack_copy)
+        {
+            self.tally.add(&table.lineage, limit, 1);
+        }
     }
 
     #[inline]
     pub fn route<'a>(&self, context: Context<'a>) -> Route<'a> {
-        Route { context, is_spooling: self.state.spooled().is_some() }
+        Route { context, is_spooling: self.state.is_spooled() }
     }
 
     /// Asks the gate about a transaction whose origin is kept, if that has not been done. Returns
@@ -82,8 +97,9 @@ impl Flow {
     /// whether it was sent.
     #[inline]
     pub fn close(&mut self, context: Context, txn: Txn, closing: Boundary) -> Result<bool> {
-        if let Some(counts) = self.state.spooled() {
-            let pass = self.pass(context, &candidate(context, txn, Some(counts)))?;
+        if self.state.is_spooled() {
+            let tally = std::mem::take(&mut self.tally);
+            let pass = self.pass(context, &candidate(context, txn, Some(&tally)))?;
             self.state = self.state.after_gate(pass);
             match pass {
                 Pass::Send => self.writer.send_spooled(context)?,
@@ -152,7 +168,7 @@ impl Flow {
         if self.writer.client.attend(context)? == Presence::Gone {
             self.writer.records.discard_spooled();
             self.state = State::Halted;
-        } else if let (Some(gate), Some(_)) = (&mut self.gate, self.state.spooled()) {
+        } else if let (Some(gate), true) = (&mut self.gate, self.state.is_spooled()) {
             gate.announce_arrival(context, &candidate(context, txn, None));
         }
         Ok(())
@@ -160,6 +176,11 @@ impl Flow {
 }
 
 #[inline]
-pub fn candidate(context: Context, txn: Txn, counts: Option<Counts>) -> Candidate {
-    Candidate::Transaction { xid: txn.xid(), time: local_time(context, txn), counts }
+pub fn candidate<'a>(context: Context, txn: Txn, tally: Option<&'a Tally>) -> Candidate<'a> {
+    Candidate::Transaction {
+        xid: txn.xid(),
+        lsn: context.record_lsn(),
+        time: local_time(context, txn),
+        tally,
+    }
 }

@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use walgate_core::error::Result;
 use walgate_core::filter::Filter;
-use walgate_core::model::Boundary;
 use walgate_core::store;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::State;
@@ -16,9 +15,7 @@ use walgate_core::store::state::State;
 use super::reading;
 use super::sampler::Sampler;
 use super::writer::Observer;
-use crate::format::{Change, Transaction, Truncate};
 use crate::pg::catalog::Catalog;
-use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record::Record;
 use crate::pg::slot::{HeldSlot, Slot};
 use crate::rows::Renames;
@@ -47,17 +44,5 @@ struct Sampled(Rc<RefCell<Sampler>>);
 impl Observer for Sampled {
     fn wants(&mut self, record: Record) -> bool {
         self.0.borrow_mut().wants(record)
-    }
-
-    fn begin(&mut self, _: &Transaction, _: Txn, _: Catalog) {}
-
-    fn end(&mut self, _: &Transaction, _: Boundary, _: Catalog) {}
-
-    fn change(&mut self, _: &Change) -> Result<()> {
-        Ok(())
-    }
-
-    fn truncate(&mut self, _: &Truncate) -> Result<()> {
-        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use walgate_core::store::state::State;
 
 use super::stream::Decoder;
 use super::writer::Observer;
+use crate::gate;
 use crate::pg::catalog::Catalog;
 use crate::pg::decode::state;
 use crate::pg::internals::required::record::Record;
@@ -43,6 +44,7 @@ impl Poll {
                 // Before the stream is shut down, as in the server's functions.
                 if self.consumes {
                     held.confirm(end);
+                    gate::publish_client_limits(slot.directory(), options);
                 }
                 Ok(())
             })
@@ -81,7 +83,13 @@ pub fn observe(
     then: impl FnOnce(Extent) -> Result<()>,
 ) -> Result<()> {
     HeldSlot::with_copy(slot, true, |copy, _| {
-        then(read_copy(catalog, (slot, copy), observer, (Filter::default(), None), is_done)?)
+        then(read_copy(
+            catalog,
+            (slot, copy),
+            observer,
+            (Filter { keeps_authors: true, ..Filter::default() }, None),
+            is_done,
+        )?)
     })
 }
 

@@ -16,7 +16,7 @@ use super::flow::Flow;
 use super::stream::Decoder;
 use super::writer::{Observer, Target, Writer};
 use crate::format::{self, Pgoutput};
-use crate::gate::{Gate, Patience};
+use crate::gate::{self, Gate, Patience};
 use crate::output::{Client, Records, Spool};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::conversion::Utf8Conversion;
@@ -62,6 +62,10 @@ impl Decoder {
         }
         doubts::raise(&given, &state.options)?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
+        existence::check_limits(catalog, &client_conditions.limits)?;
+        if patience == Patience::Endless && state.kept_since.is_none() {
+            gate::publish_client_limits(&directory, &given);
+        }
         let gate = Gate::open(context, directory.clone(), client_conditions, patience)?;
 
         let (conventions, is_pgoutput) =

@@ -36,9 +36,9 @@ impl Decoder {
 
     pub fn shut_down(&mut self, context: Context) -> Result<()> {
         // An error now would lose the rows of an SQL function, which has already confirmed them.
-        if let Some(Err(error)) =
-            self.withheld.as_ref().map(|it| it.settle(context.confirmed_lsn()))
-        {
+        let withheld = self.withheld.as_ref().map(|it| it.settle(context.confirmed_lsn()));
+        let window = self.flow.gate.as_mut().map(|gate| gate.settle(context.confirmed_lsn()));
+        for error in [withheld, window].into_iter().flatten().filter_map(Result::err) {
             report::warning(&error.to_string(), None);
         }
         self.flow.writer.shut_down(context)

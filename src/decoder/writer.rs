@@ -3,7 +3,7 @@
 use walgate_core::error::Result;
 use walgate_core::model::{Action, Boundary, OriginId, Timestamp};
 
-use crate::format::{Change, Format, Origin, Pgoutput, Transaction, Truncate};
+use crate::format::{Authorship, Change, Format, Origin, Pgoutput, Transaction, Truncate};
 use crate::output::{Client, Output, Records};
 use crate::pg::catalog::Catalog;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
@@ -27,11 +27,20 @@ pub trait Observer {
         false
     }
     /// The catalog does not show the transaction's own changes yet.
-    fn begin(&mut self, transaction: &Transaction, txn: Txn, catalog: Catalog);
+    fn begin(&mut self, _: &Transaction, _: Txn, _: Catalog) {}
+
     /// The catalog is as the transaction leaves it.
-    fn end(&mut self, transaction: &Transaction, boundary: Boundary, catalog: Catalog);
-    fn change(&mut self, change: &Change) -> Result<()>;
-    fn truncate(&mut self, truncate: &Truncate) -> Result<()>;
+    fn end(&mut self, _: &Transaction, _: Boundary, _: Catalog) {}
+
+    fn change(&mut self, _: &Change) -> Result<()> {
+        Ok(())
+    }
+
+    fn truncate(&mut self, _: &Truncate) -> Result<()> {
+        Ok(())
+    }
+
+    fn author(&mut self, _: &Authorship) {}
 }
 
 pub enum Target {
@@ -151,6 +160,17 @@ impl Writer {
                 pgoutput.write(route.context, out, Call::Message(txn, message)).map(drop)
             }
             Target::Observer(_) => Ok(()),
+        })
+    }
+
+    pub fn author(&mut self, route: Route, author: &Authorship) -> Result<()> {
+        self.write(route, |target, out| match target {
+            Target::Format(format) => format.author(out, author),
+            Target::Observer(observer) => {
+                observer.author(author);
+                Ok(())
+            }
+            Target::Pgoutput(_) => Ok(()),
         })
     }
 

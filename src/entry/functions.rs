@@ -10,12 +10,12 @@ use crate::pg::call::Call;
 pgrx::extension_sql_file!("../../sql/walgate.sql", bootstrap);
 
 macro_rules! export {
-    ($($function:ident),* $(,)?) => {$(
+    ($access:ident: $($function:ident),* $(,)?) => {$(
         const _: () = {
             #[unsafe(export_name = concat!("walgate_", stringify!($function)))]
             unsafe extern "C-unwind" fn call(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
                 // SAFETY: the server calls this, and the frame owns nothing.
-                unsafe { guard::entry(|| run(&Call::new(info), functions::$function)) };
+                unsafe { guard::entry(|| run(&Call::new(info), Access::$access, functions::$function)) };
                 // A function returns void, or has left its rows with the executor.
                 pg_sys::Datum::null()
             }
@@ -28,7 +28,10 @@ macro_rules! export {
     )*};
 }
 
+export! { Granted: expect }
+export! { Monitor: alert_states, metric_states }
 export! {
+    Replication:
     configure,
     reset,
     pause,
@@ -45,6 +48,7 @@ export! {
     history,
     as_of,
     tend,
+    authors,
     slot_states,
 }
 
@@ -60,11 +64,29 @@ extern "C" fn pg_finfo_walgate_stored_value() -> &'static pg_sys::Pg_finfo_recor
     &pg_sys::Pg_finfo_record { api_version: 1 }
 }
 
+/// Who may call a function, given `EXECUTE` on it.
+#[derive(PartialEq)]
+enum Access {
+    Granted,
+    /// As `Replication`, and the members of `pg_monitor`.
+    Monitor,
+    Replication,
+}
+
 /// Every function of the extension passes this one check of privilege, before it looks at its arguments.
-fn run(call: &Call, function: fn(&Call) -> Result<()>) -> Result<()> {
+fn run(call: &Call, access: Access, function: fn(&Call) -> Result<()>) -> Result<()> {
     // SAFETY: an SQL function runs in a transaction.
-    if !unsafe { pg_sys::superuser() || pg_sys::has_rolreplication(pg_sys::GetUserId()) } {
-        return Err(Error::NoReplicationPrivilege);
+    let (replicates, monitors) = unsafe {
+        let user = pg_sys::GetUserId();
+        (
+            pg_sys::superuser() || pg_sys::has_rolreplication(user),
+            access == Access::Monitor
+                && pg_sys::has_privs_of_role(user, pg_sys::ROLE_PG_MONITOR.into()),
+        )
+    };
+    match access {
+        Access::Replication if !replicates => Err(Error::NoReplicationPrivilege),
+        Access::Monitor if !(replicates || monitors) => Err(Error::NoMonitorPrivilege),
+        _ => function(call),
     }
-    function(call)
 }

@@ -5,6 +5,7 @@ mod functions;
 mod plugin;
 mod workers;
 
+use crate::pg::authors;
 use crate::pg::backend::{guard, worker};
 use crate::pg::internals::fast;
 
@@ -18,6 +19,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
     unsafe {
         guard::entry(|| {
             fast::define_setting();
+            authors::install();
             worker::register_launcher();
             // This makes the server object to a misspelt setting of ours.
             cfg_select! {

@@ -3,7 +3,8 @@
 use pgrx::pg_sys::Datum;
 
 use crate::pg::backend::guard;
-use crate::rescue::launcher;
+use crate::pg::backend::worker::Task;
+use crate::tending::{self, launcher};
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn walgate_launcher_main(_: Datum) {
@@ -11,8 +12,18 @@ unsafe extern "C-unwind" fn walgate_launcher_main(_: Datum) {
     unsafe { guard::entry(launcher::launch) }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn walgate_tend_main(database: Datum) {
-    // SAFETY: the server calls this, and the frame owns nothing.
-    unsafe { guard::entry(|| launcher::tend_database(database.value() as u32)) }
+macro_rules! export {
+    ($($symbol:ident => $task:ident),* $(,)?) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $symbol(database: Datum) {
+            // SAFETY: the server calls this, and the frame owns nothing.
+            unsafe { guard::entry(|| tending::run(Task::$task, database.value() as u32)) }
+        }
+    )*};
+}
+
+export! {
+    walgate_tend_main => Keep,
+    walgate_alerts_main => Alerts,
+    walgate_lookout_main => Lookout,
 }

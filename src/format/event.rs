@@ -4,8 +4,10 @@ use std::rc::Rc;
 
 use walgate_core::error::Result;
 use walgate_core::model::{Action, Boundary, Lsn, OriginId, Timestamp, Xid};
+use walgate_core::note::Author;
 
 use crate::output::Output;
+use crate::pg::backend::note;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::row::Row;
 use crate::pg::datum::table::Table;
@@ -17,6 +19,11 @@ pub trait Format {
     fn change(&mut self, out: &mut Output, change: &Change) -> Result<()>;
     fn truncate(&mut self, out: &mut Output, truncate: &Truncate) -> Result<()>;
     fn message(&mut self, out: &mut Output, message: &Message) -> Result<()>;
+
+    /// For the formats that take `include-authors`.
+    fn author(&mut self, _: &mut Output, _: &Authorship) -> Result<()> {
+        Ok(())
+    }
 
     /// All that was written since the last opening boundary has been discarded unsent.
     fn retract(&mut self) {}
@@ -74,4 +81,40 @@ pub struct Truncate<'a> {
     pub lsn: Lsn,
     pub streamed_in: Option<Xid>,
     pub catalog: Catalog<'a>,
+}
+
+/// Who ran a statement of a transaction. The text is valid in the database's encoding.
+#[derive(Clone)]
+pub struct Authorship {
+    pub role: Vec<u8>,
+    pub application_name: Vec<u8>,
+    pub client_addr: Option<Vec<u8>>,
+    /// `None` if a filter leaves it out.
+    pub statement: Option<Vec<u8>>,
+    /// As in a message.
+    pub xid: Xid,
+}
+
+impl From<&Author> for Authorship {
+    fn from(author: &Author) -> Self {
+        Self {
+            role: note::shown(&author.role),
+            application_name: note::shown(&author.application_name),
+            client_addr: author.client_addr.map(|address| address.to_string().into()),
+            statement: Some(note::shown(&author.statement)),
+            xid: 0,
+        }
+    }
+}
+
+impl Authorship {
+    /// The role, the application, the address and the statement.
+    pub fn texts(&self) -> [Option<&[u8]>; 4] {
+        [
+            Some(&self.role),
+            Some(&self.application_name),
+            self.client_addr.as_deref(),
+            self.statement.as_deref(),
+        ]
+    }
 }

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid};
-use walgate_core::policy::Reason;
 use walgate_core::store::state::{Decision, LOCK_RETRY};
 use walgate_core::store::status::Status;
 use walgate_core::store::withheld::{Unsent, Withheld};
@@ -51,19 +50,21 @@ pub fn approve(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let all = find(call, &slot)?;
     stored::update(&slot, |state| {
-        for found in &all {
-            let xid = found.decision.xid;
-            // The later decision counts, as long as the stream has not acted on the earlier one.
-            if has(&state.skipped, &slot, xid) {
-                if found.is_prepare_confirmed(&slot) || !is_ahead_of_reader(&slot, found.decision)?
-                {
-                    return Err(Error::AlreadySkipped { slot: slot.name().into(), xid });
-                }
-                state.skipped.retain(|decision| decision.xid != xid);
+        let skipped = in_force(&state.skipped, &slot);
+        // The later decision counts, as long as the stream has not acted on the earlier one.
+        for found in all.iter().filter(|found| skipped.contains(&found.decision.xid)) {
+            if found.is_prepare_confirmed(&slot) || !is_ahead_of_reader(&slot, found.decision)? {
+                return Err(Error::AlreadySkipped {
+                    slot: slot.name().into(),
+                    xid: found.decision.xid,
+                });
             }
-            state.approved.retain(|decision| decision.xid != xid);
-            state.approved.push(found.decision);
         }
+        let named: FxHashSet<_> = all.iter().map(|found| found.decision.xid).collect();
+        for decisions in [&mut state.skipped, &mut state.approved] {
+            decisions.retain(|decision| !named.contains(&decision.xid));
+        }
+        state.approved.extend(all.iter().map(|found| found.decision));
         Ok(())
     })
 }
@@ -72,9 +73,10 @@ pub fn skip(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let all = find(call, &slot)?;
     stored::update(&slot, |state| {
+        let skipped = in_force(&state.skipped, &slot);
         for found in &all {
             let xid = found.decision.xid;
-            if has(&state.skipped, &slot, xid) {
+            if skipped.contains(&xid) {
                 continue;
             } else if found.is_prepare_confirmed(&slot) {
                 return Err(Error::PrepareAlreadySent { slot: slot.name().into(), xid });
@@ -94,8 +96,8 @@ pub fn skip(call: &Call) -> Result<()> {
     Ok(())
 }
 
-fn has(decisions: &[Decision], slot: &Slot, xid: Xid) -> bool {
-    decisions.iter().any(|it| it.xid == xid && it.still_applies(slot.restart_lsn()))
+fn in_force(decisions: &[Decision], slot: &Slot) -> FxHashSet<Xid> {
+    decisions.iter().filter(|it| it.still_applies(slot.restart_lsn())).map(|it| it.xid).collect()
 }
 
 fn not_pending(slot: &Slot, xid: Xid) -> Error {
@@ -149,7 +151,7 @@ fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
     let status = Status::read(slot.directory())?;
     // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
     let is_unsent = match status.reason? {
-        Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldTruncates => true,
+        reason if reason.limit().is_some() => true,
         _ => slot.two_phase_since().is_none() || was_deferred(slot, xid),
     };
     (is_unsent && status.transaction?.0 == xid && slot.is_pending(status.lsn)).then_some(status.lsn)

@@ -1,17 +1,21 @@
 //! The SQL functions, as `sql/walgate.sql` declares them.
 
 mod arguments;
+mod authors;
 mod changes;
 mod decisions;
 mod history;
+mod monitoring;
 mod pending;
 mod stored;
 mod undo;
 mod view;
 
+pub use self::authors::{authors, expect};
 pub use self::changes::{get_binary_changes, get_changes, peek_binary_changes, peek_changes};
 pub use self::decisions::{approve, skip};
 pub use self::history::{as_of, history};
+pub use self::monitoring::{alert_states, metric_states};
 pub use self::pending::pending;
 pub use self::stored::{configure, pause, reset, resume, tend};
 pub use self::undo::{rescue, undo};

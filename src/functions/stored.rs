@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::{ColumnOption, StoredPins};
+use walgate_core::limits::Limit;
 use walgate_core::options::{self, FormatName, Options, Setting};
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::{State, Writer};
@@ -20,6 +21,7 @@ use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
 use crate::rescue::keep;
 use crate::rows::{Position, existence, survey};
+use crate::tending;
 
 pub fn configure(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
@@ -30,11 +32,16 @@ pub fn configure(call: &Call) -> Result<()> {
         setting.misreading(&ServerLiterals)?.map_or(Ok(()), Err)?;
     }
     // Only the new names: one that has gone since it was stored must not keep a delay from being set.
-    let (pins, warnings) = check_names(
-        call.catalog(),
-        &slot,
-        &Options::parse(settings.iter(), &ServerLiterals)?.filter,
-    )?;
+    let parsed = Options::parse(settings.iter(), &ServerLiterals)?;
+    let (pins, warnings) = check_names(call.catalog(), &slot, &parsed.filter)?;
+    if Limit::ALL
+        .into_iter()
+        .filter_map(|it| parsed.gate.limits.counts(it))
+        .any(|it| !it.tables.is_empty())
+    {
+        slot.require_this_database()?;
+        existence::check_limits(call.catalog(), &parsed.gate.limits)?;
+    }
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
     update_options(&slot, |state| {
         for setting in &settings {
@@ -92,7 +99,8 @@ pub fn reset(call: &Call) -> Result<()> {
 }
 
 pub fn tend(call: &Call) -> Result<()> {
-    keep::tend(call.catalog())
+    wal::flush();
+    tending::tend(call.catalog())
 }
 
 pub fn pause(call: &Call) -> Result<()> {
@@ -173,6 +181,9 @@ fn replace_damaged_files(slot: &Slot) -> Result<()> {
                 "withheld prepared transactions",
                 "Its reader may be sent the outcome of a PREPARE that was skipped or filtered.",
             ),
+            JournalKind::Window => {
+                ("counted transactions", "Its hold-window starts again from nothing.")
+            }
             JournalKind::Pins => (
                 "pinned columns",
                 "Before its reader starts, give each excluded column by its present name.",

@@ -23,7 +23,7 @@ pub fn rescue(call: &Call) -> Result<()> {
     let mut rows = call.rows()?;
     Undo::require_runnable()?;
     for outcome in
-        Undo::new(call.catalog(), &slot, xids.clone(), on_conflict)?.run(call.catalog())?
+        Undo::new(call.catalog(), &slot, xids.clone(), on_conflict)?.run(call.catalog(), &slot)?
     {
         rows.push(&Vec::from_iter(outcome.iter().map(|text| Field::Literal(text))))?;
     }

@@ -3,18 +3,20 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Timestamp, Xid};
+use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::Options;
 use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
 use walgate_core::store::follower::Follower;
-use walgate_core::store::state::{Decision, LEASE, LOCK_RETRY, Rescue, State, Writer};
+use walgate_core::store::state::{LEASE, LOCK_RETRY, State, Writer};
 use walgate_core::store::status::{Status, StatusFile};
+use walgate_core::store::window::StoredWindow;
 use walgate_core::transaction::Pass;
 
-use super::messages;
+use super::lookout::Lookout;
+use super::{decisions, messages};
 use crate::output::{Client, Presence};
-use crate::pg::backend::{time, transaction};
+use crate::pg::backend::time;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::required::record::Record;
@@ -49,9 +51,12 @@ pub struct Gate {
     client_conditions: Conditions,
     policy: Policy,
     stored: Follower,
-    /// The stored approvals and skips.
-    decisions: (Vec<Decision>, Vec<Decision>),
-    rescues: Vec<Rescue>,
+    /// As it was last read, for its decisions.
+    state: State,
+    /// The slot's `restart_lsn` and the number of committed rescues for which the policy has those.
+    decided_at: Option<(Lsn, usize)>,
+    window: StoredWindow,
+    lookout: Lookout,
     lease_ends: Option<Instant>,
     status: StatusFile,
     /// The last hold that was logged.
@@ -72,12 +77,14 @@ impl Gate {
             logged: status.get().and_then(|status| Some((status.lsn, status.reason?))),
             status,
             stored: Follower::open(&directory)?,
+            window: StoredWindow::open(&directory, patience != Patience::Endless)?,
             directory,
             patience,
+            policy: Policy { conditions: client_conditions.clone(), ..Policy::default() },
             client_conditions,
-            policy: Policy { conditions: client_conditions, ..Policy::default() },
-            decisions: Default::default(),
-            rescues: vec![],
+            state: State::default(),
+            decided_at: None,
+            lookout: Lookout::default(),
             lease_ends: None,
             passed: Lsn::default(),
         };
@@ -145,7 +152,8 @@ impl Gate {
     ) -> Result<bool> {
         loop {
             if let Some(_claim) = self.claim_in_turn(context, candidate)? {
-                let may_leave = self.policy.decide(candidate, &CLOCK) == Verdict::Send;
+                let may_leave =
+                    self.policy.decide(candidate, &self.window.window, &CLOCK) == Verdict::Send;
                 self.withdraw_status(context);
                 return Ok(may_leave);
             }
@@ -158,6 +166,11 @@ impl Gate {
         if !self.has_announced() {
             self.announce(context, candidate, None, None);
         }
+    }
+
+    /// For the end of the stream.
+    pub fn settle(&mut self, confirmed: Lsn) -> Result<()> {
+        self.window.settle(confirmed)
     }
 
     /// Keeps in-progress streaming off for the readers that will decode the current record again.
@@ -173,9 +186,10 @@ impl Gate {
     #[inline]
     fn judge(&mut self, context: Context, candidate: &Candidate) -> Result<Option<Verdict>> {
         let Some(_claim) = self.claim_in_turn(context, candidate)? else { return Ok(None) };
-        let verdict = self.policy.decide(candidate, &CLOCK);
+        let verdict = self.policy.decide(candidate, &self.window.window, &CLOCK);
         match verdict {
             Verdict::Send => {
+                self.count_in_window(candidate)?;
                 self.withdraw_status(context);
                 self.passed = context.record_lsn();
             }
@@ -194,6 +208,19 @@ impl Gate {
             }
         }
         Ok(Some(verdict))
+    }
+
+    #[inline]
+    fn count_in_window(&mut self, candidate: &Candidate) -> Result<()> {
+        let limits = &self.policy.conditions.limits;
+        match (*candidate, limits.window_length()) {
+            (Candidate::Transaction { xid, lsn, time, tally: Some(tally) }, Some(length))
+                if !self.policy.approved.contains(&xid) =>
+            {
+                self.window.count(&limits.charges(tally), (lsn, time), length)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// As [`Self::claim`], and until that succeeds, makes further writers let this reader go first.
@@ -228,27 +255,23 @@ impl Gate {
             if state.kept_since.is_some() && self.patience != Patience::None {
                 return Err(Error::KeptSlot(self.directory.slot().into()));
             }
-            self.rescues = state.rescues;
+
             let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
             let stored = Options::parse(gate_options, &ServerLiterals)?.gate;
             self.policy.conditions = self.client_conditions.overlaid_with(stored);
             self.policy.paused = state.paused;
-            self.decisions = (state.approved, state.skipped);
+            (self.state, self.decided_at) = (state, None);
             Ok(())
         })?;
-        let current = |decisions: &[Decision]| -> Vec<Xid> {
-            let current = decisions.iter().filter(|it| it.still_applies(context.restart_lsn()));
-            current.map(|decision| decision.xid).collect()
-        };
-        self.policy.approved = current(&self.decisions.0);
-        self.policy.skipped = current(&self.decisions.1);
-        for Rescue { caller, approved } in &self.rescues {
-            // The server may have forgotten an older caller, but the slot is past that one too.
-            if *caller >= transaction::widen(context.catalog_xmin())
-                && transaction::has_committed(*caller as Xid)
-            {
-                self.policy.approved.extend(approved);
-            }
+        let (restart_lsn, catalog_xmin) = (context.restart_lsn(), context.catalog_xmin());
+        let now =
+            Some((restart_lsn, decisions::committed_rescues(&self.state, catalog_xmin).count()));
+        if std::mem::replace(&mut self.decided_at, now) != now {
+            [self.policy.approved, self.policy.skipped] =
+                decisions::in_force(&self.state, restart_lsn, catalog_xmin);
+        }
+        if self.patience == Patience::Endless {
+            self.lookout.ensure(self.policy.conditions.limits.are_active(), self.directory.slot());
         }
         if self.policy.can_hold() && walsender::is_synchronous_standby(context)? {
             return Err(Error::SynchronousStandby { slot: self.directory.slot().into() });

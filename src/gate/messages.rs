@@ -34,16 +34,23 @@ pub fn warn_of_passed_hold(slot: &str, xid: Xid, lsn: Lsn, reason: Reason) {
 pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     match reason {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
-        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => format!(
-            "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
-             To send it: SELECT walgate.approve('{slot}', {xid}); \
-             To leave it out: SELECT walgate.skip('{slot}', {xid}); \
-             The last two end your chance to undo it, or to save its script: SELECT walgate.undo('{slot}', {xid});"
-        ),
+        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => {
+            how_to_decide(slot, &xid.to_string())
+        }
         Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(
             "To carry on, change the client's option or the stored one: \
              SELECT walgate.reset('{slot}', '{}');",
             reason.as_str()
         ),
     }
+}
+
+/// `xid` is a number, or SQL that gives several.
+pub fn how_to_decide(slot: &str, xid: &str) -> String {
+    format!(
+        "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
+         To send it: SELECT walgate.approve('{slot}', {xid}); \
+         To leave it out: SELECT walgate.skip('{slot}', {xid}); \
+         The last two end your chance to undo it, or to save its script: SELECT walgate.undo('{slot}', {xid});"
+    )
 }

@@ -1,6 +1,9 @@
 //! The gate: follows the slot's stored state and makes each transaction wait its turn.
 
+pub mod decisions;
 mod holding;
-mod messages;
+mod lookout;
+pub mod messages;
 
 pub use self::holding::{Gate, Patience};
+pub use self::lookout::publish_client_limits;

@@ -1,5 +1,6 @@
 //! All that touches the server, behind safe types. Each module imports only those above it.
 
+pub mod authors;
 pub mod backend;
 
 pub mod catalog;

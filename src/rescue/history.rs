@@ -26,8 +26,8 @@ pub fn changes(
 ) -> Result<()> {
     let (root, scope) = open(catalog, table, None)?;
     survey(catalog, slot, scope, |past| {
-        use Alteration::{Converted, Dropped, Truncated};
-        past.require_none(|it| it.follows_changes && matches!(it.alteration, Dropped | Converted))?;
+        use Alteration::{Converted, Truncated};
+        past.require_none(|it| it.follows_changes && it.alteration == Converted)?;
         let (mut values, maps) = (Values::new(past)?, column_maps(past, &root)?);
         let truncations =
             past.incidents.iter().filter(|it| it.alteration == Truncated && it.commit.is_subject);
@@ -180,7 +180,12 @@ fn require_reach(past: &Past, slot: &Slot, moment: Timestamp) -> Result<()> {
             Some(Landmark::Checkpoint(it)) if it.redo >= confirmed && it.time <= moment => {
                 return Ok(());
             }
-            Some(Landmark::Checkpoint(it)) if it.redo >= confirmed => break,
+            // A checkpoint's time is rounded up to a second, so an earlier commit may yet follow it.
+            Some(Landmark::Checkpoint(it))
+                if it.redo >= confirmed && it.time.0 - 1_000_000 > moment.0 =>
+            {
+                break;
+            }
             _ => {}
         }
     }

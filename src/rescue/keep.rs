@@ -8,11 +8,11 @@ use walgate_core::options::Options;
 use walgate_core::retention::Retention;
 use walgate_core::store::state::{State, Writer};
 
-use crate::pg::backend::{latch, report, time, transaction};
+use crate::pg::backend::{latch, time};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::wal_reader::WalReader;
-use crate::pg::slot::{HeldSlot, Slot, wal};
+use crate::pg::slot::{Slot, wal};
 
 /// How long a checkpoint that is in progress may hold up the next before it is hurried.
 const CHECKPOINT_PATIENCE: Duration = Duration::from_secs(1);
@@ -39,24 +39,8 @@ pub fn start_protection(slot: &Slot) {
     }
 }
 
-/// Advances each slot of this database that has `keep`. One that fails does not stop the others.
-pub fn tend(catalog: Catalog) -> Result<()> {
-    for slot in Slot::all()? {
-        let slot = slot?;
-        if slot.require_this_database().is_ok()
-            && let Err(error) = transaction::attempt(|| tend_slot(catalog, &slot))?
-        {
-            HeldSlot::release_abandoned();
-            report::warning(
-                &format!("could not tend slot \"{}\": {error}", slot.name()),
-                error.hint().as_deref(),
-            );
-        }
-    }
-    Ok(())
-}
-
-fn tend_slot(catalog: Catalog, slot: &Slot) -> Result<()> {
+/// Advances a slot of this database, if it has `keep`.
+pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
     let state = State::read(slot.directory())?;
     // A consumer that was only disconnected when `keep` was set has this long to complain.
     let is_due = |cutoff: &Timestamp| state.kept_since.is_some_and(|since| since <= *cutoff);

@@ -7,7 +7,8 @@ use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::origins::OriginList;
 use walgate_core::filter::pins::{ColumnOption, Pin};
-use walgate_core::filter::tables::{ColumnPattern, TableFilter, TableList, TablePattern};
+use walgate_core::filter::tables::{ColumnPattern, TableFilter, TablePattern};
+use walgate_core::limits::{Limit, Limits};
 use walgate_core::model::{Oid, TableName};
 use walgate_core::user_text::{self, quoted, quoted_bytes};
 
@@ -94,10 +95,32 @@ pub fn check(
         );
     }
     for (option, list) in [("tables", &tables.include), ("exclude-tables", &tables.exclude)] {
-        list.iter().for_each(|list| warn_of_missing_tables(catalog, option, list));
+        list.iter().for_each(|list| warn_of_missing_tables(catalog, option, list.0.iter()));
     }
     warn_of_joined_prefixes(filter);
     Ok(unconfirmed)
+}
+
+/// As [`check`], for the tables that the row limits name.
+pub fn check_limits(catalog: Catalog, limits: &Limits) -> Result<()> {
+    for limit in Limit::ALL {
+        let patterns =
+            || limits.counts(limit).into_iter().flat_map(|it| &it.tables).map(|rule| &rule.0);
+        for pattern in patterns() {
+            if let Some(foreign) = pattern.foreign()
+                && !catalog.tables().iter().any(|(_, name)| pattern.matches(name))
+            {
+                return Err(Error::InvalidOption {
+name: limit.option().into(),
+value: pattern.to_string(),
+detail: Some(format!("The entry matches nothing, and has the character \"{foreign}\".")),
+hint: "Use * as the wildcard. If the character is part of a name, put the name in double quotes.".into(),
+});
+            }
+        }
+        warn_of_missing_tables(catalog, limit.option(), patterns());
+    }
+    Ok(())
 }
 
 /// A prefix can be any text, and no catalog lists them, so this cannot be an error.
@@ -192,10 +215,14 @@ fn missing_column(catalog: Catalog, entry: &ColumnPattern) -> Option<Vec<u8>> {
     (!exists).then(|| [&table_name, column].join(&b'.'))
 }
 
-fn warn_of_missing_tables(catalog: Catalog, option: &str, list: &TableList) {
+fn warn_of_missing_tables<'a>(
+    catalog: Catalog,
+    option: &str,
+    list: impl Iterator<Item = &'a TablePattern>,
+) {
     const MOST_NAMED: usize = 10;
     let missing =
-        list.0.iter().filter_map(|it| look_up(catalog, it)).filter(|(_, tables)| tables.is_empty());
+        list.filter_map(|it| look_up(catalog, it)).filter(|(_, tables)| tables.is_empty());
     let names: Vec<_> = missing.map(|(name, _)| quoted_bytes(&name)).collect();
     if names.is_empty() {
         return;

@@ -12,4 +12,4 @@ mod tables;
 pub use self::renames::Renames;
 pub use self::stage::RowStage;
 pub use self::survey::Position;
-pub use self::tables::Needs;
+pub use self::tables::{Needs, repacked_table};

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use walgate_core::error::Result;
 use walgate_core::filter::Filter;
 use walgate_core::model::{Action, Oid, Xid};
+use walgate_core::note::Author;
 
 use super::renames::Renames;
 use super::survey::Position;
 use super::tables::{Needs, Tables};
-use crate::format::{Change, Truncate};
+use crate::format::{Authorship, Change, Truncate};
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::row::RowBuffer;
@@ -119,6 +120,25 @@ impl RowStage {
             streamed_in,
             catalog: relation.catalog(),
         }))
+    }
+
+    /// `None` if the note is dropped. Under a filter the statement's text could show what that leaves out,
+    /// so it is withheld, and an author alone does not make a transaction begin.
+    pub fn author(
+        &self,
+        author: &Author,
+        message: &Message,
+        has_begun: bool,
+    ) -> Option<Authorship> {
+        let hides_values = self.filter.hides_values();
+        (self.filter.keeps_authors && (has_begun || !hides_values)).then(|| {
+            let whole = Authorship::from(author);
+            Authorship {
+                statement: whole.statement.filter(|_| !hides_values),
+                xid: message.xid,
+                ..whole
+            }
+        })
     }
 
     pub fn keeps_message(&self, message: &Message) -> bool {

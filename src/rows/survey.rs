@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 use walgate_core::filter::pins::{ColumnOption, Pin, Pins, StoredPins};
 use walgate_core::filter::tables::{ColumnList, Member, TableFilter};
+use walgate_core::limits::Lineage;
 use walgate_core::model::{Lsn, Oid, TableName};
 use walgate_core::user_text::{self, quoted_bytes};
 
@@ -26,6 +27,19 @@ pub fn lineage(catalog: Catalog, filter: &TableFilter, table: Oid) -> Vec<Member
     let Some(own) = member(table) else { return vec![] };
     let ancestors = if filter.needs_ancestors() { catalog.ancestors(table) } else { vec![] };
     [own].into_iter().chain(ancestors.into_iter().filter_map(member)).collect()
+}
+
+/// As [`lineage`], for the row limits, which need no columns.
+pub fn names_in_lineage(catalog: Catalog, table: Oid, name: TableName) -> Lineage {
+    let ancestors = catalog
+        .ancestors(table)
+        .into_iter()
+        .filter_map(|oid| Some((oid, catalog.table_name(oid)?)));
+    [(table, name)]
+        .into_iter()
+        .chain(ancestors)
+        .map(|(oid, name)| Member { oid, name, columns: vec![] })
+        .collect()
 }
 
 /// The tables that an entry names, with the descendants of those in a list of columns.

@@ -9,7 +9,7 @@ use walgate_core::filter::Filter;
 use walgate_core::model::{Oid, TableName};
 
 use super::renames::Renames;
-use super::survey::Position;
+use super::survey::{self, Position};
 use crate::pg::backend::socket;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::invalidation::{Stale, Watch};
@@ -130,6 +130,8 @@ impl Describer {
         }
         let original = repacked_table(catalog, &table.name);
         table.is_repack_copy = original.is_some();
+        table.lineage = survey::names_in_lineage(catalog, table.oid, table.name.clone());
+        self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));
         let (mut left_out, mut root_columns) = (vec![], None);
         if let Some(renames) = &mut self.renames {
             // The log has whole rows in one column, so a copy is sent only if all of its table is.
@@ -169,7 +171,7 @@ impl Describer {
 }
 
 /// The table that `pg_repack` has made this one for: `repack.table_OID` or `repack.log_OID`.
-fn repacked_table(catalog: Catalog, name: &TableName) -> Option<Oid> {
+pub fn repacked_table(catalog: Catalog, name: &TableName) -> Option<Oid> {
     let name = str::from_utf8(&name.table).ok().filter(|_| name.schema == b"repack")?;
     let oid = name.strip_prefix("table_").or_else(|| name.strip_prefix("log_"))?.parse().ok()?;
     catalog.is_table(oid).then_some(oid)

@@ -23,6 +23,7 @@ pub struct Filter {
     pub needs_replica_identity: bool,
     /// A virtual generated column is stored as null, whatever it reads as.
     pub drops_virtual_columns: bool,
+    pub keeps_authors: bool,
 }
 
 impl Filter {
@@ -34,6 +35,11 @@ impl Filter {
         let is_in = |list: &[Vec<u8>]| list.iter().any(|listed| listed == prefix);
         !is_in(&self.exclude_prefixes)
             && (self.include_prefixes.is_empty() || is_in(&self.include_prefixes))
+    }
+
+    /// Whether some tables, columns or rows are left out, whose values a statement's text could have.
+    pub fn hides_values(&self) -> bool {
+        self.tables.has_lists() || self.actions.is_some()
     }
 
     /// Whether anything but `only-local` can drop a change.

@@ -1,7 +1,9 @@
 //! The WAL records that write and remove rows, from `access/heapam_xlog.h`.
 
+use serde::{Deserialize, Serialize};
+
 use super::u16_at;
-use crate::model::Oid;
+use crate::model::{Action, Oid};
 
 const RM_HEAP2: u8 = 9;
 const RM_HEAP: u8 = 10;
@@ -19,11 +21,12 @@ const INSERT_IS_SPECULATIVE: u8 = 1 << 2;
 const INSERT_ON_TOAST_RELATION: u8 = 1 << 4;
 const DELETE_CONTAINS_OLD_TUPLE: u8 = 1 << 1;
 const DELETE_IS_SUPER: u8 = 1 << 3;
+const DELETE_IS_PARTITION_MOVE: u8 = 1 << 4;
 const UPDATE_CONTAINS_OLD_TUPLE: u8 = 1 << 2;
 const UPDATE_SHARES_BYTES_WITH_OLD: u8 = 1 << 5 | 1 << 6;
 
 /// The file that holds a relation's rows. A rewrite gives the relation another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub tablespace: Oid,
     pub number: Oid,
@@ -98,6 +101,24 @@ impl<'a> HeapRecord<'a> {
     /// `None` if the record is cut short.
     pub fn changes(self) -> Option<Vec<RowChange<'a>>> {
         if self.is_multi_insert { self.multi_insert() } else { Some(vec![self.single_change()?]) }
+    }
+
+    /// `None` for the records that only settle a speculative insert.
+    #[inline]
+    pub fn action(self) -> Option<Action> {
+        match self.info & OPERATION {
+            _ if self.is_multi_insert => Some(Action::Insert),
+            INSERT => Some(Action::Insert),
+            DELETE => (self.data.get(7)? & DELETE_IS_SUPER == 0).then_some(Action::Delete),
+            CONFIRM => None,
+            _ => Some(Action::Update),
+        }
+    }
+
+    /// Whether it is the delete with which an UPDATE moves a row to another partition.
+    pub fn is_partition_move(self) -> bool {
+        self.action() == Some(Action::Delete)
+            && self.data.get(7).is_some_and(|flags| flags & DELETE_IS_PARTITION_MOVE != 0)
     }
 
     pub fn kind(self) -> Kind {

@@ -1,10 +1,11 @@
 //! One option's value, and the ways to read it.
 
 use crate::error::{Error, Result};
+use crate::filter::tables::{TableList, TablePattern};
 use crate::model::{Span, Timestamp};
-use crate::names;
 use crate::policy::Until;
-use crate::user_text;
+use crate::rules::{self, Rule};
+use crate::{names, user_text};
 
 /// The longest option value, in bytes.
 const LONGEST_VALUE: usize = 1 << 20;
@@ -95,7 +96,12 @@ impl<'a> Input<'a> {
     }
 
     pub fn count(&self, forms: &str) -> Result<u64> {
-        let parsed = self.literals.integer(self.text(forms)?)?;
+        self.count_in(self.text(forms)?, forms)
+    }
+
+    /// A count that is a part of the value.
+    pub fn count_in(&self, part: &str, forms: &str) -> Result<u64> {
+        let parsed = self.literals.integer(part)?;
         parsed.and_then(|count| count.try_into().ok()).ok_or_else(|| self.invalid(forms))
     }
 
@@ -148,6 +154,28 @@ impl<'a> Input<'a> {
                 forms,
             )),
             (None, None) => Err(self.invalid(forms)),
+        }
+    }
+
+    /// A rule list with at least one entry.
+    pub fn rules(&self, forms: &str) -> Result<Vec<Rule<'a>>> {
+        let rules = rules::split(self.text(forms)?)
+            .map_err(|error| self.invalid_because(error.to_string(), forms))?;
+        if rules.is_empty() { Err(self.invalid(forms)) } else { Ok(rules) }
+    }
+
+    /// The tables that a rule names.
+    pub fn rule_tables(&self, name: &str, forms: &str) -> Result<Vec<TablePattern>> {
+        let list = TableList::parse(&user_text::to_bytes(name), &|name| {
+            self.literals.identifier_length(name)
+        });
+        let list = list.map_err(|error| self.invalid_because(error.to_string(), forms))?.0;
+        // No table has such a name, and `1000, sessions: off` would otherwise set no limit at all.
+        match list.iter().find(|it| it.schema.is_none() && it.table.is_bare_number()) {
+            Some(_) => {
+                Err(self.invalid_because("Rules are separated by semicolons, not commas.", forms))
+            }
+            None => Ok(list),
         }
     }
 

@@ -45,6 +45,7 @@ pub struct Options {
     pub include_rewrites: bool,
     pub numbers_as_strings: bool,
     pub include_relations: bool,
+    pub include_authors: bool,
     pub wal2json: Wal2jsonOptions,
     /// The options that pgoutput reads itself, in its own spelling.
     pub pgoutput: Vec<(&'static str, String)>,

@@ -10,6 +10,7 @@ use super::spec::Spec;
 use super::{durations, table};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
+use crate::limits::Limit;
 use crate::model::Span;
 use crate::names;
 use crate::user_text::quoted;
@@ -64,6 +65,7 @@ impl Options {
         filter.drops_materialized_views = format == FormatName::Json;
         filter.needs_replica_identity = format == FormatName::Wal2json;
         filter.drops_virtual_columns = format.is_json();
+        filter.keeps_authors = options.include_authors;
         Ok((format, options))
     }
 
@@ -172,6 +174,11 @@ impl Setting {
     /// Whether it is a gate option, which a running reader follows.
     pub fn is_for_gate(&self) -> bool {
         table::GATE.iter().any(|spec| self.is_named(spec.name))
+    }
+
+    /// Whether it is one of the row limits, or their window.
+    pub fn is_limit(&self) -> bool {
+        self.is_named("hold-window") || Limit::ALL.into_iter().any(|it| self.is_named(it.option()))
     }
 
     fn apply(&self, options: &mut Options, literals: &dyn Literals) -> Result<()> {

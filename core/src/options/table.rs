@@ -1,5 +1,7 @@
 //! Every option: its name, the formats that honour it, and how its value is read.
 
+use std::rc::Rc;
+
 use super::input::Input;
 use super::parsed::FormatName::{self, Json, Pgoutput, Text, Wal2json};
 use super::parsed::Options;
@@ -8,8 +10,10 @@ use super::wal2json;
 use crate::error::Result;
 use crate::filter::origins::OriginList;
 use crate::filter::tables::{ColumnList, TableList};
+use crate::limits::RowLimit;
 use crate::model::Action;
 use crate::names;
+use crate::rules::Rule;
 
 pub fn all() -> impl Iterator<Item = &'static Spec> {
     OUTPUT.iter().chain(GATE).chain(FILTERS).chain(PGOUTPUT).chain(wal2json::SPECS)
@@ -18,8 +22,6 @@ pub fn all() -> impl Iterator<Item = &'static Spec> {
 const EVERY: &[FormatName] = &FormatName::ALL;
 /// The formats whose records walgate writes itself.
 const OWN: &[FormatName] = &[Text, Json, Wal2json];
-
-const ROW_COUNT: &str = "a number of rows, 0 or more";
 
 const OUTPUT: &[Spec] = &[
     spec("format", EVERY, |o, v| {
@@ -39,6 +41,7 @@ const OUTPUT: &[Spec] = &[
         set(&mut o.numbers_as_strings, v.boolean())
     }),
     spec("include-relations", &[Json], |o, v| set(&mut o.include_relations, v.boolean())),
+    spec("include-authors", &[Json], |o, v| set(&mut o.include_authors, v.boolean())),
     spec("max-value-size", &[Json], |o, v| set(&mut o.filter.max_value_size, v.size())),
 ];
 
@@ -46,9 +49,10 @@ pub const GATE: &[Spec] = &[
     spec("delay", EVERY, |o, v| set(&mut o.gate.delay, v.duration())),
     spec("delay-until", EVERY, |o, v| set(&mut o.gate.until, v.moment_or_duration())),
     spec("hold-after", EVERY, |o, v| set(&mut o.gate.hold_after, v.moment())),
-    spec("hold-deletes", EVERY, |o, v| set(&mut o.gate.max_deletes, v.count(ROW_COUNT))),
-    spec("hold-updates", EVERY, |o, v| set(&mut o.gate.max_updates, v.count(ROW_COUNT))),
-    spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.hold_truncates, v.boolean())),
+    spec("hold-deletes", EVERY, |o, v| set(&mut o.gate.limits.deletes, row_limit(v))),
+    spec("hold-updates", EVERY, |o, v| set(&mut o.gate.limits.updates, row_limit(v))),
+    spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.limits.truncates, v.boolean())),
+    spec("hold-window", EVERY, |o, v| set(&mut o.gate.limits.window, v.duration())),
     spec("keep", EVERY, |o, v| set(&mut o.keep, v.duration())),
 ];
 
@@ -105,6 +109,27 @@ fn actions(input: &Input) -> Result<Option<Vec<Action>>> {
         _ => input.keywords(ACTIONS),
     };
     input.value.map(list).transpose()
+}
+
+fn row_limit(input: &Input) -> Result<Rc<RowLimit>> {
+    let forms = "a number of rows, 0 or more, or counts for tables such as 1000; sessions: off; payments: 0";
+    let (mut limit, mut has_bare_count) = (RowLimit::default(), false);
+    for Rule { name, value } in input.rules(forms)? {
+        let count = match value.eq_ignore_ascii_case("off") {
+            true => None,
+            false => Some(input.count_in(value, forms)?),
+        };
+        match name {
+            Some(name) => limit
+                .tables
+                .extend(input.rule_tables(name, forms)?.into_iter().map(|it| (it, count))),
+            None if has_bare_count => {
+                return Err(input.invalid_because("Two counts have no table.", forms));
+            }
+            None => (limit.others, has_bare_count) = (count, true),
+        }
+    }
+    Ok(limit.into())
 }
 
 fn origins(input: &Input) -> Result<OriginList> {

@@ -116,12 +116,26 @@ impl SlotDirectory {
 
     /// Replaces a file atomically and durably. Returns it, open at its end.
     pub(super) fn replace(&self, name: &str, bytes: &[u8]) -> Result<File> {
+        self.replace_by(name, bytes, |file, draft| self.install(file, draft, name))
+    }
+
+    /// As [`Self::replace`], but a power failure may leave anything there.
+    pub(super) fn replace_unflushed(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let rename =
+            |_: &File, draft: &str| Ok(fs::renameat(&*self.handle, draft, &*self.handle, name)?);
+        self.replace_by(name, bytes, rename).map(drop)
+    }
+
+    fn replace_by(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        install: impl FnOnce(&File, &str) -> io::Result<()>,
+    ) -> Result<File> {
         let draft = format!("{name}.new");
         self.require_not_dropped()?;
-        let written = self.create(&draft, bytes).and_then(|file| {
-            self.install(&file, &draft, name)?;
-            Ok(file)
-        });
+        let written =
+            self.create(&draft, bytes).and_then(|file| install(&file, &draft).map(|()| file));
         // A file that appeared while the server was emptying the directory would keep that there.
         let outcome = self.require_not_dropped().inspect_err(|_| self.remove(name));
         // On a full disk the draft's space is worth having back.

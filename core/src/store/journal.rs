@@ -53,15 +53,19 @@ impl Journal {
 
     /// Returns false, having written nothing, if the caller must rewrite the journal instead.
     pub fn append(&mut self, lines: &[impl Serialize]) -> Result<bool> {
+        self.append_if_room(lines, self.tentative_name.is_none())
+    }
+
+    /// As [`Self::append`], and flushes the file to disk only if asked to.
+    pub fn append_if_room(&mut self, lines: &[impl Serialize], flushes: bool) -> Result<bool> {
         let bytes = self.seal(lines);
         let Some(file) = self.file.as_mut().filter(|_| self.appends_left >= lines.len()) else {
             return Ok(false);
         };
         self.appends_left -= lines.len();
-        let is_durable = self.tentative_name.is_none();
-        let written = file
-            .write_all(&bytes)
-            .and_then(|()| if is_durable { file.sync_data() } else { Ok(()) });
+
+        let written =
+            file.write_all(&bytes).and_then(|()| if flushes { file.sync_data() } else { Ok(()) });
         written.map(|()| true).map_err(|source| self.directory.error("write", self.name, source))
     }
 

@@ -1,6 +1,7 @@
 //! What walgate keeps for a slot: files in the slot's own directory, which the server removes
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
+pub mod advice;
 pub mod directory;
 mod envelope;
 pub mod follower;
@@ -9,10 +10,12 @@ pub mod pins;
 pub mod reader;
 pub mod state;
 pub mod status;
+pub mod window;
 pub mod withheld;
 
 use self::directory::SlotDirectory;
 use self::pins::PinJournal;
+use self::window::StoredWindow;
 use self::withheld::Withheld;
 use crate::error::{Error, Result};
 
@@ -23,7 +26,8 @@ pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
     state::State::read(from)?;
     Withheld::open(from)?;
     PinJournal::open(from)?;
-    for name in [state::FILE, withheld::FILE, pins::FILE] {
+    StoredWindow::open(from, true)?;
+    for name in [state::FILE, withheld::FILE, pins::FILE, window::FILE] {
         from.read(name)?.map(|bytes| to.write(name, &bytes)).transpose()?;
     }
     Ok(())
@@ -32,6 +36,7 @@ pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
 pub enum JournalKind {
     Withheld,
     Pins,
+    Window,
 }
 
 /// Empties each of the reader's journals that cannot be read, and returns which those were.
@@ -39,6 +44,7 @@ pub fn discard_damaged_journals(directory: &SlotDirectory) -> Result<Vec<Journal
     let journals = [
         (JournalKind::Withheld, withheld::FILE, Withheld::open(directory).err()),
         (JournalKind::Pins, pins::FILE, PinJournal::open(directory).err()),
+        (JournalKind::Window, window::FILE, StoredWindow::open(directory, true).err()),
     ];
     let mut discarded = vec![];
     for (kind, name, error) in journals {

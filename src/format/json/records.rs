@@ -12,7 +12,7 @@ use super::layout::{Layout, write_name};
 use super::relation::Announced;
 use super::row::RowWriter;
 use super::syntax::{write_flag, write_list};
-use crate::format::event::{Change, Format, Transaction, Truncate};
+use crate::format::event::{Authorship, Change, Format, Transaction, Truncate};
 use crate::output::Output;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::table::Table;
@@ -153,6 +153,29 @@ impl Format for Json {
             record.extend(b",\"content_hex\":\"");
             write_hex(record, message.content);
             record.push(b'"');
+        }
+        record.push(b'}');
+        out.send()
+    }
+
+    fn author(&mut self, out: &mut Output, author: &Authorship) -> Result<()> {
+        // Any role can write a note, so its text must not be able to stop the stream.
+        let convertible = |text: &[u8]| match out.is_text(text) {
+            true => text.to_vec(),
+            false => text.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }).collect(),
+        };
+        let texts = author.texts().map(|text| text.map(convertible));
+        let record = out.start();
+        record.extend(b"{\"op\":\"author\"");
+        self.write_owner(record, author.xid, true);
+        for (label, text) in
+            ["role", "application_name", "client_addr", "statement"].into_iter().zip(texts)
+        {
+            record.extend(format!(",\"{label}\":").as_bytes());
+            match text {
+                Some(text) => json_string(record, &text),
+                None => record.extend(b"null"),
+            }
         }
         record.push(b'}');
         out.send()

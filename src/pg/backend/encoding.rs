@@ -22,3 +22,20 @@ pub(in crate::pg) fn valid_length(bytes: &[u8]) -> usize {
     // SAFETY: the function reads at most `length` bytes.
     unsafe { pg_encoding_verifymbstr(GetDatabaseEncoding(), bytes.as_ptr(), length) as usize }
 }
+
+/// Puts a question mark in place of each byte that is not valid in the database's encoding.
+pub fn made_valid(mut bytes: Vec<u8>) -> Vec<u8> {
+    let mut valid = 0;
+    loop {
+        valid += valid_length(&bytes[valid..]);
+        match bytes.get_mut(valid) {
+            Some(invalid) => *invalid = b'?',
+            None => return bytes,
+        }
+    }
+}
+
+/// At most `length` bytes of valid text, cut between two characters.
+pub fn clipped(text: &[u8], length: usize) -> &[u8] {
+    if text.len() <= length { text } else { &text[..valid_length(&text[..length])] }
+}

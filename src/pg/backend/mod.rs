@@ -7,6 +7,7 @@ pub mod latch;
 pub(super) mod list;
 pub(super) mod local;
 pub mod memory;
+pub mod note;
 pub mod report;
 pub mod setting;
 pub mod socket;

@@ -93,15 +93,8 @@ impl Report {
 /// Bytes that are not text would make the server fail to convert the message for its client.
 fn encode(message: &str) -> CString {
     // pgrx puts this character in place of what is not UTF-8 in the server's own messages.
-    let mut bytes = user_text::to_bytes(&message.replace(char::REPLACEMENT_CHARACTER, "?"));
-    let mut valid = 0;
-    loop {
-        valid += encoding::valid_length(&bytes[valid..]);
-        match bytes.get_mut(valid) {
-            Some(invalid) => *invalid = b'?',
-            None => return CString::new(bytes).unwrap_or_default(),
-        }
-    }
+    let bytes = user_text::to_bytes(&message.replace(char::REPLACEMENT_CHARACTER, "?"));
+    CString::new(encoding::made_valid(bytes)).unwrap_or_default()
 }
 
 /// The server keeps a SQLSTATE as six bits for each character.

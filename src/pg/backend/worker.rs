@@ -3,9 +3,14 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, BgWorkerStartTime};
+use pgrx::bgworkers::{
+    BackgroundWorker, BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime,
+    DynamicBackgroundWorker,
+};
 use pgrx::pg_sys;
 use walgate_core::model::Oid;
+
+use super::memory::MemoryContext;
 
 /// Set in the postmaster, from which every process inherits it.
 static HAS_LAUNCHER: AtomicBool = AtomicBool::new(false);
@@ -32,11 +37,62 @@ pub fn has_launcher() -> bool {
     HAS_LAUNCHER.load(Ordering::Relaxed)
 }
 
-/// Runs the worker of one database, and waits for its end. Returns whether there was room for it.
-pub fn run_in_database(database: Oid) -> bool {
-    let worker = worker("walgate tend", "walgate_tend_main").set_argument(Some(database.into()));
-    let started = worker.set_notify_pid(std::process::id().cast_signed()).load_dynamic();
-    started.map(|worker| worker.wait_for_shutdown()).is_ok()
+/// What a worker does for one database.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    /// Advances the slots that have `keep`, once.
+    Keep,
+    /// Brings the alerts up to date, once.
+    Alerts,
+    /// Keeps the alerts up to date while a slot with a limit has a reader.
+    Lookout,
+}
+
+pub struct Worker {
+    handle: DynamicBackgroundWorker,
+    /// Holds the server's handle.
+    _memory: MemoryContext,
+}
+
+impl Worker {
+    /// `None` if there is no room for it.
+    pub fn start(task: Task, database: Oid) -> Option<Self> {
+        let worker = match task {
+            Task::Keep => worker("walgate tend", "walgate_tend_main"),
+            Task::Alerts => worker("walgate alerts", "walgate_alerts_main"),
+            Task::Lookout => worker("walgate lookout", "walgate_lookout_main"),
+        };
+        // The launcher is woken when its worker ends. A reader has no use for that.
+        let starter = if task == Task::Lookout { 0 } else { std::process::id().cast_signed() };
+        let worker = worker.set_argument(Some(database.into())).set_notify_pid(starter);
+        let memory = MemoryContext::new(c"walgate worker");
+        memory.run(|| worker.load_dynamic()).ok().map(|handle| Self { handle, _memory: memory })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.handle.pid(), Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted))
+    }
+}
+
+pub fn this_database() -> Oid {
+    // SAFETY: a backend has one thread.
+    unsafe { pg_sys::MyDatabaseId }.to_u32()
+}
+
+/// Whether this process is now the database's only lookout, which it stays until it ends.
+pub fn become_lookout() -> bool {
+    // An advisory lock, in a range of keys that SQL's functions cannot reach.
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: this_database(),
+        locktag_field2: 0,
+        locktag_field3: 0,
+        locktag_field4: u16::from_be_bytes(*b"wg"),
+        locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+        locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+    };
+    // SAFETY: the server copies the tag. A session's lock needs no transaction.
+    let outcome = unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as i32, true, true) };
+    outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
 }
 
 /// For a worker's main function. With no database it can read no table, but shows in `pg_stat_activity`.

@@ -12,7 +12,7 @@ use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::c_string;
 use crate::pg::datum::stored::RowType;
 
-const MOST_COLUMNS: usize = 9;
+const MOST_COLUMNS: usize = 11;
 
 /// One value of a row. Text is in the database's encoding.
 #[derive(Clone, Copy)]
@@ -20,6 +20,7 @@ pub enum Field<'a> {
     Null,
     Boolean(bool),
     Count(u64),
+    Float(f64),
     Xid(Xid),
     Lsn(Lsn),
     Time(Timestamp),
@@ -122,6 +123,7 @@ impl Field<'_> {
         Ok(match (self, type_oid) {
             (Self::Boolean(value), pg_sys::BOOLOID) => value.into(),
             (Self::Count(count), pg_sys::INT8OID) => count.into(),
+            (Self::Float(value), pg_sys::FLOAT8OID) => value.to_bits().into(),
             (Self::Xid(xid), pg_sys::XIDOID) => xid.into(),
             (Self::Lsn(lsn), pg_sys::PG_LSNOID) => lsn.0.into(),
             (Self::Time(time), pg_sys::TIMESTAMPTZOID) => time.0.into(),

@@ -25,6 +25,8 @@ pub struct Definition {
     pub is_logged: bool,
     pub is_foreign: bool,
     pub is_partition: bool,
+    /// Its top-level table if it is a partition, and otherwise itself.
+    pub root: Oid,
     /// The positions of the primary key's columns. Empty if it has none that is a btree.
     pub key: Vec<usize>,
     /// In the order of their numbers, with the dropped ones.
@@ -41,6 +43,7 @@ pub struct Attribute {
     pub is_dropped: bool,
     pub is_virtual: bool,
     pub is_not_null: bool,
+    pub has_default: bool,
     /// What stands in for it in the rows that are older than the column, as a tuple would store that.
     pub missing: Option<Vec<u8>>,
     /// The transaction that last wrote its row in the catalog.
@@ -78,6 +81,11 @@ impl Definition {
             is_logged: persistence == b'p',
             is_foreign: kind == b'f',
             is_partition,
+            root: if is_partition {
+                catalog.ancestors(table).pop().unwrap_or(table)
+            } else {
+                table
+            },
             key: primary_key(catalog, table),
             attributes,
             creator,
@@ -85,11 +93,15 @@ impl Definition {
     }
 }
 
-/// The transactions that wrote each version of a column's row that the catalog still has.
-pub fn versions_of_column(catalog: Catalog, table: Oid, position: usize) -> Vec<Xid> {
+/// Each version of a column's row that the catalog still has.
+pub fn versions_of_column(catalog: Catalog, table: Oid, position: usize) -> Vec<Attribute> {
     let mut versions = vec![];
-    for_each_attribute(catalog, &raw mut pg_sys::SnapshotAnyData, table, |_, row, version| {
-        versions.extend((row.attnum as usize == position + 1).then_some(version));
+    for_each_attribute(catalog, &raw mut pg_sys::SnapshotAnyData, table, |tuple, row, version| {
+        // SAFETY: `row` is this tuple's.
+        versions.extend(
+            (row.attnum as usize == position + 1)
+                .then(|| unsafe { attribute(tuple, row, version) }),
+        );
     });
     versions
 }
@@ -139,6 +151,7 @@ unsafe fn attribute(
         is_dropped: row.attisdropped,
         is_virtual: row.attgenerated as u8 == b'v',
         is_not_null: row.attnotnull,
+        has_default: row.atthasdef,
         missing: missing.flatten(),
         version,
     }

@@ -7,6 +7,7 @@ pub mod conversion;
 pub mod definition;
 pub mod invalidation;
 mod origins;
+mod past_tables;
 pub(super) mod scan;
 pub mod settings;
 mod spi;

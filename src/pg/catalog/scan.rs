@@ -103,7 +103,9 @@ impl Catalog<'_> {
     }
 }
 
-unsafe fn scan_rows(
+/// # Safety
+/// The keys fit the index, and `snapshot` is null or valid.
+pub(super) unsafe fn scan_rows(
     snapshot: pg_sys::Snapshot,
     catalog: Oid,
     index: Option<Oid>,

@@ -22,15 +22,15 @@ pub(super) const ATTRIBUTES: Index = Index::by_oid(1249, 2659, 1);
 const CLASSES: Index = Index { catalog: 1259, index: 2663, column: 2, equals: pg_sys::F_NAMEEQ };
 
 /// `pg_class`, by oid.
-const CLASSES_BY_OID: Index = Index::by_oid(1259, 2662, 1);
+pub(super) const CLASSES_BY_OID: Index = Index::by_oid(1259, 2662, 1);
 /// `pg_namespace`, by oid.
-const NAMESPACES: Index = Index::by_oid(2615, 2685, 1);
+pub(super) const NAMESPACES: Index = Index::by_oid(2615, 2685, 1);
 
 /// The start of a row of `pg_namespace`.
 #[repr(C)]
-struct Namespace {
+pub(super) struct Namespace {
     _oid: Oid,
-    name: pg_sys::NameData,
+    pub(super) name: pg_sys::NameData,
 }
 
 /// The start of a row of `pg_inherits`.
@@ -148,7 +148,7 @@ impl Catalog<'_> {
 }
 
 /// Whether a filter can meet its rows: now, or once it is logged.
-fn is_users_table(class: &pg_sys::FormData_pg_class) -> bool {
+pub(super) fn is_users_table(class: &pg_sys::FormData_pg_class) -> bool {
     b"rpm".contains(&(class.relkind as u8))
         && class.relpersistence as u8 != pg_sys::RELPERSISTENCE_TEMP
         && class.relrewrite == pg_sys::InvalidOid

@@ -91,6 +91,7 @@ impl<'a> Relation<'a> {
             own_name: name.clone(),
             name,
             root: None,
+            lineage: Default::default(),
             is_materialized_view: class.relkind as u8 == b'm',
             is_repack_copy: false,
             replica_identity: match class.relreplident as u8 {

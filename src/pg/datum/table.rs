@@ -4,6 +4,7 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use walgate_core::limits::Lineage;
 use walgate_core::model::{Oid, TableName};
 
 use super::types::Type;
@@ -67,6 +68,8 @@ pub struct Table {
     pub own_name: TableName,
     /// The top-level table, for a partition under `partition-root`.
     pub root: Option<Oid>,
+    /// For the row limits. It has no columns.
+    pub lineage: Lineage,
     pub is_materialized_view: bool,
     /// Whether it is the copy or the log that `pg_repack` keeps of another table.
     pub is_repack_copy: bool,

@@ -56,3 +56,5 @@ pub(super) unsafe fn update_progress(context: *mut pg_sys::LogicalDecodingContex
         }
     }
 }
+
+pub const PGOUTPUT_SENDS_PREPARES: bool = pg_sys::PG_MAJORVERSION_NUM >= 15;

@@ -36,6 +36,16 @@ pub fn database_of(name: &str) -> Result<Oid> {
 }
 
 impl Slot {
+    /// The slots that are gated, but whose reader has loaded another plugin.
+    pub fn bypassed(is_gated: impl Fn(&Self) -> bool) -> Result<Vec<Self>> {
+        let open = |name: &String| {
+            let slot =
+                Self { shared: look_up(name).ok()?, directory: SlotDirectory::open(name).ok()? };
+            (slot.reader().is_some() && !slot.is_walgate() && is_gated(&slot)).then_some(slot)
+        };
+        Ok(directory::names()?.iter().filter_map(open).collect())
+    }
+
     pub fn find(name: &str) -> Result<Self> {
         // Only the name of a slot that exists is safe as a path.
         look_up(name)?;
@@ -75,6 +85,10 @@ impl Slot {
 
     pub fn plugin(&self) -> String {
         user_text::from_bytes(name_bytes(&self.shared.data.plugin))
+    }
+
+    pub fn database(&self) -> Oid {
+        self.shared.data.database.to_u32()
     }
 
     pub fn directory(&self) -> &SlotDirectory {

@@ -18,6 +18,18 @@ pub fn end() -> Lsn {
     })
 }
 
+/// The end of the last record so far. Unlike [`end`], it is never inside one.
+pub fn next_record() -> Lsn {
+    // SAFETY: only a primary inserts records.
+    unsafe {
+        if pg_sys::RecoveryInProgress() {
+            end()
+        } else {
+            Lsn(end_before(pg_sys::GetXLogInsertRecPtr()))
+        }
+    }
+}
+
 /// Moves [`end`] past every commit that is visible, with `synchronous_commit` off too.
 pub fn flush() {
     // SAFETY: a primary can flush to the end of any record.

@@ -30,6 +30,7 @@ pub struct WalReader {
 /// The record on which a reader stands.
 pub struct WalRecord<'a> {
     pub lsn: Lsn,
+    pub end: Lsn,
     pub record: Record<'a>,
     reader: &'a WalReader,
 }
@@ -65,7 +66,8 @@ impl WalReader {
         unsafe {
             let end = self.memory.run(|| read_record(self.raw))?;
             let reader = &*self.raw;
-            Ok(end.map(|_| WalRecord {
+            Ok(end.map(|end| WalRecord {
+                end,
                 lsn: Lsn(reader.ReadRecPtr),
                 record: Record::of(reader),
                 reader: self,

@@ -5,8 +5,9 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
+use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Xid};
+use walgate_core::model::{Lsn, Oid, Xid};
 use walgate_core::scratch::{Position, Scratch, SparseArray};
 
 use super::context::{Commit, scratch};
@@ -18,12 +19,16 @@ use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::datum::snapshot::LiveTuple;
 
 const BUCKETS: u64 = 1 << 22;
-const ENTRY_WORDS: usize = 7;
+const ENTRY_WORDS: usize = 8;
 
 const IS_GONE: u64 = 1;
 const IS_CARRIED: u64 = 2;
 /// Something other than a subject has written the row since a subject last did.
 const IS_INTERRUPTED: u64 = 4;
+/// A subject moved it here from another partition.
+const HAS_ARRIVED: u64 = 8;
+/// Another transaction has moved it to a partition where it is not followed.
+const HAS_LEFT: u64 = 16;
 
 /// One row, as it is kept in scratch.
 #[derive(Clone, Copy)]
@@ -38,6 +43,8 @@ struct Entry {
     writer: u64,
     /// The next carried row in its bucket.
     next: Position,
+    /// Its entry in the partition that a subject moved it to.
+    successor: Position,
 }
 
 /// What has happened to one row.
@@ -49,6 +56,12 @@ pub struct Story {
     /// Its last version, if that may not be the one that the subjects left.
     pub later: Option<Version>,
     pub is_gone: bool,
+    /// Whether it is gone because another transaction has moved it to another partition.
+    pub has_left: bool,
+    /// Whether a subject moved it here, and so it is the `successor` of another story.
+    pub has_arrived: bool,
+    /// The number of its story in the partition that a subject moved it to.
+    pub successor: Option<u64>,
     /// Where it is now and who wrote that, unless the table has been rewritten since.
     pub place: Option<((u32, u16), Xid)>,
 }
@@ -63,6 +76,8 @@ pub struct Lineage {
     /// For each table, the file that its rows are in.
     generations: Vec<usize>,
     places: Option<Places>,
+    /// For each subject that is in the middle of a move: the row's entry, and its top-level table.
+    moving: FxHashMap<Xid, (Position, Oid)>,
 }
 
 impl Lineage {
@@ -76,6 +91,7 @@ impl Lineage {
             buckets: SparseArray::new(scratch(past.catalog)),
             generations: vec![0; past.tables.len()],
             places: None,
+            moving: FxHashMap::default(),
         };
         let needs = |source: Source, commit: Commit| commit.is_subject || source.generation > 0;
         let needs_through = match past.tables.iter().any(|table| table.files.len() > 1) {
@@ -115,6 +131,10 @@ impl Lineage {
                 self.version(entry.latest)?
             },
             is_gone: entry.flags & IS_GONE != 0,
+            has_left: entry.flags & HAS_LEFT != 0,
+            has_arrived: entry.flags & HAS_ARRIVED != 0,
+            successor: (entry.successor != 0)
+                .then(|| (entry.successor - self.first) / (8 * ENTRY_WORDS as u64)),
             place: (entry.flags & (IS_GONE | IS_CARRIED) == 0)
                 .then_some((ctid, entry.writer as Xid)),
         })
@@ -143,7 +163,7 @@ impl Lineage {
         if position == 0 && !is_subject {
             return Ok(0);
         } else if position == 0 {
-            position = self.entries.add([table as u64, IS_INTERRUPTED, 0, 0, 0, 0, 0])?;
+            position = self.entries.add([table as u64, IS_INTERRUPTED, 0, 0, 0, 0, 0, 0])?;
             self.first = if self.count == 0 { position } else { self.first };
             self.count += 1;
         }
@@ -167,7 +187,9 @@ impl Lineage {
             };
             entry.step = self.versions.add([entry.step, old, new])?;
         }
-        entry.flags = if is_subject { 0 } else { IS_INTERRUPTED };
+        entry.flags = entry.flags & HAS_ARRIVED | if is_subject { 0 } else { IS_INTERRUPTED };
+        entry.flags |=
+            self.follow_move(event, position, values.past.tables[table].definition.root)?;
         match event.new {
             Some(version) => {
                 (entry.latest, entry.writer) = (new, event.writer.into());
@@ -176,6 +198,23 @@ impl Lineage {
             None => entry.flags |= IS_GONE,
         }
         self.save(position, entry).map(|()| position)
+    }
+
+    /// Links the delete and the insert that make up a move. Returns the flags for the row's entry.
+    fn follow_move(&mut self, event: &Event, position: Position, root: Oid) -> Result<u64> {
+        if event.is_move && !event.commit.is_subject {
+            return Ok(HAS_LEFT);
+        } else if event.is_move {
+            self.moving.insert(event.writer, (position, root));
+        } else if event.old.is_none()
+            && let Some(&(origin, _)) = self.moving.get(&event.writer).filter(|it| it.1 == root)
+        {
+            self.moving.remove(&event.writer);
+            let entry = self.entry(origin)?;
+            self.save(origin, Entry { successor: position, ..entry })?;
+            return Ok(HAS_ARRIVED);
+        }
+        Ok(0)
     }
 
     /// Notes that the table's rows are in the file of this generation.
@@ -243,14 +282,14 @@ impl Lineage {
     }
 
     fn entry(&mut self, position: Position) -> Result<Entry> {
-        let [table, flags, step, latest, ctid, writer, next] =
+        let [table, flags, step, latest, ctid, writer, next, successor] =
             self.entries.get::<ENTRY_WORDS>(position)?;
-        Ok(Entry { table, flags, step, latest, ctid, writer, next })
+        Ok(Entry { table, flags, step, latest, ctid, writer, next, successor })
     }
 
     fn save(&mut self, position: Position, entry: Entry) -> Result<()> {
-        let Entry { table, flags, step, latest, ctid, writer, next } = entry;
-        self.entries.set(position, [table, flags, step, latest, ctid, writer, next])
+        let Entry { table, flags, step, latest, ctid, writer, next, successor } = entry;
+        self.entries.set(position, [table, flags, step, latest, ctid, writer, next, successor])
     }
 
     fn add_version(&mut self, tuple: &[u8], seen_at: Lsn) -> Result<Position> {

@@ -27,4 +27,4 @@ pub use self::replay::{Pass, Source, replay};
 pub use self::scope::Scope;
 pub use self::survey::survey;
 pub use self::table::{Alteration, TableHistory};
-pub use self::values::{Row, Values};
+pub use self::values::{Row, Values, Version};

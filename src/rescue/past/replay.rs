@@ -60,6 +60,8 @@ pub struct Event<'a> {
     pub tag: u64,
     /// Whether the old row is from `REPLICA IDENTITY FULL`, and so has its TOASTed values inside.
     pub is_old_flat: bool,
+    /// Whether it is a delete whose row is about to be inserted into another partition.
+    pub is_move: bool,
     gap: Gap,
 }
 
@@ -196,7 +198,9 @@ pub fn replay(
                 .then(|| places.tuples.bytes(content))
                 .transpose()?;
             let old = old.map(|old| Version { tuple: old.tuple.or(kept.as_deref()), ..old });
-            let new_tag = visit(Event { source, commit, writer, old, new, tag, is_old_flat, gap })?;
+            let is_move = heap.is_partition_move();
+            let new_tag =
+                visit(Event { source, commit, writer, old, new, tag, is_old_flat, is_move, gap })?;
             if let Some(place) = old_place.filter(|_| tag != 0) {
                 places.set_tag(place, 0)?;
             }

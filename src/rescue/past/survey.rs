@@ -145,8 +145,11 @@ impl Survey {
         if !self.positions.contains_key(&oid) {
             let is_wanted =
                 |it: &Definition| it.is_logged || matches!(self.scope, Scope::Table { .. });
-            self.tables
-                .push(TableHistory::new(oid, Definition::read(catalog, oid).filter(is_wanted)?));
+            let mut table =
+                TableHistory::new(oid, Definition::read(catalog, oid).filter(is_wanted)?);
+            table.is_new = self.current.is_some_and(|it| it.is_subject)
+                && self.xids.contains(&table.definition.creator);
+            self.tables.push(table);
             self.positions.insert(oid, self.tables.len() - 1);
         }
         self.positions.get(&oid).copied()

@@ -3,10 +3,13 @@
 //! The server never changes a stored row in place, and a dropped column keeps its layout. So today's
 //! columns can read a row from any earlier time, unless a rewrite has converted one of them.
 
+use std::collections::BTreeSet;
+
 use walgate_core::heap::record::FileId;
 use walgate_core::heap::tuple::Layout;
 use walgate_core::model::{Lsn, Oid, Xid};
 
+use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::definition::{Attribute, Definition, versions_of_column};
 
@@ -59,6 +62,8 @@ pub struct TableHistory {
     pub since: Option<Lsn>,
     /// The commit that dropped it, or that took it out of the scope.
     pub until: Option<Lsn>,
+    /// Whether a subject created it, so that nothing is lost with it.
+    pub is_new: bool,
 }
 
 impl TableHistory {
@@ -74,6 +79,7 @@ impl TableHistory {
             has_same_key: true,
             since: None,
             until: None,
+            is_new: false,
             definition,
         }
     }
@@ -97,6 +103,7 @@ impl TableHistory {
     /// Takes the definition that `catalog` shows. `xids` are those of the transaction that made it.
     pub fn advance(&mut self, catalog: Catalog, xids: &[Xid]) -> Vec<Alteration> {
         let Some(later) = Definition::read(catalog, self.oid) else {
+            self.definition.toast = None;
             return vec![Alteration::Dropped];
         };
         let earlier = &self.definition;
@@ -119,9 +126,9 @@ impl TableHistory {
             (Alteration::Persistence, earlier.is_logged != later.is_logged),
         ];
         if self.since.is_some() {
-            self.extend(later, is_rewritten);
+            self.extend(catalog, later, is_rewritten, xids);
         } else {
-            *self = Self { until: self.until, ..Self::new(self.oid, later) };
+            *self = Self { until: self.until, is_new: self.is_new, ..Self::new(self.oid, later) };
         }
         alterations
             .into_iter()
@@ -129,8 +136,17 @@ impl TableHistory {
             .collect()
     }
 
-    /// `ALTER COLUMN … TYPE … USING` can change every value and keep the type, so any write to the
-    /// column's row in the catalog counts. But every rewrite makes one to clear a missing value.
+    /// The versions of a column's row in the catalog that the transaction, or else the caller, wrote.
+    fn writes(&self, catalog: Catalog, position: usize, xids: &[Xid]) -> Vec<Attribute> {
+        let mut versions = versions_of_column(catalog, self.oid, position);
+        versions.retain(|it| {
+            xids.contains(&it.version) || (xids.is_empty() && transaction::is_current(it.version))
+        });
+        versions
+    }
+
+    /// `ALTER COLUMN … TYPE … USING` can change every value and keep the type. It shows only as a write
+    /// to the column's row in the catalog that nothing else accounts for.
     fn was_altered(
         &self,
         catalog: Catalog,
@@ -139,18 +155,36 @@ impl TableHistory {
         xids: &[Xid],
     ) -> bool {
         let old = &self.definition.attributes[position];
-        let writes = || {
-            versions_of_column(catalog, self.oid, position)
-                .into_iter()
-                .filter(|it| xids.contains(it))
+        let has_idle_write = || {
+            let writes = self.writes(catalog, position, xids);
+            let mut seen = BTreeSet::new();
+            let is_repeat = |it: &Attribute| {
+                !seen.insert((
+                    it.name.clone(),
+                    it.is_not_null,
+                    it.has_default,
+                    it.missing.is_some(),
+                ))
+            };
+            writes.is_empty() || [old].into_iter().chain(&writes).any(is_repeat)
         };
-        old.ty != new.ty
-            || (old.version != new.version && (old.missing.is_none() || writes().count() != 1))
+        old.ty != new.ty || (old.version != new.version && has_idle_write())
     }
 
-    fn extend(&mut self, later: Definition, is_rewritten: bool) {
-        for added in later.attributes.iter().skip(self.fills.len()) {
-            self.fills.push(if is_rewritten { Fill::Unknown } else { fill_of(added) });
+    fn extend(&mut self, catalog: Catalog, later: Definition, is_rewritten: bool, xids: &[Xid]) {
+        for (position, added) in later.attributes.iter().enumerate().skip(self.fills.len()) {
+            // A rewrite stores a constant default in the rows, and clears it from the catalog.
+            let cleared = || {
+                let writes = self.writes(catalog, position, xids);
+                let is_same_type = writes.iter().all(|it| it.ty == added.ty);
+                writes.into_iter().find_map(|it| it.missing).filter(|_| is_same_type)
+            };
+            let fill = if is_rewritten {
+                cleared().map_or(Fill::Unknown, Fill::Value)
+            } else {
+                fill_of(added)
+            };
+            self.fills.push(fill);
             self.layouts.push(added.layout);
         }
         self.files

@@ -12,6 +12,7 @@ use super::context::Past;
 use super::replay::Event;
 use super::table::{Fill, TableHistory};
 use super::toast::Toast;
+use crate::pg::catalog::definition::Attribute;
 use crate::pg::datum::stored::decompress;
 
 /// A tuple, with the commit of a transaction that wrote or removed it.
@@ -22,6 +23,8 @@ pub struct Version {
 
 pub struct Row<'a> {
     pub table: &'a TableHistory,
+    /// The table that it was stored in, which has its TOASTed values.
+    home: &'a TableHistory,
     /// Without the columns that were added after it was written.
     stored: Vec<Option<Stored<'a>>>,
     seen_at: Lsn,
@@ -44,6 +47,7 @@ impl<'a> Row<'a> {
         };
         Ok(Self {
             table,
+            home: table,
             stored: tuple::values(tuple, &table.layouts).ok_or_else(misfit)?,
             seen_at,
         })
@@ -51,6 +55,29 @@ impl<'a> Row<'a> {
 
     pub fn of(table: &'a TableHistory, version: &'a Version) -> Result<Self> {
         Self::new(table, &version.tuple, version.seen_at)
+    }
+
+    /// The same row under the columns of another partition, which may have them in another order.
+    pub fn seen_in(self, table: &'a TableHistory) -> Self {
+        if table.oid == self.table.oid {
+            return self;
+        }
+        let own = &self.table.definition.attributes;
+        let value = |wanted: &Attribute| match self
+            .table
+            .stored_columns()
+            .find(|&at| own[at].name == wanted.name)
+        {
+            Some(position) if !self.has(position) => None,
+            Some(position) => match self.cell(position) {
+                Cell::Stored(stored) => Some(Some(stored)),
+                Cell::Null => Some(None),
+                Cell::Unknown => None,
+            },
+            None => Some(None),
+        };
+        let stored = table.definition.attributes.iter().map_while(value).collect();
+        Self { table, stored, ..self }
     }
 
     /// Whether the column existed when the row was written.
@@ -127,7 +154,7 @@ impl<'p> Values<'p> {
             Cell::Stored(Stored::Plain(bytes)) => bytes.into(),
             Cell::Stored(Stored::Compressed(bytes)) => decompress(bytes)?.into(),
             Cell::Stored(Stored::Toasted(pointer)) => {
-                match self.toast.fetch(self.past, row.table, pointer, row.seen_at)? {
+                match self.toast.fetch(self.past, row.home, pointer, row.seen_at)? {
                     Some(bytes) if pointer.is_compressed => decompress(&bytes)?.into(),
                     Some(bytes) => bytes.into(),
                     None => {

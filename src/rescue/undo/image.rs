@@ -20,6 +20,8 @@ pub struct Column {
     pub has_stored: bool,
     /// Whether some row must still have the value that the transactions left in it.
     pub is_checked: bool,
+    /// Whether it was added since, and some row that is put back has no value for it.
+    pub gets_default: bool,
 }
 
 /// The columns of one table, as the script numbers them.
@@ -45,6 +47,7 @@ impl Columns {
             },
             has_stored: false,
             is_checked: false,
+            gets_default: false,
         };
         Self { all: table.stored_columns().map(column).collect(), is_keyless }
     }
@@ -78,13 +81,20 @@ impl Columns {
         values: &mut Values,
         pick: impl Fn(usize) -> Option<&'r Row<'a>>,
     ) -> Result<i64> {
-        let text =
-            write_row(self.all.iter_mut().filter(|column| column.is_locator).map(|column| {
-                let bytes = pick(column.position)
-                    .map_or(Ok(None), |row| values.get(row, column.position))?;
-                bytes.map(|bytes| column.printer.text(&bytes)).transpose()
-            }))?;
-        Ok(hash_text(text.as_slice()))
+        Ok(hash_text(self.locators(values, pick)?.as_slice()))
+    }
+
+    /// The text that a digest is made from.
+    pub fn locators<'r, 'a: 'r>(
+        &mut self,
+        values: &mut Values,
+        pick: impl Fn(usize) -> Option<&'r Row<'a>>,
+    ) -> Result<Buffer> {
+        write_row(self.all.iter_mut().filter(|column| column.is_locator).map(|column| {
+            let bytes =
+                pick(column.position).map_or(Ok(None), |row| values.get(row, column.position))?;
+            bytes.map(|bytes| column.printer.text(&bytes)).transpose()
+        }))
     }
 }
 

@@ -7,6 +7,7 @@
 mod copies;
 mod effect;
 mod image;
+mod lines;
 mod plan;
 mod program;
 mod statements;

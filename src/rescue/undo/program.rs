@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Counts, Xid};
+use walgate_core::model::{Counts, Lsn, Xid};
 use walgate_core::user_text;
 
 use super::effect::OnConflict;
@@ -11,14 +11,17 @@ use super::plan::Plan;
 use super::statements::Emit;
 use crate::pg::backend::{setting, transaction};
 use crate::pg::catalog::Catalog;
-use crate::pg::slot::Slot;
+use crate::pg::slot::wal_reader::WalReader;
+use crate::pg::slot::{Slot, wal};
 use crate::rescue::past::{Scope, survey};
 
 /// The checks must see what was committed while the script waited for its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;";
 const NOTE_CALLER: &str = "CREATE TEMP TABLE undo_caller ON COMMIT DROP AS SELECT pg_catalog.current_schemas(false) AS schemas;";
 const TABLES: &str = include_str!("sql/begin.sql");
-const FUNCTIONS: [&str; 9] = [
+const LOCKS: &str = include_str!("sql/locks.sql");
+const FUNCTIONS: [&str; 10] = [
+    LOCKS,
     include_str!("sql/catalog.sql"),
     include_str!("sql/execute.sql"),
     include_str!("sql/tables.sql"),
@@ -44,6 +47,8 @@ pub struct Undo {
     on_conflict: OnConflict,
     database: String,
     plan: Plan,
+    /// The plan knows of every commit before this position.
+    planned_at: Lsn,
 }
 
 impl Undo {
@@ -54,18 +59,19 @@ impl Undo {
         xids: BTreeSet<Xid>,
         on_conflict: OnConflict,
     ) -> Result<Self> {
-        let mut plan = None;
+        let (mut plan, planned_at) = (None, wal::next_record());
         survey(catalog, slot, Scope::Transactions(xids.clone()), |past| {
             plan = Some(catalog.with_portable_settings(|| Plan::new(past, on_conflict))?);
             Ok(())
         })?;
         let database =
             user_text::from_bytes(&catalog.execute(DATABASE.as_bytes())?.concat().concat());
-        Ok(Self { xids, on_conflict, database, plan: plan.ok_or(Error::NoStream)? })
+        Ok(Self { xids, on_conflict, database, planned_at, plan: plan.ok_or(Error::NoStream)? })
     }
 
     /// Emits the script, a statement at a time.
     pub fn write(mut self, emit: Emit) -> Result<()> {
+        self.plan.warn();
         let Counts { inserts, updates, deletes, .. } = self.plan.counts;
         let xids = Vec::from_iter(self.xids.iter().map(Xid::to_string)).join(", ");
         let plural = if self.xids.len() > 1 { "s" } else { "" };
@@ -93,11 +99,27 @@ impl Undo {
     }
 
     /// Runs the same in the caller's transaction, and leaves its settings as they were.
-    pub fn run(mut self, catalog: Catalog) -> Result<Vec<Outcome>> {
+    pub fn run(mut self, catalog: Catalog, slot: &Slot) -> Result<Vec<Outcome>> {
         let run = &mut |statement: &[u8]| catalog.execute(statement).map(drop);
         setting::with(&[(c"session_replication_role", c"replica")], || {
             run(NOTE_CALLER.as_bytes())?;
             setting::with(&[(c"search_path", c"pg_catalog, pg_temp")], || {
+                // Writers go on while the WAL is read, unless their writes would look like conflicts.
+                if self.plan.goes_by_whole_rows {
+                    let tables =
+                        Vec::from_iter(self.plan.tables.iter().map(u32::to_string)).join(",");
+                    let lock = format!("SELECT pg_temp.undo_lock_all('{{{tables}}}')");
+                    statements(LOCKS).chain([lock]).try_for_each(|it| run(it.as_bytes()))?;
+                    if has_commit_since(self.planned_at, slot)? {
+                        self = Self::new(
+                            catalog,
+                            slot,
+                            std::mem::take(&mut self.xids),
+                            self.on_conflict,
+                        )?;
+                    }
+                }
+                self.plan.warn();
                 let call = self.load(run)?;
                 let query =
                     format!("SELECT relation, inserted, updated, deleted, conflicts FROM {call}");
@@ -134,6 +156,17 @@ impl Undo {
         let (on_conflict, is_several) = (self.on_conflict.as_str(), self.xids.len() > 1);
         Ok(format!("pg_temp.undo_run({lines}, '{on_conflict}', {is_several}, '{}')", self.database))
     }
+}
+
+fn has_commit_since(position: Lsn, slot: &Slot) -> Result<bool> {
+    wal::flush();
+    let mut reader = WalReader::new(position)?;
+    while let Some(wal) = reader.read()? {
+        if wal.record.ending().is_some_and(|it| it.committed_in == Some(slot.database())) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Puts each statement on one line. In these files a comment has a line to itself, and a statement

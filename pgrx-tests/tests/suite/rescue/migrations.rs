@@ -117,3 +117,28 @@ fn a_cascade_into_an_unlogged_table_draws_a_warning() {
     scene.rescue(&[scene.db.transaction("DELETE FROM t")], "fail");
     assert!(scene.warnings()[0].message.contains("unlogged table public.cache"));
 }
+
+#[test]
+fn a_migration_in_one_transaction_gives_restored_rows_what_the_others_got() {
+    let (_cluster, scene) = scene(
+        "CREATE TABLE u (id int PRIMARY KEY, n text); INSERT INTO u VALUES (1, 'a'), (2, 'b')",
+    );
+    let xid = scene.db.transaction("DELETE FROM u WHERE id = 1");
+    scene.db.exec(
+        "ALTER TABLE u RENAME n TO name; ALTER TABLE u ADD active bool DEFAULT true;
+         ALTER TABLE u ALTER active SET DEFAULT false; ALTER TABLE u ADD serial serial",
+    );
+    scene.rescue(&[xid], "fail");
+    assert_eq!(scene.rows(), "(1,a,t,2) (2,b,t,1)");
+    let [warning] = &scene.warnings()[..] else { panic!("expected one warning") };
+    assert!(warning.message.contains("column \"serial\" was added"), "{warning:?}");
+}
+
+#[test]
+fn a_table_that_the_accident_made_and_dropped_does_not_stop_its_undo() {
+    let (_cluster, scene) = scene("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (1)");
+    let xid = scene.db.transaction("CREATE TABLE staging AS TABLE u; CREATE TABLE saved AS TABLE u; DELETE FROM u; DROP TABLE staging");
+    scene.db.exec("DROP TABLE saved");
+    assert_eq!(scene.rescue(&[xid], "fail"), ["u|1|0|0|0"]);
+    assert_eq!(scene.warnings(), []);
+}

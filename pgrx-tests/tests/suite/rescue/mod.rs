@@ -3,7 +3,9 @@
 mod conflicts;
 mod history;
 mod keep;
+mod live;
 mod migrations;
+mod partitions;
 mod property;
 mod sessions;
 mod values;

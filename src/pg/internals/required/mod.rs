@@ -5,6 +5,7 @@ pub mod function_result;
 pub mod historic;
 pub mod pgoutput;
 pub mod record;
+pub mod record_content;
 pub(in crate::pg) mod slots;
 mod spinlock;
 pub mod temporary_file;

@@ -29,8 +29,8 @@ pub enum RecordKind {
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    header: &'a pg_sys::XLogRecord,
-    data: &'a [u8],
+    pub(super) header: &'a pg_sys::XLogRecord,
+    pub(super) data: &'a [u8],
     blocks: &'a [pg_sys::DecodedBkpBlock],
     pub origin: OriginId,
 }

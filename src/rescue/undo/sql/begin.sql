@@ -13,20 +13,23 @@ CREATE TEMP TABLE undo_attributes (
 CREATE TEMP TABLE undo_rows (
     id integer,
     action text COLLATE "C",
-    -- A digit for each column: 1 if the transactions changed it, 2 if it is only given in case the
-    -- row must be put back, and otherwise 0.
+    -- A digit for each column: 1 if the transactions changed it, 2 if it is only given to tell the row
+    -- from another with its key or to put it back, and otherwise 0.
     mask text COLLATE "C",
     -- The changed columns as they were before, and as the transactions left them.
     restored text COLLATE "C",
     present text COLLATE "C",
     -- The key as they left it.
     key text COLLATE "C",
+    -- Shared by the delete and the insert that take a row back to another partition.
+    pair bigint,
     -- With no key: the commit that left it so, the digest of the row as they left it (or of a deleted
-    -- one), its digest when the script was made, and its place then.
+    -- one), its digest when the script was made, its place then, and the start of its text.
     left_at bigint,
     digest bigint,
     latest_digest bigint,
     hint tid,
+    label text COLLATE "C",
     -- The key that a later transaction gave the row, and who wrote that version.
     moved text COLLATE "C",
     writer xid,

@@ -28,6 +28,24 @@ BEGIN
     END IF;
 END $$;
 
+-- A row goes back to another partition whole or not at all, so each half shares the other's conflict.
+CREATE OR REPLACE FUNCTION pg_temp.undo_join_halves() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids integer[] := ARRAY(SELECT DISTINCT id FROM undo_rows WHERE pair IS NOT NULL);
+    table_id integer;
+BEGIN
+    PERFORM pg_temp.undo_choose_joins(false);
+    CREATE TEMP TABLE undo_pairs (pair bigint) ON COMMIT DROP;
+    FOREACH table_id IN ARRAY ids LOOP
+        EXECUTE format('INSERT INTO undo_pairs SELECT pair FROM undo_plan_%s WHERE is_conflict', table_id);
+    END LOOP;
+    FOREACH table_id IN ARRAY ids LOOP
+        EXECUTE format('UPDATE undo_plan_%s SET is_conflict = true, is_dragged = true
+            WHERE NOT is_conflict AND pair IN (TABLE undo_pairs)', table_id);
+    END LOOP;
+    DROP TABLE undo_pairs;
+END $$;
+
 -- Reports the conflicts, and leaves only the lines that are to be carried out. Returns their number.
 CREATE OR REPLACE FUNCTION pg_temp.undo_resolve(listed undo_tables, relation regclass, on_conflict text)
 RETURNS bigint LANGUAGE plpgsql AS $$
@@ -41,20 +59,22 @@ DECLARE
 BEGIN
     EXECUTE format('SELECT count(*) FROM %s WHERE is_conflict', plan) INTO conflicts;
     FOR conflict IN EXECUTE format(
-        'SELECT action, place, label, is_contested, is_whole FROM %s WHERE is_conflict
-         ORDER BY action = ''update'' AND place IS NULL AND NOT is_whole DESC, line LIMIT %s', plan, most_reported)
+        'SELECT *, action = ''update'' AND (place IS NULL OR is_doubtful) AND NOT is_whole AS is_lost FROM %s WHERE is_conflict
+        ORDER BY is_lost DESC, line LIMIT %s', plan, most_reported)
     LOOP
         detail := format('%s %s %s.', CASE WHEN listed.is_keyless THEN 'Row' ELSE 'The row with key' END, left(conflict.label, 500),
             CASE WHEN conflict.is_contested OR conflict.action = 'none' THEN 'was changed between two of the transactions'
-                 WHEN conflict.action = 'insert' THEN 'exists again'
+                 WHEN conflict.is_dragged THEN 'was moved between partitions, and is in conflict in the other one'
+                WHEN conflict.action = 'insert' THEN 'exists again'
                  WHEN conflict.place IS NULL THEN 'is no longer there'
+                WHEN conflict.is_doubtful THEN 'is not the one that had this key'
                  ELSE 'has another value in a column that the transaction wrote' END);
         IF on_conflict = 'fail' THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = message,
                 DETAIL = format('%s Rows in conflict: %s.', detail, conflicts),
                 HINT = 'Nothing was changed. Unless it has been undone before, give ''skip'' or ''overwrite'' as on_conflict, '
                     || 'or undo the later transaction with it.';
-        ELSIF on_conflict = 'overwrite' AND conflict.action = 'update' AND conflict.place IS NULL AND NOT conflict.is_whole THEN
+        ELSIF on_conflict = 'overwrite' AND conflict.is_lost THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = message,
                 DETAIL = detail || ' Not all of its values are known, so it cannot be put back.',
                 HINT = 'Nothing was changed. Make the script again, or give ''skip'' as on_conflict.';
@@ -71,7 +91,7 @@ BEGIN
             plan, on_conflict = 'skip');
         EXECUTE format(
             'UPDATE %s SET action = CASE WHEN place IS NULL THEN ''insert'' ELSE ''update'' END,
-                           mask = CASE WHEN place IS NULL THEN translate(mask, ''2'', ''1'') ELSE mask END
+                           mask = CASE WHEN place IS NULL OR is_doubtful THEN translate(mask, ''2'', ''1'') ELSE mask END
              WHERE is_conflict AND action <> ''delete''', plan);
     END IF;
     RETURN conflicts;

@@ -16,11 +16,13 @@ $$;
 
 -- In the plan, `place` is the row that a line changes or, for an insert, the one that has its key.
 -- `after` has the values to write. It and `before` also have the columns of foreign keys.
+-- A doubtful row has lost its key since. Whatever has that now is taken for it only if all else is alike.
 -- Values are compared by their bytes, which every type has and which tell 1.0 from 1.00.
 CREATE OR REPLACE FUNCTION pg_temp.undo_make_plan(listed undo_tables, relation regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     row_type text := 'pg_temp.undo_row_' || listed.id;
     is_unchanged text;
+    is_same_row text;
     before text;
     after text;
     label text;
@@ -28,16 +30,18 @@ DECLARE
 BEGIN
     SELECT coalesce(string_agg(format('(substr(p.mask, %s, 1) <> ''1'' OR pg_catalog.record_image_eq(ROW(t.%2$I::%3$s), ROW((p.present).%2$I)))',
                nth, name, base), ' AND ') FILTER (WHERE is_checked AND NOT is_generated), 'true'),
-           CASE WHEN bool_or(is_in_foreign_key) THEN format('CASE WHEN p.place IS NOT NULL THEN ROW(%s)::%s END',
+           coalesce(string_agg(format('(substr(p.mask, %s, 1) <> ''2'' OR pg_catalog.record_image_eq(ROW(t.%2$I::%3$s), ROW((p.restored).%2$I)))',
+            nth, name, base), ' AND ') FILTER (WHERE NOT is_locator AND NOT is_generated), 'true'),
+        CASE WHEN bool_or(is_in_foreign_key) THEN format('CASE WHEN p.place IS NOT NULL THEN ROW(%s)::%s END',
                string_agg(CASE WHEN is_in_foreign_key THEN format('t.%I', name) ELSE 'NULL' END, ', ' ORDER BY nth), row_type)
                ELSE 'NULL::' || row_type END,
            CASE WHEN bool_or(is_in_foreign_key) THEN format('CASE WHEN p.action <> ''delete'' THEN ROW(%s)::%s END',
                string_agg(format(CASE WHEN is_in_foreign_key
-                   THEN 'CASE WHEN p.place IS NULL OR substr(p.mask, %2$s, 1) = ''1'' THEN (p.restored).%1$I ELSE t.%1$I END'
+                   THEN 'CASE WHEN p.place IS NULL OR p.is_doubtful OR substr(p.mask, %2$s, 1) = ''1'' THEN (p.restored).%1$I ELSE t.%1$I END'
                    ELSE '(p.restored).%I' END, name, nth), ', ' ORDER BY nth), row_type)
                ELSE 'p.restored' END,
            format('ROW(%s)::text', string_agg(format('(p.key).%I', name), ', ' ORDER BY nth) FILTER (WHERE is_locator))
-    INTO is_unchanged, before, after, label FROM undo_layout WHERE id = listed.id;
+    INTO is_unchanged, is_same_row, before, after, label FROM undo_layout WHERE id = listed.id;
 
     IF listed.is_keyless THEN
         PERFORM pg_temp.undo_match_copies(listed.id, relation);
@@ -58,18 +62,19 @@ BEGIN
         'CREATE TEMP TABLE undo_plan_%1$s ON COMMIT DROP AS
          WITH parsed AS NOT MATERIALIZED (
              SELECT *, coalesce(given_key, restored) AS key FROM (
-                 SELECT line, action, mask, writer, is_gone, is_contested, is_whole, r.moved IS NOT NULL AS is_moved,
-                        left(coalesce(r.present, r.restored), 500) AS summary,
+                 SELECT line, action, mask, pair, writer, is_gone, is_contested, is_whole, r.moved IS NOT NULL AS is_moved,
+                        left(coalesce(r.label, r.present, r.restored), 500) AS summary,
                         %2$s AS restored, %3$s AS present, %4$s AS given_key, %5$s AS moved
                  FROM undo_rows r WHERE id = %1$s OFFSET 0) r)
-         SELECT p.line, p.action, p.mask, p.place, p.is_contested, p.is_whole, p.is_doubtful,
+         SELECT p.line, p.action, p.mask, p.place, p.is_contested, p.is_whole, p.is_doubtful, p.pair, false AS is_dragged,
                 p.is_contested OR CASE p.action WHEN ''insert'' THEN p.place IS NOT NULL OR p.is_back
-                                                ELSE p.place IS NULL OR NOT (%6$s) END AS is_conflict,
+                                                ELSE p.place IS NULL OR NOT (%6$s)
+                        OR p.is_doubtful AND p.action = ''update'' AND NOT (p.is_whole AND %12$s) END AS is_conflict,
                 %7$s COLLATE "C" AS label, %8$s AS before, %9$s AS after
          FROM (%10$s OFFSET 0) p LEFT JOIN ONLY %11$s t ON t.ctid = p.place',
         listed.id, pg_temp.undo_parsed(listed.id, 'restored'), pg_temp.undo_parsed(listed.id, 'present'),
         pg_temp.undo_parsed(listed.id, 'key'), pg_temp.undo_parsed(listed.id, 'moved'),
-        is_unchanged, label, before, after, located, relation));
+        is_unchanged, label, before, after, located, relation, is_same_row));
     IF listed.is_keyless THEN
         DROP TABLE undo_places;
     END IF;

@@ -19,6 +19,7 @@ DECLARE
     relation regclass;
     last_id integer := 0;
 BEGIN
+    PERFORM pg_temp.undo_lock_all(ARRAY(SELECT to_regclass(pg_temp.undo_name(t, is_same_database)) FROM undo_tables t ORDER BY id));
     -- Rerouting adds tables on the way.
     LOOP
         SELECT * INTO listed FROM undo_tables WHERE id > last_id ORDER BY id LIMIT 1;
@@ -71,6 +72,9 @@ BEGIN
         IF NOT listed.is_keyless THEN
             PERFORM pg_temp.undo_share_places(listed.id, on_conflict = 'overwrite', is_several);
         END IF;
+    END LOOP;
+    PERFORM pg_temp.undo_join_halves();
+    FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
         counts[listed.id] := pg_temp.undo_resolve(listed, relations[listed.id], on_conflict);
     END LOOP;
 

@@ -1,12 +1,16 @@
 -- Finds the tables and their columns as they are when the script runs.
 
--- Finds a table and locks out its writers, so that what has been checked stays true. In the database
--- where the script was made it goes by its oid, and so may have been renamed.
+-- In the database where the script was made a table goes by its oid, and so may have been renamed.
+CREATE OR REPLACE FUNCTION pg_temp.undo_name(listed undo_tables, is_same_database boolean) RETURNS text LANGUAGE sql AS $$
+    SELECT coalesce((SELECT oid::regclass::text FROM pg_class WHERE oid = listed.table_oid AND is_same_database),
+        format('%I.%I', listed.schema_name, listed.table_name))
+$$;
+
+-- Finds a table and locks out its writers, so that what has been checked stays true.
 CREATE OR REPLACE FUNCTION pg_temp.undo_lock(listed undo_tables, is_same_database boolean)
 RETURNS regclass LANGUAGE plpgsql AS $$
 DECLARE
-    name text := coalesce((SELECT oid::regclass::text FROM pg_class WHERE oid = listed.table_oid AND is_same_database),
-                          format('%I.%I', listed.schema_name, listed.table_name));
+    name text := pg_temp.undo_name(listed, is_same_database);
 BEGIN
     EXECUTE format('LOCK ONLY %s IN EXCLUSIVE MODE', name);
     RETURN name::regclass;

@@ -75,7 +75,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
 /// Also returns how much WAL was pending.
 fn undo(Case { key, identity, rows, other_writes }: Case) -> (Run, u64) {
     let setup = format!(
-        "CREATE EXTENSION walgate; CREATE TABLE other (id int, note text);
+        "DROP PUBLICATION everything; CREATE EXTENSION walgate; CREATE TABLE other (id int, note text);
          CREATE TABLE account (id int {key}, owner text, balance numeric(12,2), opened timestamptz);
          ALTER TABLE account REPLICA IDENTITY {identity};
          INSERT INTO account

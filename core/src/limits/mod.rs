@@ -1,0 +1,94 @@
+//! The row limits: which transactions change too much to pass unseen.
+
+mod row_limit;
+mod tally;
+mod window;
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub use self::row_limit::RowLimit;
+pub use self::tally::{Charge, Counter, Limit, Lineage, Tally};
+pub use self::window::{Buckets, Window};
+use crate::model::{Lsn, Span, Timestamp};
+
+#[derive(Clone, Default)]
+pub struct Limits {
+    pub deletes: Option<Rc<RowLimit>>,
+    pub updates: Option<Rc<RowLimit>>,
+    pub truncates: Option<bool>,
+    pub window: Option<Span>,
+}
+
+impl Limits {
+    pub fn overlaid_with(&self, stored: Self) -> Self {
+        Self {
+            deletes: stored.deletes.or_else(|| self.deletes.clone()),
+            updates: stored.updates.or_else(|| self.updates.clone()),
+            truncates: stored.truncates.or(self.truncates),
+            window: stored.window.or(self.window),
+        }
+    }
+
+    /// Whether they can hold a transaction.
+    pub fn are_active(&self) -> bool {
+        Limit::ALL.into_iter().any(|limit| self.has(limit))
+    }
+
+    pub fn has(&self, limit: Limit) -> bool {
+        match limit {
+            Limit::Truncates => self.truncates == Some(true),
+            _ => self.counts(limit).is_some_and(RowLimit::has_count),
+        }
+    }
+
+    pub fn counts(&self, limit: Limit) -> Option<&RowLimit> {
+        match limit {
+            Limit::Deletes => self.deletes.as_deref(),
+            Limit::Updates => self.updates.as_deref(),
+            Limit::Truncates => None,
+        }
+    }
+
+    /// In microseconds, with months of 30 days. `None` if each transaction is counted alone.
+    pub fn window_length(&self) -> Option<i64> {
+        const MONTH: i64 = 30 * 86_400_000_000;
+        self.window.map(|span| i64::from(span.months) * MONTH + span.micros).filter(|&it| it > 0)
+    }
+
+    /// What a transaction adds to each counter, in the order of [`Limit::ALL`].
+    pub fn charges(&self, tally: &Tally) -> Vec<Charge> {
+        let (mut charges, mut positions) = (Vec::<Charge>::new(), FxHashMap::default());
+        for limit in Limit::ALL.into_iter().filter(|&it| self.has(it) && !tally.is_expected) {
+            for (lineage, rows) in tally.of(limit) {
+                let allowance = self.counts(limit).map_or(Some((0, 0)), |it| it.of(lineage));
+                let Some((table, most)) = allowance else { continue };
+                let counter = Counter { limit, table };
+                let position = *positions.entry(counter).or_insert_with(|| {
+                    charges.push(Charge {
+                        counter,
+                        most,
+                        rows: 0,
+                        largest: (Rc::clone(lineage), 0),
+                    });
+                    charges.len() - 1
+                });
+                charges[position].add(lineage, rows);
+            }
+        }
+        charges
+    }
+
+    /// The first charge that is over its limit, for a transaction that ends at `lsn` and `time`.
+    pub fn breach<'a>(
+        &self,
+        charges: &'a [Charge],
+        window: &Window,
+        (lsn, time): (Lsn, Timestamp),
+    ) -> Option<&'a Charge> {
+        let length = self.window_length().filter(|_| !window.has_passed(lsn));
+        let earlier = |charge: &Charge| length.map_or(0, |it| window.sum(charge.counter, time, it));
+        charges.iter().find(|charge| charge.rows + earlier(charge) > charge.most)
+    }
+}

@@ -1,0 +1,53 @@
+//! What walgate notes in the WAL, as a transactional logical message.
+//!
+//! Any role can write such a message, so its content is untrusted.
+
+use std::fmt::Write;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub const PREFIX: &std::ffi::CStr = c"walgate.note";
+
+/// A statement or a reason is cut to this many bytes.
+pub const LONGEST_TEXT: usize = 1024;
+
+/// More than any note of walgate's own has.
+const LONGEST_NOTE: usize = 16 * LONGEST_TEXT;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Note {
+    /// The transaction is intended, for this reason.
+    Expect(String),
+    Author(Author),
+}
+
+/// Who ran a statement. The text is in the form of [`crate::user_text`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub role: String,
+    pub application_name: String,
+    /// `None` for a Unix socket.
+    pub client_addr: Option<IpAddr>,
+    pub statement: String,
+}
+
+impl Note {
+    /// JSON in ASCII, because other plugins pass a message on as text in the database's encoding.
+    pub fn encode(&self) -> String {
+        let mut ascii = String::new();
+        for unit in serde_json::to_string(self).unwrap_or_default().encode_utf16() {
+            match u8::try_from(unit).ok().filter(u8::is_ascii) {
+                Some(byte) => ascii.push(byte.into()),
+                None => _ = write!(ascii, "\\u{unit:04x}"),
+            }
+        }
+        ascii
+    }
+
+    /// `None` for content that is no note.
+    pub fn parse(content: &[u8]) -> Option<Self> {
+        serde_json::from_slice(content.get(..LONGEST_NOTE).unwrap_or(content)).ok()
+    }
+}

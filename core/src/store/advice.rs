@@ -1,0 +1,50 @@
+//! Files that only inform alerts and metrics. One that is lost or damaged is worked out again, so
+//! none is flushed to disk.
+
+use std::fs::File;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::fs::OFlags;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::directory::{Lock, SlotDirectory};
+use super::envelope;
+use super::state::LOCK_RETRY;
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+pub struct Advice(&'static str);
+
+/// The look-ahead's position and what it has found.
+pub const ALERTS: Advice = Advice("walgate.alerts");
+/// The oldest pending commit.
+pub const LAG: Advice = Advice("walgate.lag");
+/// The limits that the slot's last consumer gave as its own options.
+pub const CLIENT_LIMITS: Advice = Advice("walgate.client");
+
+impl Advice {
+    pub fn read<T: DeserializeOwned + Default>(self, directory: &SlotDirectory) -> T {
+        let bytes = directory.read(self.0).ok().flatten();
+        bytes.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default()
+    }
+
+    pub fn write(self, directory: &SlotDirectory, content: &impl Serialize) -> Result<()> {
+        directory.replace_unflushed(self.0, &envelope::seal(2, content))
+    }
+
+    /// Makes the processes that update the file take turns. It has no effect on the gate.
+    pub fn lock(self, directory: &SlotDirectory, sleep: impl Fn(Duration)) -> Result<Lock> {
+        let name = format!("{}.lock", self.0);
+        directory.require_not_dropped()?;
+        let file = directory.open_file(&name, OFlags::WRONLY | OFlags::CREATE);
+        let file = Rc::new(file.map_err(|source| directory.error("open", &name, source))?);
+        loop {
+            match directory.try_lock(&file, File::try_lock)? {
+                Some(lock) => return Ok(lock),
+                None => sleep(LOCK_RETRY),
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Brings one slot's alerts up to date, and logs the new ones.
+
+use std::time::{Duration, Instant};
+
+use walgate_core::alerts::{Alert, Lookahead};
+use walgate_core::error::Result;
+use walgate_core::limits::{Limit, Limits};
+use walgate_core::options::{Options, Setting};
+use walgate_core::store::advice::{ALERTS, CLIENT_LIMITS};
+use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::state::State;
+use walgate_core::store::window::StoredWindow;
+use walgate_core::user_text::quoted;
+
+use super::scan::Scan;
+use crate::gate::{decisions, messages};
+use crate::pg::backend::{latch, report, setting, transaction};
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
+use crate::pg::slot::Slot;
+
+/// A long check stores what it has found this often, so that the first alerts do not wait for it.
+const SLICE: Duration = Duration::from_secs(1);
+
+/// The limits that the slot's reader goes by: its client's, and over them the stored ones.
+pub fn limits_of(directory: &SlotDirectory, state: &State) -> Result<(Vec<Setting>, Limits)> {
+    let mut settings: Vec<Setting> = match state.kept_since {
+        Some(_) => vec![],
+        None => CLIENT_LIMITS.read(directory),
+    };
+    settings.extend(state.options.iter().filter(|setting| setting.is_limit()).cloned());
+    let limits = Options::parse(settings.iter(), &ServerLiterals)?.gate.limits;
+    Ok((settings, limits))
+}
+
+/// For a slot of this database. It reads to the end of the WAL, unless `deadline` comes first.
+pub fn check(catalog: Catalog, slot: &Slot, deadline: Option<Instant>) -> Result<()> {
+    loop {
+        let slot = slot.refreshed()?;
+        let is_done = match transaction::attempt(|| check_slice(catalog, &slot))? {
+            // The slot has moved on, and the server may have removed the WAL that was being read.
+            Err(_) if slot.refreshed()?.restart_lsn() != slot.restart_lsn() => false,
+            outcome => outcome?,
+        };
+        if is_done || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Ok(());
+        }
+    }
+}
+
+/// Returns whether it has reached the end of the WAL.
+fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
+    let directory = slot.directory();
+    if slot.require_valid().is_err()
+        || !limits_of(directory, &State::read(directory)?)?.1.are_active()
+    {
+        return Ok(true);
+    }
+    let _turn = ALERTS.lock(directory, latch::sleep)?;
+    let (slot, state) = (&slot.refreshed()?, State::read(directory)?);
+    let (settings, limits) = limits_of(directory, &state)?;
+    let [mut decided, skipped] =
+        decisions::in_force(&state, slot.restart_lsn(), slot.catalog_xmin());
+    decided.extend(skipped);
+
+    let mut lookahead: Lookahead = ALERTS.read(directory);
+    let before = (lookahead.position, lookahead.alerts.size());
+    let is_outdated = lookahead.alerts.prune(slot.restart_lsn(), |it| decided.contains(&it.xid))
+        || lookahead.limits != settings;
+    if is_outdated {
+        lookahead.start_again(settings);
+    }
+    if lookahead.position < slot.restart_lsn() {
+        (lookahead.position, lookahead.open) = (slot.restart_lsn(), Default::default());
+    }
+    // The gate's own window is exact, as far as it has come.
+    let passed = StoredWindow::open(directory, true)?.window;
+    if passed.through >= lookahead.window.through {
+        lookahead.window = passed;
+    }
+    let is_done = Scan::new(catalog, slot, &limits, &decided).run(&mut lookahead, SLICE)?;
+
+    for alert in lookahead.alerts.all.iter_mut().filter(|alert| !alert.is_logged) {
+        alert.is_logged = true;
+        log(slot.name(), alert);
+    }
+    if is_outdated || before != (lookahead.position, lookahead.alerts.size()) {
+        ALERTS.write(directory, &lookahead)?;
+    }
+    Ok(is_done)
+}
+
+fn log(slot: &str, alert: &Alert) {
+    let Some(first) = alert.transactions.iter().find(|it| it.is_held) else { return };
+    let (xid, rows) = (first.xid, first.rows);
+    let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
+    let deed = match alert.limit() {
+        Limit::Truncates => format!("truncated table{table}"),
+        Limit::Deletes => format!("deleted {rows} rows, most of them in table{table}"),
+        Limit::Updates => format!("updated {rows} rows, most of them in table{table}"),
+    };
+    let mut message = format!(
+        "walgate alert for slot \"{slot}\": transaction {xid} exceeds {}: it {deed}",
+        alert.limit().option()
+    );
+    if let Some(author) = &alert.author {
+        let address = author.client_addr.map_or("local".into(), |address| address.to_string());
+        let [role, application, statement] =
+            [&author.role, &author.application_name, &author.statement].map(|it| quoted(it));
+        message += &format!(
+            " (role {role}, application {application}, client {address}, statement {statement})"
+        );
+    }
+    let hint = match alert.is_run {
+        true => format!(
+            "It counts with the others in hold-window, and more may follow. To list them: \
+             SELECT xids FROM walgate.alerts WHERE slot_name = '{slot}' AND xid = '{xid}'; \
+             Give that array in place of the number to act on them all. {}",
+            messages::how_to_decide(slot, &xid.to_string())
+        ),
+        false => messages::how_to_decide(slot, &xid.to_string()),
+    };
+    // It is for the server's log, whichever session happens to make the check.
+    setting::with(&[(c"client_min_messages", c"error")], || report::warning(&message, Some(&hint)));
+}

@@ -1,0 +1,69 @@
+//! A slot's alerts as they stand now, from what the last check has stored.
+
+use walgate_core::alerts::{Listed, Lookahead};
+use walgate_core::error::Result;
+use walgate_core::limits::Limit;
+use walgate_core::model::{TableName, Timestamp, Xid};
+use walgate_core::note::Author;
+use walgate_core::store::advice::ALERTS;
+use walgate_core::store::state::State;
+
+use super::check::limits_of;
+use crate::gate::decisions;
+use crate::pg::slot::Slot;
+
+pub struct Row {
+    /// The first transaction that is, or will be, held.
+    pub xid: Xid,
+    pub time: Timestamp,
+    pub limit: Limit,
+    pub relation: Option<TableName>,
+    pub rows: Option<u64>,
+    pub author: Option<Author>,
+    /// All those of its run that are still to be decided.
+    pub xids: Vec<Xid>,
+}
+
+/// For a slot of any database.
+pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
+    let (settings, limits) = limits_of(slot.directory(), state)?;
+    if !limits.are_active() || slot.require_valid().is_err() {
+        return Ok(vec![]);
+    }
+    let decided = decisions::in_force(state, slot.restart_lsn(), slot.catalog_xmin());
+    let is_undecided = |xid| !decided.iter().any(|xids| xids.contains(&xid));
+    let status = slot.reader_status();
+    let is_open = |it: &Listed| {
+        slot.is_pending(it.lsn)
+            && status.is_none_or(|status| status.lsn <= it.lsn)
+            && is_undecided(it.xid)
+    };
+    let lookahead: Lookahead = ALERTS.read(slot.directory());
+    let mut rows = vec![];
+    for mut alert in lookahead.alerts.all.into_iter().filter(|_| lookahead.limits == settings) {
+        alert.transactions.retain(is_open);
+        if let Some(first) = alert.transactions.iter().find(|it| it.is_held) {
+            rows.push(Row {
+                xid: first.xid,
+                time: first.time,
+                limit: alert.limit(),
+                rows: Some(alert.transactions.iter().map(|it| it.rows).sum()),
+                xids: alert.transactions.iter().map(|it| it.xid).collect(),
+                relation: alert.relation,
+                author: alert.author,
+            });
+        }
+    }
+    // The gate can hold what the WAL alone does not show: a PREPARE, or an update that a
+    // publication's row filter turns into a delete.
+    if let Some(((xid, time), limit)) = status.and_then(|it| it.transaction.zip(it.reason?.limit()))
+        && is_undecided(xid)
+        && !rows.iter().any(|row| row.xids.contains(&xid))
+    {
+        rows.insert(
+            0,
+            Row { xid, time, limit, relation: None, rows: None, author: None, xids: vec![xid] },
+        );
+    }
+    Ok(rows)
+}

@@ -1,0 +1,10 @@
+//! What a slot's limits will hold, found ahead of its reader, and how far behind the slot is.
+
+mod check;
+pub mod lag;
+mod listing;
+mod scan;
+mod table_names;
+
+pub use self::check::{check, limits_of};
+pub use self::listing::{Row, list};

@@ -1,0 +1,103 @@
+//! Reads the raw WAL from where the last check ended, and judges each commit.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use walgate_core::alerts::{Listed, Lookahead, Target, Work};
+use walgate_core::error::Result;
+use walgate_core::limits::{Limit, Limits, Tally};
+use walgate_core::model::{Lsn, Timestamp, Xid};
+use walgate_core::note::Note;
+use walgate_core::retention::Landmark;
+
+use super::table_names::TableNames;
+use crate::pg::backend::time;
+use crate::pg::catalog::Catalog;
+use crate::pg::slot::wal_reader::{WalReader, WalRecord};
+use crate::pg::slot::{Slot, wal};
+
+pub struct Scan<'a> {
+    slot: &'a Slot,
+    limits: &'a Limits,
+    /// The approved and the skipped transactions.
+    decided: &'a FxHashSet<Xid>,
+    tables: TableNames<'a>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(
+        catalog: Catalog<'a>,
+        slot: &'a Slot,
+        limits: &'a Limits,
+        decided: &'a FxHashSet<Xid>,
+    ) -> Self {
+        Self { slot, limits, decided, tables: TableNames::new(catalog) }
+    }
+
+    /// Returns whether it has reached the end that the WAL had when it began.
+    pub fn run(&mut self, lookahead: &mut Lookahead, longest: Duration) -> Result<bool> {
+        let (end, deadline) = (wal::end(), time::coarse_uptime() + longest);
+        if lookahead.position >= end {
+            return Ok(true);
+        }
+        let mut reader = WalReader::new(lookahead.position)?;
+        while let Some(wal) = reader.read()? {
+            self.take(lookahead, &wal);
+            lookahead.position = wal.end;
+            if wal.end >= end || time::coarse_uptime() >= deadline {
+                return Ok(wal.end >= end);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn take(&mut self, lookahead: &mut Lookahead, &WalRecord { lsn, record, .. }: &WalRecord) {
+        let open = &mut lookahead.open;
+        if let Some(heap) = record.heap() {
+            if let Some(limit) = heap.action().and_then(Limit::of).filter(|&it| self.limits.has(it))
+            {
+                open.count(record.xid(), Target::File(heap.block.file), limit);
+            }
+        } else if let Some(ending) = record.ending() {
+            if let (Some(work), Some(_), Some(time)) =
+                (open.end(ending.xids()), ending.committed_in, record.time())
+                && self.slot.is_pending(lsn)
+                && !self.decided.contains(&ending.xid)
+            {
+                self.judge(lookahead, ending.xid, (lsn, time), work);
+            }
+        } else if let Some(tables) = record.truncated_tables() {
+            tables
+                .for_each(|table| open.count(record.xid(), Target::Table(table), Limit::Truncates));
+        } else if let Some(note) = record.note().and_then(Note::parse) {
+            open.note(record.xid(), note);
+        } else if let Some(Landmark::OldestRunning(xid)) = record.landmark() {
+            open.forget_before(xid);
+        }
+    }
+
+    fn judge(&mut self, lookahead: &mut Lookahead, xid: Xid, end: (Lsn, Timestamp), work: Work) {
+        let mut tally = Tally::default();
+        tally.is_expected = work.is_expected;
+        for (target, limit, rows) in work.changes {
+            if let Some(lineage) = self.tables.of(target) {
+                tally.add(lineage, limit, rows);
+            }
+        }
+        let (charges, window) = (self.limits.charges(&tally), self.limits.window_length());
+        let (breach, (lsn, time)) = (self.limits.breach(&charges, &lookahead.window, end), end);
+        let listed = match (breach, window) {
+            (Some(charge), _) => std::slice::from_ref(charge),
+            (None, Some(length)) => {
+                lookahead.window.count(&charges, end, length);
+                &charges
+            }
+            (None, None) => &[],
+        };
+        for charge in listed {
+            let listed = Listed { xid, lsn, time, rows: charge.rows, is_held: breach.is_some() };
+            lookahead.alerts.add(listed, charge, work.author.as_ref().map(|it| &*it.1), window);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The rows behind the views `walgate.alerts` and `walgate.metrics`.
+
+use walgate_core::error::Result;
+use walgate_core::model::{TableName, Timestamp};
+use walgate_core::store::state::State;
+
+use super::authors::author_fields;
+use crate::alerts::{self, Row, lag};
+use crate::format::Authorship;
+use crate::pg::backend::{encoding, time};
+use crate::pg::call::{Call, Field};
+use crate::pg::slot::{Slot, wal};
+use crate::tending;
+
+/// Those of another database are as its last check left them, since their tables cannot be looked up.
+fn current_alerts(call: &Call, slot: &Slot) -> Result<(State, Vec<Row>)> {
+    if slot.require_this_database().is_ok() {
+        alerts::check(call.catalog(), slot, None)?;
+    }
+    let state = State::read(slot.directory())?;
+    let rows = alerts::list(&slot.refreshed()?, &state)?;
+    Ok((state, rows))
+}
+
+pub fn alert_states(call: &Call) -> Result<()> {
+    let (mut rows, mut found) = (call.rows()?, vec![]);
+    wal::flush();
+    tending::each_slot("check", |slot| {
+        found.push((slot.name().to_owned(), current_alerts(call, slot)?.1));
+        Ok(())
+    })?;
+    for (slot, alerts) in found {
+        for alert in alerts {
+            // The slot's database may have another encoding than this one.
+            let relation = alert.relation.map(|TableName { schema, table }| TableName {
+                schema: encoding::made_valid(schema),
+                table: encoding::made_valid(table),
+            });
+            let author = alert.author.as_ref().map(Authorship::from);
+            let xids =
+                format!("{{{}}}", Vec::from_iter(alert.xids.iter().map(u32::to_string)).join(","));
+            let fields = [
+                Field::Literal(slot.as_bytes()),
+                Field::Xid(alert.xid),
+                Field::Time(alert.time),
+                Field::Bytes(alert.limit.option().as_bytes()),
+                relation.as_ref().map_or(Field::Null, Field::Table),
+                alert.rows.map_or(Field::Null, Field::Count),
+            ];
+            rows.push(
+                &[&fields[..], &author_fields(author.as_ref()), &[Field::Literal(xids.as_bytes())]]
+                    .concat(),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// A figure that cannot be known is `None`.
+#[derive(Default)]
+struct Metrics {
+    is_paused: Option<bool>,
+    alerts: Option<u64>,
+    lag_seconds: Option<f64>,
+    undoable_seconds: Option<f64>,
+}
+
+pub fn metric_states(call: &Call) -> Result<()> {
+    let (mut rows, mut found) = (call.rows()?, vec![]);
+    wal::flush();
+    tending::each_slot("check", |slot| {
+        // A slot that cannot be checked still has its row.
+        let metrics = &mut found.push_mut((slot.refreshed()?, Metrics::default(), false)).1;
+        let (state, alerts) = current_alerts(call, slot)?;
+        (metrics.is_paused, metrics.alerts) = (Some(state.paused), Some(alerts.len() as u64));
+        let (slot, has_consumer) = (slot.refreshed()?, state.kept_since.is_none());
+        if slot.require_valid().is_ok() {
+            let lag = lag::of(&slot, has_consumer)?;
+            metrics.lag_seconds = Some(age(lag.oldest_commit.filter(|_| has_consumer)));
+            metrics.undoable_seconds = Some(age(lag.reaches_back_to));
+        }
+        Ok(())
+    })?;
+    let is_gated = |slot: &Slot| {
+        State::read(slot.directory())
+            .is_ok_and(|it| it.paused || it.options.iter().any(|it| it.is_for_gate()))
+    };
+    found
+        .extend(Slot::bypassed(is_gated)?.into_iter().map(|slot| (slot, Metrics::default(), true)));
+    for (slot, metrics, is_bypassed) in found {
+        let held = slot.reader_status().filter(|status| status.reason.is_some());
+        rows.push(&[
+            Field::Literal(slot.name().as_bytes()),
+            Field::Count(slot.active_pid().is_some().into()),
+            metrics.is_paused.map_or(Field::Null, |is_paused| Field::Count(is_paused.into())),
+            metrics.alerts.map_or(Field::Null, Field::Count),
+            Field::Float(age(held.and_then(|status| Some(status.transaction?.1)))),
+            metrics.lag_seconds.map_or(Field::Null, Field::Float),
+            metrics.undoable_seconds.map_or(Field::Null, Field::Float),
+            slot.retained_bytes().map_or(Field::Null, Field::Count),
+            Field::Count(is_bypassed.into()),
+        ])?;
+    }
+    Ok(())
+}
+
+/// In seconds, and 0 for no moment.
+fn age(moment: Option<Timestamp>) -> f64 {
+    moment.map_or(0.0, |moment| (time::now().0 - moment.0).max(0) as f64 / 1e6)
+}

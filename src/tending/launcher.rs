@@ -1,0 +1,85 @@
+//! The background worker that starts another for each database whose slots need it.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::time::{Duration, Instant};
+
+use walgate_core::error::Result;
+use walgate_core::model::Oid;
+use walgate_core::store::directory::{self, SlotDirectory};
+use walgate_core::store::state::State;
+
+use crate::alerts;
+use crate::pg::backend::worker::{self, Task, Worker};
+use crate::pg::backend::{latch, report, time};
+use crate::pg::catalog::Catalog;
+use crate::pg::slot::database_of;
+use crate::rescue::keep;
+
+/// How often the launcher looks at the slots, unless the end of a worker wakes it.
+const NAP: Duration = Duration::from_millis(500);
+
+const ALERTS_PERIOD: Duration = Duration::from_millis(1500);
+
+/// The server lets go of WAL only at checkpoints, so more often than the second would gain nothing.
+const KEEP_PERIODS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
+
+/// How often to say that there is no room for a worker.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
+
+/// Runs until the server ends the process. Each task has one worker at a time, so that a long
+/// advance delays no alert.
+pub fn launch() -> Result<()> {
+    worker::connect(None);
+    let (mut started, mut running) =
+        (BTreeMap::<_, Instant>::new(), BTreeMap::<Task, Worker>::new());
+    let mut warned: Option<Instant> = None;
+    loop {
+        worker::reload_configuration();
+        let periods = Catalog::open(|_| periods())?;
+        started.retain(|job, _| periods.contains_key(job));
+        running.retain(|_, worker| !worker.has_ended());
+        let mut due: Vec<_> = periods
+            .iter()
+            .filter(|(job, period)| started.get(*job).is_none_or(|last| last.elapsed() >= **period))
+            .map(|(&job, _)| job)
+            .collect();
+        due.sort_by_key(|job| started.get(job).copied());
+        for job @ (task, database) in due {
+            let Entry::Vacant(place) = running.entry(task) else { continue };
+            if let Some(worker) = Worker::start(task, database) {
+                place.insert(worker);
+                started.insert(job, Instant::now());
+            } else if warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
+                warned = Some(Instant::now());
+                report::warning(
+                    "walgate could not start a worker to tend its slots",
+                    Some("Increase max_worker_processes."),
+                );
+            }
+        }
+        latch::sleep(NAP);
+    }
+}
+
+/// How often each task is due in each database. `keep` is tended ten times within its duration.
+fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
+    let needs = |name: &str| -> Result<_> {
+        let (database, directory) = (database_of(name)?, SlotDirectory::open(name)?);
+        let state = State::read(&directory)?;
+        let kept = keep::cutoff(&state)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
+        let keep = kept
+            .map(|micros| Duration::from_micros(micros / 10).clamp(KEEP_PERIODS.0, KEEP_PERIODS.1));
+        let alerts = alerts::limits_of(&directory, &state)?.1.are_active().then_some(ALERTS_PERIOD);
+        Ok([((Task::Keep, database), keep), ((Task::Alerts, database), alerts)])
+    };
+    let mut periods = BTreeMap::new();
+    // A slot may be half made or gone. Damaged state shows in `walgate.slots`.
+    for (job, period) in directory::names()?.iter().filter_map(|name| needs(name).ok()).flatten() {
+        if let Some(period) = period {
+            let shortest = periods.entry(job).or_insert(period);
+            *shortest = period.min(*shortest);
+        }
+    }
+    Ok(periods)
+}
