@@ -5,7 +5,7 @@ NODE_MODULES := clients/node_modules/.package-lock.json
 
 .PHONY: test-clients lint-clients
 
-test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/pgcopydb/installed $(NODE_MODULES) ## Run real clients on walgate and on wal2json, and the example consumer
+test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/pgcopydb/installed $(CLIENTS)/prometheus/installed $(NODE_MODULES) ## Run real clients and monitors, and the example consumer
 	@scripts/require.sh wal2json
 	@WALGATE_CLIENTS=$(CLIENTS) scripts/with-stage.sh \
 		cargo test --package walgate-tests --test clients -- --test-threads=4 $(FILTER)
@@ -25,6 +25,11 @@ $(CLIENTS)/%/installed: clients/%.txt
 $(CLIENTS)/pgcopydb/installed:
 	mkdir -p $(@D)
 	cd $(@D) && apt-get -qq download pgcopydb=0.10-1 && dpkg --extract pgcopydb_*.deb .
+	@touch $@
+
+$(CLIENTS)/prometheus/installed:
+	mkdir -p $(@D)
+	cd $(@D) && apt-get -qq download prometheus prometheus-sql-exporter && for deb in *.deb; do dpkg --extract $$deb .; done
 	@touch $@
 
 $(NODE_MODULES): clients/package-lock.json

@@ -96,8 +96,8 @@ fn log(slot: &str, alert: &Alert) {
     let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
     let deed = match alert.limit() {
         Limit::Truncates => format!("truncated table{table}"),
-        Limit::Deletes => format!("deleted {rows} rows, most of them in table{table}"),
-        Limit::Updates => format!("updated {rows} rows, most of them in table{table}"),
+        Limit::Deletes => format!("deleted {rows} rows, chiefly in table{table}"),
+        Limit::Updates => format!("updated {rows} rows, chiefly in table{table}"),
     };
     let mut message = format!(
         "walgate alert for slot \"{slot}\": transaction {xid} exceeds {}: it {deed}",

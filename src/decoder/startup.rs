@@ -139,6 +139,7 @@ impl Decoder {
             flow,
             withheld,
             seen_origins: Default::default(),
+            lost_limits: vec![],
             streamed: Default::default(),
         }
     }

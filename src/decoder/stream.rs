@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
+use walgate_core::limits::Limit;
 use walgate_core::model::{Boundary, OriginId, Xid};
 use walgate_core::store::withheld::Withheld;
 use walgate_core::transaction::State;
@@ -9,13 +10,14 @@ use walgate_core::transaction::State;
 use super::flow::Flow;
 use super::origins::SeenOrigins;
 use super::writer::Target;
+use crate::gate::Gate;
 use crate::pg::backend::report;
 use crate::pg::decode::compat::ABORTS_STREAM_OF_DROPPED_COMMIT;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
 use crate::pg::internals::required::record::{Record, RecordKind};
-use crate::rows::{Position, RowStage};
+use crate::rows::{Position, RowStage, existence};
 
 pub struct Decoder {
     pub(super) stage: RowStage,
@@ -23,6 +25,8 @@ pub struct Decoder {
     /// `None` for an observer.
     pub(super) withheld: Option<Withheld>,
     pub(super) seen_origins: SeenOrigins,
+    /// The names in the row limits that no table has.
+    pub(super) lost_limits: Vec<(Limit, Vec<u8>)>,
     /// The transactions that are being streamed in progress: the origin of each, and its state after
     /// its blocks so far.
     pub(super) streamed: FxHashMap<Xid, (OriginId, State)>,
@@ -109,6 +113,12 @@ impl Decoder {
     /// Shows the row stage the catalog as this commit leaves it.
     #[inline]
     pub(super) fn note_commit(&mut self, context: Context, txn: Txn) -> Result<()> {
+        let limits = self.flow.gate.as_ref().filter(|_| txn.has_ddl()).map(Gate::limits);
+        if let Some(limits) = limits.filter(|limits| limits.named_tables().next().is_some()) {
+            historic::with_catalog(context, |catalog| {
+                existence::warn_of_lost_limits(catalog, limits, &mut self.lost_limits)
+            });
+        }
         if !(txn.has_ddl() && self.stage.follows_catalog(true)) {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use super::arguments::slot_argument;
 use crate::format::Authorship;
 use crate::pg::backend::note;
 use crate::pg::call::{Call, Field};
+use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::rescue;
 
 pub fn expect(call: &Call) -> Result<()> {
@@ -17,13 +18,21 @@ pub fn expect(call: &Call) -> Result<()> {
 
 pub fn authors(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
-    let mut rows = call.rows()?;
+    let (mut rows, conversion) = (call.rows()?, Utf8Conversion::look_up(call.catalog()));
     rescue::authors::for_each(call.catalog(), &slot, |author| {
-        rows.push(&[&[Field::Xid(author.xid)][..], &author_fields(Some(&author))].concat())
+        let texts = author_texts(Some(&author), &conversion);
+        rows.push(&[&[Field::Xid(author.xid)][..], &texts.each_ref().map(literal)].concat())
     })
 }
 
 /// `role`, `application_name`, `client_addr` and `statement`.
-pub(super) fn author_fields(author: Option<&Authorship>) -> [Field<'_>; 4] {
-    author.map_or([None; 4], Authorship::texts).map(|text| text.map_or(Field::Null, Field::Literal))
+pub(super) fn author_texts(
+    author: Option<&Authorship>,
+    conversion: &Utf8Conversion,
+) -> [Option<Vec<u8>>; 4] {
+    author.map_or([None; 4], Authorship::texts).map(|text| Some(conversion.made_safe(text?.into())))
+}
+
+pub(super) fn literal(text: &Option<Vec<u8>>) -> Field<'_> {
+    text.as_deref().map_or(Field::Null, Field::Literal)
 }

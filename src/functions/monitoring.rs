@@ -4,11 +4,12 @@ use walgate_core::error::Result;
 use walgate_core::model::{TableName, Timestamp};
 use walgate_core::store::state::State;
 
-use super::authors::author_fields;
+use super::authors::{author_texts, literal};
 use crate::alerts::{self, Row, lag};
 use crate::format::Authorship;
-use crate::pg::backend::{encoding, time};
+use crate::pg::backend::time;
 use crate::pg::call::{Call, Field};
+use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::slot::{Slot, wal};
 use crate::tending;
 
@@ -29,14 +30,16 @@ pub fn alert_states(call: &Call) -> Result<()> {
         found.push((slot.name().to_owned(), current_alerts(call, slot)?.1));
         Ok(())
     })?;
+    let conversion = Utf8Conversion::look_up(call.catalog());
     for (slot, alerts) in found {
         for alert in alerts {
             // The slot's database may have another encoding than this one.
             let relation = alert.relation.map(|TableName { schema, table }| TableName {
-                schema: encoding::made_valid(schema),
-                table: encoding::made_valid(table),
+                schema: conversion.made_safe(schema),
+                table: conversion.made_safe(table),
             });
-            let author = alert.author.as_ref().map(Authorship::from);
+            let author =
+                author_texts(alert.author.as_ref().map(Authorship::from).as_ref(), &conversion);
             let xids =
                 format!("{{{}}}", Vec::from_iter(alert.xids.iter().map(u32::to_string)).join(","));
             let fields = [
@@ -48,7 +51,7 @@ pub fn alert_states(call: &Call) -> Result<()> {
                 alert.rows.map_or(Field::Null, Field::Count),
             ];
             rows.push(
-                &[&fields[..], &author_fields(author.as_ref()), &[Field::Literal(xids.as_bytes())]]
+                &[&fields[..], &author.each_ref().map(literal), &[Field::Literal(xids.as_bytes())]]
                     .concat(),
             )?;
         }

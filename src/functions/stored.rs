@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::{ColumnOption, StoredPins};
-use walgate_core::limits::Limit;
 use walgate_core::options::{self, FormatName, Options, Setting};
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::{State, Writer};
@@ -34,11 +33,7 @@ pub fn configure(call: &Call) -> Result<()> {
     // Only the new names: one that has gone since it was stored must not keep a delay from being set.
     let parsed = Options::parse(settings.iter(), &ServerLiterals)?;
     let (pins, warnings) = check_names(call.catalog(), &slot, &parsed.filter)?;
-    if Limit::ALL
-        .into_iter()
-        .filter_map(|it| parsed.gate.limits.counts(it))
-        .any(|it| !it.tables.is_empty())
-    {
+    if parsed.gate.limits.named_tables().next().is_some() {
         slot.require_this_database()?;
         existence::check_limits(call.catalog(), &parsed.gate.limits)?;
     }

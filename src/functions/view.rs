@@ -45,10 +45,6 @@ pub fn slot_states(call: &Call) -> Result<()> {
 fn as_json(options: &[Setting], conversion: &Utf8Conversion) -> Vec<u8> {
     let member = |setting: &Setting| (setting.name.clone(), setting.value.clone().into());
     let object = Value::Object(options.iter().map(member).collect::<Map<_, _>>());
-    let mut json = user_text::to_bytes(&object.to_string());
     // The slot's database may have another encoding than this one.
-    if !conversion.is_text(&json) {
-        json.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
-    }
-    json
+    conversion.made_safe(user_text::to_bytes(&object.to_string()))
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
+use walgate_core::limits::Limits;
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::Options;
 use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
@@ -171,6 +172,10 @@ impl Gate {
     /// For the end of the stream.
     pub fn settle(&mut self, confirmed: Lsn) -> Result<()> {
         self.window.settle(confirmed)
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.policy.conditions.limits
     }
 
     /// Keeps in-progress streaming off for the readers that will decode the current record again.

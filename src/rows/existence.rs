@@ -104,8 +104,7 @@ pub fn check(
 /// As [`check`], for the tables that the row limits name.
 pub fn check_limits(catalog: Catalog, limits: &Limits) -> Result<()> {
     for limit in Limit::ALL {
-        let patterns =
-            || limits.counts(limit).into_iter().flat_map(|it| &it.tables).map(|rule| &rule.0);
+        let patterns = || limits.named_tables().filter(|it| it.0 == limit).map(|it| it.1);
         for pattern in patterns() {
             if let Some(foreign) = pattern.foreign()
                 && !catalog.tables().iter().any(|(_, name)| pattern.matches(name))
@@ -121,6 +120,25 @@ hint: "Use * as the wildcard. If the character is part of a name, put the name i
         warn_of_missing_tables(catalog, limit.option(), patterns());
     }
     Ok(())
+}
+
+/// A limit goes by name, so it loses a table that is renamed. `missing` has the names that were warned of.
+pub fn warn_of_lost_limits(catalog: Catalog, limits: &Limits, missing: &mut Vec<(Limit, Vec<u8>)>) {
+    let is_missing = |(limit, pattern)| {
+        look_up(catalog, pattern).filter(|it| it.1.is_empty()).map(|it| (limit, it.0))
+    };
+    let earlier =
+        std::mem::replace(missing, limits.named_tables().filter_map(is_missing).collect());
+    for (limit, name) in missing.iter().filter(|it| !earlier.contains(it)) {
+        report::warning(
+            &format!(
+                "option \"{}\": there is no table {} at this point of the stream",
+                limit.option(),
+                quoted_bytes(name)
+            ),
+            Some("A limit goes by name. If the table was renamed, add a rule for its new name."),
+        );
+    }
 }
 
 /// A prefix can be any text, and no catalog lists them, so this cannot be an error.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 pub use self::row_limit::RowLimit;
 pub use self::tally::{Charge, Counter, Limit, Lineage, Tally};
 pub use self::window::{Buckets, Window};
+use crate::filter::tables::TablePattern;
 use crate::model::{Lsn, Span, Timestamp};
 
 #[derive(Clone, Default)]
@@ -49,6 +50,12 @@ impl Limits {
             Limit::Updates => self.updates.as_deref(),
             Limit::Truncates => None,
         }
+    }
+
+    /// The tables that the rules name.
+    pub fn named_tables(&self) -> impl Iterator<Item = (Limit, &TablePattern)> {
+        let rules = |limit| self.counts(limit).into_iter().flat_map(|it| &it.tables);
+        Limit::ALL.into_iter().flat_map(move |limit| rules(limit).map(move |rule| (limit, &rule.0)))
     }
 
     /// In microseconds, with months of 30 days. `None` if each transaction is counted alone.

@@ -35,10 +35,6 @@ impl RowLimit {
             None => Some((0, self.others?)),
         }
     }
-
-    pub fn names(&self, lineage: &[Member]) -> bool {
-        self.tables.iter().any(|(pattern, _)| pattern.covers(lineage))
-    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ mod alias;
 mod consumer;
 mod node;
 mod pgcopydb;
+mod prometheus;
 mod tap;
 
 use std::fs;

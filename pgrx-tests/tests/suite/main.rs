@@ -1,5 +1,6 @@
 //! The tests that need a server: one binary, one module per behaviour.
 
+mod alerts;
 mod delivery;
 mod encodings;
 mod faults;

@@ -21,6 +21,14 @@ fn needs_function() -> bool {
 }
 
 impl Utf8Conversion {
+    /// For text that must not make a query fail. Unless it is all sound, only its ASCII is kept.
+    pub fn made_safe(&self, mut text: Vec<u8>) -> Vec<u8> {
+        if !self.is_text(&text) {
+            text.iter_mut().filter(|byte| !byte.is_ascii()).for_each(|byte| *byte = b'?');
+        }
+        text
+    }
+
     /// Where the encoding has no conversion, only what is UTF-8 already will pass.
     pub fn look_up(_: Catalog) -> Self {
         if !needs_function() {

@@ -39,22 +39,6 @@ pub struct Effect<'r, 'a> {
     pub is_contested: bool,
 }
 
-impl<'r, 'a> Effect<'r, 'a> {
-    /// Turns an update into the insert or the delete that take its row to another partition. The
-    /// columns that it leaves alone go as they are in the row's `latest` version.
-    pub fn become_half(&mut self, half: Action, latest: &'r Row<'a>) {
-        self.action = half;
-        for position in latest
-            .table
-            .stored_columns()
-            .filter(|&at| latest.has(at) || latest.table.always_has(at))
-        {
-            self.present[position].get_or_insert(latest);
-            self.restored[position].get_or_insert(latest);
-        }
-    }
-}
-
 /// `steps` are old and new rows, newest first. `None` if there is nothing to undo.
 pub fn net<'r, 'a>(
     values: &mut Values,

@@ -5,7 +5,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Action, Counts};
 
 use super::copies::Mentioned;
-use super::effect::{self, Effect, OnConflict};
+use super::effect::{self, Effect, OnConflict, Picks};
 use super::image::{Column, Columns};
 use super::statements::Constant::{self, Bool, Integer, Null, Text};
 use super::statements::Statements;
@@ -25,7 +25,7 @@ pub struct Lines {
     pub mentioned: Mentioned,
     pub counts: Counts,
     /// How many rows go back to another partition.
-    pub moves: i64,
+    moves: i64,
 }
 
 /// One row's versions, under the columns of one table.
@@ -106,26 +106,38 @@ impl Lines {
             return Ok(());
         };
         let versions = Versions::of(&values.past.tables, journey, table)?;
-        let Some(mut effect) = effect::net(values, &versions.steps)? else { return Ok(()) };
-        match (half, versions.latest()) {
-            (Some(half), Some(latest)) if effect.action == Action::Update => {
-                effect.become_half(half, latest)
+        match effect::net(values, &versions.steps)? {
+            Some(effect) if half.is_none() || effect.action == Action::Update => {
+                self.write(values, (table, story, half), &versions, effect)
             }
-            (Some(half), _) if effect.action != half => return Ok(()),
-            _ => {}
+            Some(effect) if Some(effect.action) == half => {
+                self.write(values, (table, story, None), &versions, effect)
+            }
+            _ => Ok(()),
         }
-        let pair = half.map(|_| self.moves);
-        self.write(values, (table, story, pair), &versions, effect)
     }
 
     fn write<'r, 'a>(
         &mut self,
         values: &mut Values,
-        (table, story, pair): (usize, &Story, Option<i64>),
+        (table, story, half): (usize, &Story, Option<Action>),
         versions: &'r Versions<'a>,
         mut effect: Effect<'r, 'a>,
     ) -> Result<()> {
         let Some(columns) = &mut self.tables[table] else { return Ok(()) };
+        let (mut mask, pair) = (mask(columns, &effect), half.map(|_| self.moves));
+        let overwrites = self.on_conflict == OnConflict::Overwrite;
+        // The other columns come from the row as it is then. These are for one that is gone.
+        if half == Some(Action::Insert)
+            && !complete(values, columns, (&mut effect.restored, &mut mask), versions.latest())?
+            && overwrites
+        {
+            return Err(values
+                .past
+                .scope
+                .refuse("a value of a row that changed partitions is not in the WAL", None));
+        }
+        effect.action = half.unwrap_or(effect.action);
         let (is_keyless, is_insert) = (columns.is_keyless, effect.action == Action::Insert);
         let left = versions.left().filter(|_| !is_insert);
         let later = versions.later.as_ref().filter(|_| !story.is_gone);
@@ -137,19 +149,21 @@ impl Lines {
             }
             _ => None,
         };
-        let mut mask = mask(columns, &effect);
-        // The whole row tells it from another that has taken its key, and lets it be put back.
-        let is_whole = effect.action == Action::Update
-            && match (is_keyless, self.on_conflict) {
-                (true, on_conflict) => story.is_gone && on_conflict == OnConflict::Overwrite,
-                (false, on_conflict) => {
-                    story.is_gone || moved.is_some() || on_conflict == OnConflict::Overwrite
-                }
-            }
-            && complete(values, columns, (&mut effect, &mut mask), versions.latest())?;
         for column in &mut columns.all {
             column.is_checked |= !is_insert && effect.present[column.position].is_some();
-            column.gets_default |= is_insert && effect.restored[column.position].is_none();
+            column.gets_default |=
+                is_insert && half.is_none() && effect.restored[column.position].is_none();
+        }
+        // The whole row tells it from another that has taken its key, and lets it be put back.
+        let has_lost_key = !is_keyless && (story.is_gone || moved.is_some());
+        let is_whole = effect.action == Action::Update
+            && (has_lost_key || (overwrites && (story.is_gone || !is_keyless)))
+            && complete(values, columns, (&mut effect.restored, &mut mask), versions.latest())?;
+        if is_whole && has_lost_key {
+            // If the later transactions are undone first, it is as these left it.
+            for version in [left, versions.latest()] {
+                complete(values, columns, (&mut effect.present, &mut mask), version)?;
+            }
         }
 
         let mut stored = Buffer::default();
@@ -236,21 +250,23 @@ fn mask(columns: &Columns, effect: &Effect) -> Vec<u8> {
         .collect()
 }
 
-/// Adds the unchanged columns of the row's last version. Returns whether all could be found.
+/// Adds the columns that `picks` lacks, from one version of the row. Returns whether all could be found.
 fn complete<'r, 'a>(
     values: &mut Values,
     columns: &Columns,
-    (effect, mask): (&mut Effect<'r, 'a>, &mut [u8]),
-    latest: Option<&'r Row<'a>>,
+    (picks, mask): (&mut Picks<'r, 'a>, &mut [u8]),
+    version: Option<&'r Row<'a>>,
 ) -> Result<bool> {
-    let Some(latest) = latest else { return Ok(false) };
-    for (column, flag) in columns.all.iter().zip(mask).filter(|(_, flag)| **flag == b'0') {
-        if latest.has(column.position) || latest.table.always_has(column.position) {
-            match values.get(latest, column.position) {
+    let Some(version) = version else { return Ok(false) };
+    for (&Column { position, .. }, flag) in columns.all.iter().zip(mask) {
+        if picks[position].is_none()
+            && (version.has(position) || version.table.always_has(position))
+        {
+            match values.get(version, position) {
                 Err(Error::Inexact { .. }) => return Ok(false),
                 found => found?,
             };
-            (effect.restored[column.position], *flag) = (Some(latest), b'2');
+            (picks[position], *flag) = (Some(version), b'2');
         }
     }
     Ok(true)

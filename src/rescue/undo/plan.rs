@@ -71,7 +71,7 @@ impl Plan {
             counts: lines.counts,
             has_stored_values: columns().flat_map(|it| &it.all).any(|it| it.has_stored),
             tables: past.tables.iter().filter(|it| is_restored(it)).map(|it| it.oid).collect(),
-            goes_by_whole_rows: lines.moves > 0 || columns().any(|it| it.is_keyless),
+            goes_by_whole_rows: columns().any(|it| it.is_keyless),
             warnings: warnings(past, &lines.tables),
             loads: [tables, attributes, lines.rows, copies],
         })

@@ -179,9 +179,13 @@ fn a_hold_outlives_its_reader_and_a_crash_and_is_logged_once() {
     for (slot, _) in FORMATS {
         let entry = format!("holds transaction {xid} of slot \"{slot}\": hold-deletes");
         assert_eq!(shop.times_logged(&entry), 1, "{entry}");
-        assert_eq!(shop.times_logged(&format!("SELECT walgate.skip('{slot}', {xid});")), 1);
         let release = format!("SELECT walgate.approve('{slot}', {xid});");
-        assert_eq!(shop.times_logged(&release), 1);
+        let log = shop.cluster.log();
+        let hint = log.split_once(&entry).unwrap().1.lines().nth(1).unwrap();
+        assert!(
+            hint.contains(&release)
+                && hint.contains(&format!("SELECT walgate.skip('{slot}', {xid});"))
+        );
         shop.exec(&release);
     }
     readers.iter_mut().for_each(|reader| reader.expect(&shop, &["old"]));

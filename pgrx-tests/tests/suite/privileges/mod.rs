@@ -8,7 +8,7 @@ use walgate_tests::{Cluster, Session, literal};
 
 /// Every function that takes a slot, with the arguments after it. `XID` is a pending transaction.
 const CALLS: [(&str, &str); 13] = [
-("authors", ""),
+    ("authors", ""),
     ("pending", ""),
     ("undo", ", XID"),
     ("peek_changes", ", 'format', 'json'"),

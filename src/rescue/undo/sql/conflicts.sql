@@ -29,10 +29,12 @@ BEGIN
 END $$;
 
 -- A row goes back to another partition whole or not at all, so each half shares the other's conflict.
-CREATE OR REPLACE FUNCTION pg_temp.undo_join_halves() RETURNS void LANGUAGE plpgsql AS $$
+-- The columns that the transactions left alone go with it as they are now.
+CREATE OR REPLACE FUNCTION pg_temp.undo_join_halves(relations regclass[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ids integer[] := ARRAY(SELECT DISTINCT id FROM undo_rows WHERE pair IS NOT NULL);
     table_id integer;
+    route record;
 BEGIN
     PERFORM pg_temp.undo_choose_joins(false);
     CREATE TEMP TABLE undo_pairs (pair bigint) ON COMMIT DROP;
@@ -44,6 +46,17 @@ BEGIN
             WHERE NOT is_conflict AND pair IN (TABLE undo_pairs)', table_id);
     END LOOP;
     DROP TABLE undo_pairs;
+    FOR route IN SELECT DISTINCT a.id AS source, b.id AS target FROM undo_rows a JOIN undo_rows b USING (pair)
+        WHERE ids <> '{}' AND a.action = 'delete' AND b.action = 'insert'
+    LOOP
+        PERFORM pg_temp.undo_execute(format(
+            'UPDATE undo_plan_%1$s p SET after = ROW(%2$s)::pg_temp.undo_row_%1$s, mask = %3$L::text
+            FROM undo_plan_%4$s other JOIN ONLY %5$s t ON t.ctid = other.place WHERE other.pair = p.pair',
+            route.target,
+            string_agg(format('CASE substr(p.mask, %s, 1) WHEN ''1'' THEN (p.after).%2$I ELSE t.%2$I::%3$s END', nth, name, base), ', ' ORDER BY nth),
+            repeat('1', count(*)::integer), route.source, relations[route.source]))
+        FROM undo_layout WHERE id = route.target;
+    END LOOP;
 END $$;
 
 -- Reports the conflicts, and leaves only the lines that are to be carried out. Returns their number.
@@ -91,7 +104,7 @@ BEGIN
             plan, on_conflict = 'skip');
         EXECUTE format(
             'UPDATE %s SET action = CASE WHEN place IS NULL THEN ''insert'' ELSE ''update'' END,
-                           mask = CASE WHEN place IS NULL OR is_doubtful THEN translate(mask, ''2'', ''1'') ELSE mask END
+                           mask = CASE WHEN place IS NULL OR is_doubtful OR pair IS NOT NULL THEN translate(mask, ''2'', ''1'') ELSE mask END
              WHERE is_conflict AND action <> ''delete''', plan);
     END IF;
     RETURN conflicts;

@@ -30,7 +30,7 @@ DECLARE
 BEGIN
     SELECT coalesce(string_agg(format('(substr(p.mask, %s, 1) <> ''1'' OR pg_catalog.record_image_eq(ROW(t.%2$I::%3$s), ROW((p.present).%2$I)))',
                nth, name, base), ' AND ') FILTER (WHERE is_checked AND NOT is_generated), 'true'),
-           coalesce(string_agg(format('(substr(p.mask, %s, 1) <> ''2'' OR pg_catalog.record_image_eq(ROW(t.%2$I::%3$s), ROW((p.restored).%2$I)))',
+           coalesce(string_agg(format('(substr(p.mask, %s, 1) <> ''2'' OR pg_catalog.record_image_eq(ROW(t.%2$I::%3$s), ROW((known.image).%2$I)))',
             nth, name, base), ' AND ') FILTER (WHERE NOT is_locator AND NOT is_generated), 'true'),
         CASE WHEN bool_or(is_in_foreign_key) THEN format('CASE WHEN p.place IS NOT NULL THEN ROW(%s)::%s END',
                string_agg(CASE WHEN is_in_foreign_key THEN format('t.%I', name) ELSE 'NULL' END, ', ' ORDER BY nth), row_type)
@@ -69,7 +69,8 @@ BEGIN
          SELECT p.line, p.action, p.mask, p.place, p.is_contested, p.is_whole, p.is_doubtful, p.pair, false AS is_dragged,
                 p.is_contested OR CASE p.action WHEN ''insert'' THEN p.place IS NOT NULL OR p.is_back
                                                 ELSE p.place IS NULL OR NOT (%6$s)
-                        OR p.is_doubtful AND p.action = ''update'' AND NOT (p.is_whole AND %12$s) END AS is_conflict,
+                        OR p.is_doubtful AND p.action = ''update'' AND NOT (p.is_whole
+                            AND EXISTS (SELECT FROM (VALUES (p.restored), (p.present)) known(image) WHERE %12$s)) END AS is_conflict,
                 %7$s COLLATE "C" AS label, %8$s AS before, %9$s AS after
          FROM (%10$s OFFSET 0) p LEFT JOIN ONLY %11$s t ON t.ctid = p.place',
         listed.id, pg_temp.undo_parsed(listed.id, 'restored'), pg_temp.undo_parsed(listed.id, 'present'),

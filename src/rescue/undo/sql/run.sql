@@ -73,7 +73,7 @@ BEGIN
             PERFORM pg_temp.undo_share_places(listed.id, on_conflict = 'overwrite', is_several);
         END IF;
     END LOOP;
-    PERFORM pg_temp.undo_join_halves();
+    PERFORM pg_temp.undo_join_halves(relations);
     FOR listed IN SELECT * FROM undo_tables ORDER BY id LOOP
         counts[listed.id] := pg_temp.undo_resolve(listed, relations[listed.id], on_conflict);
     END LOOP;

@@ -1,5 +1,6 @@
 //! The parts of the benchmark. Each can run alone, and returns Markdown.
 
+mod alerts;
 mod growth;
 mod latency;
 mod memory;
@@ -22,6 +23,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("latency", latency::run),
     ("memory", memory::run),
     ("undo", undo::run),
+    ("alerts", alerts::run),
 ];
 
 pub struct Bench {

@@ -1,0 +1,43 @@
+# Alert rules for the metrics of sql-exporter.yml. Fit the lag and the sizes to your delay and your disk.
+groups:
+  - name: walgate
+    rules:
+      - alert: WalgateAlert
+        expr: sql_walgate{col="alerts"} > 0
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has a transaction over its limits: see walgate.alerts"}
+      - alert: WalgateGateBypassed
+        expr: sql_walgate{col="gate_bypassed"} == 1
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has a gate, but its reader has loaded another plugin"}
+      - alert: WalgateSlotLost
+        expr: sql_walgate{col="retained_bytes"} == -1
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has been invalidated"}
+      - alert: WalgateSlotUnchecked
+        expr: sql_walgate{col="alerts"} == -1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} cannot be checked: see the server's log"}
+      - alert: WalgateSlotNearlyLost
+        expr: sql_walgate{col="safe_wal_size"} >= 0 < 5e9
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot_name }} is close to max_slot_wal_keep_size"}
+      - alert: WalgatePaused
+        expr: sql_walgate{col="paused"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot_name }} is paused"}
+      - alert: WalgateLag
+        expr: sql_walgate{col="lag_seconds"} > 7200
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot_name }} is more than two hours behind"}
+      - alert: WalgateRetainedWal
+        expr: sql_walgate{col="retained_bytes"} > 20e9
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot_name }} retains more than 20 GB of WAL"}
+      - alert: WalgateNoMetrics
+        expr: absent(sql_walgate)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The exporter reports no walgate slot"}

@@ -1,0 +1,110 @@
+//! What looking ahead costs beside `pg_waldump --stats`, and what recording authors costs `pgbench`.
+
+use std::process::Command;
+use std::time::Instant;
+
+use walgate_tests::server_program;
+
+use super::Bench;
+use crate::fixture::{Fixture, START_SLOT, WORKLOADS, start_cluster};
+use crate::report::{DETAILS, Table, verdict};
+use crate::settings::Settings;
+use crate::stats::Sample;
+
+const LIMITS: &str = "'hold-deletes', '100000', 'hold-updates', '1000000', 'hold-window', '1 hour'";
+
+pub fn run(Bench { settings, .. }: &mut Bench) -> String {
+    let mut targets = Table::new(1, &["Figure", "Measured", "Target", "Result"]);
+    let mut details = Table::new(
+        1,
+        &["Workload", "`pg_waldump`, s", "A check, s", "Idle `alerts`, ms", "Idle `metrics`, ms"],
+    );
+    let (mut speeds, mut idle) = (vec![], vec![]);
+    for workload in WORKLOADS.iter().filter(|it| settings.has_workload(it.name)) {
+        let fixture = Fixture::build(settings.scale, "CREATE EXTENSION walgate", workload.sql);
+        let rounds: Vec<_> = (0..settings.repeats).map(|_| look_ahead(&fixture)).collect();
+        let [dump, check, alerts, metrics] =
+            [0, 1, 2, 3].map(|at| Sample::from_iter(rounds.iter().map(|it| it[at])).median());
+        let figures =
+            [dump, check, alerts * 1e3, metrics * 1e3].map(|figure| format!("{figure:.3}"));
+        details.row(&[&[workload.name.into()], &figures[..]].concat());
+        speeds.push(dump / check);
+        idle.extend([alerts * 1e3, metrics * 1e3]);
+    }
+    let (slowest, idle, cost) = (
+        Sample::from_iter(speeds).least(),
+        Sample::from_iter(idle).greatest(),
+        authors_cost(settings),
+    );
+    let spread = (cost.quantile(0.75) - cost.quantile(0.25)) / 2.0;
+    for (name, figure, target, is_met) in [
+        (
+            "A check's speed against `pg_waldump --stats`, on its worst workload",
+            format!("{slowest:.2}"),
+            "0.5 or more",
+            slowest >= 0.5,
+        ),
+        ("A view with nothing new, at worst", format!("{idle:.1} ms"), "under 10 ms", idle < 10.0),
+        (
+            "`pgbench`'s extra time with `record_authors = 100`",
+            format!("{:.1}% ± {spread:.1}", cost.median()),
+            "under 2%",
+            cost.median() < 2.0,
+        ),
+    ] {
+        targets.row(&[name.into(), figure, target.into(), verdict(is_met)]);
+    }
+    targets.finish() + DETAILS + &details.finish()
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn time_program(command: &mut Command) -> f64 {
+    seconds(|| {
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    })
+}
+
+/// The times of `pg_waldump`, of a first check, and of each view with nothing new.
+fn look_ahead(Fixture { cluster, session, end }: &Fixture) -> [f64; 4] {
+    let start = session.confirmed_lsn(START_SLOT);
+    let mut dump = server_program("pg_waldump");
+    dump.args(["--stats", "-s", &start.to_string(), "-e", &end.to_string(), "-p"])
+        .arg(cluster.data_dir());
+    session.exec(&format!(
+        "SELECT pg_copy_logical_replication_slot('{START_SLOT}', 'copy', false, 'walgate')"
+    ));
+    session.exec(&format!("SELECT walgate.configure('copy', {LIMITS})"));
+    let view = |name| seconds(|| session.exec(&format!("TABLE walgate.{name}")));
+    let (dump, check, _) = (time_program(&mut dump), view("alerts"), view("metrics"));
+    let times = [dump, check, view("alerts"), view("metrics")];
+    session.drop_slot("copy");
+    times
+}
+
+/// In percent, for each of many short pairs of runs, since the machine's speed drifts by more than that.
+fn authors_cost(settings: &Settings) -> Sample {
+    let cluster = start_cluster();
+    time_program(cluster.client("pgbench").args(["-i", "-q"]));
+    cluster.exec("DROP PUBLICATION everything");
+    let pgbench = |options| {
+        let transactions = settings.scaled(500).to_string();
+        time_program(
+            cluster
+                .client("pgbench")
+                .args(["-n", "-M", "prepared", "-t", &transactions])
+                .env("PGOPTIONS", options),
+        )
+    };
+    let recording = "-c session_preload_libraries=walgate -c walgate.record_authors=100";
+    let pair = |_| {
+        let [a, b, c, d] = ["", recording, recording, ""].map(pgbench);
+        ((b + c) / (a + d) - 1.0) * 100.0
+    };
+    (0..12 * settings.repeats).map(pair).collect()
+}
