@@ -74,3 +74,11 @@ COMMENT ON VIEW walgate.metrics IS 'each walgate slot in plain numbers, for moni
 
 -- Their functions admit only members of pg_monitor and roles with the REPLICATION attribute.
 GRANT SELECT ON walgate.alerts, walgate.metrics TO PUBLIC;
+
+CREATE FUNCTION walgate.snapshot(slot name, "table" regclass) RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_snapshot';
+COMMENT ON FUNCTION walgate.snapshot IS 'a table''s rows as read records, under the slot''s stored filters';
+
+CREATE PROCEDURE walgate.backfill(slot name, "table" regclass)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_backfill';
+COMMENT ON PROCEDURE walgate.backfill IS 'put a table''s rows into the slot''s stream';

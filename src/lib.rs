@@ -8,6 +8,7 @@
 //! | `functions` | The SQL functions |
 //! | `tending` | The upkeep of slots, and the background workers |
 //! | `alerts` | What the limits will hold |
+//! | `load` | A table's existing rows: snapshots and backfills |
 //! | `rescue` | What a pending transaction did, and its undo |
 //! | `decoder` | One stream, and the order of the steps below |
 //! | `rows` | All that is dropped or altered |
@@ -27,6 +28,7 @@ mod entry;
 mod format;
 mod functions;
 mod gate;
+mod load;
 mod output;
 #[allow(unsafe_code)]
 mod pg;

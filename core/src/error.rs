@@ -183,7 +183,7 @@ pub enum Error {
     #[error("transaction {xid} has already been skipped by the reader of slot \"{slot}\"")]
     AlreadySkipped { slot: String, xid: Xid },
 
-    /// An undo, a history or a past state that could not be exact.
+    /// An undo, a history, a past state or a load that could not be exact.
     #[error("{message}")]
     Inexact { message: String, detail: Option<String>, hint: String },
 
@@ -202,6 +202,12 @@ pub enum Error {
     #[error("slot \"{0}\" is in use, so it cannot be given the option \"keep\"")]
     KeepInUse(String),
 
+    #[error("another call is backfilling this table for slot \"{0}\"")]
+    BackfillRunning(String),
+    #[error("walgate.backfill cannot run inside a transaction block")]
+    AtomicCall,
+    #[error("table {0} has been altered since this transaction's snapshot was taken")]
+    AlteredSinceSnapshot(String),
     #[error("out of memory")]
     OutOfMemory,
 }
@@ -253,7 +259,9 @@ impl Error {
             | Self::AlreadySkipped { .. }
             | Self::KeptSlot(_)
             | Self::Inexact { .. } => "55000",
-            Self::KeepInUse(_) => "55006",
+            Self::KeepInUse(_) | Self::BackfillRunning(_) => "55006",
+            Self::AtomicCall => "25001",
+            Self::AlteredSinceSnapshot(_) => "40001",
             Self::RescueIsolation => "25000",
             Self::OutOfMemory => "53200",
         }
@@ -408,7 +416,10 @@ Self::NullElement(_) => "To remove a stored option, use walgate.reset.".into(),
             }
             Self::Inexact { hint, .. } => hint.clone(),
             Self::InvalidArgument { hint, .. } => (*hint).into(),
-            Self::RescueIsolation => "Start with BEGIN ISOLATION LEVEL READ COMMITTED.".into(),
+            Self::BackfillRunning(_) => "Wait for that call, or cancel it and call again.".into(),
+Self::AtomicCall => "It commits as it goes. Send the CALL by itself.".into(),
+Self::AlteredSinceSnapshot(_) => "Start the load again, or load this table with walgate.backfill.".into(),
+Self::RescueIsolation => "Start with BEGIN ISOLATION LEVEL READ COMMITTED.".into(),
             Self::KeptSlot(slot) => format!(
                 "Look at it with walgate.peek_changes, or give a consumer a slot of its own. To end \
                  the protection: SELECT walgate.reset('{slot}', 'keep');"

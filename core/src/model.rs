@@ -42,6 +42,13 @@ pub struct Span {
     pub micros: i64,
 }
 
+impl Span {
+    /// With months of 30 days, as the server compares intervals.
+    pub fn total_micros(self) -> i64 {
+        i64::from(self.months) * 30 * 86_400_000_000 + self.micros
+    }
+}
+
 /// In words, such as `1 hour 30 seconds`.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

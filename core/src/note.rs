@@ -21,6 +21,8 @@ pub enum Note {
     /// The transaction is intended, for this reason.
     Expect(String),
     Author(Author),
+    /// A slot may have a part of a backfill under this position.
+    Backfill,
 }
 
 /// Who ran a statement. The text is in the form of [`crate::user_text`].

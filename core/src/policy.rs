@@ -80,6 +80,7 @@ impl Candidate<'_> {
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     Paused,
+    HoldDrops,
     HoldTruncates,
     HoldDeletes,
     HoldUpdates,
@@ -91,6 +92,7 @@ pub enum Reason {
 impl From<Limit> for Reason {
     fn from(limit: Limit) -> Self {
         match limit {
+            Limit::Drops => Self::HoldDrops,
             Limit::Truncates => Self::HoldTruncates,
             Limit::Deletes => Self::HoldDeletes,
             Limit::Updates => Self::HoldUpdates,
@@ -106,6 +108,7 @@ impl Reason {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Paused => "paused",
+            Self::HoldDrops => Limit::Drops.option(),
             Self::HoldTruncates => Limit::Truncates.option(),
             Self::HoldDeletes => Limit::Deletes.option(),
             Self::HoldUpdates => Limit::Updates.option(),

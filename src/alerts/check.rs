@@ -6,7 +6,7 @@ use walgate_core::alerts::{Alert, Lookahead};
 use walgate_core::error::Result;
 use walgate_core::limits::{Limit, Limits};
 use walgate_core::options::{Options, Setting};
-use walgate_core::store::advice::{ALERTS, CLIENT_LIMITS};
+use walgate_core::store::advice::{ALERTS, CLIENT_OPTIONS};
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::state::State;
 use walgate_core::store::window::StoredWindow;
@@ -26,8 +26,9 @@ const SLICE: Duration = Duration::from_secs(1);
 pub fn limits_of(directory: &SlotDirectory, state: &State) -> Result<(Vec<Setting>, Limits)> {
     let mut settings: Vec<Setting> = match state.kept_since {
         Some(_) => vec![],
-        None => CLIENT_LIMITS.read(directory),
+        None => CLIENT_OPTIONS.read(directory),
     };
+    settings.retain(Setting::is_limit);
     settings.extend(state.options.iter().filter(|setting| setting.is_limit()).cloned());
     let limits = Options::parse(settings.iter(), &ServerLiterals)?.gate.limits;
     Ok((settings, limits))
@@ -95,6 +96,7 @@ fn log(slot: &str, alert: &Alert) {
     let (xid, rows) = (first.xid, first.rows);
     let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
     let deed = match alert.limit() {
+        Limit::Drops => format!("dropped or detached table{table}, or dropped a column of it"),
         Limit::Truncates => format!("truncated table{table}"),
         Limit::Deletes => format!("deleted {rows} rows, chiefly in table{table}"),
         Limit::Updates => format!("updated {rows} rows, chiefly in table{table}"),
@@ -112,6 +114,7 @@ fn log(slot: &str, alert: &Alert) {
         );
     }
     let hint = match alert.is_run {
+        _ if alert.limit() == Limit::Drops => messages::how_to_pass_a_drop(slot, xid),
         true => format!(
             "It counts with the others in hold-window, and more may follow. To list them: \
              SELECT xids FROM walgate.alerts WHERE slot_name = '{slot}' AND xid = '{xid}'; \

@@ -15,8 +15,10 @@ use crate::pg::backend::time;
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::wal_reader::{WalReader, WalRecord};
 use crate::pg::slot::{Slot, wal};
+use crate::rows::survey;
 
 pub struct Scan<'a> {
+    catalog: Catalog<'a>,
     slot: &'a Slot,
     limits: &'a Limits,
     /// The approved and the skipped transactions.
@@ -31,7 +33,7 @@ impl<'a> Scan<'a> {
         limits: &'a Limits,
         decided: &'a FxHashSet<Xid>,
     ) -> Self {
-        Self { slot, limits, decided, tables: TableNames::new(catalog) }
+        Self { catalog, slot, limits, decided, tables: TableNames::new(catalog) }
     }
 
     /// Returns whether it has reached the end that the WAL had when it began.
@@ -60,11 +62,22 @@ impl<'a> Scan<'a> {
                 open.count(record.xid(), Target::File(heap.block.file), limit);
             }
         } else if let Some(ending) = record.ending() {
-            if let (Some(work), Some(_), Some(time)) =
-                (open.end(ending.xids()), ending.committed_in, record.time())
+            let mut work = open.end(ending.xids());
+            let is_to_judge = ending.committed_in == Some(self.slot.database())
                 && self.slot.is_pending(lsn)
-                && !self.decided.contains(&ending.xid)
-            {
+                && !self.decided.contains(&ending.xid);
+            let Some(time) = record.time().filter(|_| is_to_judge) else { return };
+            if self.limits.has(Limit::Drops) && ending.invalidated_relations().next().is_some() {
+                let drops = survey::drops(
+                    self.catalog,
+                    &Vec::from_iter(ending.xids()),
+                    ending.invalidated_relations(),
+                );
+                let drops =
+                    drops.iter().map(|lineage| (Target::Table(lineage[0].oid), Limit::Drops, 1));
+                work.get_or_insert_default().changes.extend(drops);
+            }
+            if let Some(work) = work {
                 self.judge(lookahead, ending.xid, (lsn, time), work);
             }
         } else if let Some(tables) = record.truncated_tables() {

@@ -5,7 +5,7 @@ use walgate_core::alerts::Target;
 use walgate_core::limits::Lineage;
 
 use crate::pg::catalog::Catalog;
-use crate::rows::{repacked_table, survey};
+use crate::rows::survey::{self, repacked_table};
 
 pub struct TableNames<'a> {
     catalog: Catalog<'a>,

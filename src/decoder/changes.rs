@@ -28,6 +28,7 @@ impl Decoder {
         if !self.is_wanted(context) {
             return Ok(());
         }
+        self.send_earlier_ddl(context, txn, (raw.relation(), raw.source().0), is_streamed)?;
         let change = self.stage.change(raw, position(context), is_streamed.then(|| txn.xid()))?;
         let (Some(change), flow) = (change, &mut self.flow) else { return Ok(()) };
         if !flow.begin(context, txn)? {
@@ -62,6 +63,11 @@ impl Decoder {
         is_streamed: bool,
     ) -> Result<()> {
         self.flow.attend(context, txn)?;
+        for &relation in raw.relations() {
+            if self.is_wanted(context) {
+                self.send_earlier_ddl(context, txn, (relation, raw.source().0), is_streamed)?;
+            }
+        }
         if self.is_wanted(context)
             && let Some(truncate) =
                 self.stage.truncate(raw, position(context), is_streamed.then(|| txn.xid()))?
@@ -109,6 +115,7 @@ impl Decoder {
     fn note(&mut self, context: Context, txn: Txn, message: &Message) -> Result<()> {
         self.flow.attend(context, txn)?;
         match Note::parse(message.content) {
+            Some(Note::Backfill) => self.backfill_part(context, txn, message)?,
             Some(Note::Expect(_)) => self.flow.tally.is_expected = true,
             Some(Note::Author(author)) => {
                 if let Some(author) =

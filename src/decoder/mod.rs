@@ -1,11 +1,14 @@
 //! One stream. What the server decodes passes the row stage, then the gate, and is then written.
 
+mod backfills;
 mod blame;
 mod changes;
 mod conventions;
+mod ddl;
 mod doubts;
 mod flow;
 mod origins;
+mod parts;
 pub mod pins;
 mod prepared;
 pub mod reading;

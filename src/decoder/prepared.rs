@@ -49,6 +49,7 @@ impl Decoder {
         } else if !self.flow.state.has_begun() && self.may_only_look_empty(txn) {
             self.begin_now(context, txn)?;
         }
+        self.finish_ddl(context, txn)?;
         let is_sent = self.close(context, txn, Boundary::Prepare)?;
         self.finish_prepare(context, txn, is_sent)
     }

@@ -44,7 +44,7 @@ impl Poll {
                 // Before the stream is shut down, as in the server's functions.
                 if self.consumes {
                     held.confirm(end);
-                    gate::publish_client_limits(slot.directory(), options);
+                    gate::publish_client_options(slot.directory(), options);
                 }
                 Ok(())
             })

@@ -1,15 +1,19 @@
 //! Builds a stream from its options and its slot's stored state.
 
+use std::time::Duration;
+
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::StoredPins;
-use walgate_core::options::{FormatName, Options};
+use walgate_core::model::Span;
+use walgate_core::options::{self, FormatName, Options};
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::reader;
 use walgate_core::store::state::State;
 use walgate_core::store::withheld::Withheld;
 
+use super::backfills::Backfills;
 use super::conventions::{Conventions, Prepares};
 use super::doubts;
 use super::flow::Flow;
@@ -24,7 +28,7 @@ use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
 use crate::pg::slot::OWN_PLUGIN_NAME;
-use crate::rows::{Needs, Renames, RowStage, existence};
+use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
 
 impl Decoder {
     /// For the startup callback. `is_poll` says that `walgate.get_changes` or its kin is reading.
@@ -44,10 +48,8 @@ impl Decoder {
             return Err(Error::UnconfiguredSyncedSlot { slot: context.slot_name() });
         }
         let is_stored = |option: &str| state.options.iter().any(|stored| stored.is_named(option));
-        // Some lists add up when they are repeated, so a stored option displaces the client's.
-        let kept = given.iter().filter(|setting| !setting.known_name().is_ok_and(is_stored));
         let (name, options) = Options::for_stream(
-            kept.chain(&state.options),
+            options::in_force(&given, &state.options),
             &context.plugin_name(),
             &ServerLiterals,
         )?;
@@ -64,7 +66,7 @@ impl Decoder {
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
         existence::check_limits(catalog, &client_conditions.limits)?;
         if patience == Patience::Endless && state.kept_since.is_none() {
-            gate::publish_client_limits(&directory, &given);
+            gate::publish_client_options(&directory, &given);
         }
         let gate = Gate::open(context, directory.clone(), client_conditions, patience)?;
 
@@ -72,7 +74,8 @@ impl Decoder {
             (Conventions::of(name, &options), name == FormatName::Pgoutput);
         let needs = Needs {
             rows: !is_pgoutput,
-            defaults: options.wal2json.include_default,
+            defaults: options.wal2json.include_default || options.include_relations,
+            invalidations: options.include_schema_changes,
             fast_paths: fast::is_enabled(),
         };
         let target = match format::open(name, &options, conventions.skips_empty) {
@@ -100,12 +103,24 @@ impl Decoder {
         let withheld =
             if context.is_replication_stream() { withheld } else { withheld.tentative() };
         let writer = Writer {
+            position: None,
             target,
             records: Records::new(conversion, Spool::new(catalog)),
             client: Client::new(context, needs.fast_paths, is_pgoutput)?,
         };
+        if let Some(micros) = options.heartbeat.map(Span::total_micros).filter(|&it| it > 0) {
+            writer
+                .client
+                .start_heartbeat(Duration::from_micros(micros.unsigned_abs()), format::heartbeat);
+        }
         let stage = RowStage::new(options.filter, renames, needs);
-        Ok(Self::new(stage, Flow::new(conventions, Some(gate), writer), Some(withheld)))
+        Ok(Self {
+            backfills: Some(Backfills::open(&directory, name == FormatName::Json)?),
+            schemas: options
+                .include_schema_changes
+                .then(|| Schemas::new(options.numbers_as_strings)),
+            ..Self::new(stage, Flow::new(conventions, Some(gate), writer), Some(withheld))
+        })
     }
 
     /// A stream with no format or gate.
@@ -116,7 +131,12 @@ impl Decoder {
         (filter, renames): (Filter, Option<Renames>),
     ) -> Result<Self> {
         context.forbid_streaming();
-        let needs = Needs { rows: false, defaults: false, fast_paths: fast::is_enabled() };
+        let needs = Needs {
+            rows: false,
+            defaults: false,
+            invalidations: false,
+            fast_paths: fast::is_enabled(),
+        };
         let prepares =
             if observer.sees_prepares() { Prepares::AtPrepare } else { Prepares::AtCommit };
         let conventions = Conventions {
@@ -125,6 +145,7 @@ impl Decoder {
             ..Conventions::default()
         };
         let writer = Writer {
+            position: None,
             target: Target::Observer(observer),
             records: Records::new(None, Spool::new(catalog)),
             client: Client::new(context, false, false)?,
@@ -140,6 +161,8 @@ impl Decoder {
             withheld,
             seen_origins: Default::default(),
             lost_limits: vec![],
+            backfills: None,
+            schemas: None,
             streamed: Default::default(),
         }
     }

@@ -7,23 +7,30 @@ use walgate_core::model::{Boundary, OriginId, Xid};
 use walgate_core::store::withheld::Withheld;
 use walgate_core::transaction::State;
 
+use super::backfills::Backfills;
 use super::flow::Flow;
 use super::origins::SeenOrigins;
 use super::writer::Target;
+use crate::format::SchemaChange;
 use crate::gate::Gate;
 use crate::pg::backend::report;
+use crate::pg::datum::relation::Relation;
 use crate::pg::decode::compat::ABORTS_STREAM_OF_DROPPED_COMMIT;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
-use crate::pg::internals::required::record::{Record, RecordKind};
-use crate::rows::{Position, RowStage, existence};
+use crate::pg::internals::required::record::{self, Record, RecordKind};
+use crate::rows::{Moment, Position, RowStage, Schemas, existence};
 
 pub struct Decoder {
     pub(super) stage: RowStage,
     pub(super) flow: Flow,
     /// `None` for an observer.
     pub(super) withheld: Option<Withheld>,
+    /// `None` for an observer.
+    pub(super) backfills: Option<Backfills>,
+    /// `Some` under `include-schema-changes`.
+    pub(super) schemas: Option<Schemas>,
     pub(super) seen_origins: SeenOrigins,
     /// The names in the row limits that no table has.
     pub(super) lost_limits: Vec<(Limit, Vec<u8>)>,
@@ -42,7 +49,8 @@ impl Decoder {
         // An error now would lose the rows of an SQL function, which has already confirmed them.
         let withheld = self.withheld.as_ref().map(|it| it.settle(context.confirmed_lsn()));
         let window = self.flow.gate.as_mut().map(|gate| gate.settle(context.confirmed_lsn()));
-        for error in [withheld, window].into_iter().flatten().filter_map(Result::err) {
+        let backfills = self.backfills.as_mut().map(|it| it.settle(context.confirmed_lsn()));
+        for error in [withheld, window, backfills].into_iter().flatten().filter_map(Result::err) {
             report::warning(&error.to_string(), None);
         }
         self.flow.writer.shut_down(context)
@@ -87,10 +95,69 @@ impl Decoder {
     }
 
     pub fn commit(&mut self, context: Context, txn: Txn) -> Result<()> {
+        self.finish_ddl(context, txn)?;
         self.note_commit(context, txn)?;
         let is_sent = self.close(context, txn, Boundary::Commit)?;
+        self.finish(context, txn, is_sent)
+    }
+
+    /// For a commit whose closing record has been written, if it has one.
+    #[inline]
+    pub(super) fn finish(&mut self, context: Context, txn: Txn, is_sent: bool) -> Result<()> {
+        let has_passed = !self.flow.state.is_left_out();
+        self.backfills.as_mut().map_or(Ok(()), |it| it.commit(context, txn.xid(), has_passed))?;
         self.flow.finish(context, is_sent);
         Ok(())
+    }
+
+    /// For the commit or PREPARE of a transaction that was not streamed.
+    #[inline]
+    pub(super) fn finish_ddl(&mut self, context: Context, txn: Txn) -> Result<()> {
+        if !txn.has_ddl() {
+            return Ok(());
+        }
+        let changes = self.last_schema_changes(context, txn, false)?;
+        if !self.is_wanted(context) {
+            return Ok(());
+        }
+        self.flow.writer.position = Some(txn.commit_lsn());
+        self.flow.send_schema_changes(context, txn, &changes)?;
+        self.flow.writer.position = None;
+        self.flow.count_drops(context, txn, &mut self.stage, position(context))
+    }
+
+    pub(super) fn last_schema_changes(
+        &mut self,
+        context: Context,
+        txn: Txn,
+        is_streamed: bool,
+    ) -> Result<Vec<SchemaChange>> {
+        let Some(schemas) = &mut self.schemas else { return Ok(vec![]) };
+        let moment = Moment { context, txn, at: position(context), is_streamed };
+        if is_streamed {
+            schemas.arrive(&mut self.stage, moment)?;
+        }
+        schemas.finish(&mut self.stage, moment)
+    }
+
+    /// Sends what must come before a change that the subtransaction `xid` made to `relation`.
+    #[inline]
+    pub(super) fn send_earlier_ddl(
+        &mut self,
+        context: Context,
+        txn: Txn,
+        (relation, xid): (Relation, Xid),
+        is_streamed: bool,
+    ) -> Result<()> {
+        let Some(schemas) = self.schemas.as_mut().filter(|_| txn.has_ddl()) else { return Ok(()) };
+        let moment = Moment { context, txn, at: position(context), is_streamed };
+        let changes = schemas.before_row(
+            &mut self.stage,
+            moment,
+            relation.catalog(),
+            (relation.oid(), xid),
+        )?;
+        self.flow.send_schema_changes(context, txn, &changes)
     }
 
     /// For a transaction or block that the flow has just started.
@@ -100,6 +167,13 @@ impl Decoder {
             historic::with_catalog(context, |catalog| {
                 self.stage.catch_up(catalog, position(context), None)
             })?;
+        }
+        if let Some(schemas) = self.schemas.as_mut().filter(|_| txn.has_ddl()) {
+            schemas.retain(|xid| record::is_open(context, xid));
+            schemas.arrive(
+                &mut self.stage,
+                Moment { context, txn, at: position(context), is_streamed: false },
+            )?;
         }
         // An origin that was created in this transaction has no name until its first change.
         let needs_name =

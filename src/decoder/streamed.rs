@@ -37,6 +37,7 @@ impl Decoder {
     pub fn stream_abort(&mut self, context: Context, txn: Txn, abort: Boundary) -> Result<()> {
         let has_begun =
             self.streamed.get(&txn.top_xid()).is_some_and(|(_, state)| state.has_begun());
+        self.schemas.iter_mut().for_each(|schemas| schemas.abort(txn));
         if txn.xid() == txn.top_xid() {
             self.streamed.remove(&txn.xid());
         }
@@ -47,19 +48,37 @@ impl Decoder {
     }
 
     pub fn stream_commit(&mut self, context: Context, txn: Txn) -> Result<()> {
+        self.send_last_block(context, txn)?;
         self.note_commit(context, txn)?;
         let is_sent = self.end_stream(context, txn, Boundary::StreamCommit)?;
-        self.flow.finish(context, is_sent);
-        Ok(())
+        self.finish(context, txn, is_sent)
     }
 
     pub fn stream_prepare(&mut self, context: Context, txn: Txn) -> Result<()> {
+        self.send_last_block(context, txn)?;
         let is_sent = self.end_stream(context, txn, Boundary::StreamPrepare)?;
         if !is_sent && !self.flow.state.is_left_out() && self.may_only_look_empty(txn) {
             self.flow.start(State::Arrived, txn, self.flow.origin, Boundary::BeginPrepare);
             return self.prepare(context, txn);
         }
         self.finish_prepare(context, txn, is_sent)
+    }
+
+    /// The schema changes that no row has followed get a block of their own.
+    fn send_last_block(&mut self, context: Context, txn: Txn) -> Result<()> {
+        let changes =
+            if txn.has_ddl() { self.last_schema_changes(context, txn, true)? } else { vec![] };
+        if changes.is_empty() {
+            return Ok(());
+        }
+        self.flow.writer.position = Some(txn.commit_lsn());
+        self.stream_start(context, txn)?;
+        if self.is_wanted(context) {
+            self.flow.send_schema_changes(context, txn, &changes)?;
+        }
+        self.stream_stop(context, txn)?;
+        self.flow.writer.position = None;
+        Ok(())
     }
 
     /// Returns whether `ending` was sent, which it is if any block was.

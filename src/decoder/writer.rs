@@ -1,9 +1,12 @@
 //! Hands each event to what the stream was opened with: a format, pgoutput or an observer.
 
 use walgate_core::error::Result;
-use walgate_core::model::{Action, Boundary, OriginId, Timestamp};
+use walgate_core::filter::tables::Member;
+use walgate_core::model::{Action, Boundary, Lsn, OriginId, Timestamp};
 
-use crate::format::{Authorship, Change, Format, Origin, Pgoutput, Transaction, Truncate};
+use crate::format::{
+    Authorship, Change, Format, Load, Origin, Pgoutput, SchemaChange, Transaction, Truncate,
+};
 use crate::output::{Client, Output, Records};
 use crate::pg::catalog::Catalog;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
@@ -41,6 +44,9 @@ pub trait Observer {
     }
 
     fn author(&mut self, _: &Authorship) {}
+
+    /// For a table that was dropped or detached, or that lost a column.
+    fn dropped(&mut self, _: &Member) {}
 }
 
 pub enum Target {
@@ -53,6 +59,8 @@ pub struct Writer {
     pub target: Target,
     pub records: Records,
     pub client: Client,
+    /// Stands in for the callback's position, where a client that acknowledged that would miss the rest.
+    pub position: Option<Lsn>,
 }
 
 /// The current callback, and whether its records are to wait in the spool.
@@ -70,8 +78,9 @@ impl Writer {
         write: impl FnOnce(&mut Target, &mut Output) -> Result<T>,
     ) -> Result<T> {
         let mut sink = self.client.sink(route.context);
+        let (lsn, xid) = route.context.write_position();
         let mut out =
-            self.records.output(&mut sink, route.context.write_position(), route.is_spooling);
+            self.records.output(&mut sink, (self.position.unwrap_or(lsn), xid), route.is_spooling);
         write(&mut self.target, &mut out)
     }
 
@@ -171,6 +180,20 @@ impl Writer {
                 Ok(())
             }
             Target::Pgoutput(_) => Ok(()),
+        })
+    }
+
+    pub fn schema(&mut self, route: Route, change: &SchemaChange) -> Result<()> {
+        self.write(route, |target, out| match target {
+            Target::Format(format) => format.schema(out, change),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn load(&mut self, route: Route, load: &Load) -> Result<()> {
+        self.write(route, |target, out| match target {
+            Target::Format(format) => format.load(out, load),
+            _ => Ok(()),
         })
     }
 

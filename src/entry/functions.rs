@@ -15,7 +15,7 @@ macro_rules! export {
             #[unsafe(export_name = concat!("walgate_", stringify!($function)))]
             unsafe extern "C-unwind" fn call(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
                 // SAFETY: the server calls this, and the frame owns nothing.
-                unsafe { guard::entry(|| run(&Call::new(info), Access::$access, functions::$function)) };
+                unsafe { guard::entry(|| require(Access::$access).and_then(|()| functions::$function(&Call::new(info)))) };
                 // A function returns void, or has left its rows with the executor.
                 pg_sys::Datum::null()
             }
@@ -49,7 +49,25 @@ export! {
     as_of,
     tend,
     authors,
+    snapshot,
     slot_states,
+}
+
+/// A procedure takes its call, which borrows from the first of its transactions.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn walgate_backfill(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+    // SAFETY: the server calls this, and the frame owns nothing.
+    unsafe {
+        guard::entry(|| {
+            require(Access::Replication).and_then(|()| functions::backfill(Call::new(info)))
+        })
+    };
+    pg_sys::Datum::null()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pg_finfo_walgate_backfill() -> &'static pg_sys::Pg_finfo_record {
+    &pg_sys::Pg_finfo_record { api_version: 1 }
 }
 
 /// An undo script declares this itself, for a value that has no exact text.
@@ -74,7 +92,7 @@ enum Access {
 }
 
 /// Every function of the extension passes this one check of privilege, before it looks at its arguments.
-fn run(call: &Call, access: Access, function: fn(&Call) -> Result<()>) -> Result<()> {
+fn require(access: Access) -> Result<()> {
     // SAFETY: an SQL function runs in a transaction.
     let (replicates, monitors) = unsafe {
         let user = pg_sys::GetUserId();
@@ -87,6 +105,6 @@ fn run(call: &Call, access: Access, function: fn(&Call) -> Result<()>) -> Result
     match access {
         Access::Replication if !replicates => Err(Error::NoReplicationPrivilege),
         Access::Monitor if !(replicates || monitors) => Err(Error::NoMonitorPrivilege),
-        _ => function(call),
+        _ => Ok(()),
     }
 }

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use walgate_core::error::Result;
-use walgate_core::model::{Action, Boundary, Lsn, OriginId, Timestamp, Xid};
+use walgate_core::model::{Action, Boundary, Lsn, Oid, OriginId, TableName, Timestamp, Xid};
 use walgate_core::note::Author;
 
 use crate::output::Output;
 use crate::pg::backend::note;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::row::Row;
-use crate::pg::datum::table::Table;
+use crate::pg::datum::table::{Identity, ReplicaIdentity, Table};
 use crate::pg::decode::change::Message;
 
 /// Writes records. Changes arrive between an opening and a closing [`Boundary`].
@@ -22,6 +22,16 @@ pub trait Format {
 
     /// For the formats that take `include-authors`.
     fn author(&mut self, _: &mut Output, _: &Authorship) -> Result<()> {
+        Ok(())
+    }
+
+    /// For the formats that take `include-schema-changes`.
+    fn schema(&mut self, _: &mut Output, _: &SchemaChange) -> Result<()> {
+        Ok(())
+    }
+
+    /// For the formats that can carry a backfill.
+    fn load(&mut self, _: &mut Output, _: &Load) -> Result<()> {
         Ok(())
     }
 
@@ -117,4 +127,57 @@ impl Authorship {
             self.statement.as_deref(),
         ]
     }
+}
+
+/// A table's definition, as a consumer is told it.
+#[derive(Clone, PartialEq)]
+pub struct Shape {
+    pub id: Oid,
+    pub name: TableName,
+    pub replica_identity: ReplicaIdentity,
+    pub columns: Vec<ColumnShape>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ColumnShape {
+    pub id: i16,
+    pub name: Vec<u8>,
+    pub type_name: Vec<u8>,
+    pub is_nullable: bool,
+    pub is_key: bool,
+    pub is_generated: bool,
+    pub identity: Option<Identity>,
+    pub default: Option<Vec<u8>>,
+}
+
+pub struct SchemaChange {
+    /// At least one of the two is there.
+    pub before: Option<Rc<Shape>>,
+    pub after: Option<Rc<Shape>>,
+    /// For each added column by its id: the value that the existing rows have, in JSON.
+    pub fills: Vec<(i16, Vec<u8>)>,
+    /// Whether rows that the consumer holds may differ from the table's.
+    pub is_stale: bool,
+    /// As in a [`Change`]. In a streamed block it stands or falls with this subtransaction.
+    pub xid: Xid,
+    pub is_streamed: bool,
+}
+
+/// A step in loading a table, by a snapshot or a backfill.
+pub struct Load<'a> {
+    pub step: Step<'a>,
+    pub table: &'a Table,
+    /// As in a [`Change`].
+    pub xid: Xid,
+    pub is_streamed: bool,
+    pub catalog: Catalog<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    /// Only the table's definition, if the format sends those.
+    Describe,
+    Start,
+    Read(Row<'a>),
+    End,
 }

@@ -9,7 +9,11 @@ mod wal2json;
 
 use walgate_core::options::{FormatName, Options};
 
-pub use self::event::{Authorship, Change, Format, Origin, Transaction, Truncate};
+pub use self::event::{
+    Authorship, Change, ColumnShape, Format, Load, Origin, SchemaChange, Shape, Step, Transaction,
+    Truncate,
+};
+pub use self::json::{Json, heartbeat};
 pub use self::pgoutput::Pgoutput;
 
 /// `None` for pgoutput, which spells the server's own structures in place of plain events.

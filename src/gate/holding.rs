@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
-use walgate_core::limits::Limits;
+use walgate_core::limits::{Limit, Limits};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::Options;
 use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
@@ -172,6 +172,11 @@ impl Gate {
     /// For the end of the stream.
     pub fn settle(&mut self, confirmed: Lsn) -> Result<()> {
         self.window.settle(confirmed)
+    }
+
+    /// As [`Self::limits`], by the state as it is now. While a writer is at work, any limit may be about to apply.
+    pub fn may_have(&mut self, context: Context, limit: Limit) -> Result<bool> {
+        Ok(self.claim(context)?.is_none() || self.limits().has(limit))
     }
 
     pub fn limits(&self) -> &Limits {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::options::Setting;
-use walgate_core::store::advice::CLIENT_LIMITS;
+use walgate_core::store::advice::CLIENT_OPTIONS;
 use walgate_core::store::directory::SlotDirectory;
 
 use crate::pg::backend::report;
@@ -39,11 +39,10 @@ impl Lookout {
     }
 }
 
-/// Tells the look-ahead of the limits that a consumer gives itself. A failure must not stop its stream.
-pub fn publish_client_limits(directory: &SlotDirectory, given: &[Setting]) {
-    let limits: Vec<_> = given.iter().filter(|setting| setting.is_limit()).cloned().collect();
-    if CLIENT_LIMITS.read::<Vec<Setting>>(directory) != limits
-        && let Err(error) = CLIENT_LIMITS.write(directory, &limits)
+/// Tells the look-ahead and `walgate.backfill` of a consumer's own options. A failure must not stop its stream.
+pub fn publish_client_options(directory: &SlotDirectory, given: &[Setting]) {
+    if CLIENT_OPTIONS.read::<Vec<Setting>>(directory) != given
+        && let Err(error) = CLIENT_OPTIONS.write(directory, &given)
     {
         report::warning(&error.to_string(), None);
     }

@@ -34,6 +34,7 @@ pub fn warn_of_passed_hold(slot: &str, xid: Xid, lsn: Lsn, reason: Reason) {
 pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     match reason {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
+        Reason::HoldDrops => how_to_pass_a_drop(slot, xid),
         Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => {
             how_to_decide(slot, &xid.to_string())
         }
@@ -52,5 +53,12 @@ pub fn how_to_decide(slot: &str, xid: &str) -> String {
          To send it: SELECT walgate.approve('{slot}', {xid}); \
          To leave it out: SELECT walgate.skip('{slot}', {xid}); \
          The last two end your chance to undo it, or to save its script: SELECT walgate.undo('{slot}', {xid});"
+    )
+}
+
+pub fn how_to_pass_a_drop(slot: &str, xid: Xid) -> String {
+    format!(
+        "The WAL does not have what was dropped, but the slot's replica may. \
+         To send it: SELECT walgate.approve('{slot}', {xid}); To leave it out: SELECT walgate.skip('{slot}', {xid});"
     )
 }

@@ -6,4 +6,4 @@ mod lookout;
 pub mod messages;
 
 pub use self::holding::{Gate, Patience};
-pub use self::lookout::publish_client_limits;
+pub use self::lookout::publish_client_options;

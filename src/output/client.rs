@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
+use walgate_core::model::Lsn;
 
 use super::reply_requests::ReplyRequests;
 use super::sink::{Address, HEADROOM, Sink};
@@ -43,6 +45,11 @@ impl Client {
     #[inline]
     pub fn sink<'a>(&'a mut self, context: Context<'a>) -> impl Sink + use<'a> {
         ClientSink { client: self, context }
+    }
+
+    /// An SQL function has no use for one, as it confirms its own position.
+    pub fn start_heartbeat(&self, interval: Duration, spell: fn(&mut Buffer, Lsn)) {
+        self.walsender.iter().for_each(|it| it.connection.start_heartbeat(interval, spell));
     }
 
     /// For a transaction that has just been let through the gate.

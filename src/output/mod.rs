@@ -9,5 +9,6 @@ mod walsender;
 
 pub use self::client::Client;
 pub use self::records::{Output, Records};
+pub use self::sink::{Address, HEADROOM, Sink};
 pub use self::spool::Spool;
 pub use self::walsender::Presence;

@@ -34,7 +34,7 @@ pub enum Presence {
 }
 
 pub struct Walsender {
-    connection: Connection,
+    pub(super) connection: Connection,
     /// `Some` if records are sent in batches.
     requests: Option<ReplyRequests>,
     /// Whether a record has been sent since the client was last attended to.
@@ -69,6 +69,7 @@ impl Walsender {
         memory: &MemoryContext,
     ) -> Result<()> {
         self.has_sent = true;
+        self.connection.note_record();
         let Some(requests) = &mut self.requests else {
             context.write(lsn, 0, &record[HEADROOM..], memory);
             return self.wait_until_sent(context);

@@ -6,12 +6,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
+use walgate_core::filter::tables::Member;
 use walgate_core::model::{Action, Boundary, Counts, Lsn, Oid, TableName, Timestamp, Xid};
 
 use crate::decoder::{Observer, reading};
 use crate::format::{Change, Transaction, Truncate};
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::table::Table;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record::Record;
 use crate::pg::slot::Slot;
@@ -55,14 +55,14 @@ struct Counter {
 }
 
 impl Counter {
-    fn count(&mut self, table: &Table, action: Action) {
+    fn count(&mut self, (oid, name): (Oid, &TableName), action: Option<Action>) {
         let Some(transaction) = &mut *self.last.borrow_mut() else { return };
         let tables = &mut transaction.tables;
-        let position = *self.positions.entry(table.oid).or_insert_with(|| {
-            tables.push((table.name.clone(), Counts::default()));
+        let position = *self.positions.entry(oid).or_insert_with(|| {
+            tables.push((name.clone(), Counts::default()));
             tables.len() - 1
         });
-        tables[position].1.add(action);
+        action.inspect(|&action| tables[position].1.add(action));
     }
 }
 
@@ -95,13 +95,20 @@ impl Observer for Counter {
         }
     }
 
+    fn dropped(&mut self, table: &Member) {
+        self.count((table.oid, &table.name), None);
+    }
+
     fn change(&mut self, change: &Change) -> Result<()> {
-        self.count(change.table, change.action);
+        self.count((change.table.oid, &change.table.name), Some(change.action));
         Ok(())
     }
 
     fn truncate(&mut self, truncate: &Truncate) -> Result<()> {
-        truncate.tables.iter().for_each(|table| self.count(table, Action::Truncate));
+        truncate
+            .tables
+            .iter()
+            .for_each(|table| self.count((table.oid, &table.name), Some(Action::Truncate)));
         Ok(())
     }
 }

@@ -5,11 +5,14 @@
 
 pub mod existence;
 mod renames;
+mod schema;
+mod shapes;
 mod stage;
 pub mod survey;
 mod tables;
 
 pub use self::renames::Renames;
+pub use self::schema::{Moment, Schemas};
 pub use self::stage::RowStage;
 pub use self::survey::Position;
-pub use self::tables::{Needs, repacked_table};
+pub use self::tables::Needs;

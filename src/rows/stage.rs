@@ -7,13 +7,14 @@ use walgate_core::filter::Filter;
 use walgate_core::model::{Action, Oid, Xid};
 use walgate_core::note::Author;
 
-use super::renames::Renames;
+use super::renames::{Renames, Verdict};
 use super::survey::Position;
 use super::tables::{Needs, Tables};
 use crate::format::{Authorship, Change, Truncate};
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::row::RowBuffer;
+use crate::pg::datum::relation::Relation;
+use crate::pg::datum::row::{Row, RowBuffer, Tuple};
 use crate::pg::datum::table::{ReplicaIdentity, Table};
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 
@@ -84,6 +85,26 @@ impl RowStage {
             streamed_in,
             catalog: raw.relation().catalog(),
         }))
+    }
+
+    /// `None` if the table is dropped.
+    pub fn table(&mut self, relation: Relation, at: Position) -> Result<Option<Rc<Table>>> {
+        Ok(self.tables.get(relation, &self.filter, at)?.cloned())
+    }
+
+    /// A row of a snapshot or a backfill. `table` is from [`Self::table`]. `None` if the row is dropped.
+    #[inline]
+    pub fn read<'a>(&'a mut self, tuple: Tuple<'a>, table: &'a Table) -> Result<Option<Row<'a>>> {
+        Ok(Some(self.new.read(tuple, table, self.filter.max_value_size)))
+    }
+
+    /// As [`Tables::judge`].
+    pub fn judge(&mut self, catalog: Catalog, table: Oid, at: Position) -> Result<Option<Verdict>> {
+        self.tables.judge(catalog, &self.filter, table, at)
+    }
+
+    pub(super) fn take_invalidated(&mut self) -> Vec<Oid> {
+        self.tables.take_invalidated()
     }
 
     /// From here on, changes come with their rows. For naming the value that a record failed on.

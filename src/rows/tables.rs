@@ -6,9 +6,9 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
-use walgate_core::model::{Oid, TableName};
+use walgate_core::model::Oid;
 
-use super::renames::Renames;
+use super::renames::{Renames, Verdict};
 use super::survey::{self, Position};
 use crate::pg::backend::socket;
 use crate::pg::catalog::Catalog;
@@ -17,11 +17,15 @@ use crate::pg::datum::relation::Relation;
 use crate::pg::datum::table::{Generated, Table};
 use crate::pg::datum::types::Types;
 
+const MOST_INVALIDATED: usize = 4096;
+
 /// What the stream's format looks at. Nothing else is looked up.
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub rows: bool,
     pub defaults: bool,
+    /// Whether anything asks which relations have been invalidated.
+    pub invalidations: bool,
     /// `walgate.fast_paths`, which decides how values are read.
     pub fast_paths: bool,
 }
@@ -31,6 +35,8 @@ pub struct Tables {
     /// `None` for a table that the filter drops.
     by_oid: FxHashMap<Oid, Option<Rc<Table>>>,
     describer: Describer,
+    /// `None` unless they are needed.
+    invalidated: Option<Vec<Oid>>,
 }
 
 struct Describer {
@@ -46,7 +52,12 @@ impl Tables {
         let types = Types::new(needs.fast_paths);
         let describer =
             Describer { renames, wants_columns: needs.rows, sources: FxHashSet::default(), types };
-        Self { watch: Watch::start(needs.defaults), by_oid: FxHashMap::default(), describer }
+        Self {
+            watch: Watch::start(needs.defaults),
+            by_oid: FxHashMap::default(),
+            describer,
+            invalidated: needs.invalidations.then(Vec::new),
+        }
     }
 
     pub fn catch_up(
@@ -82,6 +93,31 @@ impl Tables {
         Ok(known.as_ref())
     }
 
+    /// The relations that have been invalidated since the last call, or most of them.
+    pub fn take_invalidated(&mut self) -> Vec<Oid> {
+        self.forget_stale();
+        self.invalidated.as_mut().map(std::mem::take).unwrap_or_default()
+    }
+
+    /// What the lists make of a table, which need not be open. `None` if they drop it.
+    pub fn judge(
+        &mut self,
+        catalog: Catalog,
+        filter: &Filter,
+        table: Oid,
+        at: Position,
+    ) -> Result<Option<Verdict>> {
+        let Some(renames) = &mut self.describer.renames else {
+            return Ok(Some(Verdict {
+                lineage: vec![],
+                goes_by_root: false,
+                is_kept: true,
+                left_out: vec![],
+            }));
+        };
+        Ok(renames.judge(catalog, &filter.tables, table, at)?.filter(|it| it.is_kept))
+    }
+
     pub fn start_describing_columns(&mut self) {
         self.describer.wants_columns = true;
         self.forget_all();
@@ -96,6 +132,10 @@ impl Tables {
 
     #[cold]
     fn forget(&mut self, stale: Stale) {
+        if let Some(invalidated) = &mut self.invalidated {
+            invalidated.extend(&stale.relations);
+            invalidated.drain(..invalidated.len().saturating_sub(MOST_INVALIDATED));
+        }
         let Describer { renames, sources, types, .. } = &mut self.describer;
         renames.iter_mut().for_each(|renames| renames.note(&stale));
         let is_shared = |oid: &Oid| sources.contains(oid) || types.depends_on(*oid);
@@ -128,7 +168,7 @@ impl Describer {
         if table.is_materialized_view && filter.drops_materialized_views {
             return Ok(None);
         }
-        let original = repacked_table(catalog, &table.name);
+        let original = survey::repacked_table(catalog, &table.name);
         table.is_repack_copy = original.is_some();
         table.lineage = survey::names_in_lineage(catalog, table.oid, table.name.clone());
         self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));
@@ -162,17 +202,12 @@ impl Describer {
             table.columns.retain(|column| column.generated != Some(Generated::Virtual));
         }
         if let Some(order) = root_columns {
-            table
-                .columns
-                .sort_by_cached_key(|column| order.iter().position(|it| it.1 == column.name));
+            for column in &mut table.columns {
+                column.id =
+                    order.iter().find(|it| it.1 == column.name).map_or(column.id, |it| it.0);
+            }
+            table.columns.sort_by_key(|column| column.id);
         }
         Ok(Some(table))
     }
-}
-
-/// The table that `pg_repack` has made this one for: `repack.table_OID` or `repack.log_OID`.
-pub fn repacked_table(catalog: Catalog, name: &TableName) -> Option<Oid> {
-    let name = str::from_utf8(&name.table).ok().filter(|_| name.schema == b"repack")?;
-    let oid = name.strip_prefix("table_").or_else(|| name.strip_prefix("log_"))?.parse().ok()?;
-    catalog.is_table(oid).then_some(oid)
 }

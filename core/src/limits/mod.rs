@@ -19,6 +19,7 @@ pub struct Limits {
     pub deletes: Option<Rc<RowLimit>>,
     pub updates: Option<Rc<RowLimit>>,
     pub truncates: Option<bool>,
+    pub drops: Option<bool>,
     pub window: Option<Span>,
 }
 
@@ -28,6 +29,7 @@ impl Limits {
             deletes: stored.deletes.or_else(|| self.deletes.clone()),
             updates: stored.updates.or_else(|| self.updates.clone()),
             truncates: stored.truncates.or(self.truncates),
+            drops: stored.drops.or(self.drops),
             window: stored.window.or(self.window),
         }
     }
@@ -39,6 +41,7 @@ impl Limits {
 
     pub fn has(&self, limit: Limit) -> bool {
         match limit {
+            Limit::Drops => self.drops == Some(true),
             Limit::Truncates => self.truncates == Some(true),
             _ => self.counts(limit).is_some_and(RowLimit::has_count),
         }
@@ -48,7 +51,7 @@ impl Limits {
         match limit {
             Limit::Deletes => self.deletes.as_deref(),
             Limit::Updates => self.updates.as_deref(),
-            Limit::Truncates => None,
+            Limit::Drops | Limit::Truncates => None,
         }
     }
 
@@ -58,10 +61,9 @@ impl Limits {
         Limit::ALL.into_iter().flat_map(move |limit| rules(limit).map(move |rule| (limit, &rule.0)))
     }
 
-    /// In microseconds, with months of 30 days. `None` if each transaction is counted alone.
+    /// In microseconds. `None` if each transaction is counted alone.
     pub fn window_length(&self) -> Option<i64> {
-        const MONTH: i64 = 30 * 86_400_000_000;
-        self.window.map(|span| i64::from(span.months) * MONTH + span.micros).filter(|&it| it > 0)
+        self.window.map(Span::total_micros).filter(|&it| it > 0)
     }
 
     /// What a transaction adds to each counter, in the order of [`Limit::ALL`].

@@ -14,6 +14,7 @@ pub type Lineage = Rc<[Member]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Limit {
+    Drops,
     Truncates,
     Deletes,
     Updates,
@@ -21,7 +22,7 @@ pub enum Limit {
 
 impl Limit {
     /// A transaction that breaks several is held for the first.
-    pub const ALL: [Self; 3] = [Self::Truncates, Self::Deletes, Self::Updates];
+    pub const ALL: [Self; 4] = [Self::Drops, Self::Truncates, Self::Deletes, Self::Updates];
 
     #[inline]
     pub fn of(action: Action) -> Option<Self> {
@@ -35,6 +36,7 @@ impl Limit {
 
     pub fn option(self) -> &'static str {
         match self {
+            Self::Drops => "hold-drops",
             Self::Truncates => "hold-truncates",
             Self::Deletes => "hold-deletes",
             Self::Updates => "hold-updates",

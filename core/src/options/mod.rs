@@ -10,4 +10,4 @@ mod wal2json;
 
 pub use self::input::Literals;
 pub use self::parsed::{FormatName, Options, Version, Wal2jsonOptions};
-pub use self::setting::{Setting, check_format};
+pub use self::setting::{Setting, check_format, in_force};

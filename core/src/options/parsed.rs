@@ -46,6 +46,8 @@ pub struct Options {
     pub numbers_as_strings: bool,
     pub include_relations: bool,
     pub include_authors: bool,
+    pub include_schema_changes: bool,
+    pub heartbeat: Option<Span>,
     pub wal2json: Wal2jsonOptions,
     /// The options that pgoutput reads itself, in its own spelling.
     pub pgoutput: Vec<(&'static str, String)>,

@@ -10,6 +10,7 @@ use super::spec::Spec;
 use super::{durations, table};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
+use crate::filter::pins::ColumnOption;
 use crate::limits::Limit;
 use crate::model::Span;
 use crate::names;
@@ -61,16 +62,21 @@ impl Options {
                 hint: "Leave out either include-transaction or stream-changes.".into(),
             });
         }
-        let filter = &mut options.filter;
-        filter.drops_materialized_views = format == FormatName::Json;
-        filter.needs_replica_identity = format == FormatName::Wal2json;
-        filter.drops_virtual_columns = format.is_json();
-        filter.keeps_authors = options.include_authors;
+        options.fit_filter_to(format);
         Ok((format, options))
     }
 
+    /// Leaves out what the format has no way to show.
+    pub fn fit_filter_to(&mut self, format: FormatName) {
+        let filter = &mut self.filter;
+        filter.drops_materialized_views = format == FormatName::Json;
+        filter.needs_replica_identity = format == FormatName::Wal2json;
+        filter.drops_virtual_columns = format.is_json();
+        filter.keeps_authors = self.include_authors;
+    }
+
     fn duration(&self) -> Option<Span> {
-        self.gate.duration().or(self.keep)
+        self.gate.duration().or(self.keep).or(self.heartbeat)
     }
 
     /// Parses `settings` without regard to the format.
@@ -84,6 +90,16 @@ impl Options {
         }
         Ok(options)
     }
+}
+
+/// The settings that a reader goes by. Some lists add up when they are repeated, so a stored option
+/// displaces the client's.
+pub fn in_force<'a>(
+    given: &'a [Setting],
+    stored: &'a [Setting],
+) -> impl Iterator<Item = &'a Setting> + Clone {
+    let is_stored = |option: &str| stored.iter().any(|stored| stored.is_named(option));
+    given.iter().filter(move |setting| !setting.known_name().is_ok_and(is_stored)).chain(stored)
 }
 
 /// Refuses the first setting that `format` cannot honour.
@@ -150,7 +166,9 @@ impl Setting {
     /// The error for a duration that was probably meant in another way than it is read.
     pub fn misreading(&self, literals: &dyn Literals) -> Result<Option<Error>> {
         let value = self.value.as_deref().unwrap_or_default();
-        let Some(hint) = durations::misreading(value).filter(|_| self.is_for_gate()) else {
+        let Some(hint) = durations::misreading(value)
+            .filter(|_| self.is_for_gate() || self.is_named("heartbeat"))
+        else {
             return Ok(None);
         };
         let name = self.known_name()?;
@@ -174,6 +192,10 @@ impl Setting {
     /// Whether it is a gate option, which a running reader follows.
     pub fn is_for_gate(&self) -> bool {
         table::GATE.iter().any(|spec| self.is_named(spec.name))
+    }
+
+    pub fn pins_columns(&self) -> bool {
+        ColumnOption::ALL.into_iter().any(|it| self.is_named(it.as_str()))
     }
 
     /// Whether it is one of the row limits, or their window.

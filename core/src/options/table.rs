@@ -42,6 +42,8 @@ const OUTPUT: &[Spec] = &[
     }),
     spec("include-relations", &[Json], |o, v| set(&mut o.include_relations, v.boolean())),
     spec("include-authors", &[Json], |o, v| set(&mut o.include_authors, v.boolean())),
+    spec("include-schema-changes", &[Json], |o, v| set(&mut o.include_schema_changes, v.boolean())),
+    spec("heartbeat", &[Json], |o, v| set(&mut o.heartbeat, v.duration())),
     spec("max-value-size", &[Json], |o, v| set(&mut o.filter.max_value_size, v.size())),
 ];
 
@@ -52,6 +54,7 @@ pub const GATE: &[Spec] = &[
     spec("hold-deletes", EVERY, |o, v| set(&mut o.gate.limits.deletes, row_limit(v))),
     spec("hold-updates", EVERY, |o, v| set(&mut o.gate.limits.updates, row_limit(v))),
     spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.limits.truncates, v.boolean())),
+    spec("hold-drops", EVERY, |o, v| set(&mut o.gate.limits.drops, v.boolean())),
     spec("hold-window", EVERY, |o, v| set(&mut o.gate.limits.window, v.duration())),
     spec("keep", EVERY, |o, v| set(&mut o.keep, v.duration())),
 ];

@@ -1,5 +1,5 @@
-//! Files that only inform alerts and metrics. One that is lost or damaged is worked out again, so
-//! none is flushed to disk.
+//! Files whose loss does no harm: they are worked out again, or a warning says what to repeat. So none
+//! is flushed to disk.
 
 use std::fs::File;
 use std::rc::Rc;
@@ -21,10 +21,19 @@ pub struct Advice(&'static str);
 pub const ALERTS: Advice = Advice("walgate.alerts");
 /// The oldest pending commit.
 pub const LAG: Advice = Advice("walgate.lag");
-/// The limits that the slot's last consumer gave as its own options.
-pub const CLIENT_LIMITS: Advice = Advice("walgate.client");
+/// The options that the slot's last consumer gave.
+pub const CLIENT_OPTIONS: Advice = Advice("walgate.client");
+
+/// How far each backfill has been sent with no gap.
+pub const BACKFILLS_SENT: Advice = Advice("walgate.backfilled");
+/// In a copy of a slot, the name of the original.
+pub const ORIGINAL: Advice = Advice("walgate.original");
 
 impl Advice {
+    pub(super) fn name(self) -> &'static str {
+        self.0
+    }
+
     pub fn read<T: DeserializeOwned + Default>(self, directory: &SlotDirectory) -> T {
         let bytes = directory.read(self.0).ok().flatten();
         bytes.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default()

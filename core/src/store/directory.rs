@@ -104,6 +104,19 @@ impl SlotDirectory {
         self.require_not_dropped().map(|()| None)
     }
 
+    /// The names and sizes of the files whose names start with `prefix`.
+    pub(super) fn list(&self, prefix: &str) -> Result<Vec<(String, u64)>> {
+        let entries = fs::Dir::read_from(&*self.handle)
+            .map_err(|error| self.error("read", ".", error.into()))?;
+        let names =
+            entries.filter_map(|entry| Some(entry.ok()?.file_name().to_str().ok()?.to_owned()));
+        let with_size = |name: String| {
+            let size = fs::statat(&*self.handle, &name, AtFlags::empty()).ok()?.st_size;
+            Some((name, size.unsigned_abs()))
+        };
+        Ok(names.filter(|name| name.starts_with(prefix)).filter_map(with_size).collect())
+    }
+
     /// Writes a file in place, without a sync.
     pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<File> {
         self.create(name, bytes).map_err(|source| self.error("write", name, source))
@@ -150,7 +163,7 @@ impl SlotDirectory {
         self.handle.sync_all()
     }
 
-    fn remove(&self, name: &str) {
+    pub(super) fn remove(&self, name: &str) {
         fs::unlinkat(&*self.handle, name, AtFlags::empty()).ok();
     }
 

@@ -2,6 +2,7 @@
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
 pub mod advice;
+pub mod backfill;
 pub mod directory;
 mod envelope;
 pub mod follower;
@@ -27,10 +28,12 @@ pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
     Withheld::open(from)?;
     PinJournal::open(from)?;
     StoredWindow::open(from, true)?;
-    for name in [state::FILE, withheld::FILE, pins::FILE, window::FILE] {
+    for name in
+        [state::FILE, withheld::FILE, pins::FILE, window::FILE, advice::BACKFILLS_SENT.name()]
+    {
         from.read(name)?.map(|bytes| to.write(name, &bytes)).transpose()?;
     }
-    Ok(())
+    advice::ORIGINAL.write(to, &Some(from.slot()))
 }
 
 pub enum JournalKind {

@@ -25,12 +25,23 @@ pub struct PinJournal {
     journal: Journal,
     lines: FxHashSet<Line>,
     unsaved: Vec<Line>,
+    is_read_only: bool,
 }
 
 impl PinJournal {
     pub fn open(directory: &SlotDirectory) -> Result<Self> {
         let (journal, lines) = Journal::open(directory, FILE, 2)?;
-        Ok(Self { journal, lines: lines.into_iter().collect(), unsaved: vec![] })
+        Ok(Self {
+            journal,
+            lines: lines.into_iter().collect(),
+            unsaved: vec![],
+            is_read_only: false,
+        })
+    }
+
+    /// For a process that does not have the slot. What it adds is not saved.
+    pub fn read_only(self) -> Self {
+        Self { is_read_only: true, ..self }
     }
 
     /// Each pin, with where it was found.
@@ -59,7 +70,7 @@ impl PinJournal {
     /// Makes what was added durable.
     pub fn save(&mut self, restart_lsn: Lsn) -> Result<()> {
         let unsaved = std::mem::take(&mut self.unsaved);
-        if unsaved.is_empty() || self.journal.append(&unsaved)? {
+        if unsaved.is_empty() || self.is_read_only || self.journal.append(&unsaved)? {
             return Ok(());
         }
         let passed = |line: &Line| match *line {

@@ -101,3 +101,9 @@ fn write_time(record: &mut Buffer, label: &[u8], time: Option<Timestamp>) {
         None => record.extend(b"null"),
     }
 }
+
+/// The record that stands for a stretch of WAL with nothing to send.
+pub fn heartbeat(record: &mut Buffer, end: Lsn) {
+    write_position(record, b"{\"op\":\"heartbeat\",\"end_lsn\":", Some(end));
+    record.push(b'}');
+}

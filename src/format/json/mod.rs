@@ -5,6 +5,8 @@ mod layout;
 mod records;
 mod relation;
 mod row;
+mod shape;
 mod syntax;
 
+pub use self::boundary::heartbeat;
 pub use self::records::Json;

@@ -7,12 +7,14 @@ use walgate_core::options::Options;
 use walgate_core::spelling::escape::json_string;
 use walgate_core::spelling::hex::write_hex;
 
-use super::boundary;
 use super::layout::{Layout, write_name};
 use super::relation::Announced;
 use super::row::RowWriter;
-use super::syntax::{write_flag, write_list};
-use crate::format::event::{Authorship, Change, Format, Transaction, Truncate};
+use super::syntax::{write_flag, write_list, write_text_or_null};
+use super::{boundary, shape};
+use crate::format::event::{
+    Authorship, Change, Format, Load, SchemaChange, Step, Transaction, Truncate,
+};
 use crate::output::Output;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::table::Table;
@@ -106,7 +108,12 @@ impl Format for Json {
         });
         self.write_owner(record, change.xid, change.streamed_in.is_some());
         record.snippet(&layout.name);
-        self.rows.write(record, layout, change);
+        self.rows.write(
+            record,
+            (layout, change.table),
+            change.action,
+            [change.old.as_ref(), change.new.as_ref()],
+        );
         record.push(b'}');
         out.send()
     }
@@ -171,11 +178,35 @@ impl Format for Json {
         for (label, text) in
             ["role", "application_name", "client_addr", "statement"].into_iter().zip(texts)
         {
-            record.extend(format!(",\"{label}\":").as_bytes());
-            match text {
-                Some(text) => json_string(record, &text),
-                None => record.extend(b"null"),
-            }
+            write_text_or_null(record, format!(",\"{label}\":").as_bytes(), text.as_deref());
+        }
+        record.push(b'}');
+        out.send()
+    }
+
+    fn schema(&mut self, out: &mut Output, change: &SchemaChange) -> Result<()> {
+        let record = out.start();
+        record.extend(b"{\"op\":\"schema\"");
+        self.write_owner(record, change.xid, change.is_streamed);
+        shape::write_change(record, change);
+        record.push(b'}');
+        out.send()
+    }
+
+    fn load(&mut self, out: &mut Output, load: &Load) -> Result<()> {
+        self.announce(out, load.table, load.catalog)?;
+        let op: &[u8] = match load.step {
+            Step::Describe => return Ok(()),
+            Step::Start => b"{\"op\":\"backfill_start\"",
+            Step::Read(_) => b"{\"op\":\"read\"",
+            Step::End => b"{\"op\":\"backfill_end\"",
+        };
+        let (layout, record) = (Layout::of(load.table), out.start());
+        record.extend(op);
+        self.write_owner(record, load.xid, load.is_streamed);
+        record.snippet(&layout.name);
+        if let Step::Read(row) = &load.step {
+            self.rows.write(record, (layout, load.table), Action::Insert, [None, Some(row)]);
         }
         record.push(b'}');
         out.send()

@@ -7,13 +7,14 @@ use rustc_hash::FxHashMap;
 use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
 use walgate_core::model::{Oid, TableName};
-use walgate_core::spelling::escape::json_string;
 
-use super::layout::{Definition, Layout};
-use super::syntax::{write_flag, write_list};
+use super::layout::{Definition, Field, Layout};
+use super::shape::write_shape;
+use crate::format::event::{ColumnShape, Shape};
 use crate::output::Output;
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::table::{Identity, ReplicaIdentity, Table};
+use crate::pg::catalog::outline::DefaultTree;
+use crate::pg::datum::table::Table;
 
 /// Nothing says that a table was dropped, so past this many bytes all are announced anew.
 const MOST_REMEMBERED: usize = 8 << 20;
@@ -59,34 +60,31 @@ impl Announced {
 
 impl Definition {
     fn new(table: &Table, layout: &Layout, catalog: Catalog) -> Self {
-        let mut record = Buffer::default();
-        record.extend(b"{\"op\":\"relation\"");
-        record.snippet(&layout.name);
-        record.extend(b",\"replica_identity\":");
-        record.extend(match table.replica_identity {
-            ReplicaIdentity::Default => b"\"default\"",
-            ReplicaIdentity::Index => b"\"index\"",
-            ReplicaIdentity::Full => b"\"full\"",
-            ReplicaIdentity::Nothing => b"\"nothing\"",
-        });
-        record.extend(b",\"columns\":");
-        write_list(&mut record, &layout.fields, |record, field| {
+        let id = table.root.unwrap_or(table.oid);
+        let defaults = DefaultTree::all_of(catalog, id);
+        let column = |field: &Field| {
             let column = &table.columns[field.position];
-            record.extend(b"{\"name\":");
-            json_string(record, &column.name);
-            record.extend(b",\"type\":");
-            json_string(record, &catalog.portable_name(column.declared()));
-            write_flag(record, b",\"nullable\":", !column.not_null);
-            write_flag(record, b",\"key\":", field.is_key);
-            write_flag(record, b",\"generated\":", column.generated.is_some());
-            record.extend(b",\"identity\":");
-            record.extend(match column.identity {
-                Some(Identity::Always) => b"\"always\"",
-                Some(Identity::ByDefault) => b"\"by_default\"",
-                None => b"null",
-            });
-            record.push(b'}');
-        });
+            let default =
+                defaults.iter().find(|it| it.column == column.id && column.generated.is_none());
+            ColumnShape {
+                id: column.id,
+                name: column.name.clone(),
+                type_name: catalog.portable_name(column.declared()),
+                is_nullable: !column.not_null,
+                is_key: field.is_key,
+                is_generated: column.generated.is_some(),
+                identity: column.identity,
+                default: default.and_then(|it| it.text(catalog)),
+            }
+        };
+        let (name, columns) = (table.name.clone(), layout.fields.iter().map(column).collect());
+        let mut record = Buffer::default();
+        record.extend(b"{\"op\":\"relation\",");
+        write_shape(
+            &mut record,
+            &Shape { id, name, replica_identity: table.replica_identity, columns },
+            &[],
+        );
         record.push(b'}');
         Self { record: record.as_slice().into(), known_in: Cell::new(None) }
     }

@@ -7,7 +7,6 @@ use walgate_core::spelling::escape::json_string;
 
 use super::layout::{Field, Layout};
 use super::syntax::write_list;
-use crate::format::event::Change;
 use crate::format::value::write_json;
 use crate::pg::datum::row::Row;
 use crate::pg::datum::table::{ReplicaIdentity, Table};
@@ -40,11 +39,17 @@ impl RowWriter {
     }
 
     #[inline]
-    pub fn write(&mut self, record: &mut Buffer, layout: &Layout, change: &Change) {
+    pub fn write(
+        &mut self,
+        record: &mut Buffer,
+        (layout, table): (&Layout, &Table),
+        action: Action,
+        [old, new]: [Option<&Row>; 2],
+    ) {
         self.notes.clear();
-        let (old, new) = (change.old.as_ref(), change.new.as_ref());
-        if change.action != Action::Insert {
-            let is_full = change.table.replica_identity == ReplicaIdentity::Full;
+
+        if action != Action::Insert {
+            let is_full = table.replica_identity == ReplicaIdentity::Full;
             record.extend(b",\"key\":");
             // An update that leaves the identity index alone has no old key.
             match old.or(new.filter(|_| !is_full)) {
@@ -63,7 +68,7 @@ impl RowWriter {
             self.write_row(record, Part::New, &layout.fields, new, old);
         }
         if !self.notes.is_empty() {
-            self.write_notes(record, change.table);
+            self.write_notes(record, table);
         }
     }
 

@@ -1,10 +1,19 @@
 //! JSON's punctuation.
 
 use walgate_core::buffer::Buffer;
+use walgate_core::spelling::escape::json_string;
 
 pub fn write_flag(record: &mut Buffer, label: &[u8], flag: bool) {
     record.extend(label);
     record.extend(if flag { b"true" } else { b"false" });
+}
+
+pub fn write_text_or_null(record: &mut Buffer, label: &[u8], text: Option<&[u8]>) {
+    record.extend(label);
+    match text {
+        Some(text) => json_string(record, text),
+        None => record.extend(b"null"),
+    }
 }
 
 pub fn write_list<T>(

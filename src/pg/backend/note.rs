@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use walgate_core::model::Lsn;
 use walgate_core::note::{self, Author, LONGEST_TEXT, Note};
 use walgate_core::user_text;
 
@@ -21,11 +22,11 @@ unsafe extern "C-unwind" {
     ) -> pg_sys::XLogRecPtr;
 }
 
-/// The note belongs to the current subtransaction, and rolls back with it.
-pub fn write(note: &Note) {
+/// The note belongs to the current subtransaction, and rolls back with it. Returns where it ends.
+pub fn write(note: &Note) -> Lsn {
     let content = note.encode();
     // SAFETY: the server copies the bytes. It raises an error where it can assign no xid.
-    unsafe {
+    Lsn(unsafe {
         pg_guard_ffi_boundary(|| {
             LogLogicalMessage(
                 note::PREFIX.as_ptr(),
@@ -35,8 +36,8 @@ pub fn write(note: &Note) {
                 #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
                 false,
             )
-        });
-    }
+        })
+    })
 }
 
 /// Users' text as a note has it.

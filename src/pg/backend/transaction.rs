@@ -27,6 +27,12 @@ pub fn widen(xid: Xid) -> u64 {
     next.saturating_sub((next as Xid).wrapping_sub(xid).into())
 }
 
+/// No transaction has this xid yet.
+pub fn next_xid() -> Xid {
+    // SAFETY: the function has no preconditions.
+    unsafe { pg_sys::ReadNextFullTransactionId() }.value as Xid
+}
+
 /// Whether `xid` has committed. The server must still have its status, as it has for every xid
 /// from a slot's `catalog_xmin` on, or this raises an error.
 pub fn has_committed(xid: Xid) -> bool {

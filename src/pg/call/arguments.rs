@@ -93,6 +93,13 @@ impl Call {
         }
     }
 
+    pub fn table(&self, index: usize, name: &'static str) -> Result<Oid> {
+        match self.argument(index, name)? {
+            (datum, pg_sys::REGCLASSOID) => Ok(datum.value() as Oid),
+            _ => Err(Error::MismatchedDeclaration),
+        }
+    }
+
     pub fn timestamp(&self, index: usize, name: &'static str) -> Result<Timestamp> {
         match self.argument(index, name)? {
             (datum, pg_sys::TIMESTAMPTZOID) => Ok(Timestamp(datum.value() as i64)),

@@ -4,13 +4,57 @@ use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 
+use super::tables::{ATTRIBUTES, CLASSES_BY_OID};
 use super::token::Catalog;
+use crate::pg::backend::strings::name_bytes;
 
 impl Catalog<'_> {
     /// Keeps a table from being altered or dropped until the transaction ends.
     pub fn lock_for_reading(self, table: Oid) {
         // SAFETY: any oid can be locked.
         unsafe { pg_sys::LockRelationOid(table.into(), pg_sys::AccessShareLock as i32) };
+    }
+
+    /// As [`Self::lock_for_reading`], unless that would wait. Returns whether it has the lock.
+    pub fn try_lock_for_reading(self, table: Oid) -> bool {
+        // SAFETY: any oid can be locked.
+        unsafe { pg_sys::ConditionalLockRelationOid(table.into(), pg_sys::AccessShareLock as i32) }
+    }
+
+    /// Whether the table has the same file, name and columns now as under the calling statement's
+    /// snapshot. `None` if it did not exist then.
+    pub fn is_as_in_snapshot(self, table: Oid) -> Option<bool> {
+        let outline = |snapshot| {
+            let (mut class, mut columns) = (None, vec![]);
+            // SAFETY: both keys are the table's oid, and the rows are those of pg_class and pg_attribute.
+            unsafe {
+                self.scan_as_of(
+                    snapshot,
+                    CLASSES_BY_OID,
+                    table.into(),
+                    |it: &pg_sys::FormData_pg_class| {
+                        class = Some((
+                            it.relfilenode,
+                            it.relnamespace,
+                            it.relispartition,
+                            name_bytes(&it.relname).to_vec(),
+                        ));
+                    },
+                );
+                self.scan_as_of(
+                    snapshot,
+                    ATTRIBUTES,
+                    table.into(),
+                    |it: &pg_sys::FormData_pg_attribute| {
+                        columns.push((it.atttypid, name_bytes(&it.attname).to_vec()));
+                    },
+                );
+            }
+            class.map(|class| (class, columns))
+        };
+        // SAFETY: a function runs under its statement's snapshot.
+        let then = outline(unsafe { pg_sys::GetActiveSnapshot() })?;
+        Some(Some(then) == outline(std::ptr::null_mut()))
     }
 
     /// The relation whose row type this is.

@@ -1,5 +1,7 @@
 //! What is needed to read a table's stored rows: as of the decoded change in a callback, else as of now.
 
+use std::collections::BTreeSet;
+
 use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use walgate_core::heap::record::FileId;
 use walgate_core::heap::tuple::Layout;
@@ -10,13 +12,14 @@ use super::tables::ATTRIBUTES;
 use super::token::Catalog;
 use super::types::Declared;
 use crate::pg::backend::strings::name_bytes;
+use crate::pg::backend::transaction;
 
 /// `pg_index`, by table.
-const INDEXES: Index = Index::by_oid(2610, 2678, 2);
+pub(super) const INDEXES: Index = Index::by_oid(2610, 2678, 2);
 /// Where the elements start in an array of one dimension with no nulls.
 const ARRAY_HEADER: usize = 24;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Definition {
     pub name: TableName,
     /// `None` for a partitioned or foreign table.
@@ -35,7 +38,7 @@ pub struct Definition {
     pub creator: Xid,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Attribute {
     pub name: Vec<u8>,
     pub ty: Declared,
@@ -44,6 +47,9 @@ pub struct Attribute {
     pub is_virtual: bool,
     pub is_not_null: bool,
     pub has_default: bool,
+    pub is_generated: bool,
+    /// `pg_attribute.attidentity`.
+    pub identity: u8,
     /// What stands in for it in the rows that are older than the column, as a tuple would store that.
     pub missing: Option<Vec<u8>>,
     /// The transaction that last wrote its row in the catalog.
@@ -93,8 +99,33 @@ impl Definition {
     }
 }
 
-/// Each version of a column's row that the catalog still has.
-pub fn versions_of_column(catalog: Catalog, table: Oid, position: usize) -> Vec<Attribute> {
+/// Whether a rewrite by the transaction with these `xids` may have changed a column's values.
+///
+/// `ALTER COLUMN … TYPE … USING` can change every value and keep the type. It shows only as a write
+/// to the column's row in the catalog that nothing else accounts for.
+pub fn was_converted(
+    catalog: Catalog,
+    (table, position): (Oid, usize),
+    [old, new]: [&Attribute; 2],
+    xids: &[Xid],
+) -> bool {
+    let has_idle_write = || {
+        let (writes, mut seen) = (column_writes(catalog, table, position, xids), BTreeSet::new());
+        let is_repeat = |it: &Attribute| {
+            !seen.insert((it.name.clone(), it.is_not_null, it.has_default, it.missing.is_some()))
+        };
+        writes.is_empty() || [old].into_iter().chain(&writes).any(is_repeat)
+    };
+    old.ty != new.ty || (old.version != new.version && has_idle_write())
+}
+
+/// The versions of a column's row in the catalog that these `xids` wrote or, with none, the caller.
+pub fn column_writes(
+    catalog: Catalog,
+    table: Oid,
+    position: usize,
+    xids: &[Xid],
+) -> Vec<Attribute> {
     let mut versions = vec![];
     for_each_attribute(catalog, &raw mut pg_sys::SnapshotAnyData, table, |tuple, row, version| {
         // SAFETY: `row` is this tuple's.
@@ -102,6 +133,9 @@ pub fn versions_of_column(catalog: Catalog, table: Oid, position: usize) -> Vec<
             (row.attnum as usize == position + 1)
                 .then(|| unsafe { attribute(tuple, row, version) }),
         );
+    });
+    versions.retain(|it| {
+        xids.contains(&it.version) || (xids.is_empty() && transaction::is_current(it.version))
     });
     versions
 }
@@ -152,6 +186,8 @@ unsafe fn attribute(
         is_virtual: row.attgenerated as u8 == b'v',
         is_not_null: row.attnotnull,
         has_default: row.atthasdef,
+        is_generated: row.attgenerated != 0,
+        identity: row.attidentity as u8,
         missing: missing.flatten(),
         version,
     }

@@ -5,8 +5,10 @@
 mod access;
 pub mod conversion;
 pub mod definition;
+mod dependents;
 pub mod invalidation;
 mod origins;
+pub mod outline;
 mod past_tables;
 pub(super) mod scan;
 pub mod settings;

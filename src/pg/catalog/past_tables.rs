@@ -4,10 +4,10 @@
 
 use pgrx::pg_sys;
 use walgate_core::heap::record::FileId;
-use walgate_core::model::{Oid, TableName};
+use walgate_core::model::{Oid, TableName, Xid};
 
-use super::scan::scan_rows;
-use super::tables::{CLASSES_BY_OID, NAMESPACES, Namespace, is_users_table};
+use super::scan::writers;
+use super::tables::{ATTRIBUTES, CLASSES_BY_OID, NAMESPACES, Namespace, is_users_table};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
 
@@ -17,7 +17,7 @@ const CLASSES_BY_FILE: Oid = 3455;
 impl Catalog<'_> {
     /// `None` if the file is not that of one of the users' tables, as with TOAST and the catalog.
     pub fn table_with_file(self, file: FileId) -> Option<Oid> {
-        let (mut keys, mut found) = ([pg_sys::ScanKeyData::default(); 2], None);
+        let mut found = None;
         // SAFETY: the keys are the index's two columns, both oids, and the rows are those of pg_class.
         unsafe {
             let is_default = file.tablespace == pg_sys::MyDatabaseTableSpace.to_u32();
@@ -25,18 +25,9 @@ impl Catalog<'_> {
                 (pg_sys::Anum_pg_class_reltablespace, if is_default { 0 } else { file.tablespace }),
                 (pg_sys::Anum_pg_class_relfilenode, file.number),
             ];
-            for (key, (column, value)) in keys.iter_mut().zip(values) {
-                let strategy = pg_sys::BTEqualStrategyNumber as u16;
-                pg_sys::ScanKeyInit(
-                    key,
-                    column as i16,
-                    strategy,
-                    pg_sys::F_OIDEQ.into(),
-                    value.into(),
-                );
-            }
-            let any = &raw mut pg_sys::SnapshotAnyData;
-            scan_rows(any, CLASSES_BY_OID.catalog, Some(CLASSES_BY_FILE), &mut keys, |tuple| {
+            let (any, index) =
+                (&raw mut pg_sys::SnapshotAnyData, (CLASSES_BY_OID.catalog, CLASSES_BY_FILE));
+            self.scan_by_oids(any, index, values, |tuple| {
                 let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
                 found = found.or(is_users_table(class).then(|| class.oid.to_u32()));
             });
@@ -44,26 +35,92 @@ impl Catalog<'_> {
         found
     }
 
+    /// The name that a logged table had before a transaction dropped it, detached it or dropped a column
+    /// of it. `None` if it did none of these. `xids` are the transaction's, less those that rolled back.
+    pub fn dropped_by(self, xids: &[Xid], table: Oid) -> Option<TableName> {
+        let (any, own) = (&raw mut pg_sys::SnapshotAnyData, |tuple: &pg_sys::HeapTupleData| {
+            writers(tuple).map(|xid| xids.contains(&xid))
+        });
+        let (mut before, mut is_partition_after) = (None, None);
+        let (mut had, mut dropped) = (vec![], vec![]);
+        // SAFETY: both keys are the table's oid, and the rows are those of pg_class and pg_attribute.
+        unsafe {
+            self.scan_tuples(any, CLASSES_BY_OID, table.into(), |tuple| {
+                let (own, class) = (
+                    own(tuple),
+                    &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple),
+                );
+                let is_logged = is_users_table(class)
+                    && class.relkind as u8 != b'm'
+                    && class.relpersistence as u8 == b'p';
+                match own {
+                    [false, true] if is_logged => {
+                        before = Some((
+                            class.relnamespace,
+                            name_bytes(&class.relname).to_vec(),
+                            class.relispartition,
+                        ))
+                    }
+                    [true, false] => is_partition_after = Some(class.relispartition),
+                    _ => {}
+                }
+            });
+            self.scan_tuples(any, ATTRIBUTES, table.into(), |tuple| {
+                let (own, column) = (
+                    own(tuple),
+                    &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_attribute>(tuple),
+                );
+                match (own, column.attisdropped) {
+                    ([false, true], false) => had.push(column.attnum),
+                    ([true, _], true) => dropped.push(column.attnum),
+                    _ => {}
+                }
+            });
+        }
+        match before {
+            Some((schema, table, was_partition))
+                if is_partition_after.is_none_or(|is| was_partition && !is) =>
+            {
+                Some(TableName { schema: self.last_schema_name(schema), table })
+            }
+            _ if dropped.iter().any(|number| had.contains(number)) => {
+                let is_left_out = self
+                    .read_class(table, |it| !is_users_table(it) || it.relpersistence as u8 != b'p');
+                self.last_table_name(table).filter(|_| is_left_out != Some(true))
+            }
+            _ => None,
+        }
+    }
+
+    fn last_schema_name(self, schema: pg_sys::Oid) -> Vec<u8> {
+        let mut name = self.schema_name(schema);
+        if name.is_empty() {
+            let visit = |row: &Namespace| name = name_bytes(&row.name).into();
+            // SAFETY: the key is an oid, and the rows start as `Namespace`.
+            unsafe {
+                self.scan_as_of(&raw mut pg_sys::SnapshotAnyData, NAMESPACES, schema.into(), visit)
+            };
+        }
+        name
+    }
+
     /// Its present name, or else one that it has had.
     pub fn last_table_name(self, table: Oid) -> Option<TableName> {
         self.table_name(table).or_else(|| {
-            let (any, mut found, mut schema) = (&raw mut pg_sys::SnapshotAnyData, None, vec![]);
-            // SAFETY: both keys are oids, and the rows are those of pg_class and pg_namespace.
+            let mut found = None;
+            let visit = |class: &pg_sys::FormData_pg_class| {
+                found = Some((class.relnamespace, name_bytes(&class.relname).into()))
+            };
+            // SAFETY: the key is an oid, and the rows are those of pg_class.
             unsafe {
                 self.scan_as_of(
-                    any,
+                    &raw mut pg_sys::SnapshotAnyData,
                     CLASSES_BY_OID,
                     table.into(),
-                    |class: &pg_sys::FormData_pg_class| {
-                        found = Some((class.relnamespace, name_bytes(&class.relname).into()));
-                    },
-                );
-                let (namespace, table) = found?;
-                self.scan_as_of(any, NAMESPACES, namespace.into(), |row: &Namespace| {
-                    schema = name_bytes(&row.name).into();
-                });
-                Some(TableName { schema, table })
-            }
+                    visit,
+                )
+            };
+            found.map(|(schema, table)| TableName { schema: self.last_schema_name(schema), table })
         })
     }
 }

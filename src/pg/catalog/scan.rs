@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
-use walgate_core::model::Oid;
+use walgate_core::model::{Oid, Xid};
 
 use super::token::Catalog;
 
@@ -72,6 +72,34 @@ impl Catalog<'_> {
         }
     }
 
+    /// As [`Self::scan_tuples`], by the first two columns of an index, which are oids.
+    ///
+    /// # Safety
+    /// `columns` are those two, and `snapshot` is null or valid.
+    pub(super) unsafe fn scan_by_oids(
+        self,
+        snapshot: pg_sys::Snapshot,
+        (catalog, index): (Oid, Oid),
+        columns: [(u32, Oid); 2],
+        visit: impl FnMut(&mut pg_sys::HeapTupleData),
+    ) {
+        let (mut keys, strategy) =
+            ([pg_sys::ScanKeyData::default(); 2], pg_sys::BTEqualStrategyNumber as u16);
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (key, (column, value)) in keys.iter_mut().zip(columns) {
+                pg_sys::ScanKeyInit(
+                    key,
+                    column as i16,
+                    strategy,
+                    pg_sys::F_OIDEQ.into(),
+                    value.into(),
+                );
+            }
+            scan_rows(snapshot, catalog, Some(index), &mut keys, visit);
+        }
+    }
+
     /// # Safety
     /// The rows of `catalog` start as `Row`.
     pub(in crate::pg) unsafe fn scan_all<Row>(self, catalog: Oid, mut visit: impl FnMut(&Row)) {
@@ -130,5 +158,18 @@ pub(super) unsafe fn scan_rows(
         }
         pg_sys::systable_endscan(rows);
         pg_sys::table_close(relation, lock);
+    }
+}
+
+/// The transactions that wrote a row and that replaced or deleted it. The second may be 0.
+pub(super) fn writers(tuple: &pg_sys::HeapTupleData) -> [Xid; 2] {
+    // SAFETY: a scan's tuple has its header.
+    unsafe {
+        let header = &*tuple.t_data;
+        let has_deleter = u32::from(header.t_infomask)
+            & (pg_sys::HEAP_XMAX_LOCK_ONLY | pg_sys::HEAP_XMAX_IS_MULTI)
+            == 0;
+        let fields = header.t_choice.t_heap;
+        [fields.t_xmin.into_inner(), if has_deleter { fields.t_xmax.into_inner() } else { 0 }]
     }
 }

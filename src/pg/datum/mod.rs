@@ -2,6 +2,7 @@
 
 pub mod array;
 pub mod data;
+pub mod heap;
 pub mod literals;
 pub mod relation;
 pub mod row;

@@ -94,12 +94,7 @@ impl<'a> Relation<'a> {
             lineage: Default::default(),
             is_materialized_view: class.relkind as u8 == b'm',
             is_repack_copy: false,
-            replica_identity: match class.relreplident as u8 {
-                b'd' => ReplicaIdentity::Default,
-                b'i' => ReplicaIdentity::Index,
-                b'f' => ReplicaIdentity::Full,
-                _ => ReplicaIdentity::Nothing,
-            },
+            replica_identity: ReplicaIdentity::of(class.relreplident as u8),
             has_identity_index: false,
             columns: vec![],
             layout: Default::default(),
@@ -120,6 +115,7 @@ impl<'a> Relation<'a> {
         };
         let columns = attributes.iter().filter(is_kept).map(|attribute| Column {
             number: attribute.attnum,
+            id: attribute.attnum,
             name: name_bytes(&attribute.attname).into(),
             ty: types.get(self.catalog(), attribute.atttypid.to_u32()),
             typmod: attribute.atttypmod,
@@ -129,11 +125,7 @@ impl<'a> Relation<'a> {
                 b's' => Some(Generated::Stored),
                 _ => Some(Generated::Virtual),
             },
-            identity: match attribute.attidentity as u8 {
-                0 => None,
-                b'a' => Some(Identity::Always),
-                _ => Some(Identity::ByDefault),
-            },
+            identity: Identity::of(attribute.attidentity as u8),
             in_identity_index: identity_index.contains(&attribute.attnum),
             in_primary_key: primary_key.contains(&attribute.attnum),
         });

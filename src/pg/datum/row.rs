@@ -5,6 +5,7 @@ use pgrx::pg_sys;
 use super::relation::Relation;
 use super::table::{Column, Table};
 use super::value::Cell;
+use super::varlena;
 use crate::pg::backend::memory::MemoryContext;
 
 /// A heap tuple, with the relation that says how to read it.
@@ -13,6 +14,8 @@ pub struct Tuple<'a> {
     raw: pg_sys::HeapTuple,
     relation: Relation<'a>,
     memory: &'a MemoryContext,
+    /// Whether its TOASTed values may be fetched, as a snapshot keeps them.
+    is_live: bool,
 }
 
 impl<'a> Tuple<'a> {
@@ -24,7 +27,14 @@ impl<'a> Tuple<'a> {
         relation: Relation<'a>,
         memory: &'a MemoryContext,
     ) -> Option<Self> {
-        (!raw.is_null()).then_some(Self { raw, relation, memory })
+        (!raw.is_null()).then_some(Self { raw, relation, memory, is_live: false })
+    }
+
+    /// # Safety
+    /// The active snapshot shows the tuple, and stays for `'a`.
+    #[inline]
+    pub(super) unsafe fn live(self) -> Self {
+        Self { is_live: true, ..self }
     }
 }
 
@@ -67,6 +77,17 @@ impl RowBuffer {
             }
             let (datums, nulls) = (self.datums.as_mut_ptr(), self.nulls.as_mut_ptr());
             pg_sys::heap_deform_tuple(tuple.raw, descriptor, datums, nulls);
+        }
+        for column in columns.iter().filter(|column| tuple.is_live && column.ty.length == -1) {
+            let index = column.number as usize - 1;
+            let stored = self.datums[index].cast_mut_ptr::<u8>();
+            // SAFETY: the datum is a varlena, and the tuple is live.
+            unsafe {
+                if !self.nulls[index] && varlena::is_on_disk(stored) {
+                    self.datums[index] =
+                        memory.run(|| pg_sys::detoast_external_attr(stored.cast())).into();
+                }
+            }
         }
         self.omitted.clear();
         if let Some(max_size) = max_size {

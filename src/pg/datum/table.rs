@@ -18,6 +18,18 @@ pub enum ReplicaIdentity {
     Nothing,
 }
 
+impl ReplicaIdentity {
+    /// From `pg_class.relreplident`.
+    pub fn of(code: u8) -> Self {
+        match code {
+            b'd' => Self::Default,
+            b'i' => Self::Index,
+            b'f' => Self::Full,
+            _ => Self::Nothing,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Generated {
     Stored,
@@ -30,10 +42,23 @@ pub enum Identity {
     ByDefault,
 }
 
+impl Identity {
+    /// From `pg_attribute.attidentity`.
+    pub fn of(code: u8) -> Option<Self> {
+        match code {
+            0 => None,
+            b'a' => Some(Self::Always),
+            _ => Some(Self::ByDefault),
+        }
+    }
+}
+
 /// The number and the type say how to read a datum, so only a relation can set them.
 pub struct Column {
     pub(super) number: i16,
     pub(super) ty: Rc<Type>,
+    /// Its number in the table that its rows go by.
+    pub id: i16,
     pub name: Vec<u8>,
     pub typmod: i32,
     pub not_null: bool,

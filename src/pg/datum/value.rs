@@ -9,6 +9,7 @@ use super::types::Type;
 use super::varlena;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::definition::Attribute;
 use crate::pg::catalog::settings::Settings;
 
 #[derive(Clone, Copy)]
@@ -137,6 +138,18 @@ impl Drop for OutputText<'_> {
 }
 
 impl<'a> Value<'a> {
+    /// What stands in for a column in the rows that are older than it. `ty` must be the column's type.
+    pub fn missing(
+        attribute: &'a Attribute,
+        ty: &'a Type,
+        memory: &'a MemoryContext,
+        _: Catalog<'a>,
+    ) -> Option<Self> {
+        let bytes = attribute.missing.as_deref().filter(|_| attribute.ty.oid == ty.oid)?;
+        // SAFETY: the catalog has these bytes as a value of this type.
+        unsafe { Self::stored(bytes, ty, memory) }.map(|(_, value)| value)
+    }
+
     /// The size and the value of the element or bound that `bytes` starts with.
     ///
     /// # Safety

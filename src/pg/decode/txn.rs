@@ -94,13 +94,26 @@ impl<'a> Txn<'a> {
 
     /// The relations whose catalog entries it changes, in its subtransactions too.
     pub fn invalidated_relations(self) -> impl Iterator<Item = Oid> + use<'a> {
-        let pg_sys::ReorderBufferTXN { invalidations, ninvalidations, .. } = *self.fields();
-        // SAFETY: there are `ninvalidations` messages, each starting with an id that tells its kind.
-        (0..ninvalidations as usize).filter_map(move |index| unsafe {
-            let message = &*invalidations.add(index);
-            (i32::from(message.id) == pg_sys::SHAREDINVALRELCACHE_ID)
-                .then(|| message.rc.relId.to_u32())
-        })
+        invalidated_relations(self.invalidations())
+    }
+
+    /// Whether it changes a schema, a type or an enum's labels. The tables that use those are not invalidated.
+    pub fn may_change_types_or_schemas(self) -> bool {
+        use pg_sys::SysCacheIdentifier::{ENUMOID, NAMESPACEOID, TYPEOID};
+        // SAFETY: each message starts with an id, which is a cache's number unless it is negative.
+        self.invalidations()
+            .iter()
+            .any(|it| [ENUMOID, NAMESPACEOID, TYPEOID].contains(&(unsafe { it.id } as _)))
+    }
+
+    fn invalidations(self) -> &'a [pg_sys::SharedInvalidationMessage] {
+        match self.fields().ninvalidations {
+            0 => &[],
+            // SAFETY: there are so many, and none is added during a callback.
+            count => unsafe {
+                std::slice::from_raw_parts(self.fields().invalidations, count as usize)
+            },
+        }
     }
 
     /// Its own xid and those of its subtransactions.
@@ -123,4 +136,13 @@ impl<'a> Txn<'a> {
     pub fn has_snapshot(self) -> bool {
         !self.fields().base_snapshot.is_null()
     }
+}
+
+pub(in crate::pg) fn invalidated_relations(
+    messages: &[pg_sys::SharedInvalidationMessage],
+) -> impl Iterator<Item = Oid> {
+    // SAFETY: each message starts with an id that tells its kind.
+    messages.iter().filter_map(|message| unsafe {
+        (i32::from(message.id) == pg_sys::SHAREDINVALRELCACHE_ID).then(|| message.rc.relId.to_u32())
+    })
 }

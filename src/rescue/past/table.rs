@@ -3,15 +3,12 @@
 //! The server never changes a stored row in place, and a dropped column keeps its layout. So today's
 //! columns can read a row from any earlier time, unless a rewrite has converted one of them.
 
-use std::collections::BTreeSet;
-
 use walgate_core::heap::record::FileId;
 use walgate_core::heap::tuple::Layout;
 use walgate_core::model::{Lsn, Oid, Xid};
 
-use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::definition::{Attribute, Definition, versions_of_column};
+use crate::pg::catalog::definition::{Attribute, Definition, column_writes, was_converted};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Alteration {
@@ -113,7 +110,7 @@ impl TableHistory {
             old.layout != new.layout
                 || (is_rewritten
                     && !new.is_dropped
-                    && self.was_altered(catalog, position, new, xids))
+                    && was_converted(catalog, (self.oid, position), [old, new], xids))
         };
         let alterations = [
             (Alteration::Converted, pairs().any(is_converted)),
@@ -136,46 +133,11 @@ impl TableHistory {
             .collect()
     }
 
-    /// The versions of a column's row in the catalog that the transaction, or else the caller, wrote.
-    fn writes(&self, catalog: Catalog, position: usize, xids: &[Xid]) -> Vec<Attribute> {
-        let mut versions = versions_of_column(catalog, self.oid, position);
-        versions.retain(|it| {
-            xids.contains(&it.version) || (xids.is_empty() && transaction::is_current(it.version))
-        });
-        versions
-    }
-
-    /// `ALTER COLUMN … TYPE … USING` can change every value and keep the type. It shows only as a write
-    /// to the column's row in the catalog that nothing else accounts for.
-    fn was_altered(
-        &self,
-        catalog: Catalog,
-        position: usize,
-        new: &Attribute,
-        xids: &[Xid],
-    ) -> bool {
-        let old = &self.definition.attributes[position];
-        let has_idle_write = || {
-            let writes = self.writes(catalog, position, xids);
-            let mut seen = BTreeSet::new();
-            let is_repeat = |it: &Attribute| {
-                !seen.insert((
-                    it.name.clone(),
-                    it.is_not_null,
-                    it.has_default,
-                    it.missing.is_some(),
-                ))
-            };
-            writes.is_empty() || [old].into_iter().chain(&writes).any(is_repeat)
-        };
-        old.ty != new.ty || (old.version != new.version && has_idle_write())
-    }
-
     fn extend(&mut self, catalog: Catalog, later: Definition, is_rewritten: bool, xids: &[Xid]) {
         for (position, added) in later.attributes.iter().enumerate().skip(self.fills.len()) {
             // A rewrite stores a constant default in the rows, and clears it from the catalog.
             let cleared = || {
-                let writes = self.writes(catalog, position, xids);
+                let writes = column_writes(catalog, self.oid, position, xids);
                 let is_same_type = writes.iter().all(|it| it.ty == added.ty);
                 writes.into_iter().find_map(|it| it.missing).filter(|_| is_same_type)
             };

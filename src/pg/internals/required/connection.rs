@@ -13,12 +13,14 @@ use std::time::Duration;
 
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
-use walgate_core::model::Lsn;
+use walgate_core::model::{Lsn, Timestamp};
 
+use super::heartbeat::Heartbeat;
 use crate::pg::backend::local::Local;
 use crate::pg::backend::socket::{self, Methods, PqCommMethods};
-use crate::pg::backend::time;
+use crate::pg::backend::{guard, time};
 use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::internals::fast::batch::Batch;
 use crate::pg::internals::fast::read_ahead;
@@ -56,6 +58,9 @@ struct State {
     unsent_notices: Cell<usize>,
     is_client_done: Cell<bool>,
     is_muted: Cell<bool>,
+    heartbeat: Cell<Option<Heartbeat>>,
+    /// Whether a record has been sent since a heartbeat was last considered.
+    has_sent: Cell<bool>,
 }
 
 static STATE: Local<State> = Local(State {
@@ -68,6 +73,8 @@ static STATE: Local<State> = Local(State {
     unsent_notices: Cell::new(0),
     is_client_done: Cell::new(false),
     is_muted: Cell::new(false),
+    heartbeat: Cell::new(None),
+    has_sent: Cell::new(false),
 });
 
 /// Shows that the hooks were installed. They stay until the decoding context is freed.
@@ -97,15 +104,21 @@ impl Connection {
         Ok(Some(Self(())))
     }
 
+    pub fn start_heartbeat(&self, interval: Duration, spell: fn(&mut Buffer, Lsn)) {
+        STATE.heartbeat.set(Some(Heartbeat::new(interval, spell)));
+    }
+
+    #[inline]
+    pub fn note_record(&self) {
+        STATE.has_sent.set(true);
+    }
+
     /// Queues `message`, which is room for the header and then a record, in a batch. Returns whether
     /// that has filled the batch, which the caller must then flush.
     #[inline]
     pub fn add_to_batch(&self, lsn: Lsn, message: &mut [u8]) -> bool {
         let batch = STATE.batch.get().unwrap_or_else(Batch::open);
-        message[0] = b'w';
-        message[1..9].copy_from_slice(&lsn.0.to_be_bytes());
-        message[9..17].copy_from_slice(&lsn.0.to_be_bytes());
-        message[17..XLOG_DATA_HEADER].copy_from_slice(&batch.send_time.0.to_be_bytes());
+        write_header(message, lsn, batch.send_time);
         queue(COPY_DATA, message);
         let batch = batch.with_record(message.len());
         STATE.batch.set(batch);
@@ -193,6 +206,28 @@ impl Connection {
 }
 
 #[inline]
+fn write_header(message: &mut [u8], lsn: Lsn, send_time: Timestamp) {
+    message[0] = b'w';
+    message[1..9].copy_from_slice(&lsn.0.to_be_bytes());
+    message[9..17].copy_from_slice(&lsn.0.to_be_bytes());
+    message[17..XLOG_DATA_HEADER].copy_from_slice(&send_time.0.to_be_bytes());
+}
+
+/// Outside a callback no transaction is held or half sent, so the end of the last record is safe.
+#[cold]
+fn beat(mut heartbeat: Heartbeat, context: Context) {
+    let decoded = Lsn(context.reader().EndRecPtr);
+    if !context.starts_beyond(decoded) && heartbeat.is_due(decoded, STATE.has_sent.take()) {
+        let mut message = Buffer::default();
+        message.extend(&[0; XLOG_DATA_HEADER]);
+        (heartbeat.spell)(&mut message, decoded);
+        write_header(message.as_mut_slice(), decoded, time::now());
+        queue(COPY_DATA, message.as_slice());
+    }
+    STATE.heartbeat.set(Some(heartbeat));
+}
+
+#[inline]
 fn server() -> &'static Methods {
     // SAFETY: a backend has one thread. With the hooks gone, these are the server's own.
     STATE.server.get().unwrap_or(unsafe { PqCommMethods })
@@ -232,6 +267,7 @@ fn forget_stream() {
     STATE.walsender.set(ptr::null_mut());
     STATE.batch.set(None);
     STATE.read_ahead_to.set(Lsn(0));
+    STATE.heartbeat.set(None);
     for flag in [&STATE.is_reporting, &STATE.is_client_done, &STATE.is_muted] {
         flag.set(false);
     }
@@ -270,6 +306,18 @@ unsafe extern "C-unwind" fn flush() -> c_int {
 
 /// The walsender calls this once after each WAL record, and again before it waits for more.
 unsafe extern "C-unwind" fn flush_if_writable() -> c_int {
+    if let Some(heartbeat) = STATE.heartbeat.get()
+        && !is_in_callback()
+        && !STATE.is_client_done.get()
+    {
+        // SAFETY: the context is alive while there is a heartbeat, and this frame owns nothing.
+        unsafe {
+            guard::entry(|| {
+                beat(heartbeat, Context::new(STATE.context.get()));
+                Ok(())
+            });
+        }
+    }
     let walsender = STATE.walsender.get();
     if !walsender.is_null() && !is_in_callback() {
         // SAFETY: the context is alive while `walsender` is set.

@@ -52,7 +52,7 @@ pub fn origin_names(context: Context, id: OriginId) -> OriginNames {
 }
 
 /// The catalog with every transaction so far committed, that of the current record too.
-fn latest_snapshot(context: Context) -> pg_sys::Snapshot {
+pub(super) fn latest_snapshot(context: Context) -> pg_sys::Snapshot {
     let builder = context.fields().snapshot_builder;
     unsafe extern "C-unwind" {
         #[cfg(any(feature = "pg14", feature = "pg15"))]

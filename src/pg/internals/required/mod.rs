@@ -2,12 +2,14 @@
 
 pub mod connection;
 pub mod function_result;
+pub(super) mod heartbeat;
 pub mod historic;
 pub mod pgoutput;
 pub mod record;
 pub mod record_content;
 pub(in crate::pg) mod slots;
 mod spinlock;
+pub mod stages;
 pub mod temporary_file;
 pub mod waiting;
 pub mod walsender;

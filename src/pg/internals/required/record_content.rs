@@ -5,16 +5,23 @@ use walgate_core::model::{Oid, Xid};
 use walgate_core::note;
 
 use super::record::{Record, RecordKind};
+use crate::pg::decode::txn::invalidated_relations;
 
 /// A commit or an abort, of a prepared transaction too.
 pub struct Ending<'a> {
     pub xid: Xid,
     subtransactions: &'a [Xid],
+    invalidations: &'a [pg_sys::SharedInvalidationMessage],
     /// For a commit, its database.
     pub committed_in: Option<Oid>,
 }
 
 impl Ending<'_> {
+    /// The relations whose catalog entries a commit changes.
+    pub fn invalidated_relations(&self) -> impl Iterator<Item = Oid> {
+        invalidated_relations(self.invalidations)
+    }
+
     pub fn xids(&self) -> impl Iterator<Item = Xid> {
         [self.xid].into_iter().chain(self.subtransactions.iter().copied())
     }
@@ -30,11 +37,15 @@ impl<'a> Record<'a> {
         // SAFETY: the record is of the kind that each function parses. They only read it, and point
         // into it for the subtransactions.
         unsafe {
+            let mut invalidations = &[][..];
             let (prepared, first, count, committed_in) =
                 match u32::from(info) & pg_sys::XLOG_XACT_OPMASK {
                     pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED => {
                         let mut it = pg_sys::xl_xact_parsed_commit::default();
                         pg_sys::ParseCommitRecord(info, data.cast(), &mut it);
+                        if it.nmsgs > 0 {
+                            invalidations = std::slice::from_raw_parts(it.msgs, it.nmsgs as usize);
+                        }
                         (it.twophase_xid, it.subxacts, it.nsubxacts, Some(it.dbId.to_u32()))
                     }
                     _ => {
@@ -53,6 +64,7 @@ impl<'a> Record<'a> {
                     0 => &[],
                     _ => std::slice::from_raw_parts(first.cast(), count as usize),
                 },
+                invalidations,
                 committed_in,
             })
         }

@@ -1,0 +1,184 @@
+//! A backfill's files. The WAL has only a note for each part, so no other slot is given its rows.
+//!
+//! A part is named by the position of its note. It is finished only after the note has committed, so a
+//! reader that comes early waits for as long as the draft is locked.
+
+use std::fs::File;
+use std::io::Write;
+use std::rc::Rc;
+
+use rustix::fs::OFlags;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Lock, SlotDirectory};
+use super::envelope;
+use crate::error::{Error, Result};
+use crate::model::{Lsn, Oid};
+
+const PART: &str = "walgate.part.";
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PartKind {
+    Start,
+    /// The start for partitions that have come since.
+    Join,
+    Rows,
+    End,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub kind: PartKind,
+    /// The position of the backfill's start, and how many of its parts came before this one.
+    pub run: Lsn,
+    pub number: u64,
+    /// The table that was asked for, and those that store the rows concerned.
+    pub table: Oid,
+    pub leaves: Vec<Oid>,
+}
+
+pub struct Part {
+    pub header: Header,
+    /// Each row: its table and its length, in four bytes each, and its tuple.
+    body: Vec<u8>,
+}
+
+impl Part {
+    pub fn rows(&self) -> impl Iterator<Item = (Oid, &[u8])> {
+        let mut rest = &self.body[..];
+        std::iter::from_fn(move || {
+            let (table, after) = rest.split_first_chunk()?;
+            let (length, after) = after.split_first_chunk()?;
+            let tuple;
+            (tuple, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            Some((Oid::from_le_bytes(*table), tuple))
+        })
+    }
+}
+
+pub enum Lookup {
+    Found(Part),
+    /// Its writer is still at work.
+    NotYet,
+    /// The note is another slot's, or its writer gave up and the rows come in a later part.
+    Absent,
+}
+
+fn name_of(note: Lsn) -> String {
+    format!("{PART}{:016X}", note.0)
+}
+
+pub fn look_up(directory: &SlotDirectory, note: Lsn) -> Result<Lookup> {
+    let name = name_of(note);
+    let draft = directory.open_file(&format!("{name}.new"), OFlags::RDONLY);
+    if draft.is_ok_and(|draft| draft.try_lock_shared().is_err()) {
+        return Ok(Lookup::NotYet);
+    }
+    let Some(mut bytes) = directory.read(&name)? else { return Ok(Lookup::Absent) };
+    let start = memchr::memchr(b'\n', &bytes).map_or(0, |end| end + 1);
+    let (header, checksum): (Header, u32) =
+        envelope::open(&bytes[..start]).map_err(|fault| directory.unreadable(&name, fault))?;
+    bytes.drain(..start);
+    match crc32fast::hash(&bytes) == checksum {
+        true => Ok(Lookup::Found(Part { header, body: bytes })),
+        false => Err(directory.damaged(&name, "its checksum is wrong")),
+    }
+}
+
+/// Removes the parts that no reader can come to any more. Returns the size of those that are unconfirmed.
+pub fn prune(directory: &SlotDirectory, restart_lsn: Lsn, confirmed: Lsn) -> Result<u64> {
+    let mut waiting = 0;
+    for (name, size) in directory.list(PART)? {
+        match name[PART.len()..]
+            .get(..16)
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok())
+            .map(Lsn)
+        {
+            Some(note) if note < restart_lsn => directory.remove(&name),
+            Some(note) if note > confirmed => waiting += size,
+            _ => {}
+        }
+    }
+    Ok(waiting)
+}
+
+/// A part whose note has been written, and has yet to commit.
+pub struct Draft {
+    directory: SlotDirectory,
+    name: String,
+    file: File,
+}
+
+impl Draft {
+    pub fn create(directory: &SlotDirectory, note: Lsn) -> Result<Self> {
+        let name = format!("{}.new", name_of(note));
+        directory.require_not_dropped()?;
+        let file = directory.write(&name, b"")?;
+        file.lock().map_err(|source| directory.error("lock", &name, source))?;
+        Ok(Self { directory: directory.clone(), name, file })
+    }
+
+    /// The note's commit must have been flushed.
+    pub fn finish<'a>(
+        self,
+        header: &Header,
+        rows: impl Iterator<Item = (Oid, &'a [u8])> + Clone,
+    ) -> Result<()> {
+        let pieces = |take: &mut dyn FnMut(&[u8])| {
+            for (table, tuple) in rows.clone() {
+                [&table.to_le_bytes()[..], &(tuple.len() as u32).to_le_bytes(), tuple]
+                    .into_iter()
+                    .for_each(&mut *take);
+            }
+        };
+        let mut checksum = crc32fast::Hasher::new();
+        pieces(&mut |piece| checksum.update(piece));
+        let mut out = std::io::BufWriter::with_capacity(1 << 16, &self.file);
+        let mut written = out.write_all(&envelope::seal(2, &(header, checksum.finalize())));
+        pieces(&mut |piece| {
+            if written.is_ok() {
+                written = out.write_all(piece);
+            }
+        });
+        let finished = self.name.trim_end_matches(".new");
+        let installed = written
+            .and_then(|()| out.flush())
+            .and_then(|()| self.directory.install(&self.file, &self.name, finished));
+        installed.map_err(|source| self.directory.error("write", &self.name, source))
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.directory.remove(&self.name);
+    }
+}
+
+/// Where one table's backfill stands. One call at a time has it.
+pub struct ProgressFile {
+    directory: SlotDirectory,
+    name: String,
+    _lock: Lock,
+}
+
+impl ProgressFile {
+    pub fn open(directory: &SlotDirectory, table: Oid) -> Result<Self> {
+        let name = format!("walgate.backfill.{table}");
+        let file = Rc::new(directory.write(&format!("{name}.lock"), b"")?);
+        let lock = directory
+            .try_lock(&file, File::try_lock)?
+            .ok_or_else(|| Error::BackfillRunning(directory.slot().into()))?;
+        Ok(Self { directory: directory.clone(), name, _lock: lock })
+    }
+
+    /// `None` if the backfill must start from the beginning.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        Ok(self.directory.read(&self.name)?.and_then(|bytes| envelope::open(&bytes).ok()).flatten())
+    }
+
+    pub fn write(&self, progress: Option<&impl Serialize>) -> Result<()> {
+        self.directory.replace(&self.name, &envelope::seal(2, &progress)).map(drop)
+    }
+}

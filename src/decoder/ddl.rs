@@ -1,0 +1,60 @@
+//! What a transaction does to the catalog: its schema records, and the drops that a limit counts.
+
+use walgate_core::error::Result;
+use walgate_core::limits::Limit;
+
+use super::flow::Flow;
+use super::writer::Target;
+use crate::format::SchemaChange;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::stages::{self, Stage};
+use crate::rows::{Position, RowStage, survey};
+
+impl Flow {
+    /// For a transaction whose origin is kept.
+    pub fn send_schema_changes(
+        &mut self,
+        context: Context,
+        txn: Txn,
+        changes: &[SchemaChange],
+    ) -> Result<()> {
+        for change in changes {
+            if self.begin(context, txn)? {
+                self.writer.schema(self.route(context), change)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For the end of a transaction that has DDL, and whose origin is kept. One with a drop comes to
+    /// the gate even if it has nothing to send.
+    pub fn count_drops(
+        &mut self,
+        context: Context,
+        txn: Txn,
+        stage: &mut RowStage,
+        at: Position,
+    ) -> Result<()> {
+        let is_wanted = match &mut self.gate {
+            Some(gate) => self.state.is_spooled() || gate.may_have(context, Limit::Drops)?,
+            None => true,
+        };
+        if !is_wanted {
+            return Ok(());
+        }
+        let (xids, mut drops) = (txn.xids(), vec![]);
+        stages::at(context, &xids, Stage::Before, |staged| -> Result<()> {
+            for lineage in survey::drops(staged.catalog, &xids, txn.invalidated_relations()) {
+                drops.extend(stage.judge(staged.catalog, lineage[0].oid, at)?.map(|_| lineage));
+            }
+            Ok(())
+        })?;
+        if let Target::Observer(observer) = &mut self.writer.target {
+            drops.iter().for_each(|lineage| observer.dropped(&lineage[0]));
+        } else if !drops.is_empty() && self.admit(context, txn)? {
+            drops.iter().for_each(|lineage| self.tally.add(lineage, Limit::Drops, 1));
+        }
+        Ok(())
+    }
+}

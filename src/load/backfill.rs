@@ -1,0 +1,303 @@
+//! Puts a table's rows into a slot's stream, a part at a time.
+
+use std::time::{Duration, Instant};
+
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, Oid};
+use walgate_core::note::Note;
+use walgate_core::options::{self, FormatName, Options, Setting};
+use walgate_core::store::advice::CLIENT_OPTIONS;
+use walgate_core::store::backfill::{self, Draft, Header, PartKind, ProgressFile};
+use walgate_core::store::state::State;
+
+use super::progress::{Leaf, Progress};
+use super::round::Round;
+use super::source;
+use crate::pg::backend::{latch, note, report, transaction};
+use crate::pg::call::Procedure;
+use crate::pg::catalog::Catalog;
+use crate::pg::catalog::outline::Outline;
+use crate::pg::datum::heap::Heap;
+use crate::pg::datum::literals::ServerLiterals;
+use crate::pg::slot::{Slot, wal};
+
+/// It pauses while the slot has this much in parts that its client has not confirmed.
+const MOST_WAITING_BYTES: u64 = 1 << 30;
+
+/// After so many rounds that only chase rows, it locks them.
+const ROUNDS_BEFORE_LOCKING: u32 = 5;
+
+const NAP: Duration = Duration::from_millis(20);
+const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// What one transaction has noted, to be finished once it has committed.
+struct Noted {
+    draft: Draft,
+    lsn: Lsn,
+    kind: PartKind,
+    /// Positions in [`Progress::leaves`].
+    leaves: std::ops::Range<usize>,
+}
+
+struct Backfill<'a> {
+    slot: &'a Slot,
+    table: Oid,
+    file: ProgressFile,
+    /// `None` before the start.
+    progress: Option<Progress>,
+    rounds_of_chasing: u32,
+}
+
+pub fn backfill(procedure: &mut Procedure, slot: &Slot, table: Oid) -> Result<()> {
+    let name = procedure.transaction(|catalog| require_sendable(catalog, slot, table))?;
+    let file = ProgressFile::open(slot.directory(), table)?;
+    let mut backfill = Backfill { slot, table, progress: file.read()?, file, rounds_of_chasing: 0 };
+    let mut noticed = Instant::now();
+    loop {
+        let now = slot.refreshed()?;
+        now.require_valid()?;
+        let has_room = backfill::prune(slot.directory(), now.restart_lsn(), now.confirmed_lsn())?
+            < MOST_WAITING_BYTES;
+        let (is_done, has_advanced) = backfill.step(procedure, has_room)?;
+        let (rows, percent) =
+            backfill.progress.as_ref().map_or((0, 0), |it| (it.rows_sent, it.percent()));
+        if is_done {
+            report::notice(&format!("walgate has backfilled table {name}: {rows} rows"), None);
+            return Ok(());
+        } else if noticed.elapsed() >= NOTICE_INTERVAL {
+            noticed = Instant::now();
+            let wait = match (has_room, has_advanced) {
+                (false, _) => Some("It is waiting for the slot's client to catch up."),
+                (_, false) => {
+                    Some("It is waiting for open transactions that have written some of the rows.")
+                }
+                _ => None,
+            };
+            report::notice(
+                &format!("walgate is backfilling table {name}: {rows} rows, {percent}% done"),
+                wait,
+            );
+        }
+        if !has_advanced {
+            latch::sleep(NAP);
+        }
+    }
+}
+
+impl Backfill<'_> {
+    /// Writes at most one part. Returns whether that was the end, and whether it got any further.
+    fn step(&mut self, procedure: &mut Procedure, has_room: bool) -> Result<(bool, bool)> {
+        let (mut round, mut listed) = (Round::new(), vec![]);
+        let (noted, end) = procedure.transaction(|catalog| {
+            let noted = self.prepare(catalog, has_room.then_some(&mut round), &mut listed)?;
+            // From before the commit, so that no update of a row that this round sends is followed.
+            Ok((noted, wal::next_record()))
+        })?;
+        let Some(progress) = &mut self.progress else { return Ok((false, false)) };
+        procedure.transaction(|catalog| round.check(catalog, &progress.leaves))?;
+        wal::flush();
+        let kind = noted.as_ref().map(|noted| noted.kind);
+        if let Some(Noted { draft, lsn, kind, leaves }) = noted {
+            match kind {
+                PartKind::Start => (progress.run, progress.followed) = (lsn, lsn),
+                // A second end would make a consumer delete every row, so a crash here loses the first.
+                PartKind::End => self.file.write(None::<&Progress>)?,
+                _ => {}
+            }
+            let oids = progress.leaves[leaves.clone()].iter().map(|leaf| leaf.oid).collect();
+            let header = Header {
+                kind,
+                run: progress.run,
+                number: progress.number,
+                table: self.table,
+                leaves: oids,
+            };
+            draft.finish(&header, round.tuples(&progress.leaves))?;
+            progress.number += 1;
+            if matches!(kind, PartKind::Start | PartKind::Join) {
+                procedure.transaction(|catalog| {
+                    progress.leaves[leaves].iter_mut().try_for_each(|leaf| measure(catalog, leaf))
+                })?;
+            }
+        }
+        if kind == Some(PartKind::End) {
+            return Ok((true, true));
+        }
+        let has_advanced =
+            kind.is_some() || !round.settled.is_empty() || listed != progress.listed();
+        progress.follow(end, &listed)?;
+        for (leaf, place) in
+            round.settled.into_iter().chain(round.rows.iter().map(|row| (row.leaf, row.place)))
+        {
+            progress.leaves[leaf].unsent.remove(&place);
+        }
+        progress.rows_sent += round.rows.len() as u64;
+        if kind.is_some() {
+            self.file.write(Some(progress))?;
+        }
+        Ok((false, has_advanced))
+    }
+
+    /// Decides on the next part, and writes its note. Without a `round`, no rows may be read.
+    fn prepare(
+        &mut self,
+        catalog: Catalog,
+        round: Option<&mut Round>,
+        listed: &mut Vec<u32>,
+    ) -> Result<Option<Noted>> {
+        let mut found = source::leaves(catalog, self.table)?;
+        found.iter().try_for_each(|(_, outline)| require_key(outline))?;
+        let fits = |leaf: &mut Leaf| {
+            let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
+            at.is_some_and(|at| leaf.still_fits(&found.swap_remove(at).1))
+        };
+        if let Some(progress) = &mut self.progress
+            && !(progress.leaves.iter_mut().all(fits) && progress.can_follow()?)
+        {
+            report::notice(
+                "the backfill starts again: the table has been altered, or the WAL since its last part is gone",
+                None,
+            );
+            self.progress = None;
+            return Ok(None);
+        }
+        let is_start = self.progress.is_none();
+        let progress = self.progress.get_or_insert(Progress {
+            run: Lsn(0),
+            number: 0,
+            leaves: vec![],
+            followed: Lsn(0),
+            rows_sent: 0,
+        });
+        let known = progress.leaves.len();
+        progress.leaves.extend(found.iter().map(|(oid, outline)| Leaf::new(*oid, outline)));
+        *listed = progress.listed();
+        let all = progress.leaves.len();
+        let (kind, leaves) = match round {
+            _ if is_start => (PartKind::Start, 0..all),
+            _ if known < all => (PartKind::Join, known..all),
+            _ if progress.leaves.iter().all(Leaf::is_done) => (PartKind::End, 0..all),
+            Some(round) => {
+                read(catalog, progress, round, &mut self.rounds_of_chasing, listed)?;
+                if round.rows.is_empty() {
+                    return Ok(None);
+                }
+                (PartKind::Rows, 0..0)
+            }
+            None => return Ok(None),
+        };
+        if kind == PartKind::End && !progress.leaves.iter_mut().all(|leaf| lock(catalog, leaf)) {
+            return Ok(None);
+        }
+        let lsn = note::write(&Note::Backfill);
+        Ok(Some(Noted { draft: Draft::create(self.slot.directory(), lsn)?, lsn, kind, leaves }))
+    }
+}
+
+/// Returns whether the leaf, now that it is locked, still fits.
+fn lock(catalog: Catalog, leaf: &mut Leaf) -> bool {
+    catalog.lock_for_reading(leaf.oid);
+    Outline::read(catalog, leaf.oid).is_some_and(|outline| leaf.still_fits(&outline))
+}
+
+fn measure(catalog: Catalog, leaf: &mut Leaf) -> Result<()> {
+    leaf.first_later_xid = transaction::next_xid();
+    if lock(catalog, leaf) {
+        leaf.blocks = Heap::open(catalog, leaf.oid)?.blocks();
+    }
+    Ok(())
+}
+
+fn read(
+    catalog: Catalog,
+    progress: &mut Progress,
+    round: &mut Round,
+    rounds_of_chasing: &mut u32,
+    listed: &[u32],
+) -> Result<()> {
+    *rounds_of_chasing +=
+        u32::from(progress.leaves.iter().all(|leaf| leaf.next_block >= leaf.blocks));
+    let locks = *rounds_of_chasing > ROUNDS_BEFORE_LOCKING && rounds_of_chasing.is_multiple_of(2);
+    if locks {
+        // The version that this transaction's snapshot shows is then among the unsent ones.
+        let end = wal::next_record();
+        wal::flush();
+        progress.follow(end, listed)?;
+    }
+    for (position, leaf) in
+        progress.leaves.iter_mut().enumerate().filter(|(_, leaf)| !leaf.is_done())
+    {
+        if !round.is_full() && lock(catalog, leaf) {
+            let heap = &mut Heap::open(catalog, leaf.oid)?;
+            if locks {
+                round.lock_one(heap, position, leaf)?
+            } else {
+                round.read(heap, position, leaf)?
+            }
+        }
+    }
+    Ok(())
+}
+
+fn refusal(outline: &Outline, reason: &str, hint: &str) -> Error {
+    Error::Inexact {
+        message: format!("cannot backfill table {}: {reason}", outline.definition.name),
+        detail: None,
+        hint: hint.into(),
+    }
+}
+
+fn require_key(outline: &Outline) -> Result<()> {
+    match outline.key.is_empty() {
+        true => Err(refusal(
+            outline,
+            "its changes have no key",
+            "Give it a primary key or a replica identity index, or load it with walgate.snapshot.",
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Goes by the stored options and, while there is a reader, by its own. Returns the table's name.
+fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String> {
+    slot.require_this_database()?;
+    let (state, leaves) = (State::read(slot.directory())?, source::leaves(catalog, table)?);
+    let outline = Outline::read(catalog, table).ok_or(Error::NoSuchTable(table))?;
+    if state.kept_since.is_some() {
+        return Err(Error::KeptSlot(slot.name().into()));
+    }
+    // A client that comes later can choose the format, unless one is stored.
+    let given: Vec<Setting> = match slot.sent_lsn()? {
+        Some(_) => CLIENT_OPTIONS.read(slot.directory()),
+        None => vec![Setting { name: "format".into(), value: Some("json".into()) }],
+    };
+    let settings = options::in_force(&given, &state.options);
+    let (format, options) = Options::for_stream(settings.clone(), &slot.plugin(), &ServerLiterals)?;
+    let check_options = "Change the slot's options, and have its reader reconnect.";
+    let refuse = |reason: &str| Err(refusal(&outline, reason, check_options));
+    if format != FormatName::Json {
+        return refuse(&format!("the slot's format is {}, not json", format.as_str()));
+    } else if !options.filter.origins.keeps_id(0, |_| Default::default()) {
+        return refuse("the slot drops local transactions");
+    } else if options.filter.tables.partition_root && outline.definition.is_partition {
+        return Err(refusal(
+            &outline,
+            "its rows go by its top-level table's name",
+            "Backfill that table.",
+        ));
+    }
+    let ((mut stage, at), mut is_sent) =
+        (source::stage(catalog, slot, settings, options.filter)?, leaves.is_empty());
+    for (leaf, outline) in &leaves {
+        require_key(outline)?;
+        let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };
+        let is_left_out = |&number: &i16| {
+            verdict.left_out.contains(&outline.definition.attributes[number as usize - 1].name)
+        };
+        if outline.key.iter().any(is_left_out) {
+            return refuse("the slot leaves out a column of its key");
+        }
+        is_sent = true;
+    }
+    if is_sent { Ok(outline.definition.name.to_string()) } else { refuse("the slot leaves it out") }
+}

@@ -1,0 +1,117 @@
+//! One table as a consumer knows it, and what a change to it means for the rows that the consumer holds.
+
+use std::rc::Rc;
+
+use walgate_core::buffer::Buffer;
+use walgate_core::model::{Oid, Xid};
+
+use super::renames::Verdict;
+use crate::format::value::write_json;
+use crate::format::{ColumnShape, Shape};
+use crate::pg::backend::memory::MemoryContext;
+use crate::pg::catalog::Catalog;
+use crate::pg::catalog::definition::{Attribute, Definition, was_converted};
+use crate::pg::catalog::outline::Outline;
+use crate::pg::datum::table::{Identity, ReplicaIdentity};
+use crate::pg::datum::types::Types;
+use crate::pg::datum::value::Value;
+
+/// `text` and `varchar`, between which a value's text stays the same.
+const TEXT_TYPES: [Oid; 2] = [25, 1043];
+
+pub struct Known {
+    oid: Oid,
+    pub outline: Outline,
+    /// The positions of the columns that are sent.
+    shown: Vec<usize>,
+    /// `None` if the filter drops the table, or sends it under another's name.
+    pub shape: Option<Rc<Shape>>,
+    /// That other table.
+    pub sent_as: Option<Oid>,
+}
+
+impl Known {
+    /// This uses the system caches. `verdict` is `None` for a table that is not sent.
+    pub fn new(catalog: Catalog, oid: Oid, outline: Outline, verdict: Option<Verdict>) -> Self {
+        let attributes = &outline.definition.attributes;
+        let is_shown = |it: &Attribute| {
+            !it.is_dropped
+                && !it.is_virtual
+                && verdict.as_ref().is_some_and(|verdict| !verdict.left_out.contains(&it.name))
+        };
+        let shown: Vec<_> = (0..attributes.len()).filter(|&at| is_shown(&attributes[at])).collect();
+        let column = |&position: &usize| {
+            let (attribute, id) = (&attributes[position], position as i16 + 1);
+            let default =
+                outline.defaults.iter().find(|it| it.column == id && !attribute.is_generated);
+            ColumnShape {
+                id,
+                name: attribute.name.clone(),
+                type_name: catalog.portable_name(attribute.ty),
+                is_nullable: !attribute.is_not_null,
+                is_key: outline.key.contains(&id),
+                is_generated: attribute.is_generated,
+                identity: Identity::of(attribute.identity),
+                default: default.and_then(|it| it.text(catalog)),
+            }
+        };
+        let shape = verdict.as_ref().filter(|it| !it.goes_by_root).map(|_| Shape {
+            id: oid,
+            name: outline.definition.name.clone(),
+            replica_identity: ReplicaIdentity::of(outline.replica_identity),
+            columns: shown.iter().map(column).collect(),
+        });
+        let sent_as = verdict.filter(|it| it.goes_by_root).map(|_| outline.definition.root);
+        Self { oid, shape: shape.map(Rc::new), sent_as, shown, outline }
+    }
+
+    /// Whether the transaction with these `xids` may have changed values that the stream does not show.
+    pub fn is_stale_since(&self, earlier: &Self, catalog: Catalog, xids: &[Xid]) -> bool {
+        let (old, new) = (&earlier.outline, &self.outline);
+        let is_rewritten = old.definition.file != new.definition.file;
+        self.shown.iter().any(|&at| {
+            let attribute = &new.definition.attributes[at];
+            let Some(before) = old.definition.attributes.get(at) else { return is_rewritten };
+            let bases = [old.types[at].base, new.types[at].base];
+            !earlier.shown.contains(&at)
+                || (is_rewritten
+                    && was_converted(catalog, (self.oid, at), [before, attribute], xids))
+                || (bases[0] != bases[1] && !bases.iter().all(|it| TEXT_TYPES.contains(it)))
+                || !old.types[at].spelling.is_subset(&new.types[at].spelling)
+        })
+    }
+
+    /// The value that each added column has in the existing rows, unless a rewrite gave them one each.
+    pub fn fills_since(
+        &self,
+        earlier: &Self,
+        catalog: Catalog,
+        numbers_as_strings: bool,
+    ) -> Vec<(i16, Vec<u8>)> {
+        let (old, new) = (&earlier.outline.definition, &self.outline.definition);
+        let added =
+            self.shown.iter().filter(|&&at| at >= old.attributes.len() && old.file == new.file);
+        // A partitioned table stores no rows, and leaves the value to its partitions.
+        let stores = || match new.file {
+            Some(_) => Some(new.clone()),
+            None => catalog
+                .descendants(self.oid)
+                .into_iter()
+                .filter_map(|oid| Definition::read(catalog, oid))
+                .find(|it| it.file.is_some()),
+        };
+        let (mut types, memory) = (Types::new(false), MemoryContext::new(c"walgate fill"));
+        let fill = |&at: &usize| {
+            let (name, storing, mut json) = (&new.attributes[at].name, stores(), Buffer::default());
+            let attribute =
+                storing.iter().flat_map(|it| &it.attributes).find(|it| it.name == *name);
+            let ty = types.get(catalog, new.attributes[at].ty.oid);
+            match attribute.and_then(|attribute| Value::missing(attribute, &ty, &memory, catalog)) {
+                Some(value) => write_json(&mut json, value, numbers_as_strings),
+                None => json.extend(b"null"),
+            }
+            (at as i16 + 1, json.into_vec())
+        };
+        added.map(fill).collect()
+    }
+}
