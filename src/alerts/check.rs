@@ -75,7 +75,7 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
         (lookahead.position, lookahead.open) = (slot.restart_lsn(), Default::default());
     }
     // The gate's own window is exact, as far as it has come.
-    let passed = StoredWindow::open(directory, true)?.window;
+    let passed = StoredWindow::open(directory, slot.confirmed_lsn(), false)?.window;
     if passed.through >= lookahead.window.through {
         lookahead.window = passed;
     }
@@ -105,6 +105,9 @@ fn log(slot: &str, alert: &Alert) {
         "walgate alert for slot \"{slot}\": transaction {xid} exceeds {}: it {deed}",
         alert.limit().option()
     );
+    if first.is_counted {
+        message += &format!(", which with the others in hold-window is more than {}", alert.most);
+    }
     if let Some(author) = &alert.author {
         let address = author.client_addr.map_or("local".into(), |address| address.to_string());
         let [role, application, statement] =
@@ -116,7 +119,7 @@ fn log(slot: &str, alert: &Alert) {
     let hint = match alert.is_run {
         _ if alert.limit() == Limit::Drops => messages::how_to_pass_a_drop(slot, xid),
         true => format!(
-            "It counts with the others in hold-window, and more may follow. To list them: \
+            "More may follow in the same run. To list them: \
              SELECT xids FROM walgate.alerts WHERE slot_name = '{slot}' AND xid = '{xid}'; \
              Give that array in place of the number to act on them all. {}",
             messages::how_to_decide(slot, &xid.to_string())

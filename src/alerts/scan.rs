@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use walgate_core::alerts::{Listed, Lookahead, Target, Work};
 use walgate_core::error::Result;
-use walgate_core::limits::{Limit, Limits, Tally};
+use walgate_core::limits::{Limit, Limits, Lineage, Tally};
 use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::note::Note;
 use walgate_core::retention::Landmark;
@@ -94,22 +94,36 @@ impl<'a> Scan<'a> {
         let mut tally = Tally::default();
         tally.is_expected = work.is_expected;
         for (target, limit, rows) in work.changes {
-            if let Some(lineage) = self.tables.of(target) {
-                tally.add(lineage, limit, rows);
+            // The WAL does not say under which of two names the rows were changed, so the stricter counts.
+            let count = |lineage: &Lineage| {
+                self.limits
+                    .counts(limit)
+                    .map_or(Some((0, 0)), |it| it.of(lineage))
+                    .map_or(u64::MAX, |it| it.1)
+            };
+            match self.tables.of(target, xid) {
+                Some((now, Some(then))) if count(&then) <= count(now) => {
+                    tally.add(&then, limit, rows)
+                }
+                Some((now, _)) => tally.add(now, limit, rows),
+                None => {}
             }
         }
         let (charges, window) = (self.limits.charges(&tally), self.limits.window_length());
         let (breach, (lsn, time)) = (self.limits.breach(&charges, &lookahead.window, end), end);
-        let listed = match (breach, window) {
-            (Some(charge), _) => std::slice::from_ref(charge),
-            (None, Some(length)) => {
-                lookahead.window.count(&charges, end, length);
-                &charges
-            }
-            (None, None) => &[],
-        };
-        for charge in listed {
-            let listed = Listed { xid, lsn, time, rows: charge.rows, is_held: breach.is_some() };
+        // One that only the window holds may pass after all, where the window has rows that a filter drops.
+        let counted = window.filter(|_| charges.iter().all(|charge| charge.rows <= charge.most));
+        counted.inspect(|&length| _ = lookahead.window.count(&charges, end, length));
+        let listed = breach.map_or(&charges[..], std::slice::from_ref);
+        for charge in listed.iter().filter(|_| breach.is_some() || window.is_some()) {
+            let listed = Listed {
+                xid,
+                lsn,
+                time,
+                rows: charge.rows,
+                is_held: breach.is_some(),
+                is_counted: counted.is_some(),
+            };
             lookahead.alerts.add(listed, charge, work.author.as_ref().map(|it| &*it.1), window);
         }
     }

@@ -29,8 +29,9 @@ pub struct Backfills {
     runs: Vec<Run>,
     /// The parts whose transactions have yet to pass the gate, with the tables that they missed.
     uncommitted: Vec<(Xid, Header, Vec<Oid>)>,
-    /// The last commit that `runs` has, if the file lacks it.
+    /// The last commit that `runs` has, if the file lacks it, and whether the filter has dropped a table.
     unsaved: Option<Lsn>,
+    has_missed: bool,
     pruned_at: Lsn,
 }
 
@@ -44,6 +45,7 @@ impl Backfills {
             runs: BACKFILLS_SENT.read(directory),
             uncommitted: vec![],
             unsaved: None,
+            has_missed: false,
             pruned_at: Lsn(0),
         })
     }
@@ -69,17 +71,20 @@ impl Backfills {
         {
             if has_passed {
                 self.count(&header, missed);
-                self.unsaved = Some(context.record_lsn());
+            } else if let Some(run) = self.runs.iter_mut().find(|run| run.start == header.run) {
+                // A peek may have counted it.
+                run.parts = run.parts.min(header.number);
             }
+            self.unsaved = Some(context.record_lsn());
         }
         if std::mem::replace(&mut self.pruned_at, context.restart_lsn()) != self.pruned_at {
             backfill::prune(&self.directory, self.pruned_at, Lsn(u64::MAX))?;
         }
-        // An SQL function may be a peek, so it waits until it has confirmed.
         if context.is_replication_stream() { self.settle(Lsn(u64::MAX)) } else { Ok(()) }
     }
 
     fn count(&mut self, header: &Header, missed: Vec<Oid>) {
+        self.has_missed |= !missed.is_empty();
         if header.kind == PartKind::Start && self.runs.iter().all(|run| run.start != header.run) {
             self.runs.drain(..self.runs.len().saturating_sub(MOST_RUNS));
             self.runs.push(Run { start: header.run, parts: 0, missed: vec![] });
@@ -94,8 +99,9 @@ impl Backfills {
         }
     }
 
+    /// A peek counts too, since its client may then advance the slot. But its own filter must not spoil a run.
     pub fn settle(&mut self, confirmed: Lsn) -> Result<()> {
-        match self.unsaved.take_if(|lsn| *lsn < confirmed) {
+        match self.unsaved.take_if(|lsn| *lsn < confirmed || !self.has_missed) {
             Some(_) => BACKFILLS_SENT.write(&self.directory, &self.runs),
             None => Ok(()),
         }

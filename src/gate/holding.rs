@@ -78,7 +78,11 @@ impl Gate {
             logged: status.get().and_then(|status| Some((status.lsn, status.reason?))),
             status,
             stored: Follower::open(&directory)?,
-            window: StoredWindow::open(&directory, patience != Patience::Endless)?,
+            window: StoredWindow::open(
+                &directory,
+                context.confirmed_lsn(),
+                patience != Patience::Endless,
+            )?,
             directory,
             patience,
             policy: Policy { conditions: client_conditions.clone(), ..Policy::default() },

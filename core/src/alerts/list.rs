@@ -22,6 +22,8 @@ pub struct Listed {
     pub rows: u64,
     /// False for the start of a run, which was still within the limit.
     pub is_held: bool,
+    /// Whether it has been added to the window.
+    pub is_counted: bool,
 }
 
 /// What the transactions of a run have in common.
@@ -41,9 +43,11 @@ impl Kind {
         Self { limit: charge.counter.limit, table, source: author.map(digest) }
     }
 
-    fn goes_with(self, other: Self) -> bool {
-        (self.limit, self.table) == (other.limit, other.table)
-            && self.source.zip(other.source).is_none_or(|(a, b)| a == b)
+    /// Whether a transaction of the kind `joining` can be in a run of this kind. A job's last batch may
+    /// be too small to have an author.
+    fn admits(self, joining: Self) -> bool {
+        (self.limit, self.table) == (joining.limit, joining.table)
+            && (joining.source.is_none() || joining.source == self.source)
     }
 }
 
@@ -52,6 +56,10 @@ pub struct Alert {
     kind: Kind,
     pub relation: Option<TableName>,
     pub author: Option<Author>,
+    /// The limit's count.
+    pub most: u64,
+    /// The most rows that one of its transactions has.
+    largest: u64,
     /// In the order of their commits.
     pub transactions: Vec<Listed>,
     /// Whether a window is in force, so that more transactions may join it.
@@ -99,7 +107,7 @@ impl Alerts {
         }
         let is_full = self.listed >= MOST_LISTED;
         let last = (is_full || window.is_some())
-            .then(|| self.all.iter_mut().rev().find(|alert| alert.kind.goes_with(kind)))
+            .then(|| self.all.iter_mut().rev().find(|alert| alert.kind.admits(kind)))
             .flatten();
         if is_full && last.is_some() {
             self.is_cut = true;
@@ -107,17 +115,24 @@ impl Alerts {
         }
         let mut transactions = vec![];
         self.recent.retain(|(other, earlier)| {
-            transactions.extend((other.goes_with(kind) && is_recent(earlier)).then_some(*earlier));
-            !other.goes_with(kind)
+            transactions.extend((kind.admits(*other) && is_recent(earlier)).then_some(*earlier));
+            !kind.admits(*other)
         });
         transactions.push(listed);
         self.listed += transactions.len();
-        match last.filter(|alert| alert.transactions.last().is_some_and(is_recent)) {
-            Some(run) => run.transactions.extend(transactions),
+        // An accident of another size must not hide in a run.
+        let is_alike = |run: &Alert| listed.rows <= charge.most.max(run.largest.saturating_mul(2));
+        match last.filter(|run| run.transactions.last().is_some_and(is_recent) && is_alike(run)) {
+            Some(run) => {
+                run.transactions.extend(transactions);
+                run.largest = run.largest.max(listed.rows);
+            }
             None => self.all.push(Alert {
                 kind,
                 relation: charge.table().map(|table| table.name.clone()),
                 author: author.cloned(),
+                most: charge.most,
+                largest: listed.rows,
                 transactions,
                 is_run: window.is_some(),
                 is_logged: self.logged.contains(&listed.lsn),
@@ -133,7 +148,7 @@ impl Alerts {
         let is_open = |it: &Listed| it.lsn >= restart_lsn && !is_decided(it);
         let in_runs = self.all.iter().flat_map(|alert| &alert.transactions);
         let mut counted = in_runs.chain(self.recent.iter().map(|it| &it.1));
-        let has_freed_window = counted.any(|it| !it.is_held && is_decided(it));
+        let has_freed_window = counted.any(|it| it.is_counted && is_decided(it));
         self.recent.retain(|(_, listed)| is_open(listed));
         self.all.retain_mut(|alert| {
             alert.transactions.retain(is_open);

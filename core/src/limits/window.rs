@@ -25,7 +25,9 @@ pub struct Window {
 /// A window as it is stored, or an addition to one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Buckets {
-    through: Lsn,
+    pub through: Lsn,
+    /// The buckets that end before this are of no more use.
+    oldest: Timestamp,
     rows: Vec<(Counter, Timestamp, u64)>,
 }
 
@@ -56,20 +58,21 @@ impl Window {
         let width = (length / BUCKETS).max(1);
         let end = Timestamp((time.0.div_euclid(width) + 1).saturating_mul(width));
         let rows = charges.iter().map(|charge| (charge.counter, end, charge.rows)).collect();
-        let (addition, size) = (Buckets { through: lsn, rows }, self.rows.len());
+        // With room to spare, because commit times are not quite in order.
+        let oldest = Timestamp(time.0.saturating_sub(length.saturating_mul(2)));
+        let addition = Buckets { through: lsn, oldest, rows };
         self.merge(&addition);
-        if self.rows.len() > size {
-            // With room to spare, because commit times are not quite in order.
-            let oldest = time.0.saturating_sub(length.saturating_mul(2));
-            self.rows.retain(|(_, end), _| end.0 >= oldest);
-        }
         Some(addition)
     }
 
     pub fn merge(&mut self, addition: &Buckets) {
+        let size = self.rows.len();
         self.through = self.through.max(addition.through);
         for &(counter, end, rows) in &addition.rows {
             *self.rows.entry((counter, end)).or_default() += rows;
+        }
+        if self.rows.len() > size {
+            self.rows.retain(|(_, end), _| *end >= addition.oldest);
         }
     }
 }
@@ -86,6 +89,7 @@ impl From<Window> for Buckets {
     fn from(Window { through, rows }: Window) -> Self {
         Self {
             through,
+            oldest: Timestamp(i64::MIN),
             rows: rows.into_iter().map(|((counter, end), rows)| (counter, end, rows)).collect(),
         }
     }

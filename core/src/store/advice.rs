@@ -24,6 +24,8 @@ pub const LAG: Advice = Advice("walgate.lag");
 /// The options that the slot's last consumer gave.
 pub const CLIENT_OPTIONS: Advice = Advice("walgate.client");
 
+/// What the last peek would add to the window.
+pub(super) const PEEKED: Advice = Advice("walgate.peeked");
 /// How far each backfill has been sent with no gap.
 pub const BACKFILLS_SENT: Advice = Advice("walgate.backfilled");
 /// In a copy of a slot, the name of the original.

@@ -19,6 +19,7 @@ use self::pins::PinJournal;
 use self::window::StoredWindow;
 use self::withheld::Withheld;
 use crate::error::{Error, Result};
+use crate::model::Lsn;
 
 /// Gives a copy of a slot all that decides what a reader is sent. The copy does not outlive a
 /// crash, so nothing is synced.
@@ -27,7 +28,7 @@ pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
     state::State::read(from)?;
     Withheld::open(from)?;
     PinJournal::open(from)?;
-    StoredWindow::open(from, true)?;
+    StoredWindow::open(from, Lsn(0), true)?;
     for name in
         [state::FILE, withheld::FILE, pins::FILE, window::FILE, advice::BACKFILLS_SENT.name()]
     {
@@ -47,7 +48,7 @@ pub fn discard_damaged_journals(directory: &SlotDirectory) -> Result<Vec<Journal
     let journals = [
         (JournalKind::Withheld, withheld::FILE, Withheld::open(directory).err()),
         (JournalKind::Pins, pins::FILE, PinJournal::open(directory).err()),
-        (JournalKind::Window, window::FILE, StoredWindow::open(directory, true).err()),
+        (JournalKind::Window, window::FILE, StoredWindow::open(directory, Lsn(0), true).err()),
     ];
     let mut discarded = vec![];
     for (kind, name, error) in journals {

@@ -3,6 +3,7 @@
 #[path = "../suite/wal2json/alias.rs"]
 mod alias;
 mod consumer;
+mod mirror;
 mod node;
 mod pgcopydb;
 mod prometheus;

@@ -4,6 +4,7 @@ mod alerts;
 mod delivery;
 mod encodings;
 mod faults;
+mod feed;
 mod filters;
 mod functions;
 mod gate;

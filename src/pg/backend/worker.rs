@@ -4,8 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pgrx::bgworkers::{
-    BackgroundWorker, BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime,
-    DynamicBackgroundWorker,
+    BackgroundWorkerBuilder, BackgroundWorkerStatus, BgWorkerStartTime, DynamicBackgroundWorker,
 };
 use pgrx::pg_sys;
 use walgate_core::model::Oid;
@@ -107,8 +106,9 @@ pub fn connect(database: Option<Oid>) {
         libc::signal(libc::SIGTERM, die as *const () as libc::sighandler_t);
         libc::signal(libc::SIGHUP, SignalHandlerForConfigReload as *const () as libc::sighandler_t);
         pg_sys::BackgroundWorkerUnblockSignals();
+        let (database, flags) = (database.unwrap_or(0).into(), pg_sys::BGWORKER_BYPASS_ALLOWCONN);
+        pg_sys::BackgroundWorkerInitializeConnectionByOid(database, pg_sys::InvalidOid, flags);
     }
-    BackgroundWorker::connect_worker_to_spi_by_oid(database.map(Into::into), None);
 }
 
 pub fn reload_configuration() {

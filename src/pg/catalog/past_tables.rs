@@ -7,7 +7,7 @@ use walgate_core::heap::record::FileId;
 use walgate_core::model::{Oid, TableName, Xid};
 
 use super::scan::writers;
-use super::tables::{ATTRIBUTES, CLASSES_BY_OID, NAMESPACES, Namespace, is_users_table};
+use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITS, NAMESPACES, Namespace, is_users_table};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
 
@@ -90,6 +90,46 @@ impl Catalog<'_> {
             }
             _ => None,
         }
+    }
+
+    /// The name in each version of its row that has been replaced, with the transaction that did so.
+    pub fn former_names(self, table: Oid) -> Vec<(Xid, TableName)> {
+        let mut found = vec![];
+        // SAFETY: the key is an oid, and the rows are those of pg_class.
+        unsafe {
+            self.scan_tuples(
+                &raw mut pg_sys::SnapshotAnyData,
+                CLASSES_BY_OID,
+                table.into(),
+                |tuple| {
+                    let ([_, deleter], class) = (
+                        writers(tuple),
+                        &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple),
+                    );
+                    let name = || TableName {
+                        schema: self.last_schema_name(class.relnamespace),
+                        table: name_bytes(&class.relname).into(),
+                    };
+                    found.extend((deleter != 0).then(|| (deleter, name())));
+                },
+            );
+        }
+        found
+    }
+
+    /// Each parent that it has or has had, with the transaction that parted them, or 0.
+    pub fn all_parents(self, table: Oid) -> Vec<(Xid, Oid)> {
+        let mut found = vec![];
+        // SAFETY: the key is an oid, and a row of pg_inherits starts with the child and its parent.
+        unsafe {
+            self.scan_tuples(&raw mut pg_sys::SnapshotAnyData, INHERITS, table.into(), |tuple| {
+                found.push((
+                    writers(tuple)[1],
+                    (*pg_sys::heap_tuple_get_struct::<[Oid; 2]>(tuple))[1],
+                ));
+            });
+        }
+        found
     }
 
     fn last_schema_name(self, schema: pg_sys::Oid) -> Vec<u8> {

@@ -13,7 +13,7 @@ use super::token::Catalog;
 use crate::pg::backend::strings::{c_string, name_bytes};
 
 /// `pg_inherits`, by child and order.
-const INHERITS: Index = Index::by_oid(2611, 2680, 1);
+pub(super) const INHERITS: Index = Index::by_oid(2611, 2680, 1);
 /// `pg_inherits`, by parent.
 const INHERITORS: Index = Index::by_oid(2611, 2187, 2);
 /// `pg_attribute`, by table and number.

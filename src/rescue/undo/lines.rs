@@ -156,7 +156,7 @@ impl Lines {
         }
         // The whole row tells it from another that has taken its key, and lets it be put back.
         let has_lost_key = !is_keyless && (story.is_gone || moved.is_some());
-        let is_whole = effect.action == Action::Update
+        let is_whole = (effect.action == Action::Update || half == Some(Action::Delete))
             && (has_lost_key || (overwrites && (story.is_gone || !is_keyless)))
             && complete(values, columns, (&mut effect.restored, &mut mask), versions.latest())?;
         if is_whole && has_lost_key {
@@ -171,7 +171,9 @@ impl Lines {
             is_given.then(|| columns.image(values, (name, &mut stored), pick)).transpose()
         };
         let images = [
-            image("restored", effect.action != Action::Delete, &|it| effect.restored[it.position])?,
+            image("restored", effect.action != Action::Delete || is_whole, &|it| {
+                effect.restored[it.position]
+            })?,
             image("present", !is_insert, &|it| effect.present[it.position])?,
             image("key", !is_keyless && left.is_some(), &|it| left.filter(|_| it.is_locator))?,
             image("moved", moved.is_some(), &|it| moved.filter(|_| it.is_locator))?,

@@ -136,3 +136,19 @@ fn a_held_prepare_is_an_alert() {
     shop.exec("COMMIT PREPARED 'p'");
     assert_eq!(shop.alerts(), [format!("{xid} hold-deletes public.orders 5000")]);
 }
+
+#[test]
+fn a_migration_after_the_rows_does_not_hide_them() {
+    let shop = Shop::start(&["hold-deletes=payments: 0; events: 10"]);
+    let renamed = shop.transaction("DELETE FROM payments; ALTER TABLE payments RENAME TO receipts");
+    let detached = shop
+        .transaction(&(delete("events_0", 11) + "ALTER TABLE events DETACH PARTITION events_0"));
+    shop.exec("DELETE FROM receipts; DELETE FROM events_0");
+    assert_eq!(
+        shop.alerts(),
+        [
+            format!("{renamed} hold-deletes public.payments 5000"),
+            format!("{detached} hold-deletes public.events 11")
+        ]
+    );
+}

@@ -53,7 +53,8 @@ fn the_alerts_are_exactly_the_transactions_that_the_gate_holds() {
             shop.decide("approve", xid);
         }
         assert!((5..55).contains(&held.len()), "{} were held", held.len());
-        assert!(first.is_subset(&held) && held.is_subset(&listed));
+        // Under a window, a transaction that was listed can pass once an earlier one is approved.
+        assert!(held.is_subset(&listed));
         assert!(window != "0" || first == held);
         assert_eq!(shop.alerts(), [""; 0]);
     }

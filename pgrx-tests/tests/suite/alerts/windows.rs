@@ -115,3 +115,46 @@ fn a_damaged_window_stops_the_stream_until_it_is_reset() {
     shop.exec("SELECT walgate.reset('s')");
     assert_eq!(shop.poll(), None);
 }
+
+#[test]
+fn a_client_that_peeks_and_advances_is_held_too() {
+    let shop = Shop::start(LIMITS);
+    let batch = || {
+        shop.exec(&delete("orders", 10));
+        shop.exec("SELECT pg_replication_slot_advance('s', max(lsn)) FROM walgate.peek_changes('s') HAVING count(*) > 0");
+        shop.value("SELECT count(*) FROM walgate.pending('s')")
+    };
+    assert_eq!([batch(), batch(), batch()], ["0", "0", "1"]);
+}
+
+#[test]
+fn an_accident_does_not_hide_in_a_run() {
+    let shop = Shop::start(LIMITS);
+    let [.., small, large] = [25, 1, 3000].map(|rows| shop.transaction(&delete("orders", rows)));
+    assert_eq!(
+        shop.alerts(),
+        [
+            format!("{small} hold-deletes public.orders 26"),
+            format!("{large} hold-deletes public.orders 3000")
+        ]
+    );
+    assert!(shop.cluster.log().contains("which with the others in hold-window is more than 25"));
+}
+
+#[test]
+fn rows_that_a_filter_drops_do_not_hide_a_later_hold() {
+    let shop = Shop::start(&["hold-deletes=25", "hold-window=2s", "tables=orders"]);
+    let mut xids = vec![];
+    for (table, rows, pause) in
+        [("sessions", 25, "1.5s"), ("orders", 20, "0.7s"), ("orders", 20, "0s")]
+    {
+        xids.push(shop.transaction(&delete(table, rows)).to_string());
+        let later = shop.value(&format!("SELECT now() + '{pause}'"));
+        shop.wait_until(&format!("SELECT now() > '{later}'"));
+    }
+    let listed = shop.column("SELECT unnest(xids) FROM walgate.alerts");
+    assert!(
+        shop.poll().is_none_or(|held| listed.contains(&held.to_string())),
+        "{listed:?} of {xids:?}"
+    );
+}

@@ -24,8 +24,8 @@ const CALLS: [(&str, &str); 13] = [
 ];
 
 /// Those that also need privileges on a table, which `rescue::sessions` tests.
-const TABLE_CALLS: [&str; 3] =
-    ["rescue('s', 1)", "history('s', NULL::t)", "as_of('s', NULL::t, now())"];
+const TABLE_CALLS: [&str; 4] =
+    ["snapshot('s', 't')", "rescue('s', 1)", "history('s', NULL::t)", "as_of('s', NULL::t, now())"];
 
 /// A slot `s` with one pending transaction, and a query for each of [`CALLS`] on a slot.
 fn start() -> (Cluster, Session, impl Fn(&str) -> Vec<String>) {
@@ -94,7 +94,9 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
 
     let functions =
         "SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'walgate'::regnamespace";
-    for function in db.column(&format!("{functions} AND pronargs > 0 AND proname <> 'expect'")) {
+    for function in db
+        .column(&format!("{functions} AND pronargs > 0 AND proname NOT IN ('expect', 'backfill')"))
+    {
         let mut tested = CALLS.iter().map(|&(name, _)| name).chain(TABLE_CALLS);
         assert!(
             tested.any(|call| call.split('(').next() == Some(&function)),

@@ -99,3 +99,16 @@ fn a_partition_that_has_been_dropped_is_left_out_only_when_asked() {
     assert_eq!(scene.rescue(&[xid], "skip"), ["open|0|3|0|0"]);
     assert!(scene.warnings()[0].message.contains("\"public.closed\" has been dropped"));
 }
+
+#[test]
+fn a_row_that_has_taken_a_moved_rows_key_stays_where_it_is() {
+    let (_cluster, scene) = scene(&tickets(KEYS[0]));
+    let xid = scene.db.transaction("UPDATE t SET status = 'closed' WHERE id = 1");
+    scene.db.exec("DELETE FROM closed; INSERT INTO t VALUES (1, 'closed', 'other')");
+    scene.rescue_error(&[xid], "fail");
+    scene.rescue(&[xid], "overwrite");
+    assert_eq!(
+        scene.db.column("SELECT status || note FROM t WHERE id = 1 ORDER BY 1"),
+        ["closedother", "openold"]
+    );
+}

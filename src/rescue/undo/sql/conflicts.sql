@@ -39,6 +39,8 @@ BEGIN
     PERFORM pg_temp.undo_choose_joins(false);
     CREATE TEMP TABLE undo_pairs (pair bigint) ON COMMIT DROP;
     FOREACH table_id IN ARRAY ids LOOP
+        EXECUTE format('UPDATE undo_plan_%s SET place = NULL, before = NULL
+            WHERE pair IS NOT NULL AND action = ''delete'' AND is_doubtful AND is_conflict', table_id);
         EXECUTE format('INSERT INTO undo_pairs SELECT pair FROM undo_plan_%s WHERE is_conflict', table_id);
     END LOOP;
     FOREACH table_id IN ARRAY ids LOOP

@@ -69,7 +69,7 @@ BEGIN
          SELECT p.line, p.action, p.mask, p.place, p.is_contested, p.is_whole, p.is_doubtful, p.pair, false AS is_dragged,
                 p.is_contested OR CASE p.action WHEN ''insert'' THEN p.place IS NOT NULL OR p.is_back
                                                 ELSE p.place IS NULL OR NOT (%6$s)
-                        OR p.is_doubtful AND p.action = ''update'' AND NOT (p.is_whole
+                        OR p.is_doubtful AND (p.action = ''update'' OR p.pair IS NOT NULL) AND NOT (p.is_whole
                             AND EXISTS (SELECT FROM (VALUES (p.restored), (p.present)) known(image) WHERE %12$s)) END AS is_conflict,
                 %7$s COLLATE "C" AS label, %8$s AS before, %9$s AS after
          FROM (%10$s OFFSET 0) p LEFT JOIN ONLY %11$s t ON t.ctid = p.place',

@@ -3,6 +3,7 @@
 mod alerts;
 mod growth;
 mod latency;
+mod load;
 mod memory;
 mod race;
 mod throughput;
@@ -23,6 +24,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("latency", latency::run),
     ("memory", memory::run),
     ("undo", undo::run),
+    ("load", load::run),
     ("alerts", alerts::run),
 ];
 

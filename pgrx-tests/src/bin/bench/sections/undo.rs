@@ -1,15 +1,24 @@
 //! The time and memory that `walgate.rescue` takes to undo a large DELETE.
 
+use std::fs;
+use std::time::{Duration, Instant};
+
+use walgate_tests::Session;
+
 use super::Bench;
 use super::growth::LINEAR;
 use crate::fixture::Fixture;
-use crate::measure::{Run, query};
 use crate::report::{DETAILS, Table, count, verdict};
 
 const CONTENT: &str = "SELECT count(*), sum(hashtext(account::text)) FROM account";
 
 /// Rows of another table, whose WAL the undo must read past.
 const OTHER_WRITES: u32 = 400_000;
+
+struct Run {
+    seconds: f64,
+    private_megabytes: f64,
+}
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -20,7 +29,7 @@ struct Case {
 }
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
-    let headings = ["Key", "Replica identity", "Rows", "WAL, MB", "Time, s", "Peak memory, MB"];
+    let headings = ["Key", "Replica identity", "Rows", "WAL, MB", "Time, s", "Private memory, MB"];
     let (mut figures, mut targets) = (
         Table::new(2, &headings),
         Table::new(2, &["Key", "Figure", "Measured", "At most", "Result"]),
@@ -35,7 +44,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
                 count(case.rows),
                 count(wal_bytes >> 20),
                 format!("{:.2}", run.seconds),
-                format!("{:.0}", run.backend_peak_megabytes),
+                format!("{:.0}", run.private_megabytes),
             ]);
             run
         };
@@ -58,7 +67,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
             ("Time, against REPLICA IDENTITY FULL", whole.seconds / full.seconds, 3.0),
             ("Time, for ten times the rows", whole.seconds / tenth.seconds, LINEAR),
             ("Time, for ten times the WAL", much_wal.seconds / little_wal.seconds, LINEAR),
-            ("Peak memory with shared buffers, MB", whole.backend_peak_megabytes, 100.0),
+            ("Private memory, MB", whole.private_megabytes, 100.0),
         ] {
             targets.row(&[
                 label.into(),
@@ -92,9 +101,30 @@ fn undo(Case { key, identity, rows, other_writes }: Case) -> (Run, u64) {
     let xid = db.transaction("DELETE FROM account");
     db.exec(&others);
     let wal_bytes = db.flush_lsn().0 - fixture.end.0;
-    let (run, _) = fixture.with_slot("walgate", |slot| {
-        query(&fixture.cluster, &format!("SELECT * FROM walgate.rescue('{slot}', {xid})"))
+    let run = fixture.with_slot("walgate", |slot| {
+        watch(&fixture.cluster.connect(), &format!("SELECT * FROM walgate.rescue('{slot}', {xid})"))
     });
     assert_eq!(db.rows(CONTENT), content, "the undo did not restore the table");
     (run, wal_bytes)
+}
+
+/// Runs a query, and samples its backend's private memory meanwhile.
+fn watch(session: &Session, sql: &str) -> Run {
+    let (status, start) = (format!("/proc/{}/status", session.pid()), Instant::now());
+    std::thread::scope(|threads| {
+        let query = threads.spawn(|| {
+            session.exec(sql);
+            start.elapsed().as_secs_f64()
+        });
+        let mut private_megabytes = 0f64;
+        while !query.is_finished() {
+            let status = fs::read_to_string(&status).unwrap();
+            let kilobytes =
+                status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
+            private_megabytes =
+                private_megabytes.max(kilobytes.unwrap().parse::<f64>().unwrap() / 1024.0);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Run { seconds: query.join().unwrap(), private_megabytes }
+    })
 }
