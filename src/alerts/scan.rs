@@ -5,6 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use walgate_core::alerts::{Listed, Lookahead, Target, Work};
 use walgate_core::error::Result;
+use walgate_core::filter::tables::Member;
 use walgate_core::limits::{Limit, Limits, Lineage, Tally};
 use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::note::Note;
@@ -102,6 +103,12 @@ impl<'a> Scan<'a> {
                     .map_or(u64::MAX, |it| it.1)
             };
             match self.tables.of(target, xid) {
+                // A partition that is dropped is not a drop of its parent.
+                Some((now, _)) if limit == Limit::Drops => {
+                    let own =
+                        Member { oid: now[0].oid, name: now[0].name.clone(), columns: vec![] };
+                    tally.add(&[own].into(), limit, rows)
+                }
                 Some((now, Some(then))) if count(&then) <= count(now) => {
                     tally.add(&then, limit, rows)
                 }

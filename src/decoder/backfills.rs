@@ -16,6 +16,8 @@ const MOST_RUNS: usize = 256;
 struct Run {
     start: Lsn,
     parts: u64,
+    /// The commit of the last of them.
+    last: Lsn,
     /// The tables that the filter dropped in some part.
     missed: Vec<Oid>,
 }
@@ -61,6 +63,13 @@ impl Backfills {
         self.uncommitted.push((xid, header, missed));
     }
 
+    /// A peek may have counted the part while it was whole. Its header is lost, so this spoils every
+    /// backfill that had been counted past it.
+    pub fn note_damage(&mut self, note: Lsn) {
+        self.runs.retain(|run| !(run.start < note && note <= run.last));
+        self.unsaved = Some(note);
+    }
+
     /// For each commit. `has_passed` says that it was neither skipped nor filtered.
     #[inline]
     pub fn commit(&mut self, context: Context, xid: Xid, has_passed: bool) -> Result<()> {
@@ -70,7 +79,7 @@ impl Backfills {
         for (_, header, missed) in Vec::from_iter(self.uncommitted.extract_if(.., |it| it.0 == xid))
         {
             if has_passed {
-                self.count(&header, missed);
+                self.count(&header, missed, context.record_lsn());
             } else if let Some(run) = self.runs.iter_mut().find(|run| run.start == header.run) {
                 // A peek may have counted it.
                 run.parts = run.parts.min(header.number);
@@ -83,16 +92,16 @@ impl Backfills {
         if context.is_replication_stream() { self.settle(Lsn(u64::MAX)) } else { Ok(()) }
     }
 
-    fn count(&mut self, header: &Header, missed: Vec<Oid>) {
+    fn count(&mut self, header: &Header, missed: Vec<Oid>, commit: Lsn) {
         self.has_missed |= !missed.is_empty();
         if header.kind == PartKind::Start && self.runs.iter().all(|run| run.start != header.run) {
             self.runs.drain(..self.runs.len().saturating_sub(MOST_RUNS));
-            self.runs.push(Run { start: header.run, parts: 0, missed: vec![] });
+            self.runs.push(Run { start: header.run, parts: 0, last: commit, missed: vec![] });
         }
         if let Some(run) =
             self.runs.iter_mut().find(|run| run.start == header.run && run.parts >= header.number)
         {
-            run.parts = run.parts.max(header.number + 1);
+            (run.parts, run.last) = (run.parts.max(header.number + 1), run.last.max(commit));
             let missed =
                 Vec::from_iter(missed.into_iter().filter(|table| !run.missed.contains(table)));
             run.missed.extend(missed);

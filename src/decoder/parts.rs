@@ -56,7 +56,7 @@ impl Decoder {
     }
 
     fn wait_for_part(&mut self, context: Context, note: Lsn) -> Result<Option<Part>> {
-        let Some(backfills) = self.backfills.as_ref().filter(|it| it.are_sent) else {
+        let Some(backfills) = self.backfills.as_mut().filter(|it| it.are_sent) else {
             return Ok(None);
         };
         loop {
@@ -66,6 +66,7 @@ impl Decoder {
                 // The gap keeps the backfill from ending, and no change is lost.
                 Err(error @ Error::DamagedState { .. }) => {
                     report::warning(&error.to_string(), error.detail().as_deref());
+                    backfills.note_damage(note);
                     return Ok(None);
                 }
                 Ok(Lookup::NotYet)

@@ -125,7 +125,9 @@ impl Backfill<'_> {
         }
         let has_advanced =
             kind.is_some() || !round.settled.is_empty() || listed != progress.listed();
-        progress.follow(end, &listed)?;
+        // A place may have been taken by a newer version since it was looked at.
+        let found = progress.follow(end, &listed)?;
+        round.settled.retain(|&(leaf, place)| !found.contains(&(progress.leaves[leaf].oid, place)));
         for (leaf, place) in
             round.settled.into_iter().chain(round.rows.iter().map(|row| (row.leaf, row.place)))
         {

@@ -4,7 +4,7 @@
 //! first. One that is written later is in the stream anyway, and whole, unless an update has left a
 //! TOASTed value alone. So the WAL is followed for such updates of versions that were not sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 
 use rustc_hash::FxHashMap;
@@ -119,14 +119,17 @@ impl Progress {
 
     /// Follows the flushed WAL up to `end`. For each leaf, `listed` has the blocks that had been listed
     /// at the last call: a version in a later one may have died, and been pruned, unseen.
-    pub fn follow(&mut self, end: Lsn, listed: &[u32]) -> Result<()> {
+    ///
+    /// Returns the versions that it has found to lack a value, each with its leaf's oid.
+    pub fn follow(&mut self, end: Lsn, listed: &[u32]) -> Result<BTreeSet<(Oid, Place)>> {
+        let mut found = BTreeSet::new();
         let start = std::mem::replace(&mut self.followed, end);
         let mut files: FxHashMap<_, _> = (self.leaves.iter_mut().zip(listed))
             .filter(|(leaf, _)| leaf.has_toast)
             .filter_map(|it| Some((it.0.file?, it)))
             .collect();
         if files.is_empty() || start >= end {
-            return Ok(());
+            return Ok(found);
         }
         let mut reader = WalReader::new(start)?;
         while let Some(wal) = reader.read()?.filter(|wal| wal.lsn < end) {
@@ -145,10 +148,11 @@ impl Progress {
                     || leaf.unsent.contains_key(&(old.block, old.offset));
                 if lacks_value && was_unsent {
                     leaf.unsent.insert((new.block, new.offset), true);
+                    found.insert((leaf.oid, (new.block, new.offset)));
                 }
             }
         }
-        Ok(())
+        Ok(found)
     }
 
     pub fn listed(&self) -> Vec<u32> {

@@ -53,6 +53,12 @@ impl Catalog<'_> {
             if !seen.insert(object) {
                 continue;
             }
+            // A composite type's relation depends on the type, which is the other way round for a table.
+            if class == classes {
+                open.extend(
+                    self.read_class(oid, |it| (types, it.reltype.to_u32())).filter(|it| it.1 != 0),
+                );
+            }
             // SAFETY: these are the index's columns, and a row of pg_depend starts with the dependent object.
             unsafe {
                 self.scan_by_oids(

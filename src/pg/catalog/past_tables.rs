@@ -42,7 +42,7 @@ impl Catalog<'_> {
             writers(tuple).map(|xid| xids.contains(&xid))
         });
         let (mut before, mut is_partition_after) = (None, None);
-        let (mut had, mut dropped) = (vec![], vec![]);
+        let (mut had, mut dropped, mut was_logged) = (vec![], vec![], true);
         // SAFETY: both keys are the table's oid, and the rows are those of pg_class and pg_attribute.
         unsafe {
             self.scan_tuples(any, CLASSES_BY_OID, table.into(), |tuple| {
@@ -61,6 +61,7 @@ impl Catalog<'_> {
                             class.relispartition,
                         ))
                     }
+                    [false, true] => was_logged = false,
                     [true, false] => is_partition_after = Some(class.relispartition),
                     _ => {}
                 }
@@ -83,7 +84,7 @@ impl Catalog<'_> {
             {
                 Some(TableName { schema: self.last_schema_name(schema), table })
             }
-            _ if dropped.iter().any(|number| had.contains(number)) => {
+            _ if was_logged && dropped.iter().any(|number| had.contains(number)) => {
                 let is_left_out = self
                     .read_class(table, |it| !is_users_table(it) || it.relpersistence as u8 != b'p');
                 self.last_table_name(table).filter(|_| is_left_out != Some(true))

@@ -17,8 +17,10 @@ fn table(rows: u32) -> String {
     )
 }
 
+type Writer<'a> = dyn Fn(&Session, &mut walgate_tests::Rng) + Sync + 'a;
+
 /// Runs a backfill while each of `writers` is called over and over, with a session of its own.
-fn check(rows: u32, writers: &[&(dyn Fn(&Session, &mut walgate_tests::Rng) + Sync)]) {
+fn check(rows: u32, writers: &[&Writer]) {
     let (cluster, db) = start(&[], &table(rows), &[]);
     let is_done = AtomicBool::new(false);
     let mut copy = Copy::default();

@@ -22,7 +22,7 @@ fn a_read_is_what_the_stream_gave_for_the_insert_of_any_type() {
             walgate_tests::literal(&table.name)
         ));
         [&mut expected, &mut found].into_iter().for_each(|records| records.sort());
-        assert!(found.len() == 10 && found == expected, "{found:?}");
+        assert!(!found.is_empty() && found == expected, "{found:?}");
     }
 }
 

@@ -14,15 +14,18 @@ fn a_relation_record_describes_each_column() {
                  g int GENERATED ALWAYS AS (n * 2) STORED);
                ALTER TABLE t DROP gone; INSERT INTO t (m) VALUES ('ok')";
     let columns = [
-        r#"{"name":"id","type":"bigint","nullable":false,"key":true,"generated":false,"identity":"always"}"#,
-        r#"{"name":"n","type":"integer","nullable":false,"key":false,"generated":false,"identity":"by_default"}"#,
-        r#"{"name":"v","type":"character varying(5)[]","nullable":true,"key":false,"generated":false,"identity":null}"#,
-        r#"{"name":"m","type":"public.mood","nullable":false,"key":false,"generated":false,"identity":null}"#,
-        r#"{"name":"g","type":"integer","nullable":true,"key":false,"generated":true,"identity":null}"#,
+        r#"{"name":"id","type":"bigint","nullable":false,"key":true,"generated":false,"identity":"always","id":1,"default":null}"#,
+        r#"{"name":"n","type":"integer","nullable":false,"key":false,"generated":false,"identity":"by_default","id":3,"default":null}"#,
+        r#"{"name":"v","type":"character varying(5)[]","nullable":true,"key":false,"generated":false,"identity":null,"id":4,"default":null}"#,
+        r#"{"name":"m","type":"public.mood","nullable":false,"key":false,"generated":false,"identity":null,"id":5,"default":null}"#,
+        r#"{"name":"g","type":"integer","nullable":true,"key":false,"generated":true,"identity":null,"id":6,"default":null}"#,
     ];
-    let definition = format!(r#""replica_identity":"default","columns":[{}]"#, columns.join(","));
+    let records = feed.changes(sql, RELATIONS);
+    let id = feed.db.value("SELECT 't'::regclass::oid");
+    let definition =
+        format!(r#""replica_identity":"default","columns":[{}],"id":{id}"#, columns.join(","));
     assert_eq!(
-        feed.changes(sql, RELATIONS),
+        records,
         [
             on_t("relation", &definition),
             on_t("insert", r#""new":{"id":1,"n":1,"v":null,"m":"ok","g":2}"#)
