@@ -33,6 +33,16 @@ impl std::fmt::Display for Culprit {
     }
 }
 
+/// A rule of the user's that could not be applied to a row.
+#[derive(Debug)]
+pub struct RuleError {
+    pub option: &'static str,
+    pub culprit: Culprit,
+    pub sqlstate: String,
+    pub detail: String,
+    pub hint: String,
+}
+
 fn assignment(name: &str, value: &Option<String>) -> String {
     match value {
         Some(value) => format!("{} = {}", quoted(name), quoted(value)),
@@ -44,6 +54,8 @@ fn assignment(name: &str, value: &Option<String>) -> String {
 pub enum Error {
     #[error("{}", .0.message)]
     Server(Box<ServerError>),
+    #[error("option \"{}\" failed{}", .0.option, .0.culprit)]
+    Rule(Box<RuleError>),
 
     #[error("option {} is unknown", assignment(name, value))]
     UnknownOption { name: String, value: Option<String>, nearest: Option<&'static str> },
@@ -213,9 +225,20 @@ pub enum Error {
 }
 
 impl Error {
+    /// For an error that is raised in the server's place, from one of its hooks.
+    pub fn server(sqlstate: &str, message: String) -> Self {
+        Self::Server(Box::new(ServerError {
+            sqlstate: sqlstate.into(),
+            message,
+            detail: None,
+            hint: None,
+        }))
+    }
+
     pub fn sqlstate(&self) -> &str {
         match self {
             Self::Server(error) => &error.sqlstate,
+            Self::Rule(error) => &error.sqlstate,
             Self::UnknownOption { .. }
             | Self::InvalidOption { .. }
             | Self::MissingValue { .. }
@@ -270,6 +293,7 @@ impl Error {
     pub fn detail(&self) -> Option<String> {
         Some(match self {
             Self::Server(error) => return error.detail.clone(),
+            Self::Rule(error) => error.detail.clone(),
             Self::InvalidOption { detail, .. } => return detail.clone(),
             Self::HeldWithNoEnd { release, .. } => format!("Nothing was consumed. {release}"),
             Self::SynchronousStandby { .. } => {
@@ -316,6 +340,7 @@ impl Error {
     pub fn hint(&self) -> Option<String> {
         Some(match self {
             Self::Server(error) => return error.hint.clone(),
+Self::Rule(error) => error.hint.clone(),
             Self::UnknownOption { nearest: Some(nearest), .. } => {
                 format!("The nearest known option is \"{nearest}\".")
             }

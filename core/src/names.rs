@@ -61,6 +61,11 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    /// `*`.
+    pub fn any() -> Self {
+        Self { pieces: vec![vec![]; 2], is_quoted: false, foreign: None }
+    }
+
     /// The name itself, if it has no wildcard.
     pub fn plain(&self) -> Option<&[u8]> {
         match &self.pieces[..] {

@@ -84,6 +84,7 @@ pub enum Reason {
     HoldTruncates,
     HoldDeletes,
     HoldUpdates,
+    HoldWhere,
     HoldAfter,
     Delay,
     DelayUntil,
@@ -96,6 +97,7 @@ impl From<Limit> for Reason {
             Limit::Truncates => Self::HoldTruncates,
             Limit::Deletes => Self::HoldDeletes,
             Limit::Updates => Self::HoldUpdates,
+            Limit::Where => Self::HoldWhere,
         }
     }
 }
@@ -112,6 +114,7 @@ impl Reason {
             Self::HoldTruncates => Limit::Truncates.option(),
             Self::HoldDeletes => Limit::Deletes.option(),
             Self::HoldUpdates => Limit::Updates.option(),
+            Self::HoldWhere => Limit::Where.option(),
             Self::HoldAfter => "hold-after",
             Self::Delay => "delay",
             Self::DelayUntil => "delay-until",

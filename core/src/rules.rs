@@ -1,7 +1,17 @@
 //! The syntax of rule lists: `name: value` entries between semicolons. A value may be SQL, so a
 //! semicolon or a colon inside SQL's quotes or comments separates nothing.
 
+use std::rc::Rc;
+
 use memchr::memmem;
+
+/// A rule's SQL expression, with the names that the rule gives, unless they have wildcards.
+pub struct Formula {
+    pub option: &'static str,
+    pub text: Rc<str>,
+    pub table: Option<Vec<u8>>,
+    pub column: Option<Vec<u8>>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Rule<'a> {

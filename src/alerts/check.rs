@@ -97,6 +97,9 @@ fn log(slot: &str, alert: &Alert) {
     let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
     let deed = match alert.limit() {
         Limit::Drops => format!("dropped or detached table{table}, or dropped a column of it"),
+        Limit::Where => format!(
+            "made {rows} changes that the rules catch or cannot judge, chiefly in table{table}"
+        ),
         Limit::Truncates => format!("truncated table{table}"),
         Limit::Deletes => format!("deleted {rows} rows, chiefly in table{table}"),
         Limit::Updates => format!("updated {rows} rows, chiefly in table{table}"),

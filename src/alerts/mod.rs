@@ -1,6 +1,7 @@
 //! What a slot's limits will hold, found ahead of its reader, and how far behind the slot is.
 
 mod check;
+mod conditions;
 pub mod lag;
 mod listing;
 mod scan;

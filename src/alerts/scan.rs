@@ -11,6 +11,7 @@ use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::note::Note;
 use walgate_core::retention::Landmark;
 
+use super::conditions::Conditions;
 use super::table_names::TableNames;
 use crate::pg::backend::time;
 use crate::pg::catalog::Catalog;
@@ -25,6 +26,7 @@ pub struct Scan<'a> {
     /// The approved and the skipped transactions.
     decided: &'a FxHashSet<Xid>,
     tables: TableNames<'a>,
+    conditions: Option<Conditions<'a>>,
 }
 
 impl<'a> Scan<'a> {
@@ -34,7 +36,8 @@ impl<'a> Scan<'a> {
         limits: &'a Limits,
         decided: &'a FxHashSet<Xid>,
     ) -> Self {
-        Self { catalog, slot, limits, decided, tables: TableNames::new(catalog) }
+        let conditions = limits.conditions.as_deref().map(|rules| Conditions::new(catalog, rules));
+        Self { catalog, slot, limits, decided, tables: TableNames::new(catalog), conditions }
     }
 
     /// Returns whether it has reached the end that the WAL had when it began.
@@ -45,6 +48,9 @@ impl<'a> Scan<'a> {
         }
         let mut reader = WalReader::new(lookahead.position)?;
         while let Some(wal) = reader.read()? {
+            if self.conditions.is_some() {
+                self.apply_conditions(lookahead, &wal)?;
+            }
             self.take(lookahead, &wal);
             lookahead.position = wal.end;
             if wal.end >= end || time::coarse_uptime() >= deadline {
@@ -52,6 +58,30 @@ impl<'a> Scan<'a> {
             }
         }
         Ok(true)
+    }
+
+    fn apply_conditions(
+        &mut self,
+        lookahead: &mut Lookahead,
+        &WalRecord { record, .. }: &WalRecord,
+    ) -> Result<()> {
+        let (Some(conditions), xid) = (&mut self.conditions, record.xid()) else { return Ok(()) };
+        let change = record.heap().and_then(|heap| Some((heap, heap.action()?)));
+        let truncated = record.truncated_tables().into_iter().flatten().map(Target::Table);
+        for target in change.map(|it| Target::File(it.0.block.file)).into_iter().chain(truncated) {
+            let Some((now, then)) = self.tables.of(target, xid) else { continue };
+            let Some(lineage) =
+                then.as_ref().into_iter().chain([now]).find(|it| conditions.name(it))
+            else {
+                continue;
+            };
+            let caught = match change {
+                Some((heap, action)) => conditions.count(xid, heap, action, lineage)?,
+                None => conditions.catch_truncate(lineage)?.into(),
+            };
+            (0..caught).for_each(|_| lookahead.open.count(xid, target, Limit::Where));
+        }
+        Ok(())
     }
 
     #[inline]
@@ -93,7 +123,7 @@ impl<'a> Scan<'a> {
 
     fn judge(&mut self, lookahead: &mut Lookahead, xid: Xid, end: (Lsn, Timestamp), work: Work) {
         let mut tally = Tally::default();
-        tally.is_expected = work.is_expected;
+        (tally.is_expected, tally.judged_by) = (work.is_expected, self.limits.conditions.clone());
         for (target, limit, rows) in work.changes {
             // The WAL does not say under which of two names the rows were changed, so the stricter counts.
             let count = |lineage: &Lineage| {

@@ -53,6 +53,10 @@ fn with_culprit(error: Error, culprit: Culprit) -> Error {
     match error {
         Error::RecordTooLarge(_) => Error::RecordTooLarge(culprit),
         Error::NotUtf8(_) => Error::NotUtf8(culprit),
+        Error::Rule(mut error) => {
+            error.culprit.xid = culprit.xid;
+            Error::Rule(error)
+        }
         error => error,
     }
 }

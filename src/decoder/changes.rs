@@ -8,12 +8,16 @@ use walgate_core::policy::Candidate;
 use walgate_core::transaction::Pass;
 
 use super::blame;
+use super::counting::Counted;
 use super::stream::{Decoder, position};
 use crate::pg::backend::guard;
+use crate::pg::backend::memory::MemoryContext;
+use crate::pg::datum::row::Memory;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record::Record;
+use crate::rows::Staged;
 
 impl Decoder {
     #[inline]
@@ -25,21 +29,38 @@ impl Decoder {
         is_streamed: bool,
     ) -> Result<()> {
         self.flow.attend(context, txn)?;
-        if !self.is_wanted(context) {
+        if !self.is_wanted(context) || self.flow.notice_skip(context, txn)? {
             return Ok(());
         }
         self.send_earlier_ddl(context, txn, (raw.relation(), raw.source().0), is_streamed)?;
-        let change = self.stage.change(raw, position(context), is_streamed.then(|| txn.xid()))?;
-        let (Some(change), flow) = (change, &mut self.flow) else { return Ok(()) };
-        if !flow.begin(context, txn)? {
-            return Ok(());
-        }
-        match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
-            Ok(Some(action)) => flow.count(change.table, action),
-            Ok(None) => {}
-            Err(error) => return Err(self.blame(context, txn, raw, error)),
-        }
-        Ok(())
+        let (staged, flow) = (
+            self.stage.change(raw, position(context), is_streamed.then(|| txn.xid())),
+            &mut self.flow,
+        );
+        let counts_as = match staged.map_err(|error| blame::transaction(error, txn.xid()))? {
+            Staged::Sent(change) if flow.begin(context, txn)? => {
+                match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
+                    Ok(action) => action.filter(|_| flow.state.is_spooled()),
+                    Err(error) => return Err(self.blame(context, txn, raw, error)),
+                }
+            }
+            Staged::Elsewhere
+                if !is_streamed && (flow.state.is_spooled() || !flow.state.is_admitted()) =>
+            {
+                Some(raw.action())
+            }
+            _ => None,
+        };
+        let Some(counts_as) = counts_as else { return Ok(()) };
+        self.count(
+            context,
+            Counted {
+                relation: raw.relation(),
+                counts_as,
+                change: (raw.action(), raw.tuples()),
+                memory: raw.memory(),
+            },
+        )
     }
 
     /// The error ends the stream, so the row stage may be changed in order to explain it.
@@ -50,7 +71,9 @@ impl Decoder {
         }
         self.stage.start_reading_rows();
         match self.stage.change(raw, position(context), None) {
-            Ok(Some(change)) => blame::change(error, txn.xid(), &change, &self.flow.writer.records),
+            Ok(Staged::Sent(change)) => {
+                blame::change(error, txn.xid(), &change, &self.flow.writer.records)
+            }
             _ => error,
         }
     }
@@ -63,19 +86,41 @@ impl Decoder {
         is_streamed: bool,
     ) -> Result<()> {
         self.flow.attend(context, txn)?;
+        if !self.is_wanted(context) || self.flow.notice_skip(context, txn)? {
+            return Ok(());
+        }
         for &relation in raw.relations() {
             if self.is_wanted(context) {
                 self.send_earlier_ddl(context, txn, (relation, raw.source().0), is_streamed)?;
             }
         }
         if self.is_wanted(context)
-            && let Some(truncate) =
-                self.stage.truncate(raw, position(context), is_streamed.then(|| txn.xid()))?
+            && let Some(truncate) = self
+                .stage
+                .truncate(raw, position(context), is_streamed.then(|| txn.xid()))
+                .map_err(|error| blame::transaction(error, txn.xid()))?
             && self.flow.begin(context, txn)?
         {
             let written = self.flow.writer.truncate(self.flow.route(context), txn, raw, &truncate);
-            if let Some(action) = written.map_err(|error| blame::transaction(error, txn.xid()))? {
-                truncate.tables.iter().for_each(|table| self.flow.count(table, action));
+            let written = written.map_err(|error| blame::transaction(error, txn.xid()))?;
+            if let Some(action) = written.filter(|_| self.flow.state.is_spooled()) {
+                let scratch = MemoryContext::new(c"walgate truncation");
+                for &relation in raw
+                    .relations()
+                    .iter()
+                    .filter(|it| truncate.tables.iter().any(|table| table.oid == it.oid()))
+                {
+                    let memory = Memory::new(&scratch, relation.catalog());
+                    self.count(
+                        context,
+                        Counted {
+                            relation,
+                            counts_as: action,
+                            change: (action, [None; 2]),
+                            memory,
+                        },
+                    )?;
+                }
             }
         }
         Ok(())

@@ -4,8 +4,8 @@
 //! whose changes are arriving.
 
 use walgate_core::error::Result;
-use walgate_core::limits::{Limit, Tally};
-use walgate_core::model::{Action, Boundary, OriginId, Xid};
+use walgate_core::limits::Tally;
+use walgate_core::model::{Boundary, OriginId, Xid};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
 
@@ -14,7 +14,7 @@ use super::conventions::Conventions;
 use super::writer::{Route, Writer, local_time};
 use crate::gate::Gate;
 use crate::output::Presence;
-use crate::pg::datum::table::Table;
+
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 
@@ -53,16 +53,6 @@ impl Flow {
         self.tally.clear();
     }
 
-    /// For a change that has been written as `action`.
-    #[inline]
-    pub fn count(&mut self, table: &Table, action: Action) {
-        if let Some(limit) =
-            Limit::of(action).filter(|_| self.state.is_spooled() && !table.is_repack_copy)
-        {
-            self.tally.add(&table.lineage, limit, 1);
-        }
-    }
-
     #[inline]
     pub fn route<'a>(&self, context: Context<'a>) -> Route<'a> {
         Route { context, is_spooling: self.state.is_spooled() }
@@ -81,6 +71,14 @@ impl Flow {
             self.state = self.state.after_gate(pass);
         }
         Ok(self.state.is_admitted())
+    }
+
+    /// A rule that fails comes before the gate, so a skip has to be noticed before the rules are run.
+    #[inline]
+    pub fn notice_skip(&mut self, context: Context, txn: Txn) -> Result<bool> {
+        let is_skipped = self.state == State::Kept
+            && self.gate.as_ref().is_some_and(|gate| gate.skips(txn.xid()));
+        Ok(is_skipped && !self.admit(context, txn)?)
     }
 
     /// As [`Self::admit`], and writes the opening record if that has not been done.
@@ -105,6 +103,10 @@ impl Flow {
                 Pass::Send => self.writer.send_spooled(context)?,
                 _ => self.writer.discard_spooled(),
             }
+        } else if let (Some(gate), State::Kept, false) =
+            (&mut self.gate, self.state, self.tally.is_empty())
+        {
+            gate.count_unsent(&candidate(context, txn, Some(&self.tally)))?;
         }
         if self.state.has_begun() {
             let written = self.write_boundary(context, txn, closing);

@@ -4,6 +4,7 @@ mod backfills;
 mod blame;
 mod changes;
 mod conventions;
+mod counting;
 mod ddl;
 mod doubts;
 mod flow;

@@ -40,8 +40,12 @@ impl Decoder {
         if !self.is_wanted(context) {
             return Ok(());
         }
+        self.flow.notice_skip(context, txn)?;
         let Some(part) = self.wait_for_part(context, note.lsn)? else { return Ok(()) };
         let missed = historic::with_catalog(context, |catalog| {
+            if self.flow.state.is_left_out() {
+                return Ok(vec![]);
+            }
             let at = At { context, txn, is_streamed: note.is_streamed, catalog };
             match part.header.kind {
                 PartKind::Rows => self.send_rows(at, &part),
@@ -92,7 +96,7 @@ impl Decoder {
             let table = self
                 .stage
                 .table(heap.relation(), position(context))?
-                .filter(|it| is_whole(it, &part.header));
+                .filter(|it| is_whole(&it.table, &part.header));
             missed.extend(table.is_none().then_some(leaf));
             while let Some((_, bytes)) = rows.next_if(|(next, _)| *next == leaf) {
                 self.flow.attend(context, txn)?;
@@ -103,7 +107,7 @@ impl Decoder {
                     Some(row) if self.flow.begin(context, txn)? => {
                         let load = Load {
                             step: Step::Read(row),
-                            table,
+                            table: &table.table,
                             xid: txn.xid(),
                             is_streamed,
                             catalog,
@@ -130,7 +134,7 @@ impl Decoder {
             let table = heap
                 .map(|heap| self.stage.table(heap.relation(), position(context)))
                 .transpose()?;
-            match table.flatten().filter(|it| is_whole(it, header)) {
+            match table.flatten().map(|it| Rc::clone(&it.table)).filter(|it| is_whole(it, header)) {
                 Some(table) => tables.push(table),
                 None => missed.push(leaf),
             }

@@ -28,6 +28,7 @@ use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
 use crate::pg::slot::OWN_PLUGIN_NAME;
+use crate::rows::rules::validation;
 use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
 
 impl Decoder {
@@ -53,7 +54,9 @@ impl Decoder {
             &context.plugin_name(),
             &ServerLiterals,
         )?;
-        let client_conditions = Options::parse(given.iter(), &ServerLiterals)?.gate;
+        let client_options = Options::parse(given.iter(), &ServerLiterals)?;
+        validation::check_syntax(catalog, &client_options)?;
+        let client_conditions = client_options.gate;
         if let Some(setting) = given.iter().find(|setting| setting.is_named("keep")) {
             return Err(Error::InvalidOption {
                 name: "keep".into(),

@@ -133,7 +133,8 @@ impl Writer {
                     return pgoutput.write(route.context, out, call);
                 }
             }
-            Ok(Some(change.action))
+            // What the transaction did counts, whatever a filter has turned it into.
+            Ok(Some(raw.action()))
         })
     }
 

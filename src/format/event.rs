@@ -74,6 +74,8 @@ pub struct Change<'a> {
     /// null, which an update has only if the key changed or is TOASTed.
     pub old: Option<Row<'a>>,
     pub new: Option<Row<'a>>,
+    /// Under `changed-columns`, for each of the table's columns, whether an update has changed it.
+    pub changed: Option<Vec<bool>>,
     /// Of the subtransaction that made the change.
     pub xid: Xid,
     pub lsn: Lsn,

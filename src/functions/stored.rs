@@ -19,6 +19,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
 use crate::rescue::keep;
+use crate::rows::rules::validation;
 use crate::rows::{Position, existence, survey};
 use crate::tending;
 
@@ -37,6 +38,10 @@ pub fn configure(call: &Call) -> Result<()> {
         slot.require_this_database()?;
         existence::check_limits(call.catalog(), &parsed.gate.limits)?;
     }
+    let stored = State::read(slot.directory())?.options;
+    let lists =
+        Options::parse(options::in_force(&stored, &settings), &ServerLiterals)?.filter.tables;
+    validation::check(call.catalog(), &parsed, &lists)?;
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
     update_options(&slot, |state| {
         for setting in &settings {
@@ -223,20 +228,23 @@ fn check_names(
         let now = Position { lsn: wal::end(), restart_lsn: slot.restart_lsn() };
         let (list, released) =
             survey::pins_to_store(catalog, (tables, option), earlier, found.pins(), now);
+        let deed = if option == ColumnOption::Replace { "replaces" } else { "leaves out" };
         for column in released {
             let hint = "It has been renamed, and the new list does not cover its present name. Rows \
                         that are pending stay without it.";
-            warnings.push((
-                format!("option \"{}\" no longer leaves out {column}", option.as_str()),
-                hint,
-            ));
+            warnings
+                .push((format!("option \"{}\" no longer {deed} {column}", option.as_str()), hint));
         }
         let is_pinned =
             |entry: &str| list.pins.iter().chain(&list.dropped).any(|pin| pin.entry == entry);
-        for (_, entry) in entries.into_iter().filter(|_| option == ColumnOption::ExcludeColumns) {
+        for (_, entry) in entries
+            .into_iter()
+            .filter(|_| matches!(option, ColumnOption::ExcludeColumns | ColumnOption::Replace))
+        {
             if !is_pinned(&entry.text) {
                 let message = format!(
-                    "option \"exclude-columns\": {} matches no column",
+                    "option \"{}\": {} matches no column",
+                    option.as_str(),
                     quoted(&entry.text)
                 );
                 warnings.push((

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::limits::{Limit, Limits};
-use walgate_core::model::{Lsn, Timestamp};
+use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::options::Options;
 use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
@@ -171,6 +171,30 @@ impl Gate {
         if !self.has_announced() {
             self.announce(context, candidate, None, None);
         }
+    }
+
+    /// For a transaction whose rows are all in other shares. One that is over a limit is held there.
+    pub fn count_unsent(&mut self, candidate: &Candidate) -> Result<()> {
+        match candidate {
+            Candidate::Transaction { xid, tally: Some(tally), .. }
+                if self.limits().window_length().is_some()
+                    && !self.skips(*xid)
+                    && self.limits().charges(tally).iter().all(|it| it.rows <= it.most) =>
+            {
+                self.count_in_window(candidate)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// By the state as it was last read.
+    #[inline]
+    pub fn skips(&self, xid: Xid) -> bool {
+        self.policy.skipped.contains(&xid)
+    }
+
+    pub fn approves(&self, xid: Xid) -> bool {
+        self.policy.approved.contains(&xid)
     }
 
     /// For the end of the stream.

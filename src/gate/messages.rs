@@ -35,7 +35,7 @@ pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     match reason {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
         Reason::HoldDrops => how_to_pass_a_drop(slot, xid),
-        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates => {
+        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldWhere => {
             how_to_decide(slot, &xid.to_string())
         }
         Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(

@@ -38,7 +38,8 @@ pub struct Leaf {
     key: Vec<i16>,
     /// For each column that it had at the start, a digest of how its values are written.
     columns: Vec<u32>,
-    has_toast: bool,
+    /// Whether the stream can show an update without all of its values.
+    is_followed: bool,
     /// Its size and the next xid, just after its start committed.
     pub blocks: u32,
     pub first_later_xid: Xid,
@@ -67,6 +68,10 @@ mod as_list {
     }
 }
 
+fn has_partial_updates(outline: &Outline) -> bool {
+    outline.definition.toast.is_some() || outline.replica_identity == b'f'
+}
+
 fn column_digests(outline: &Outline) -> impl Iterator<Item = u32> {
     outline.types.iter().map(|ty| {
         let mut hasher = rustc_hash::FxHasher::default();
@@ -83,7 +88,7 @@ impl Leaf {
             file: outline.definition.file,
             key: outline.key.clone(),
             columns: column_digests(outline).collect(),
-            has_toast: outline.definition.toast.is_some(),
+            is_followed: has_partial_updates(outline),
             blocks: 0,
             first_later_xid: 0,
             next_block: 0,
@@ -94,7 +99,7 @@ impl Leaf {
     /// Whether its places, and the rows that have been sent, are still good. Adding, renaming or
     /// dropping a column leaves them so.
     pub fn still_fits(&mut self, outline: &Outline) -> bool {
-        self.has_toast |= outline.definition.toast.is_some();
+        self.is_followed |= has_partial_updates(outline);
         let mut columns =
             self.columns.iter().zip(column_digests(outline)).zip(&outline.definition.attributes);
         self.has_file(outline.definition.file)
@@ -114,7 +119,7 @@ impl Leaf {
 impl Progress {
     /// Whether the WAL that it has yet to follow is still there, or is not needed.
     pub fn can_follow(&self) -> Result<bool> {
-        Ok(!self.leaves.iter().any(|leaf| leaf.has_toast) || self.followed >= wal::oldest()?)
+        Ok(!self.leaves.iter().any(|leaf| leaf.is_followed) || self.followed >= wal::oldest()?)
     }
 
     /// Follows the flushed WAL up to `end`. For each leaf, `listed` has the blocks that had been listed
@@ -125,7 +130,7 @@ impl Progress {
         let mut found = BTreeSet::new();
         let start = std::mem::replace(&mut self.followed, end);
         let mut files: FxHashMap<_, _> = (self.leaves.iter_mut().zip(listed))
-            .filter(|(leaf, _)| leaf.has_toast)
+            .filter(|(leaf, _)| leaf.is_followed)
             .filter_map(|it| Some((it.0.file?, it)))
             .collect();
         if files.is_empty() || start >= end {
@@ -141,9 +146,9 @@ impl Progress {
             for (old, new) in
                 heap.changes().into_iter().flatten().filter_map(|change| change.old.zip(change.new))
             {
-                // Under REPLICA IDENTITY FULL the old row supplies the value.
+                // Under REPLICA IDENTITY FULL a reader may have `changed-columns`.
                 let lacks_value =
-                    old.tuple.is_none() && new.tuple.is_none_or(tuple::has_toasted_value);
+                    old.tuple.is_some() || new.tuple.is_none_or(tuple::has_toasted_value);
                 let was_unsent = (**listed..leaf.blocks).contains(&old.block)
                     || leaf.unsent.contains_key(&(old.block, old.offset));
                 if lacks_value && was_unsent {

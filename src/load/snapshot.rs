@@ -50,7 +50,10 @@ pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result
         let mut heap = Heap::open(catalog, leaf)?;
         let Some(table) = &stage.table(heap.relation(), at)? else { continue };
         let mut write = |step: Step| {
-            json.load(&mut out, &Load { step, table, xid: 0, is_streamed: false, catalog })
+            json.load(
+                &mut out,
+                &Load { step, table: &table.table, xid: 0, is_streamed: false, catalog },
+            )
         };
         write(Step::Describe)?;
         heap.for_each_visible(|tuple| {

@@ -7,6 +7,8 @@ pub mod catalog;
 
 pub mod datum;
 
+pub mod expression;
+
 pub mod decode;
 
 pub mod internals;

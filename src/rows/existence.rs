@@ -28,6 +28,9 @@ const MISSING_COLUMN_HINT: &str = "Give [schema.]table.column, with double quote
     that has capitals. If the column was dropped or renamed, keep the entry with a * at its end, \
     for the rows that are pending, and add the new name.";
 
+const MISSING_TABLE_HINT: &str = "Give [schema.]table, with double quotes around a part that has \
+    capitals. For a table that does not exist yet or any more, put a * at its end.";
+
 /// Checks the names against the catalog as it is now.
 ///
 /// `is_stored` tells which options are stored already. Those may name an origin that has gone, and
@@ -78,12 +81,18 @@ pub fn check(
     }
     let mut unconfirmed = vec![];
     for (list, entry) in tables.column_entries() {
-        let (option, Some(name)) = (list.as_str(), missing_column(catalog, entry)) else {
-            continue;
+        let (kind, name, hint) = match list {
+            ColumnOption::Where => (
+                "table",
+                look_up(catalog, &entry.table).filter(|it| it.1.is_empty()).map(|it| it.0),
+                MISSING_TABLE_HINT,
+            ),
+            _ => ("column", missing_column(catalog, entry), MISSING_COLUMN_HINT),
         };
-        let problem = format!("no column {}", quoted_bytes(&name));
+        let (option, Some(name)) = (list.as_str(), name) else { continue };
+        let problem = format!("no {kind} {}", quoted_bytes(&name));
         if !is_pinned(option, &entry.text) {
-            let error = missing(option, &name, &problem, MISSING_COLUMN_HINT);
+            let error = missing(option, &name, &problem, hint);
             if !is_stored(option) {
                 return Err(error);
             }
@@ -179,7 +188,7 @@ fn unmatched_foreign_entries(
             all_tables.iter().any(|(_, name)| entry.matches(name))
         });
     }
-    for (option, ColumnPattern { table, column, text }) in filter.tables.column_entries() {
+    for (option, ColumnPattern { table, column, text, .. }) in filter.tables.column_entries() {
         let has_column = |oid| catalog.columns(oid).iter().any(|(_, name)| column.matches(name));
         let matches =
             || all_tables.iter().any(|(oid, name)| table.matches(name) && has_column(*oid));

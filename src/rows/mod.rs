@@ -5,6 +5,7 @@
 
 pub mod existence;
 mod renames;
+pub mod rules;
 mod schema;
 mod shapes;
 mod stage;
@@ -13,6 +14,6 @@ mod tables;
 
 pub use self::renames::Renames;
 pub use self::schema::{Moment, Schemas};
-pub use self::stage::RowStage;
+pub use self::stage::{RowStage, Staged};
 pub use self::survey::Position;
 pub use self::tables::Needs;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
-use walgate_core::filter::pins::{ColumnOption, Pins, StoredPins};
+use walgate_core::filter::pins::{ColumnOption, Formulas, Pins, StoredPins};
 use walgate_core::filter::tables::{Member, TABLE_LISTS, TableFilter};
 use walgate_core::model::{Lsn, Oid, TableName};
 use walgate_core::store::pins::PinJournal;
@@ -26,6 +26,7 @@ pub struct Verdict {
     pub goes_by_root: bool,
     pub is_kept: bool,
     pub left_out: Vec<Vec<u8>>,
+    pub formulas: Formulas,
 }
 
 pub struct Renames {
@@ -177,7 +178,7 @@ impl Renames {
             }
         }
         let (is_kept, left_out) = (filter.keeps(lists), columns.left_out);
-        Some(Verdict { lineage, goes_by_root, is_kept, left_out })
+        Some(Verdict { lineage, goes_by_root, is_kept, left_out, formulas: columns.formulas })
     }
 
     fn follow_table_lists(&mut self, table: Oid, name: &TableName, lists: [bool; 4]) {

@@ -165,7 +165,7 @@ impl Altering {
                 let Some(outline) = outline else { return Ok((table, None)) };
                 let is_copy = repacked_table(catalog, &outline.definition.name).is_some();
                 let verdict = stage.judge(catalog, table, at)?.filter(|_| !is_copy);
-                Ok((table, Some(Rc::new(Known::new(catalog, table, outline, verdict)))))
+                Ok((table, Some(Rc::new(Known::new(catalog, table, outline, verdict)?))))
             };
             found.into_iter().map(know).collect()
         })

@@ -3,15 +3,19 @@
 use std::rc::Rc;
 
 use walgate_core::buffer::Buffer;
+use walgate_core::error::Result;
 use walgate_core::model::{Oid, Xid};
 
 use super::renames::Verdict;
+use super::rules::Compiled;
 use crate::format::value::write_json;
 use crate::format::{ColumnShape, Shape};
 use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::definition::{Attribute, Definition, was_converted};
 use crate::pg::catalog::outline::Outline;
+use crate::pg::catalog::types::Declared;
 use crate::pg::datum::table::{Identity, ReplicaIdentity};
 use crate::pg::datum::types::Types;
 use crate::pg::datum::value::Value;
@@ -24,6 +28,8 @@ pub struct Known {
     pub outline: Outline,
     /// The positions of the columns that are sent.
     shown: Vec<usize>,
+    /// Those among them that are replaced, each with the type that it is sent as.
+    replaced: Vec<(usize, Oid)>,
     /// `None` if the filter drops the table, or sends it under another's name.
     pub shape: Option<Rc<Shape>>,
     /// That other table.
@@ -32,7 +38,12 @@ pub struct Known {
 
 impl Known {
     /// This uses the system caches. `verdict` is `None` for a table that is not sent.
-    pub fn new(catalog: Catalog, oid: Oid, outline: Outline, verdict: Option<Verdict>) -> Self {
+    pub fn new(
+        catalog: Catalog,
+        oid: Oid,
+        outline: Outline,
+        verdict: Option<Verdict>,
+    ) -> Result<Self> {
         let attributes = &outline.definition.attributes;
         let is_shown = |it: &Attribute| {
             !it.is_dropped
@@ -40,11 +51,32 @@ impl Known {
                 && verdict.as_ref().is_some_and(|verdict| !verdict.left_out.contains(&it.name))
         };
         let shown: Vec<_> = (0..attributes.len()).filter(|&at| is_shown(&attributes[at])).collect();
+        let mut replaced = vec![];
+        for (verdict, &at) in
+            verdict.iter().flat_map(|verdict| shown.iter().map(move |at| (verdict, at)))
+        {
+            let Attribute { name, ty, .. } = &attributes[at];
+            if let Some(formula) = verdict.formulas.replacement(name) {
+                // A rule that does not fit this definition stops the stream only if a row meets it.
+                let compile = || {
+                    Compiled::require(
+                        catalog,
+                        formula,
+                        (oid, &verdict.lineage),
+                        Some((name, ty.oid)),
+                    )
+                };
+                replaced.push((
+                    at,
+                    transaction::attempt(compile)?.map_or(ty.oid, |it| it.expression.ty()),
+                ));
+            }
+        }
         let column = |&position: &usize| {
             let (attribute, id) = (&attributes[position], position as i16 + 1);
             let default =
                 outline.defaults.iter().find(|it| it.column == id && !attribute.is_generated);
-            ColumnShape {
+            let stored = ColumnShape {
                 id,
                 name: attribute.name.clone(),
                 type_name: catalog.portable_name(attribute.ty),
@@ -53,6 +85,16 @@ impl Known {
                 is_generated: attribute.is_generated,
                 identity: Identity::of(attribute.identity),
                 default: default.and_then(|it| it.text(catalog)),
+            };
+            match replaced.iter().find(|it| it.0 == position) {
+                Some(&(_, oid)) => ColumnShape {
+                    type_name: catalog.portable_name(Declared { oid, typmod: -1 }),
+                    is_nullable: true,
+                    identity: None,
+                    default: None,
+                    ..stored
+                },
+                None => stored,
             }
         };
         let shape = verdict.as_ref().filter(|it| !it.goes_by_root).map(|_| Shape {
@@ -62,7 +104,11 @@ impl Known {
             columns: shown.iter().map(column).collect(),
         });
         let sent_as = verdict.filter(|it| it.goes_by_root).map(|_| outline.definition.root);
-        Self { oid, shape: shape.map(Rc::new), sent_as, shown, outline }
+        Ok(Self { oid, shape: shape.map(Rc::new), sent_as, shown, replaced, outline })
+    }
+
+    fn is_replaced(&self, position: usize) -> bool {
+        self.replaced.iter().any(|it| it.0 == position)
     }
 
     /// Whether the transaction with these `xids` may have changed values that the stream does not show.
@@ -71,9 +117,12 @@ impl Known {
         let is_rewritten = old.definition.file != new.definition.file;
         self.shown.iter().any(|&at| {
             let attribute = &new.definition.attributes[at];
-            let Some(before) = old.definition.attributes.get(at) else { return is_rewritten };
+            let Some(before) = old.definition.attributes.get(at) else {
+                return is_rewritten || self.is_replaced(at);
+            };
             let bases = [old.types[at].base, new.types[at].base];
             !earlier.shown.contains(&at)
+                || earlier.is_replaced(at) != self.is_replaced(at)
                 || (is_rewritten
                     && was_converted(catalog, (self.oid, at), [before, attribute], xids))
                 || (bases[0] != bases[1] && !bases.iter().all(|it| TEXT_TYPES.contains(it)))
@@ -89,8 +138,9 @@ impl Known {
         numbers_as_strings: bool,
     ) -> Vec<(i16, Vec<u8>)> {
         let (old, new) = (&earlier.outline.definition, &self.outline.definition);
-        let added =
-            self.shown.iter().filter(|&&at| at >= old.attributes.len() && old.file == new.file);
+        let added = self.shown.iter().filter(|&&at| {
+            at >= old.attributes.len() && old.file == new.file && !self.is_replaced(at)
+        });
         // A partitioned table stores no rows, and leaves the value to its partitions.
         let stores = || match new.file {
             Some(_) => Some(new.clone()),

@@ -4,19 +4,29 @@ use std::rc::Rc;
 
 use walgate_core::error::Result;
 use walgate_core::filter::Filter;
+use walgate_core::limits::HoldRules;
 use walgate_core::model::{Action, Oid, Xid};
 use walgate_core::note::Author;
 
 use super::renames::{Renames, Verdict};
+use super::rules::{Buffers, Fate, Holds, Images};
 use super::survey::Position;
-use super::tables::{Needs, Tables};
+use super::tables::{Described, Needs, Tables};
 use crate::format::{Authorship, Change, Truncate};
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::relation::Relation;
-use crate::pg::datum::row::{Row, RowBuffer, Tuple};
+use crate::pg::datum::row::{Memory, Row, RowBuffer, Tuple};
 use crate::pg::datum::table::{ReplicaIdentity, Table};
+use crate::pg::datum::value::Cell;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
+
+pub enum Staged<'a> {
+    Dropped,
+    /// It belongs to another share, and counts for the limits all the same.
+    Elsewhere,
+    Sent(Change<'a>),
+}
 
 pub struct RowStage {
     filter: Filter,
@@ -24,13 +34,21 @@ pub struct RowStage {
     reads_rows: bool,
     old: RowBuffer,
     new: RowBuffer,
+    buffers: Buffers,
 }
 
 impl RowStage {
     /// `renames` is needed if the filter has a list of tables or columns, or `partition-root`.
     pub fn new(filter: Filter, renames: Option<Renames>, needs: Needs) -> Self {
         let (tables, reads_rows) = (Tables::new(renames, needs), needs.rows);
-        Self { filter, tables, reads_rows, old: RowBuffer::default(), new: RowBuffer::default() }
+        Self {
+            filter,
+            tables,
+            reads_rows,
+            old: RowBuffer::default(),
+            new: RowBuffer::default(),
+            buffers: Buffers::default(),
+        }
     }
 
     #[inline]
@@ -56,46 +74,120 @@ impl RowStage {
         self.tables.catch_up(catalog, &self.filter, at, committed)
     }
 
-    /// `None` if the change is dropped.
     #[inline(always)]
     pub fn change<'a>(
         &'a mut self,
         raw: RawChange<'a>,
         at: Position,
         streamed_in: Option<Xid>,
-    ) -> Result<Option<Change<'a>>> {
+    ) -> Result<Staged<'a>> {
         let (filter, action) = (&self.filter, raw.action());
         if !filter.keeps_action(action) {
-            return Ok(None);
+            return Ok(Staged::Dropped);
         }
-        let Some(table) = self.tables.get(raw.relation(), filter, at)? else { return Ok(None) };
+        let Some(described) = self.tables.get(raw.relation(), filter, at)? else {
+            return Ok(Staged::Dropped);
+        };
+        let table = &*described.table;
         if filter.needs_replica_identity && action != Action::Insert && lacks_identity(table) {
             warn_of_missing_identity(table, action);
-            return Ok(None);
+            return Ok(Staged::Dropped);
         }
-        let [old, new] = if self.reads_rows { raw.tuples() } else { [None; 2] };
-        let (xid, lsn) = raw.source();
-        Ok(Some(Change {
+        let tuples = if self.reads_rows { raw.tuples() } else { [None; 2] };
+        let ((xid, lsn), catalog, max_size) =
+            (raw.source(), raw.relation().catalog(), filter.max_value_size);
+        let mut change = Change {
             action,
             table,
-            old: old.map(|tuple| self.old.read(tuple, table, filter.max_value_size)),
-            new: new.map(|tuple| self.new.read(tuple, table, filter.max_value_size)),
+            old: None,
+            new: None,
+            changed: None,
             xid,
             lsn,
             streamed_in,
-            catalog: raw.relation().catalog(),
-        }))
+            catalog,
+        };
+        if let Some(rules) = &described.rules {
+            let Buffers { inputs, originals, key } = &mut self.buffers;
+            let (images, memory) =
+                (Images::read(inputs, &rules.inputs, action, tuples), raw.memory());
+            change.action = match rules.fate(&images, memory, key)? {
+                Fate::Dropped => return Ok(Staged::Dropped),
+                Fate::Elsewhere => return Ok(Staged::Elsewhere),
+                Fate::SentAs(action) => action,
+            };
+            let compares = rules.sends_only_changes && change.action == Action::Update;
+            if rules.replaces() || change.action != action || compares {
+                let [old, new] =
+                    rules.cells(table, change.action, (&images, originals), tuples, memory)?;
+                change.changed = old
+                    .as_ref()
+                    .zip(new.as_ref())
+                    .filter(|_| compares)
+                    .map(|(old, new)| changed(old, new));
+                if change.changed.as_ref().is_some_and(|changed| !changed.contains(&true)) {
+                    return Ok(Staged::Dropped);
+                }
+                change.old = old.map(|cells| self.old.fill(&cells, table, memory, max_size));
+                change.new = new.map(|cells| self.new.fill(&cells, table, memory, max_size));
+                return Ok(Staged::Sent(change));
+            }
+        }
+        change.old = tuples[0].map(|tuple| self.old.read(tuple, table, max_size));
+        change.new = tuples[1].map(|tuple| self.new.read(tuple, table, max_size));
+        Ok(Staged::Sent(change))
     }
 
     /// `None` if the table is dropped.
-    pub fn table(&mut self, relation: Relation, at: Position) -> Result<Option<Rc<Table>>> {
+    #[inline]
+    pub fn table(&mut self, relation: Relation, at: Position) -> Result<Option<Rc<Described>>> {
         Ok(self.tables.get(relation, &self.filter, at)?.cloned())
     }
 
-    /// A row of a snapshot or a backfill. `table` is from [`Self::table`]. `None` if the row is dropped.
+    /// A row of a snapshot or a backfill. `None` if it is dropped.
     #[inline]
-    pub fn read<'a>(&'a mut self, tuple: Tuple<'a>, table: &'a Table) -> Result<Option<Row<'a>>> {
-        Ok(Some(self.new.read(tuple, table, self.filter.max_value_size)))
+    pub fn read<'a>(
+        &'a mut self,
+        tuple: Tuple<'a>,
+        described: &'a Described,
+    ) -> Result<Option<Row<'a>>> {
+        let (table, max_size) = (&*described.table, self.filter.max_value_size);
+        if let Some(rules) = &described.rules {
+            let (Buffers { inputs, originals, key }, tuples) =
+                (&mut self.buffers, [None, Some(tuple)]);
+            let (images, memory) =
+                (Images::read(inputs, &rules.inputs, Action::Insert, tuples), tuple.memory());
+            if rules.fate(&images, memory, key)? != Fate::SentAs(Action::Insert) {
+                return Ok(None);
+            } else if rules.replaces() {
+                let [_, new] =
+                    rules.cells(table, Action::Insert, (&images, originals), tuples, memory)?;
+                return Ok(new.map(|cells| self.new.fill(&cells, table, memory, max_size)));
+            }
+        }
+        Ok(Some(self.new.read(tuple, table, max_size)))
+    }
+
+    /// Whether `hold-where` catches a change. It goes by the true values, whatever is sent.
+    pub fn is_caught<'a>(
+        &mut self,
+        (relation, described): (Relation, &Described),
+        rules: &Rc<HoldRules>,
+        (action, tuples): (Action, [Option<Tuple<'a>>; 2]),
+        memory: Memory<'a>,
+    ) -> Result<bool> {
+        let mut compiled = described.holds.borrow_mut();
+        if compiled.as_ref().is_none_or(|(known, _)| known != rules) {
+            *compiled = Some((
+                Rc::clone(rules),
+                Holds::compile(relation, &described.table.lineage, rules)?,
+            ));
+        }
+        let Some((known, holds)) = &mut *compiled else { return Ok(true) };
+        // The same rules are parsed again whenever the stored state changes. This keeps the comparison short.
+        known.clone_from(rules);
+        let Some(holds) = holds else { return Ok(false) };
+        holds.catch(&Images::read(&mut self.buffers.inputs, &holds.inputs, action, tuples), memory)
     }
 
     /// As [`Tables::judge`].
@@ -125,7 +217,9 @@ impl RowStage {
         for &relation in
             raw.relations().iter().filter(|_| self.filter.keeps_action(Action::Truncate))
         {
-            tables.extend(self.tables.get(relation, &self.filter, at)?.cloned());
+            tables.extend(
+                self.tables.get(relation, &self.filter, at)?.map(|it| Rc::clone(&it.table)),
+            );
         }
         // A root stands for its partitions only when it was truncated itself.
         let roots: Vec<_> =
@@ -165,6 +259,16 @@ impl RowStage {
     pub fn keeps_message(&self, message: &Message) -> bool {
         self.filter.keeps_message(message.prefix.to_bytes())
     }
+}
+
+/// For each column, whether its value differs.
+fn changed(old: &[Cell], new: &[Cell]) -> Vec<bool> {
+    let differs = |cells| match cells {
+        (_, &Cell::Unchanged) | (&Cell::Null, &Cell::Null) => false,
+        (&Cell::Present(old), &Cell::Present(new)) => !old.is_identical(new),
+        _ => true,
+    };
+    old.iter().zip(new).map(differs).collect()
 }
 
 fn lacks_identity(table: &Table) -> bool {

@@ -106,8 +106,10 @@ pub fn pins_to_store<'a>(
 
         let renamed = renamed_columns(pin, &lineage);
         if !renamed.is_empty() {
-            let left_out = judge(&lineage).left_out;
-            let sent = renamed.iter().filter(|(_, name)| !left_out.contains(name));
+            let verdict = judge(&lineage);
+            let sent = renamed.iter().filter(|(_, name)| {
+                !verdict.left_out.contains(name) && verdict.formulas.replacement(name).is_none()
+            });
             released.extend(
                 sent.map(|(_, name)| {
                     format!("column {} of table {}", quoted_bytes(name), table.name)

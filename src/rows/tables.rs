@@ -1,14 +1,18 @@
 //! The tables that a stream has met: described and filtered once, forgotten when they change.
 
+use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
+use walgate_core::filter::pins::Formulas;
+use walgate_core::limits::HoldRules;
 use walgate_core::model::Oid;
 
 use super::renames::{Renames, Verdict};
+use super::rules::{Holds, TableRules};
 use super::survey::{self, Position};
 use crate::pg::backend::socket;
 use crate::pg::catalog::Catalog;
@@ -30,10 +34,18 @@ pub struct Needs {
     pub fast_paths: bool,
 }
 
+/// A table that is sent, with the rules for its rows.
+pub struct Described {
+    pub table: Rc<Table>,
+    pub(super) rules: Option<TableRules>,
+    /// `hold-where` can change while a stream runs, so it is compiled when it is first needed.
+    pub(super) holds: RefCell<Option<(Rc<HoldRules>, Option<Holds>)>>,
+}
+
 pub struct Tables {
     watch: Watch,
     /// `None` for a table that the filter drops.
-    by_oid: FxHashMap<Oid, Option<Rc<Table>>>,
+    by_oid: FxHashMap<Oid, Option<Rc<Described>>>,
     describer: Describer,
     /// `None` unless they are needed.
     invalidated: Option<Vec<Oid>>,
@@ -82,7 +94,7 @@ impl Tables {
         relation: Relation,
         filter: &Filter,
         at: Position,
-    ) -> Result<Option<&Rc<Table>>> {
+    ) -> Result<Option<&Rc<Described>>> {
         self.forget_stale();
         let known = match self.by_oid.entry(relation.oid()) {
             Entry::Occupied(entry) => entry.into_mut(),
@@ -113,6 +125,7 @@ impl Tables {
                 goes_by_root: false,
                 is_kept: true,
                 left_out: vec![],
+                formulas: Formulas::default(),
             }));
         };
         Ok(renames.judge(catalog, &filter.tables, table, at)?.filter(|it| it.is_kept))
@@ -161,7 +174,7 @@ impl Describer {
         relation: Relation,
         filter: &Filter,
         at: Position,
-    ) -> Result<Option<Table>> {
+    ) -> Result<Option<Described>> {
         // These lookups can wait for a lock on a catalog.
         socket::flush();
         let (catalog, mut table) = (relation.catalog(), relation.describe());
@@ -172,13 +185,15 @@ impl Describer {
         table.is_repack_copy = original.is_some();
         table.lineage = survey::names_in_lineage(catalog, table.oid, table.name.clone());
         self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));
-        let (mut left_out, mut root_columns) = (vec![], None);
+        let (mut left_out, mut formulas, mut root_columns) = (vec![], Formulas::default(), None);
         if let Some(renames) = &mut self.renames {
             // The log has whole rows in one column, so a copy is sent only if all of its table is.
             if let Some(original) = original {
                 self.sources.insert(original);
                 let verdict = renames.judge(catalog, &filter.tables, original, at)?;
-                if verdict.is_some_and(|it| !it.is_kept || !it.left_out.is_empty()) {
+                if verdict.is_some_and(|it| {
+                    !it.is_kept || !it.left_out.is_empty() || !it.formulas.is_empty()
+                }) {
                     return Ok(None);
                 }
             }
@@ -193,7 +208,7 @@ impl Describer {
                 (table.root, table.name) = (Some(root.oid), root.name.clone());
                 root_columns = Some(catalog.columns(root.oid));
             }
-            left_out = verdict.left_out;
+            (left_out, formulas) = (verdict.left_out, verdict.formulas);
         }
         if self.wants_columns {
             relation.add_columns(&mut table, &mut self.types, &left_out);
@@ -208,6 +223,10 @@ impl Describer {
             }
             table.columns.sort_by_key(|column| column.id);
         }
-        Ok(Some(table))
+        let rules = match self.wants_columns {
+            true => TableRules::compile(relation, &mut table, &formulas, filter, &mut self.types)?,
+            false => None,
+        };
+        Ok(Some(Described { table: table.into(), rules, holds: RefCell::default() }))
     }
 }

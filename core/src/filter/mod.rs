@@ -2,10 +2,12 @@
 
 pub mod origins;
 pub mod pins;
+pub mod shard;
 pub mod tables;
 pub mod wal2json;
 
 use self::origins::OriginFilter;
+use self::shard::Shard;
 use self::tables::TableFilter;
 use crate::model::Action;
 
@@ -16,6 +18,8 @@ pub struct Filter {
     pub actions: Option<Vec<Action>>,
     pub include_prefixes: Vec<Vec<u8>>,
     pub exclude_prefixes: Vec<Vec<u8>>,
+    pub shard: Option<Shard>,
+    pub changed_columns: bool,
     pub max_value_size: Option<usize>,
     /// A concurrent refresh logs some of a materialized view's changes, and a plain one none.
     pub drops_materialized_views: bool,
@@ -33,18 +37,25 @@ impl Filter {
 
     pub fn keeps_message(&self, prefix: &[u8]) -> bool {
         let is_in = |list: &[Vec<u8>]| list.iter().any(|listed| listed == prefix);
-        !is_in(&self.exclude_prefixes)
+        self.shard.is_none_or(Shard::is_first)
+            && !is_in(&self.exclude_prefixes)
             && (self.include_prefixes.is_empty() || is_in(&self.include_prefixes))
     }
 
     /// Whether some tables, columns or rows are left out, whose values a statement's text could have.
     pub fn hides_values(&self) -> bool {
-        self.tables.has_lists() || self.actions.is_some()
+        self.tables.has_lists() || self.actions.is_some() || self.drops_rows()
+    }
+
+    /// Whether a row's values can make its change be dropped.
+    pub fn drops_rows(&self) -> bool {
+        self.tables.conditions.is_some() || self.shard.is_some() || self.changed_columns
     }
 
     /// Whether anything but `only-local` can drop a change.
     pub fn drops_more_than_foreign_origins(&self) -> bool {
         self.origins.goes_by_name()
+            || self.drops_rows()
             || self.tables.include.is_some()
             || self.tables.exclude.is_some()
             || self.actions.is_some()

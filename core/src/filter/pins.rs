@@ -1,30 +1,36 @@
-//! Which columns `columns` and `exclude-columns` leave out, whatever has been renamed.
+//! Which columns are left out or replaced, and which tables have a `where`, whatever has been renamed.
 //!
 //! When an entry matches by name, it is *pinned* to that table's oid and those columns' numbers. It
 //! then goes on applying to them, as well as to whatever has the name.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::tables::{ColumnPattern, Member, TableFilter};
 use crate::model::{Lsn, Oid};
+use crate::rules::Formula;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ColumnOption {
     Columns,
     ExcludeColumns,
+    Where,
+    Replace,
 }
 
 impl ColumnOption {
-    pub const ALL: [Self; 2] = [Self::Columns, Self::ExcludeColumns];
+    pub const ALL: [Self; 4] = [Self::Columns, Self::ExcludeColumns, Self::Where, Self::Replace];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Columns => "columns",
             Self::ExcludeColumns => "exclude-columns",
+            Self::Where => "where",
+            Self::Replace => "replace",
         }
     }
 }
@@ -35,7 +41,7 @@ pub struct Pin {
     /// [`ColumnPattern::text`].
     pub entry: String,
     pub table: Oid,
-    /// The columns that are left out. While an entry of `columns` is in force these play no part:
+    /// The columns that are left out or replaced. While an entry of `columns` is in force these play no part:
     /// what it keeps goes by name, so that a column can be replaced.
     pub columns: Vec<i16>,
 }
@@ -59,14 +65,35 @@ pub struct StoredPins {
 #[derive(Default)]
 pub struct Pins {
     by_table: FxHashMap<Oid, Vec<Pin>>,
-    /// Columns that are left out whatever the entries are.
-    carried: FxHashSet<(Oid, i16)>,
+    /// Columns that are left out whatever the entries are, each with whether replacing it is enough.
+    carried: FxHashSet<(Oid, i16, bool)>,
+}
+
+/// The rules of `where` and `replace` that apply to one table.
+#[derive(Default)]
+pub struct Formulas {
+    pub conditions: Vec<Rc<Formula>>,
+    /// Each with the name of its column.
+    pub replacements: Vec<(Vec<u8>, Rc<Formula>)>,
+}
+
+impl Formulas {
+    pub fn is_empty(&self) -> bool {
+        self.conditions.is_empty() && self.replacements.is_empty()
+    }
+
+    /// Of several rules, that with the fewest names that have wildcards, and then the first.
+    pub fn replacement(&self, column: &[u8]) -> Option<&Rc<Formula>> {
+        let all = self.replacements.iter().filter(|it| it.0 == column).map(|it| &it.1);
+        all.min_by_key(|it| (it.column.is_none(), it.table.is_none()))
+    }
 }
 
 /// What the column lists make of one table.
 #[derive(Default)]
 pub struct ColumnVerdict<'a> {
     pub left_out: Vec<Vec<u8>>,
+    pub formulas: Formulas,
     /// Those that are not in force yet.
     pub new_pins: Vec<Pin>,
     /// The entries that apply only through a pin, each with the column concerned, if it is one.
@@ -75,8 +102,12 @@ pub struct ColumnVerdict<'a> {
 
 impl TableFilter {
     pub fn column_entries(&self) -> impl Iterator<Item = (ColumnOption, &ColumnPattern)> {
-        let lists =
-            ColumnOption::ALL.into_iter().zip([&self.include_columns, &self.exclude_columns]);
+        let lists = ColumnOption::ALL.into_iter().zip([
+            &self.include_columns,
+            &self.exclude_columns,
+            &self.conditions,
+            &self.replacements,
+        ]);
         lists.flat_map(|(option, list)| {
             list.iter().flat_map(|list| &list.0).map(move |entry| (option, entry))
         })
@@ -91,7 +122,11 @@ impl Pins {
             list.pins.iter().for_each(|pin| pins.add(pin.clone()));
             let renamed = list.renamed.iter().filter(|(_, until)| position < *until);
             for pin in renamed.map(|(pin, _)| pin).chain(&list.dropped) {
-                pins.carried.extend(pin.columns.iter().map(|&number| (pin.table, number)));
+                pins.carried.extend(
+                    pin.columns
+                        .iter()
+                        .map(|&number| (pin.table, number, pin.option == ColumnOption::Replace)),
+                );
             }
         }
         pins
@@ -141,16 +176,24 @@ impl Pins {
                 |member: &Member, number| pins_of(member).any(|it| it.columns.contains(&number));
             let leaves_out = |(_, name): &&(i16, Vec<u8>)| match option {
                 ColumnOption::Columns => is_unlisted(name),
-                ColumnOption::ExcludeColumns => {
+                ColumnOption::Where => false,
+                ColumnOption::ExcludeColumns | ColumnOption::Replace => {
                     entry.column.matches(name) || is_inherited(lineage, name, has)
                 }
             };
             let columns: Vec<_> = table.columns.iter().filter(leaves_out).collect();
-            left_out.extend(columns.iter().map(|(_, name)| name));
+            let (names, formulas) = (columns.iter().map(|(_, name)| name), &mut verdict.formulas);
+            match entry.formula.clone() {
+                Some(formula) if option == ColumnOption::Where => formulas.conditions.push(formula),
+                Some(formula) => {
+                    formulas.replacements.extend(names.map(|name| (name.clone(), formula.clone())))
+                }
+                None => left_out.extend(names),
+            }
 
             let covers_by_name = entry.table.covers(lineage);
             let mut is_new = columns.iter().any(|(number, _)| !has(table, *number));
-            if option == ColumnOption::Columns {
+            if matches!(option, ColumnOption::Columns | ColumnOption::Where) {
                 verdict.renamed.extend((!covers_by_name).then_some((option, &*entry.text, None)));
                 is_new = !entry.table.matches_all() && (is_new || pins_of(table).next().is_none());
             } else {
@@ -167,9 +210,16 @@ impl Pins {
                 verdict.new_pins.push(Pin { option, entry, table: table.oid, columns });
             }
         }
-        let is_carried = |member: &Member, number| self.carried.contains(&(member.oid, number));
-        let is_left_out =
-            |name: &&Vec<u8>| left_out.contains(name) || is_inherited(lineage, name, is_carried);
+        let is_carried = |name: &[u8], is_replaceable| {
+            is_inherited(lineage, name, |member, number| {
+                self.carried.contains(&(member.oid, number, is_replaceable))
+            })
+        };
+        let is_left_out = |name: &&Vec<u8>| {
+            left_out.contains(name)
+                || is_carried(name, false)
+                || (is_carried(name, true) && verdict.formulas.replacement(name).is_none())
+        };
         verdict.left_out =
             table.columns.iter().map(|(_, name)| name).filter(is_left_out).cloned().collect();
         verdict

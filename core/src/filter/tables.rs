@@ -3,10 +3,12 @@
 //! A table is judged by its lineage: its own name and those of all that it inherits from.
 
 use std::fmt;
+use std::rc::Rc;
 
 use super::wal2json::TableChoice;
 use crate::model::{Oid, TableName};
 use crate::names::{self, Pattern, SyntaxError};
+use crate::rules::Formula;
 
 #[derive(Default)]
 pub struct TableFilter {
@@ -17,6 +19,9 @@ pub struct TableFilter {
     pub filter_tables: Vec<TableChoice>,
     pub include_columns: Option<ColumnList>,
     pub exclude_columns: Option<ColumnList>,
+    /// `where` and `replace`. They follow renames as the lists of columns do.
+    pub conditions: Option<ColumnList>,
+    pub replacements: Option<ColumnList>,
     pub partition_root: bool,
 }
 
@@ -42,7 +47,10 @@ impl TableFilter {
     }
 
     pub fn names_columns(&self) -> bool {
-        self.include_columns.is_some() || self.exclude_columns.is_some()
+        self.include_columns.is_some()
+            || self.exclude_columns.is_some()
+            || self.conditions.is_some()
+            || self.replacements.is_some()
     }
 
     pub fn has_lists(&self) -> bool {
@@ -125,6 +133,8 @@ pub struct ColumnPattern {
     pub column: Pattern,
     /// The entry in one spelling, by which its pins know it.
     pub text: String,
+    /// For an entry of `where` or `replace`.
+    pub formula: Option<Rc<Formula>>,
 }
 
 pub struct ColumnList(pub Vec<ColumnPattern>);
@@ -134,7 +144,7 @@ impl ColumnList {
         let columns = names::qualified_list(text, cut)?.into_iter().map(|mut parts| {
             let column = parts.pop().ok_or(SyntaxError::Parts("few"))?;
             let table = TablePattern::from_parts(parts)?;
-            Ok(ColumnPattern { text: format!("{table}.{column}"), table, column })
+            Ok(ColumnPattern { text: format!("{table}.{column}"), table, column, formula: None })
         });
         Ok(Self(columns.collect::<Result<_, _>>()?))
     }

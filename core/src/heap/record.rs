@@ -20,9 +20,11 @@ const INIT_PAGE: u8 = 0x80;
 const INSERT_IS_SPECULATIVE: u8 = 1 << 2;
 const INSERT_ON_TOAST_RELATION: u8 = 1 << 4;
 const DELETE_CONTAINS_OLD_TUPLE: u8 = 1 << 1;
+const DELETE_CONTAINS_OLD_KEY: u8 = 1 << 2;
 const DELETE_IS_SUPER: u8 = 1 << 3;
 const DELETE_IS_PARTITION_MOVE: u8 = 1 << 4;
 const UPDATE_CONTAINS_OLD_TUPLE: u8 = 1 << 2;
+const UPDATE_CONTAINS_OLD_KEY: u8 = 1 << 3;
 const UPDATE_SHARES_BYTES_WITH_OLD: u8 = 1 << 5 | 1 << 6;
 
 /// The file that holds a relation's rows. A rewrite gives the relation another.
@@ -119,6 +121,16 @@ impl<'a> HeapRecord<'a> {
     pub fn is_partition_move(self) -> bool {
         self.action() == Some(Action::Delete)
             && self.data.get(7).is_some_and(|flags| flags & DELETE_IS_PARTITION_MOVE != 0)
+    }
+
+    /// The old row with every column but its key null, if that is what the record has of it.
+    pub fn old_key(self) -> Option<&'a [u8]> {
+        let (start, flag) = match self.action()? {
+            Action::Delete => (8, DELETE_CONTAINS_OLD_KEY),
+            Action::Update => (14, UPDATE_CONTAINS_OLD_KEY),
+            _ => return None,
+        };
+        self.data.get(start..).filter(|_| self.data[7] & flag != 0)
     }
 
     pub fn kind(self) -> Kind {

@@ -1,5 +1,6 @@
 //! The row limits: which transactions change too much to pass unseen.
 
+mod hold_rules;
 mod row_limit;
 mod tally;
 mod window;
@@ -8,6 +9,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+pub use self::hold_rules::HoldRules;
 pub use self::row_limit::RowLimit;
 pub use self::tally::{Charge, Counter, Limit, Lineage, Tally};
 pub use self::window::{Buckets, Window};
@@ -20,6 +22,7 @@ pub struct Limits {
     pub updates: Option<Rc<RowLimit>>,
     pub truncates: Option<bool>,
     pub drops: Option<bool>,
+    pub conditions: Option<Rc<HoldRules>>,
     pub window: Option<Span>,
 }
 
@@ -30,6 +33,7 @@ impl Limits {
             updates: stored.updates.or_else(|| self.updates.clone()),
             truncates: stored.truncates.or(self.truncates),
             drops: stored.drops.or(self.drops),
+            conditions: stored.conditions.or_else(|| self.conditions.clone()),
             window: stored.window.or(self.window),
         }
     }
@@ -42,6 +46,7 @@ impl Limits {
     pub fn has(&self, limit: Limit) -> bool {
         match limit {
             Limit::Drops => self.drops == Some(true),
+            Limit::Where => self.conditions.is_some(),
             Limit::Truncates => self.truncates == Some(true),
             _ => self.counts(limit).is_some_and(RowLimit::has_count),
         }
@@ -51,14 +56,19 @@ impl Limits {
         match limit {
             Limit::Deletes => self.deletes.as_deref(),
             Limit::Updates => self.updates.as_deref(),
-            Limit::Drops | Limit::Truncates => None,
+            Limit::Drops | Limit::Truncates | Limit::Where => None,
         }
     }
 
     /// The tables that the rules name.
     pub fn named_tables(&self) -> impl Iterator<Item = (Limit, &TablePattern)> {
         let rules = |limit| self.counts(limit).into_iter().flat_map(|it| &it.tables);
-        Limit::ALL.into_iter().flat_map(move |limit| rules(limit).map(move |rule| (limit, &rule.0)))
+        let counted = Limit::ALL
+            .into_iter()
+            .flat_map(move |limit| rules(limit).map(move |rule| (limit, &rule.0)));
+        counted.chain(
+            self.conditions.iter().flat_map(|it| &it.rules).map(|rule| (Limit::Where, &rule.0)),
+        )
     }
 
     /// In microseconds. `None` if each transaction is counted alone.
@@ -70,7 +80,7 @@ impl Limits {
     pub fn charges(&self, tally: &Tally) -> Vec<Charge> {
         let (mut charges, mut positions) = (Vec::<Charge>::new(), FxHashMap::default());
         for limit in Limit::ALL.into_iter().filter(|&it| self.has(it) && !tally.is_expected) {
-            for (lineage, rows) in tally.of(limit) {
+            for (lineage, rows) in tally.of(limit, self.conditions.as_deref()) {
                 let allowance = self.counts(limit).map_or(Some((0, 0)), |it| it.of(lineage));
                 let Some((table, most)) = allowance else { continue };
                 let counter = Counter { limit, table };

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::HoldRules;
 use crate::filter::tables::Member;
 use crate::model::{Action, Oid};
 
@@ -18,11 +19,13 @@ pub enum Limit {
     Truncates,
     Deletes,
     Updates,
+    Where,
 }
 
 impl Limit {
     /// A transaction that breaks several is held for the first.
-    pub const ALL: [Self; 4] = [Self::Drops, Self::Truncates, Self::Deletes, Self::Updates];
+    pub const ALL: [Self; 5] =
+        [Self::Drops, Self::Truncates, Self::Deletes, Self::Updates, Self::Where];
 
     #[inline]
     pub fn of(action: Action) -> Option<Self> {
@@ -40,6 +43,7 @@ impl Limit {
             Self::Truncates => "hold-truncates",
             Self::Deletes => "hold-deletes",
             Self::Updates => "hold-updates",
+            Self::Where => "hold-where",
         }
     }
 }
@@ -51,6 +55,8 @@ pub struct Tally {
     positions: FxHashMap<*const Member, usize>,
     /// Whether it called `walgate.expect`.
     pub is_expected: bool,
+    /// The rules by which its changes were judged for [`Limit::Where`].
+    pub judged_by: Option<Rc<HoldRules>>,
 }
 
 impl Tally {
@@ -64,6 +70,11 @@ impl Tally {
     }
 
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty()
+    }
+
+    #[inline]
     pub fn clear(&mut self) {
         self.is_expected = false;
         if !self.tables.is_empty() {
@@ -72,8 +83,17 @@ impl Tally {
         }
     }
 
-    pub(super) fn of(&self, limit: Limit) -> impl Iterator<Item = (&Lineage, u64)> {
-        let all = self.tables.iter().map(move |(lineage, rows)| (lineage, rows[limit as usize]));
+    /// If `hold-where` has changed since the rows went by, it cannot be decided for the tables that it names.
+    pub(super) fn of<'a>(
+        &'a self,
+        limit: Limit,
+        rules: Option<&'a HoldRules>,
+    ) -> impl Iterator<Item = (&'a Lineage, u64)> {
+        let newer = rules.filter(|_| limit == Limit::Where && self.judged_by.as_deref() != rules);
+        let all = self.tables.iter().map(move |(lineage, rows)| match newer {
+            Some(rules) => (lineage, rules.of(lineage).take(1).count() as u64),
+            None => (lineage, rows[limit as usize]),
+        });
         all.filter(|&(_, rows)| rows > 0)
     }
 }

@@ -1,6 +1,7 @@
 //! A stream's options: the client's, overlaid with those stored for the slot.
 
 mod durations;
+mod expressions;
 mod input;
 mod parsed;
 mod setting;

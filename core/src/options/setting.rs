@@ -73,6 +73,7 @@ impl Options {
         filter.needs_replica_identity = format == FormatName::Wal2json;
         filter.drops_virtual_columns = format.is_json();
         filter.keeps_authors = self.include_authors;
+        self.skip_empty_xacts = self.skip_empty_xacts.or(filter.drops_rows().then_some(true));
     }
 
     fn duration(&self) -> Option<Span> {

@@ -6,9 +6,10 @@ use super::input::Input;
 use super::parsed::FormatName::{self, Json, Pgoutput, Text, Wal2json};
 use super::parsed::Options;
 use super::spec::{Spec, append, set, spec};
-use super::wal2json;
+use super::{expressions, wal2json};
 use crate::error::Result;
 use crate::filter::origins::OriginList;
+use crate::filter::shard::Shard;
 use crate::filter::tables::{ColumnList, TableList};
 use crate::limits::RowLimit;
 use crate::model::Action;
@@ -44,6 +45,7 @@ const OUTPUT: &[Spec] = &[
     spec("include-authors", &[Json], |o, v| set(&mut o.include_authors, v.boolean())),
     spec("include-schema-changes", &[Json], |o, v| set(&mut o.include_schema_changes, v.boolean())),
     spec("heartbeat", &[Json], |o, v| set(&mut o.heartbeat, v.duration())),
+    spec("changed-columns", &[Json], |o, v| set(&mut o.filter.changed_columns, v.boolean())),
     spec("max-value-size", &[Json], |o, v| set(&mut o.filter.max_value_size, v.size())),
 ];
 
@@ -55,6 +57,7 @@ pub const GATE: &[Spec] = &[
     spec("hold-updates", EVERY, |o, v| set(&mut o.gate.limits.updates, row_limit(v))),
     spec("hold-truncates", EVERY, |o, v| set(&mut o.gate.limits.truncates, v.boolean())),
     spec("hold-drops", EVERY, |o, v| set(&mut o.gate.limits.drops, v.boolean())),
+    spec("hold-where", EVERY, |o, v| set(&mut o.gate.limits.conditions, expressions::holds(v))),
     spec("hold-window", EVERY, |o, v| set(&mut o.gate.limits.window, v.duration())),
     spec("keep", EVERY, |o, v| set(&mut o.keep, v.duration())),
 ];
@@ -67,6 +70,11 @@ const FILTERS: &[Spec] = &[
     spec("exclude-tables", OWN, |o, v| set(&mut o.filter.tables.exclude, tables(v))),
     spec("columns", OWN, |o, v| set(&mut o.filter.tables.include_columns, columns(v))),
     spec("exclude-columns", OWN, |o, v| set(&mut o.filter.tables.exclude_columns, columns(v))),
+    spec("where", OWN, |o, v| set(&mut o.filter.tables.conditions, expressions::conditions(v))),
+    spec("replace", OWN, |o, v| {
+        set(&mut o.filter.tables.replacements, expressions::replacements(v))
+    }),
+    spec("shard", OWN, |o, v| set(&mut o.filter.shard, shard(v))),
     spec("partition-root", OWN, |o, v| set(&mut o.filter.tables.partition_root, v.boolean())),
     spec("actions", OWN, |o, v| set(&mut o.filter.actions, actions(v))),
     spec("add-msg-prefixes", OWN, |o, v| append(&mut o.filter.include_prefixes, v, prefixes)),
@@ -133,6 +141,16 @@ fn row_limit(input: &Input) -> Result<Rc<RowLimit>> {
         }
     }
     Ok(limit.into())
+}
+
+fn shard(input: &Input) -> Result<Shard> {
+    let forms = "a share from 1 up and the number of shares, such as 2/4";
+    let (number, count) = input.text(forms)?.split_once('/').ok_or_else(|| input.invalid(forms))?;
+    Shard::new(
+        input.count_in(number.trim_ascii(), forms)?,
+        input.count_in(count.trim_ascii(), forms)?,
+    )
+    .ok_or_else(|| input.invalid(forms))
 }
 
 fn origins(input: &Input) -> Result<OriginList> {

@@ -113,6 +113,7 @@ impl Format for Json {
             (layout, change.table),
             change.action,
             [change.old.as_ref(), change.new.as_ref()],
+            change.changed.as_deref(),
         );
         record.push(b'}');
         out.send()
@@ -206,7 +207,7 @@ impl Format for Json {
         self.write_owner(record, load.xid, load.is_streamed);
         record.snippet(&layout.name);
         if let Step::Read(row) = &load.step {
-            self.rows.write(record, (layout, load.table), Action::Insert, [None, Some(row)]);
+            self.rows.write(record, (layout, load.table), Action::Insert, [None, Some(row)], None);
         }
         record.push(b'}');
         out.send()

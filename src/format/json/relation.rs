@@ -64,8 +64,9 @@ impl Definition {
         let defaults = DefaultTree::all_of(catalog, id);
         let column = |field: &Field| {
             let column = &table.columns[field.position];
-            let default =
-                defaults.iter().find(|it| it.column == column.id && column.generated.is_none());
+            let default = defaults.iter().find(|it| {
+                it.column == column.id && column.generated.is_none() && !column.is_replaced()
+            });
             ColumnShape {
                 id: column.id,
                 name: column.name.clone(),

@@ -45,6 +45,7 @@ impl RowWriter {
         (layout, table): (&Layout, &Table),
         action: Action,
         [old, new]: [Option<&Row>; 2],
+        changed: Option<&[bool]>,
     ) {
         self.notes.clear();
 
@@ -54,18 +55,27 @@ impl RowWriter {
             // An update that leaves the identity index alone has no old key.
             match old.or(new.filter(|_| !is_full)) {
                 Some(row) if !layout.key.is_empty() => {
-                    self.write_row(record, Part::Key, &layout.key, row, None);
+                    self.write_row(record, Part::Key, layout.key.iter(), row, None);
                 }
                 _ => record.extend(b"null"),
             }
             if let Some(old) = old.filter(|_| is_full) {
                 record.extend(b",\"old\":");
-                self.write_row(record, Part::Old, &layout.fields, old, None);
+                self.write_row(record, Part::Old, layout.fields.iter(), old, None);
             }
         }
         if let Some(new) = new {
             record.extend(b",\"new\":");
-            self.write_row(record, Part::New, &layout.fields, new, old);
+            match changed {
+                Some(changed) => self.write_row(
+                    record,
+                    Part::New,
+                    layout.fields.iter().filter(|it| changed[it.position]),
+                    new,
+                    old,
+                ),
+                None => self.write_row(record, Part::New, layout.fields.iter(), new, old),
+            }
         }
         if !self.notes.is_empty() {
             self.write_notes(record, table);
@@ -73,11 +83,11 @@ impl RowWriter {
     }
 
     /// `earlier` may have the values that `row` left unchanged.
-    fn write_row(
+    fn write_row<'a>(
         &mut self,
         record: &mut Buffer,
         part: Part,
-        fields: &[Field],
+        fields: impl Iterator<Item = &'a Field>,
         row: &Row,
         earlier: Option<&Row>,
     ) {

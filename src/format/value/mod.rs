@@ -16,4 +16,4 @@ mod text;
 pub use self::json::{write_json, write_json_timestamptz};
 pub use self::literal::write_sql_literal;
 pub use self::quoted::write_text_as_json_string;
-pub use self::text::write_text;
+pub use self::text::{write_portable_text, write_text};

@@ -82,3 +82,8 @@ fn write_inet4(out: &mut Buffer, address: [u8; 4], prefix: u8) {
 pub fn write_text(out: &mut Buffer, value: Value) {
     write(out, value, Settings::Session);
 }
+
+/// As [`write_text`], under settings that are the same on every server.
+pub fn write_portable_text(out: &mut Buffer, value: Value) {
+    write(out, value, Settings::Portable);
+}

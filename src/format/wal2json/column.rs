@@ -45,7 +45,7 @@ fn describe(config: &Config, table: &Table, column: &Column, catalog: Catalog) -
         false => quoted_type_name(catalog.declared_name(named)),
     };
     let default = || {
-        let is_plain = column.generated.is_none();
+        let is_plain = column.generated.is_none() && !column.is_replaced();
         let text = is_plain.then(|| catalog.column_default(table.oid, column.number()));
         text.flatten().map_or(b"null".into(), |text| quoted(&text))
     };

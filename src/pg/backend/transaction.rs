@@ -40,6 +40,12 @@ pub fn has_committed(xid: Xid) -> bool {
     unsafe { pg_sys::TransactionIdDidCommit(xid.into()) }
 }
 
+/// Whether `xid` was rolled back or cut off by a crash. As for [`has_committed`].
+pub fn has_failed(xid: Xid) -> bool {
+    // SAFETY: the function only reads shared state. A transaction that ends in between is seen as committed.
+    !(unsafe { pg_sys::TransactionIdIsInProgress(xid.into()) } || has_committed(xid))
+}
+
 pub fn is_read_committed() -> bool {
     // SAFETY: a backend has one thread.
     unsafe { pg_sys::XactIsoLevel <= pg_sys::XACT_READ_COMMITTED as i32 }

@@ -28,6 +28,7 @@ struct Listener {
     stale: RefCell<Option<Stale>>,
     is_registered: Cell<bool>,
     is_registered_for_defaults: Cell<bool>,
+    is_registered_for_functions: Cell<bool>,
     wants_defaults: Cell<bool>,
 }
 
@@ -35,6 +36,7 @@ static LISTENER: Local<Listener> = Local(Listener {
     stale: RefCell::new(None),
     is_registered: Cell::new(false),
     is_registered_for_defaults: Cell::new(false),
+    is_registered_for_functions: Cell::new(false),
     wants_defaults: Cell::new(false),
 });
 
@@ -71,6 +73,13 @@ impl Watch {
         }
         LISTENER.stale.borrow().as_ref()?;
         LISTENER.stale.take()
+    }
+}
+
+/// From now on, a change to a function, an operator or a cast makes every description stale.
+pub fn watch_functions() {
+    if !LISTENER.is_registered_for_functions.replace(true) {
+        listen(&[Cache::PROCOID, Cache::OPEROID, Cache::CASTSOURCETARGET], type_changed);
     }
 }
 

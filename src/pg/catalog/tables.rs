@@ -66,6 +66,12 @@ impl Catalog<'_> {
         Some(TableName { schema: self.schema_name(schema), table })
     }
 
+    /// Whether it is a logged table, and no materialized view.
+    pub fn is_streamed(self, table: Oid) -> bool {
+        self.read_class(table, |it| it.relpersistence as u8 == b'p' && it.relkind as u8 != b'm')
+            == Some(true)
+    }
+
     pub fn is_partition(self, table: Oid) -> bool {
         self.read_class(table, |class| class.relispartition) == Some(true)
     }

@@ -9,7 +9,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Oid, Xid};
 
 use super::relation::Relation;
-use super::row::Tuple;
+use super::row::{Memory, Tuple};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::catalog::Catalog;
@@ -225,16 +225,31 @@ impl<'a> Heap<'a> {
     /// Lends a tuple that [`Self::examine`] copied. The table must be as it was then, which a backfill
     /// ensures by keeping it locked until its note has committed.
     pub fn with_copy<R>(&mut self, bytes: &[u8], f: impl FnOnce(Tuple) -> Result<R>) -> Result<R> {
-        // SAFETY: the copy is aligned, and is trusted as the server trusts a page.
+        self.with_copies([Some(bytes)], |[tuple], _| f(tuple.ok_or(Error::NoStream)?))
+    }
+
+    /// As [`Self::with_copy`], for any tuples that were written to the table's present file and not rolled back.
+    pub fn with_copies<const N: usize, R>(
+        &mut self,
+        copies: [Option<&[u8]>; N],
+        f: impl for<'b> FnOnce([Option<Tuple<'b>>; N], Memory<'b>) -> Result<R>,
+    ) -> Result<R> {
+        // SAFETY: each copy is aligned, and is trusted as the server trusts a page.
         let result = self.memory.run(|| unsafe {
-            let data = pg_sys::palloc(bytes.len()).cast::<u8>();
-            data.copy_from(bytes.as_ptr(), bytes.len());
-            let mut raw = HeapTupleData {
-                t_len: bytes.len() as u32,
-                t_data: data.cast(),
-                ..Default::default()
-            };
-            f(Tuple::new(&mut raw, self.relation, &self.memory).ok_or(Error::NoStream)?)
+            let mut raw = copies.map(|bytes| {
+                bytes.map(|bytes| {
+                    let data = pg_sys::palloc(bytes.len()).cast::<u8>();
+                    data.copy_from(bytes.as_ptr(), bytes.len());
+                    HeapTupleData {
+                        t_len: bytes.len() as u32,
+                        t_data: data.cast(),
+                        ..Default::default()
+                    }
+                })
+            });
+            let tuples =
+                raw.each_mut().map(|raw| Tuple::new(raw.as_mut()?, self.relation, &self.memory));
+            f(tuples, Memory { context: &self.memory, catalog: self.relation.catalog() })
         });
         self.memory.reset();
         result

@@ -52,7 +52,8 @@ impl<'a> Relation<'a> {
         let attributes = unsafe { pgrx::PgTupleDesc::from_pg_unchecked(self.descriptor()) };
         columns.iter().all(|column| {
             let attribute = attributes.get(column.number as usize - 1);
-            attribute.is_some_and(|attribute| attribute.atttypid.to_u32() == column.ty.oid)
+            !column.is_replaced
+                && attribute.is_some_and(|attribute| attribute.atttypid.to_u32() == column.ty.oid)
         })
     }
 
@@ -116,6 +117,7 @@ impl<'a> Relation<'a> {
         let columns = attributes.iter().filter(is_kept).map(|attribute| Column {
             number: attribute.attnum,
             id: attribute.attnum,
+            is_replaced: false,
             name: name_bytes(&attribute.attname).into(),
             ty: types.get(self.catalog(), attribute.atttypid.to_u32()),
             typmod: attribute.atttypmod,

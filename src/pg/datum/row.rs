@@ -7,6 +7,20 @@ use super::table::{Column, Table};
 use super::value::Cell;
 use super::varlena;
 use crate::pg::backend::memory::MemoryContext;
+use crate::pg::catalog::Catalog;
+
+/// Where the values that are worked out from a row go. It lasts as long as the row.
+#[derive(Clone, Copy)]
+pub struct Memory<'a> {
+    pub(in crate::pg) context: &'a MemoryContext,
+    pub(in crate::pg) catalog: Catalog<'a>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(context: &'a MemoryContext, catalog: Catalog<'a>) -> Self {
+        Self { context, catalog }
+    }
+}
 
 /// A heap tuple, with the relation that says how to read it.
 #[derive(Clone, Copy)]
@@ -30,6 +44,11 @@ impl<'a> Tuple<'a> {
         (!raw.is_null()).then_some(Self { raw, relation, memory, is_live: false })
     }
 
+    #[inline]
+    pub fn memory(self) -> Memory<'a> {
+        Memory { context: self.memory, catalog: self.relation.catalog() }
+    }
+
     /// # Safety
     /// The active snapshot shows the tuple, and stays for `'a`.
     #[inline]
@@ -43,11 +62,11 @@ impl<'a> Tuple<'a> {
 pub struct RowBuffer {
     datums: Vec<pg_sys::Datum>,
     nulls: Vec<bool>,
-    /// The numbers of the columns that are marked null because their values were omitted.
-    omitted: Vec<i16>,
+    /// The columns that are marked null although they are not, by number, with what they are.
+    absent: Vec<(i16, Cell<'static>)>,
 }
 
-/// Only [`RowBuffer::read`] makes one, once it has seen that the columns fit the tuple.
+/// Only a [`RowBuffer`] makes one, once it has seen that the columns fit the values.
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
     columns: &'a [Column],
@@ -89,13 +108,59 @@ impl RowBuffer {
                 }
             }
         }
-        self.omitted.clear();
+        self.absent.clear();
+        self.shown(table, memory, max_size)
+    }
+
+    /// As [`Self::read`], for a row that has these values in the table's columns.
+    pub fn fill<'a>(
+        &'a mut self,
+        cells: &[Cell<'a>],
+        table: &'a Table,
+        memory: Memory<'a>,
+        max_size: Option<usize>,
+    ) -> Row<'a> {
+        let count = table
+            .columns
+            .iter()
+            .map(|it| it.number as usize)
+            .max()
+            .unwrap_or(0)
+            .max(self.datums.len());
+        self.datums.resize(count, pg_sys::Datum::null());
+        self.nulls.clear();
+        self.nulls.resize(count, true);
+        self.absent.clear();
+        for (column, cell) in table.columns.iter().zip(cells) {
+            let index = column.number as usize - 1;
+            match cell {
+                Cell::Present(value) => {
+                    assert!(value.ty.oid == column.ty.oid, "a value does not fit its column");
+                    (self.datums[index], self.nulls[index]) = (value.datum, false);
+                }
+                Cell::Null => {}
+                Cell::Unchanged | Cell::Omitted => {
+                    self.absent.push((column.number, Cell::Unchanged))
+                }
+            }
+        }
+        self.shown(table, memory.context, max_size)
+    }
+
+    #[inline]
+    fn shown<'a>(
+        &'a mut self,
+        table: &'a Table,
+        memory: &'a MemoryContext,
+        max_size: Option<usize>,
+    ) -> Row<'a> {
+        let columns = &table.columns[..];
         if let Some(max_size) = max_size {
             for column in columns.iter().filter(|column| !table.is_key(column)) {
                 let cell = Row { columns, values: self, memory }.cell_of(column);
                 if matches!(cell, Cell::Present(value) if value.size() > max_size) {
                     self.nulls[column.number as usize - 1] = true;
-                    self.omitted.push(column.number);
+                    self.absent.push((column.number, Cell::Omitted));
                 }
             }
         }
@@ -122,13 +187,14 @@ impl<'a> Row<'a> {
     fn cell_of(&self, column: &'a Column) -> Cell<'a> {
         let index = column.number as usize - 1;
         if self.values.nulls[index] {
-            return if self.values.omitted.contains(&column.number) {
-                Cell::Omitted
-            } else {
-                Cell::Null
-            };
+            return self
+                .values
+                .absent
+                .iter()
+                .find(|it| it.0 == column.number)
+                .map_or(Cell::Null, |it| it.1);
         }
-        // SAFETY: `read` saw that the attribute has this type. The tuple and its open relation, and
+        // SAFETY: the buffer saw that the value has this type. The tuple and its open relation, and
         // so a transaction, last for `'a`.
         unsafe { Cell::new(self.values.datums[index], &column.ty, self.memory) }
     }

@@ -54,9 +54,12 @@ impl Identity {
 }
 
 /// The number and the type say how to read a datum, so only a relation can set them.
+#[derive(Clone)]
 pub struct Column {
     pub(super) number: i16,
     pub(super) ty: Rc<Type>,
+    /// Whether an expression gives its values, in which case no tuple has them.
+    pub(super) is_replaced: bool,
     /// Its number in the table that its rows go by.
     pub id: i16,
     pub name: Vec<u8>,
@@ -78,6 +81,16 @@ impl Column {
 
     pub fn ty(&self) -> &Type {
         &self.ty
+    }
+
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced
+    }
+
+    /// From now on its values are those of an expression of this type.
+    pub fn replace(&mut self, ty: Rc<Type>) {
+        (self.ty, self.typmod, self.is_replaced) = (ty, -1, true);
+        (self.not_null, self.identity) = (false, None);
     }
 
     pub fn declared(&self) -> Declared {

@@ -78,12 +78,12 @@ pub struct Field {
 }
 
 pub struct Type {
-    pub(super) oid: u32,
+    pub(in crate::pg) oid: u32,
     pub(super) kind: Kind,
     /// Whether a stored form that the server keeps to itself may be read directly.
     pub(super) reads_private_forms: bool,
     /// `typlen`: -1 for a varlena.
-    pub(super) length: i16,
+    pub(in crate::pg) length: i16,
     pub(super) by_value: bool,
     pub(super) alignment: u8,
     delimiter: u8,

@@ -26,7 +26,7 @@ impl<'a> Cell<'a> {
     /// # Safety
     /// `datum` is a value of `ty` that stays valid for `'a`, and a transaction stays open as long.
     #[inline]
-    pub(super) unsafe fn new(
+    pub(in crate::pg) unsafe fn new(
         mut datum: pg_sys::Datum,
         ty: &'a Type,
         memory: &'a MemoryContext,
@@ -78,6 +78,25 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Whether the two are stored alike, once they are decompressed.
+    pub fn is_identical(self, other: Self) -> bool {
+        unsafe extern "C-unwind" {
+            fn datum_image_eq(
+                a: pg_sys::Datum,
+                b: pg_sys::Datum,
+                by_value: bool,
+                length: i32,
+            ) -> bool;
+        }
+        // SAFETY: both are values of this type, and neither is on disk.
+        let compare = || unsafe {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| {
+                datum_image_eq(self.datum, other.datum, self.ty.by_value, self.ty.length.into())
+            })
+        };
+        self.ty.oid == other.ty.oid && self.memory.run(compare)
+    }
+
     /// Calls the type's output function.
     pub fn output(self, settings: Settings) -> OutputText<'a> {
         let catalog = self.catalog();
@@ -97,7 +116,7 @@ impl<'a> Value<'a> {
 
     /// The datum as the server's functions need it. An array with a one-byte header is read in
     /// place, which leaves its elements off their alignment; those are copied.
-    pub(super) fn aligned(self) -> pg_sys::Datum {
+    pub(in crate::pg) fn aligned(self) -> pg_sys::Datum {
         if self.ty.by_value || self.datum.value().is_multiple_of(self.ty.alignment.into()) {
             return self.datum;
         }

@@ -8,7 +8,7 @@ use walgate_core::model::{Action, Lsn, Xid};
 use super::compat;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::datum::relation::Relation;
-use crate::pg::datum::row::Tuple;
+use crate::pg::datum::row::{Memory, Tuple};
 
 #[derive(Clone, Copy)]
 pub struct RawChange<'a> {
@@ -50,6 +50,11 @@ impl<'a> RawChange<'a> {
     pub fn source(self) -> (Xid, Lsn) {
         // SAFETY: the change is valid for `'a`.
         unsafe { source_of(self.raw) }
+    }
+
+    #[inline]
+    pub fn memory(self) -> Memory<'a> {
+        Memory { context: self.memory, catalog: self.relation.catalog() }
     }
 
     /// The old tuple and the new.

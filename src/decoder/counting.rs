@@ -1,0 +1,51 @@
+//! Adds each change to its transaction's tally, for the limits.
+
+use walgate_core::error::Result;
+use walgate_core::limits::Limit;
+use walgate_core::model::Action;
+
+use super::blame;
+use super::stream::{Decoder, position};
+use crate::pg::datum::relation::Relation;
+use crate::pg::datum::row::{Memory, Tuple};
+use crate::pg::decode::context::Context;
+
+/// A change to a table that the filter keeps.
+pub(super) struct Counted<'a> {
+    pub relation: Relation<'a>,
+    /// As `hold-deletes` and its kin see it.
+    pub counts_as: Action,
+    pub change: (Action, [Option<Tuple<'a>>; 2]),
+    pub memory: Memory<'a>,
+}
+
+impl Decoder {
+    pub(super) fn count(&mut self, context: Context, counted: Counted) -> Result<()> {
+        let Counted { relation, counts_as, change, memory } = counted;
+        let (flow, described) = (&mut self.flow, self.stage.table(relation, position(context))?);
+        let (Some(gate), Some(described)) =
+            (&mut flow.gate, described.filter(|it| !it.table.is_repack_copy))
+        else {
+            return Ok(());
+        };
+        if flow.tally.is_empty() {
+            // Rows of other shares can come before the gate has looked at the stored state.
+            if !flow.state.is_spooled() {
+                gate.can_hold(context)?;
+            }
+            flow.tally.judged_by =
+                gate.limits().conditions.clone().filter(|_| !gate.approves(flow.xid));
+        }
+        let lineage = &described.table.lineage;
+        // An insert adds no rows, but notes its table.
+        let (limit, rows) = Limit::of(counts_as).map_or((Limit::Where, 0), |limit| (limit, 1));
+        flow.tally.add(lineage, limit, rows);
+        if let Some(rules) = flow.tally.judged_by.as_ref().filter(|_| !flow.tally.is_expected) {
+            let is_caught = self.stage.is_caught((relation, &described), rules, change, memory);
+            if is_caught.map_err(|error| blame::transaction(error, flow.xid))? {
+                flow.tally.add(lineage, Limit::Where, 1);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! The rules that users write: `where`, `replace`, `shard`, `changed-columns` and `hold-where`.
+
+mod compiled;
+mod holds;
+mod images;
+mod table;
+pub mod validation;
+
+pub use self::compiled::Compiled;
+pub use self::holds::Holds;
+pub use self::images::Images;
+pub use self::table::{Buffers, Fate, TableRules};
