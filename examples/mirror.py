@@ -6,7 +6,8 @@
 
 Rows are stored by table and column id, so a rename only changes a view: query "public.orders".
 The position is stored in the SQLite transaction that applies the changes.
-A table that is updated or deleted from needs a primary key.
+A table that is updated or deleted from needs a primary key that is not deferrable.
+A partitioned table's rows are under the names of its partitions.
 """
 
 import argparse
@@ -22,7 +23,16 @@ from psycopg2.extras import LogicalReplicationConnection, ReplicationCursor, Rep
 
 Record = dict[str, Any]
 
-OPTIONS = ["format", "json", "include-relations", "on", "include-schema-changes", "on", "heartbeat", "10s"]
+OPTIONS = [
+    "format",
+    "json",
+    "include-relations",
+    "on",
+    "include-schema-changes",
+    "on",
+    "heartbeat",
+    "10s",
+]
 TABLES = "SELECT oid FROM pg_class WHERE relkind = 'r' AND relpersistence = 'p' AND oid >= 16384"
 SETUP = """
     PRAGMA journal_mode = WAL;
@@ -35,8 +45,31 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+class Number(str):
+    """A decimal or a very large integer stays text, so that it loses no digit."""
+
+
+def integer(text: str) -> int | Number:
+    return int(text) if len(text) < 21 and abs(int(text)) < 2**63 else Number(text)
+
+
+def parse(text: str | bytes) -> Record:
+    record: Record = json.loads(text, parse_float=Number, parse_int=integer)
+    return record
+
+
+def dump(value: Any) -> str:
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{json.dumps(name)}: {dump(it)}" for name, it in value.items()) + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(dump, value)) + "]"
+    return value if isinstance(value, Number) else json.dumps(value)
+
+
 def stored(value: Any) -> Any:
-    return json.dumps(value) if isinstance(value, (dict, list)) else value
+    return dump(value) if isinstance(value, (dict, list, Number)) else value
 
 
 def position(lsn: str) -> int:
@@ -60,9 +93,13 @@ class Mirror:
         for column in shape["columns"]:
             if f"c{column['id']}" not in present:
                 self.db.execute(f"ALTER TABLE {table} ADD c{column['id']}")
-                self.db.execute(f"UPDATE {table} SET c{column['id']} = ?", [stored(column.get("fill"))])
+                self.db.execute(
+                    f"UPDATE {table} SET c{column['id']} = ?", [stored(column.get("fill"))]
+                )
         if key := [f"c{column['id']}" for column in shape["columns"] if column["key"]]:
-            self.db.execute(f"CREATE INDEX IF NOT EXISTS {table}_{'_'.join(key)} ON {table} ({', '.join(key)})")
+            self.db.execute(
+                f"CREATE INDEX IF NOT EXISTS {table}_{'_'.join(key)} ON {table} ({', '.join(key)})"
+            )
         self.has_new_shapes = True
 
     def migrate(self, record: Record) -> None:
@@ -79,11 +116,18 @@ class Mirror:
             self.stale.append(record["id"])
 
     def write(self, shape: Record, record: Record) -> None:
-        table, names = f"t{shape['id']}", {column["name"]: f"c{column['id']}" for column in shape["columns"]}
-        new = {names[name]: stored(value) for name, value in record.get("new", {}).items()} | {"is_seen": 1}
+        table, names = (
+            f"t{shape['id']}",
+            {column["name"]: f"c{column['id']}" for column in shape["columns"]},
+        )
+        new = {names[name]: stored(value) for name, value in record.get("new", {}).items()} | {
+            "is_seen": 1
+        }
         key = {names[name]: stored(value) for name, value in (record.get("key") or {}).items()}
         if "key" not in record:
-            key = {names[it["name"]]: new[names[it["name"]]] for it in shape["columns"] if it["key"]}
+            key = {
+                names[it["name"]]: new[names[it["name"]]] for it in shape["columns"] if it["key"]
+            }
         elif not key:
             sys.exit(f"table {shape['table']} has no key")
         where = " AND ".join(f"{name} = ?" for name in key) or "false"
@@ -109,14 +153,20 @@ class Mirror:
             self.write(self.relations[name], record)
         elif op == "truncate":
             for table in record["tables"]:
-                self.db.execute(f"DELETE FROM t{self.relations[table['schema'], table['table']]['id']}")
+                shape = self.relations[table["schema"], table["table"]]
+                self.reshape(shape)
+                self.db.execute(f"DELETE FROM t{shape['id']}")
         elif op == "backfill_start":
             self.db.execute(f"UPDATE t{self.relations[name]['id']} SET is_seen = 0")
-            self.db.execute("UPDATE tables SET state = 'loading' WHERE id = ?", [self.relations[name]["id"]])
+            self.db.execute(
+                "UPDATE tables SET state = 'loading' WHERE id = ?", [self.relations[name]["id"]]
+            )
         elif op == "backfill_end":
             table = self.relations[name]["id"]
             self.db.execute(f"DELETE FROM t{table} WHERE NOT is_seen")
-            self.db.execute("UPDATE tables SET state = 'whole' WHERE id = ? AND state = 'loading'", [table])
+            self.db.execute(
+                "UPDATE tables SET state = 'whole' WHERE id = ? AND state = 'loading'", [table]
+            )
 
     def commit(self, lsn: int) -> None:
         if self.has_new_shapes:
@@ -126,20 +176,19 @@ class Mirror:
         self.db.execute("COMMIT")
 
     def make_views(self) -> None:
-        for (name,) in self.db.execute("SELECT name FROM sqlite_master WHERE type = 'view'").fetchall():
+        for (name,) in self.db.execute(
+            "SELECT name FROM sqlite_master WHERE type = 'view'"
+        ).fetchall():
             self.db.execute(f"DROP VIEW {quoted(name)}")
         for (text,) in self.db.execute("SELECT shape FROM tables").fetchall():
             shape = json.loads(text)
-            columns = ", ".join(f"c{it['id']} AS {quoted(it['name'])}" for it in shape["columns"]) or "NULL"
+            columns = (
+                ", ".join(f"c{it['id']} AS {quoted(it['name'])}" for it in shape["columns"])
+                or "NULL"
+            )
             view = quoted(f"{shape['schema']}.{shape['table']}")
             self.db.execute(f"CREATE VIEW {view} AS SELECT {columns} FROM t{shape['id']}")
         self.has_new_shapes = False
-
-
-def parse(text: str | bytes) -> Record:
-    """A decimal stays text, so that it loses no digit."""
-    record: Record = json.loads(text, parse_float=str)
-    return record
 
 
 def first_load(conninfo: str, slot: str, replication: ReplicationCursor, mirror: Mirror) -> None:
@@ -147,12 +196,17 @@ def first_load(conninfo: str, slot: str, replication: ReplicationCursor, mirror:
     connection = psycopg2.connect(conninfo)
     connection.autocommit = True
     sql = connection.cursor()
-    sql.execute("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", [slot])
+    sql.execute(
+        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s",
+        [slot],
+    )
     replication.execute(f"CREATE_REPLICATION_SLOT {quoted(slot)} LOGICAL walgate EXPORT_SNAPSHOT")
     _, start, snapshot, _ = replication.fetchall()[0]
     sql.execute("SELECT walgate.configure(%s, VARIADIC %s)", [slot, OPTIONS])
     connection.autocommit = False
-    sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT %s", [snapshot])
+    sql.execute(
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT %s", [snapshot]
+    )
     sql.execute(TABLES)
     mirror.db.execute("BEGIN")
     for (table,) in sql.fetchall():
@@ -172,13 +226,17 @@ def backfill_each(conninfo: str, slot: str, tables: "queue.Queue[int]") -> None:
     connection.autocommit = True
     while True:
         try:
-            connection.cursor().execute("CALL walgate.backfill(%s, %s::oid::regclass)", [slot, tables.get()])
+            connection.cursor().execute(
+                "CALL walgate.backfill(%s, %s::oid::regclass)", [slot, tables.get()]
+            )
         except psycopg2.Error as error:
             print(error, file=sys.stderr)
 
 
 def follow(conninfo: str, slot: str, mirror: Mirror) -> None:
-    replication = psycopg2.connect(conninfo, connection_factory=LogicalReplicationConnection).cursor()
+    replication = psycopg2.connect(
+        conninfo, connection_factory=LogicalReplicationConnection
+    ).cursor()
     if mirror.db.execute("SELECT lsn FROM position").fetchone() is None:
         first_load(conninfo, slot, replication, mirror)
     stale: queue.Queue[int] = queue.Queue()

@@ -148,16 +148,20 @@ impl Backfill<'_> {
         listed: &mut Vec<u32>,
     ) -> Result<Option<Noted>> {
         let mut found = source::leaves(catalog, self.table)?;
-        found.iter().try_for_each(|(_, outline)| require_key(outline))?;
+        found.iter().try_for_each(|(leaf, outline)| require_key(catalog, *leaf, outline))?;
+        let mut options = State::read(self.slot.directory())?.options;
+        options.retain(|setting| !setting.is_for_gate());
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
             at.is_some_and(|at| leaf.still_fits(&found.swap_remove(at).1))
         };
         if let Some(progress) = &mut self.progress
-            && !(progress.leaves.iter_mut().all(fits) && progress.can_follow()?)
+            && !(progress.options == options
+                && progress.leaves.iter_mut().all(fits)
+                && progress.can_follow()?)
         {
             report::notice(
-                "the backfill starts again: the table has been altered, or the WAL since its last part is gone",
+                "the backfill starts again: the table or the options have been altered, or the WAL since its last part is gone",
                 None,
             );
             self.progress = None;
@@ -170,6 +174,7 @@ impl Backfill<'_> {
             leaves: vec![],
             followed: Lsn(0),
             rows_sent: 0,
+            options,
         });
         let known = progress.leaves.len();
         progress.leaves.extend(found.iter().map(|(oid, outline)| Leaf::new(*oid, outline)));
@@ -249,12 +254,15 @@ fn refusal(outline: &Outline, reason: &str, hint: &str) -> Error {
     }
 }
 
-fn require_key(outline: &Outline) -> Result<()> {
-    match outline.key.is_empty() {
+/// Under a deferrable key, two rows can have one key for a moment, and an upsert would lose one.
+fn require_key(catalog: Catalog, table: Oid, outline: &Outline) -> Result<()> {
+    let is_deferrable =
+        outline.replica_identity == b'f' && !catalog.has_immediate_primary_key(table);
+    match outline.key.is_empty() || is_deferrable {
         true => Err(refusal(
             outline,
             "its changes have no key",
-            "Give it a primary key or a replica identity index, or load it with walgate.snapshot.",
+            "Give it a primary key that is not deferrable or a replica identity index, or load it with walgate.snapshot.",
         )),
         false => Ok(()),
     }
@@ -291,7 +299,7 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String>
     let ((mut stage, at), mut is_sent) =
         (source::stage(catalog, slot, settings, options.filter)?, leaves.is_empty());
     for (leaf, outline) in &leaves {
-        require_key(outline)?;
+        require_key(catalog, *leaf, outline)?;
         let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };
         let is_left_out = |&number: &i16| {
             verdict.left_out.contains(&outline.definition.attributes[number as usize - 1].name)

@@ -13,6 +13,7 @@ use walgate_core::error::Result;
 use walgate_core::heap::record::FileId;
 use walgate_core::heap::tuple;
 use walgate_core::model::{Action, Lsn, Oid, Xid};
+use walgate_core::options::Setting;
 
 use crate::pg::catalog::outline::Outline;
 use crate::pg::datum::heap::Place;
@@ -28,6 +29,8 @@ pub struct Progress {
     /// How far the WAL has been followed.
     pub followed: Lsn,
     pub rows_sent: u64,
+    /// The stored options that decide what the parts are sent as.
+    pub options: Vec<Setting>,
 }
 
 /// A table that stores rows.
@@ -36,7 +39,7 @@ pub struct Leaf {
     pub oid: Oid,
     file: Option<FileId>,
     key: Vec<i16>,
-    /// For each column that it had at the start, a digest of how its values are written.
+    /// For each column, a digest of how its values are written.
     columns: Vec<u32>,
     /// Whether the stream can show an update without all of its values.
     is_followed: bool,
@@ -100,9 +103,14 @@ impl Leaf {
     /// dropping a column leaves them so.
     pub fn still_fits(&mut self, outline: &Outline) -> bool {
         self.is_followed |= has_partial_updates(outline);
+        // A new column's labels or fields may have been renamed since its `fill` was sent.
+        let is_plain =
+            outline.types.iter().skip(self.columns.len()).all(|it| it.spelling.is_empty());
+        self.columns.extend(column_digests(outline).skip(self.columns.len()));
         let mut columns =
             self.columns.iter().zip(column_digests(outline)).zip(&outline.definition.attributes);
-        self.has_file(outline.definition.file)
+        is_plain
+            && self.has_file(outline.definition.file)
             && self.key == outline.key
             && columns.all(|((old, new), attribute)| *old == new || attribute.is_dropped)
     }

@@ -34,6 +34,11 @@ pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result
         Options { include_transaction: None, ..Options::parse(stored.iter(), &ServerLiterals)? };
     options.fit_filter_to(FormatName::Json);
     let (mut json, leaves) = (Json::new(&options), source::leaves(catalog, table)?);
+    if leaves.iter().all(|leaf| leaf.0 != table) && catalog.has_lost_partition(table) {
+        return Err(Error::AlteredSinceSnapshot(
+            catalog.table_name(table).ok_or(Error::NoSuchTable(table))?.to_string(),
+        ));
+    }
     let (mut stage, at) = source::stage(catalog, slot, stored.iter(), options.filter)?;
     let (mut records, mut caller) = (Records::new(None, Spool::new(catalog)), Caller(take));
     let mut out = records.output(&mut caller, (Lsn(0), 0), false);

@@ -237,7 +237,12 @@ impl Altering {
                 .map(|known| known.and_then(|it| it.sent_as.or(it.shape.as_ref().map(|_| *table))));
             let is_created = old.is_none()
                 && new.is_some_and(|it| xids.contains(&it.outline.definition.creator));
+            let [old_file, new_file] = [old, new].map(|known| known?.outline.definition.file);
             match (old, new) {
+                // What was written while it was unlogged is not in the WAL.
+                _ if old_file != new_file && catalog.was_unlogged_by(xids, *table) => {
+                    stale.extend(from.into_iter().chain(to))
+                }
                 (Some(old), Some(new)) if from == to => {
                     stale.extend(to.filter(|_| new.is_stale_since(old, catalog, xids)))
                 }

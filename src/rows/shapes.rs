@@ -142,17 +142,19 @@ impl Known {
             at >= old.attributes.len() && old.file == new.file && !self.is_replaced(at)
         });
         // A partitioned table stores no rows, and leaves the value to its partitions.
-        let stores = || match new.file {
+        // One that is newer than the column has none.
+        let stores = |name: &Vec<u8>| match new.file {
             Some(_) => Some(new.clone()),
             None => catalog
                 .descendants(self.oid)
                 .into_iter()
                 .filter_map(|oid| Definition::read(catalog, oid))
-                .find(|it| it.file.is_some()),
+                .find(|it| it.attributes.iter().any(|it| it.name == *name && it.missing.is_some())),
         };
         let (mut types, memory) = (Types::new(false), MemoryContext::new(c"walgate fill"));
         let fill = |&at: &usize| {
-            let (name, storing, mut json) = (&new.attributes[at].name, stores(), Buffer::default());
+            let name = &new.attributes[at].name;
+            let (storing, mut json) = (stores(name), Buffer::default());
             let attribute =
                 storing.iter().flat_map(|it| &it.attributes).find(|it| it.name == *name);
             let ty = types.get(catalog, new.attributes[at].ty.oid);

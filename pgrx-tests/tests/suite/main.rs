@@ -20,6 +20,7 @@ mod privileges;
 mod repack;
 mod replicas;
 mod rescue;
+mod rules;
 mod runbook;
 mod scenarios;
 mod standby;

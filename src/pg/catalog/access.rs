@@ -57,6 +57,26 @@ impl Catalog<'_> {
         Some(Some(then) == outline(std::ptr::null_mut()))
     }
 
+    /// Whether a partition that it had under the calling statement's snapshot has been detached or dropped.
+    pub fn has_lost_partition(self, table: Oid) -> bool {
+        const INHERITS_BY_PARENT: (Oid, Oid) = (2611, 2187);
+        let (now, mut has_lost) = (self.descendants(table), false);
+        for &parent in now.iter().chain([&table]) {
+            // SAFETY: this is the index's column, and a row of pg_inherits starts with the child.
+            unsafe {
+                self.scan_by_oids(
+                    pg_sys::GetActiveSnapshot(),
+                    INHERITS_BY_PARENT,
+                    [(2, parent)],
+                    |tuple| {
+                        has_lost |= !now.contains(&*pg_sys::heap_tuple_get_struct::<Oid>(tuple));
+                    },
+                );
+            }
+        }
+        has_lost
+    }
+
     /// The relation whose row type this is.
     pub fn relation_of_type(self, ty: Oid) -> Option<Oid> {
         // SAFETY: a lookup by oid.

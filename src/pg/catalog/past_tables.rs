@@ -118,6 +118,25 @@ impl Catalog<'_> {
         found
     }
 
+    /// Whether one of `xids` created it unlogged or made it so.
+    pub fn was_unlogged_by(self, xids: &[Xid], table: Oid) -> bool {
+        let mut found = false;
+        // SAFETY: the key is an oid, and the rows are those of pg_class.
+        unsafe {
+            self.scan_tuples(
+                &raw mut pg_sys::SnapshotAnyData,
+                CLASSES_BY_OID,
+                table.into(),
+                |tuple| {
+                    let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
+                    found |=
+                        class.relpersistence as u8 == b'u' && xids.contains(&writers(tuple)[0]);
+                },
+            );
+        }
+        found
+    }
+
     /// Each parent that it has or has had, with the transaction that parted them, or 0.
     pub fn all_parents(self, table: Oid) -> Vec<(Xid, Oid)> {
         let mut found = vec![];

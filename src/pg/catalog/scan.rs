@@ -76,15 +76,15 @@ impl Catalog<'_> {
     ///
     /// # Safety
     /// `columns` are those two, and `snapshot` is null or valid.
-    pub(super) unsafe fn scan_by_oids(
+    pub(super) unsafe fn scan_by_oids<const N: usize>(
         self,
         snapshot: pg_sys::Snapshot,
         (catalog, index): (Oid, Oid),
-        columns: [(u32, Oid); 2],
+        columns: [(u32, Oid); N],
         visit: impl FnMut(&mut pg_sys::HeapTupleData),
     ) {
         let (mut keys, strategy) =
-            ([pg_sys::ScanKeyData::default(); 2], pg_sys::BTEqualStrategyNumber as u16);
+            ([pg_sys::ScanKeyData::default(); N], pg_sys::BTEqualStrategyNumber as u16);
         // SAFETY: the caller's promise.
         unsafe {
             for (key, (column, value)) in keys.iter_mut().zip(columns) {

@@ -40,8 +40,8 @@ pub(super) struct Resolver<'a> {
     pub catalog: Catalog<'a>,
     pub scope: &'a Scope<'a>,
     pub inputs: Vec<Input>,
-    /// Where the name that could not be resolved starts, in bytes.
-    pub failed_at: Option<i32>,
+    /// Where the name that is being resolved starts, in bytes. It stays if that fails.
+    pub location: Option<i32>,
 }
 
 /// The parser's hook. Its state is a [`Resolver`].
@@ -54,8 +54,8 @@ pub(super) unsafe extern "C-unwind" fn resolve(
         guard::entry(|| {
             let resolver = &mut *(*state).p_ref_hook_state.cast::<Resolver>();
             let parts = list::cells((*name).fields).iter().map(|cell| part(cell.ptr_value.cast()));
-            let node = resolver.resolve(&Vec::from_iter(parts));
-            node.inspect_err(|_| resolver.failed_at = Some((*name).location))
+            resolver.location = Some((*name).location);
+            resolver.resolve(&Vec::from_iter(parts)).inspect(|_| resolver.location = None)
         })
     }
 }
@@ -177,7 +177,7 @@ impl Resolver<'_> {
             paramtype: ty,
             paramtypmod: typmod,
             paramcollid: collation,
-            location: -1,
+            location: self.location.unwrap_or(-1),
         })
     }
 }

@@ -155,7 +155,7 @@ impl Source<'_> {
         coerce: impl FnOnce(*mut pg_sys::ParseState, *mut Node) -> Result<*mut Node>,
     ) -> Result<(*mut Node, Vec<Input>)> {
         let (raw, mut resolver) =
-            (self.parse()?, Resolver { catalog, scope, inputs: vec![], failed_at: None });
+            (self.parse()?, Resolver { catalog, scope, inputs: vec![], location: None });
         // SAFETY: the resolver outlives the analysis. That refuses aggregates, windows and sets, as in WHERE.
         unsafe {
             let state = pg_sys::make_parsestate(std::ptr::null_mut());
@@ -165,7 +165,7 @@ impl Source<'_> {
             let analysed = guard::catch(|| {
                 Ok(pg_sys::transformExpr(state, raw, pg_sys::ParseExprKind::EXPR_KIND_WHERE))
             });
-            resolver.failed_at.inspect(|&location| self.point_at(location));
+            resolver.location.inspect(|&location| self.point_at(location));
             let analysed = coerce(state, analysed?)?;
             pg_sys::assign_expr_collations(state, analysed);
 

@@ -113,9 +113,16 @@ fn it_does_not_end_if_a_part_was_not_sent() {
 
 #[test]
 fn the_next_call_carries_on_after_a_cancel_or_a_crash_unless_the_table_has_changed() {
-    for (interruption, starts) in
-        [("cancel", 1), ("crash", 1), ("ALTER TABLE t ALTER v TYPE text USING v || '!'", 2)]
-    {
+    for (interruption, starts) in [
+        ("cancel", 1),
+        ("crash", 1),
+        ("ALTER TABLE t ALTER v TYPE text USING v || '!'", 2),
+        ("SELECT walgate.configure('s', 'include-relations', 'on')", 2),
+        (
+            "CREATE TYPE e AS ENUM ('a'); ALTER TABLE t ADD c e DEFAULT 'a'; ALTER TYPE e RENAME VALUE 'a' TO 'z'",
+            2,
+        ),
+    ] {
         let (cluster, mut db) = start(&[], TABLE, &[]);
         let (writer, caller, mut copy) = (cluster.connect(), cluster.connect(), Copy::default());
         writer.exec("BEGIN; DELETE FROM t WHERE id = 1500");

@@ -238,3 +238,26 @@ fn since_16_a_standby_has_them_too() {
     let records = parsed(standby.connect().get("s", &["format=json", "include-schema-changes"]));
     assert_eq!(outline(&records), "app.t(id* v)>app.t(id* v n=3)");
 }
+
+#[test]
+fn a_spell_of_being_unlogged_is_stale_and_a_new_partition_does_not_hide_a_fill() {
+    let tables = "CREATE TABLE u (id int); CREATE TABLE p (id int) PARTITION BY LIST (id);
+        CREATE TABLE pa PARTITION OF p FOR VALUES IN (1) PARTITION BY LIST (id); CREATE TABLE pa1 PARTITION OF pa DEFAULT";
+    let (_cluster, db) = start(&[], tables, &["include-schema-changes", "partition-root"]);
+    let record = |sql: &str| {
+        db.exec(sql);
+        parsed(db.get("s", &[])).into_iter().rfind(|it| it["op"] == "schema").unwrap()
+    };
+    assert_eq!(
+        record("ALTER TABLE u SET UNLOGGED; INSERT INTO u VALUES (1); ALTER TABLE u SET LOGGED")["stale"],
+        true
+    );
+    assert_eq!(
+        record("CREATE UNLOGGED TABLE v AS SELECT 1 id; ALTER TABLE v SET LOGGED")["stale"],
+        true
+    );
+    let added = record(
+        "ALTER TABLE p ADD c int DEFAULT 7; CREATE TABLE pb PARTITION OF p FOR VALUES IN (2)",
+    );
+    assert_eq!(added["after"]["columns"][1]["fill"], 7);
+}

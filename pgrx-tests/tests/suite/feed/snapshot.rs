@@ -45,6 +45,10 @@ fn it_goes_by_the_exported_snapshot_and_the_stored_filters() {
     assert_eq!(records[1..], [r#"{"op":"read","schema":"public","table":"p","new":{"id":1}}"#]);
     assert_eq!(db.error("SELECT walgate.snapshot('s', 't')").code, "40001");
 
+    db.exec("ROLLBACK; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    cluster.connect().exec("ALTER TABLE p DETACH PARTITION p3");
+    assert_eq!(db.error("SELECT walgate.snapshot('s', 'p')").code, "40001");
+
     // No reader has met this column under its first name.
     db.exec("ROLLBACK; CREATE TABLE late AS SELECT 1 id, 'hush' secret");
     db.exec("ALTER TABLE late RENAME secret TO open");

@@ -29,7 +29,7 @@ fn each_unconfirmed_transaction_is_summed_up_by_table_while_the_slot_is_held() {
     let foreign = applier.transaction(
         r#"SELECT pg_replication_origin_xact_setup('1/1', '2001-01-01'); TRUNCATE "Odd"."a.b""#,
     );
-    shop.exec(r#"DROP TABLE "Odd"."a.b""#);
+    let dropped = shop.transaction(r#"DROP TABLE "Odd"."a.b""#);
 
     let mut reader = shop.read("s", &["format=json"]);
     reader.expect_hold(&shop, &[], accident, "hold-deletes");
@@ -42,11 +42,12 @@ fn each_unconfirmed_transaction_is_summed_up_by_table_while_the_slot_is_held() {
         format!("{accident}|public.t|3000|2|5|f"),
         format!(r#"{accident}|"Odd"."a.b"|1|0|0|f"#),
         format!(r#"{foreign}|upstream|"Odd"."a.b"|0|0|0|t"#),
+        format!(r#"{dropped}|"Odd"."a.b"|0|0|0|f"#),
     ];
     assert_eq!(rows, expected);
     let times = "SELECT commit_time = pg_xact_commit_timestamp(xid), commit_time > '2002-01-01'
                  FROM walgate.pending('s')";
-    assert_eq!(shop.rows(times), [["t", "t"], ["t", "t"], ["f", "t"]]);
+    assert_eq!(shop.rows(times), [["t", "t"], ["t", "t"], ["f", "t"], ["t", "t"]]);
 
     assert_eq!((shop.wait_for_reader("s"), shop.confirmed_lsn("s")), before);
     assert_eq!(shop.column(SLOTS), ["s"]);

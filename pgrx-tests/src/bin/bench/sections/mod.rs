@@ -6,6 +6,7 @@ mod latency;
 mod load;
 mod memory;
 mod race;
+mod rules;
 mod throughput;
 mod undo;
 
@@ -25,6 +26,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("memory", memory::run),
     ("undo", undo::run),
     ("load", load::run),
+    ("rules", rules::run),
     ("alerts", alerts::run),
 ];
 
