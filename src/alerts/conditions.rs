@@ -1,6 +1,6 @@
 //! `hold-where` for the raw WAL, whose rows are read with their tables' present definitions.
 //!
-//! A change counts as caught wherever that cannot tell, so an alert may be needless but is never missed.
+//! A change counts as caught wherever that cannot tell, so an alert may be needless.
 
 use std::rc::Rc;
 
@@ -9,7 +9,7 @@ use walgate_core::error::Result;
 use walgate_core::heap::record::{FileId, HeapRecord};
 use walgate_core::heap::tuple::UNLOGGED;
 use walgate_core::limits::{HoldRules, Lineage};
-use walgate_core::model::{Action, Xid};
+use walgate_core::model::{Action, Xid, precedes};
 
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
@@ -19,11 +19,17 @@ use crate::pg::datum::row::RowBuffer;
 use crate::pg::expression;
 use crate::rows::rules::{Holds, Images};
 
+struct Compiled {
+    holds: Holds,
+    /// The last transaction to change what the conditions read. An earlier one's rows may have meant something else.
+    definer: Option<Xid>,
+}
+
 pub struct Conditions<'a> {
     catalog: Catalog<'a>,
     rules: &'a HoldRules,
     /// `None` where the rules cannot be applied to the file's rows.
-    compiled: FxHashMap<FileId, Option<Rc<Holds>>>,
+    compiled: FxHashMap<FileId, Option<Rc<Compiled>>>,
     /// After an error, which is slow, the rest of a transaction is not looked at.
     failed: FxHashSet<Xid>,
     buffers: [RowBuffer; 2],
@@ -52,11 +58,12 @@ impl<'a> Conditions<'a> {
         action: Action,
         lineage: &Lineage,
     ) -> Result<usize> {
-        let Some(holds) =
-            self.holds(record.block.file, lineage)?.filter(|_| !self.failed.contains(&xid))
+        let Some(compiled) =
+            self.compiled(record.block.file, lineage, xid)?.filter(|_| !self.failed.contains(&xid))
         else {
             return Ok(1);
         };
+        let holds = &compiled.holds;
         // A transaction that was rolled back may have added a column whose number has been reused since.
         if transaction::has_failed(xid) {
             return Ok(0);
@@ -88,12 +95,13 @@ impl<'a> Conditions<'a> {
     }
 
     /// A change of rows that the WAL does not have.
-    pub fn catch_truncate(&mut self, lineage: &Lineage) -> Result<bool> {
+    pub fn catch_truncate(&mut self, xid: Xid, lineage: &Lineage) -> Result<bool> {
         let catalog = self.catalog;
         let Some(file) = Definition::read(catalog, lineage[0].oid).and_then(|it| it.file) else {
             return Ok(true);
         };
-        let Some(holds) = self.holds(file, lineage)? else { return Ok(true) };
+        let Some(compiled) = self.compiled(file, lineage, xid)? else { return Ok(true) };
+        let holds = &compiled.holds;
         let catch = || {
             let images =
                 Images::read(&mut self.buffers, &holds.inputs, Action::Truncate, [None; 2]);
@@ -103,9 +111,16 @@ impl<'a> Conditions<'a> {
         Ok(transaction::attempt(|| expression::as_nobody(catch))?.unwrap_or(true))
     }
 
-    fn holds(&mut self, file: FileId, lineage: &Lineage) -> Result<Option<Rc<Holds>>> {
+    /// `None` if the conditions cannot judge the rows that `xid` wrote to this file.
+    fn compiled(
+        &mut self,
+        file: FileId,
+        lineage: &Lineage,
+        xid: Xid,
+    ) -> Result<Option<Rc<Compiled>>> {
+        let fits = |it: &Rc<Compiled>| it.definer.is_none_or(|definer| precedes(definer, xid));
         if let Some(known) = self.compiled.get(&file) {
-            return Ok(known.clone());
+            return Ok(known.clone().filter(fits));
         }
         let (catalog, table) = (self.catalog, lineage[0].oid);
         // Only a rewrite changes how a column's values are stored, and that gives the table another file.
@@ -115,11 +130,20 @@ impl<'a> Conditions<'a> {
                 false => Ok(None),
             };
         let holds = match catalog.try_lock_for_reading(table) {
-            true => {
-                transaction::attempt(|| expression::as_nobody(compile))?.ok().flatten().map(Rc::new)
-            }
+            true => transaction::attempt(|| expression::as_nobody(compile))?.ok().flatten(),
             false => None,
         };
-        Ok(self.compiled.entry(file).or_insert(holds).clone())
+        let compiled = holds.map(|holds| {
+            // A frozen row can have any xid.
+            let recent = holds
+                .definers(catalog)
+                .into_iter()
+                .filter(|&it| precedes(it, transaction::next_xid()));
+            Rc::new(Compiled {
+                definer: recent.reduce(|a, b| if precedes(a, b) { b } else { a }),
+                holds,
+            })
+        });
+        Ok(self.compiled.entry(file).or_insert(compiled).clone().filter(fits))
     }
 }

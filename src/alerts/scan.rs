@@ -77,7 +77,7 @@ impl<'a> Scan<'a> {
             };
             let caught = match change {
                 Some((heap, action)) => conditions.count(xid, heap, action, lineage)?,
-                None => conditions.catch_truncate(lineage)?.into(),
+                None => conditions.catch_truncate(xid, lineage)?.into(),
             };
             (0..caught).for_each(|_| lookahead.open.count(xid, target, Limit::Where));
         }

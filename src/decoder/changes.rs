@@ -44,7 +44,7 @@ impl Decoder {
                     Err(error) => return Err(self.blame(context, txn, raw, error)),
                 }
             }
-            Staged::Elsewhere
+            Staged::OnlyCounted
                 if !is_streamed && (flow.state.is_spooled() || !flow.state.is_admitted()) =>
             {
                 Some(raw.action())

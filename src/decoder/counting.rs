@@ -23,19 +23,10 @@ impl Decoder {
     pub(super) fn count(&mut self, context: Context, counted: Counted) -> Result<()> {
         let Counted { relation, counts_as, change, memory } = counted;
         let (flow, described) = (&mut self.flow, self.stage.table(relation, position(context))?);
-        let (Some(gate), Some(described)) =
-            (&mut flow.gate, described.filter(|it| !it.table.is_repack_copy))
-        else {
+        let Some(described) = described.filter(|it| !it.table.is_repack_copy) else {
             return Ok(());
         };
-        if flow.tally.is_empty() {
-            // Rows of other shares can come before the gate has looked at the stored state.
-            if !flow.state.is_spooled() {
-                gate.can_hold(context)?;
-            }
-            flow.tally.judged_by =
-                gate.limits().conditions.clone().filter(|_| !gate.approves(flow.xid));
-        }
+        flow.open_tally(context)?;
         let lineage = &described.table.lineage;
         // An insert adds no rows, but notes its table.
         let (limit, rows) = Limit::of(counts_as).map_or((Limit::Where, 0), |limit| (limit, 1));

@@ -53,6 +53,7 @@ impl Flow {
         if let Target::Observer(observer) = &mut self.writer.target {
             drops.iter().for_each(|lineage| observer.dropped(&lineage[0]));
         } else if !drops.is_empty() && self.admit(context, txn)? {
+            self.open_tally(context)?;
             drops.iter().for_each(|lineage| self.tally.add(lineage, Limit::Drops, 1));
         }
         Ok(())

@@ -53,6 +53,20 @@ impl Flow {
         self.tally.clear();
     }
 
+    /// Before anything is counted, notes the `hold-where` by which all of the transaction will be judged.
+    #[inline]
+    pub fn open_tally(&mut self, context: Context) -> Result<()> {
+        if let Some(gate) = self.gate.as_mut().filter(|_| self.tally.is_empty()) {
+            // Rows of other shares can come before the gate has looked at the stored state.
+            if !self.state.is_spooled() {
+                gate.can_hold(context)?;
+            }
+            self.tally.judged_by =
+                gate.limits().conditions.clone().filter(|_| !gate.approves(self.xid));
+        }
+        Ok(())
+    }
+
     #[inline]
     pub fn route<'a>(&self, context: Context<'a>) -> Route<'a> {
         Route { context, is_spooling: self.state.is_spooled() }

@@ -173,7 +173,7 @@ impl Gate {
         }
     }
 
-    /// For a transaction whose rows are all in other shares. One that is over a limit is held there.
+    /// For a transaction whose rows are counted and not sent. If it is over a limit, another share holds it.
     pub fn count_unsent(&mut self, candidate: &Candidate) -> Result<()> {
         match candidate {
             Candidate::Transaction { xid, tally: Some(tally), .. }

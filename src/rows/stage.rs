@@ -23,8 +23,8 @@ use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 
 pub enum Staged<'a> {
     Dropped,
-    /// It belongs to another share, and counts for the limits all the same.
-    Elsewhere,
+    /// It belongs to another share or changes nothing that is sent, and counts for the limits all the same.
+    OnlyCounted,
     Sent(Change<'a>),
 }
 
@@ -113,7 +113,7 @@ impl RowStage {
                 (Images::read(inputs, &rules.inputs, action, tuples), raw.memory());
             change.action = match rules.fate(&images, memory, key)? {
                 Fate::Dropped => return Ok(Staged::Dropped),
-                Fate::Elsewhere => return Ok(Staged::Elsewhere),
+                Fate::Elsewhere => return Ok(Staged::OnlyCounted),
                 Fate::SentAs(action) => action,
             };
             let compares = rules.sends_only_changes && change.action == Action::Update;
@@ -126,7 +126,7 @@ impl RowStage {
                     .filter(|_| compares)
                     .map(|(old, new)| changed(old, new));
                 if change.changed.as_ref().is_some_and(|changed| !changed.contains(&true)) {
-                    return Ok(Staged::Dropped);
+                    return Ok(Staged::OnlyCounted);
                 }
                 change.old = old.map(|cells| self.old.fill(&cells, table, memory, max_size));
                 change.new = new.map(|cells| self.new.fill(&cells, table, memory, max_size));

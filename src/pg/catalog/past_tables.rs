@@ -2,11 +2,14 @@
 //!
 //! These lookups see dead rows too. A slot's `catalog_xmin` keeps those that its pending WAL needs.
 
+use std::collections::BTreeSet;
+
 use pgrx::pg_sys;
 use walgate_core::heap::record::FileId;
 use walgate_core::model::{Oid, TableName, Xid};
 
-use super::scan::writers;
+use super::definition::INDEXES;
+use super::scan::{scan_rows, writers};
 use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITS, NAMESPACES, Namespace, is_users_table};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
@@ -135,6 +138,31 @@ impl Catalog<'_> {
             );
         }
         found
+    }
+
+    /// The transactions that wrote the present rows of these columns, of the table's indexes and, if asked, of any function.
+    pub fn definers(self, table: Oid, columns: &[i16], has_functions: bool) -> Vec<Xid> {
+        let (now, mut found) = (std::ptr::null_mut(), BTreeSet::new());
+        // SAFETY: both keys are the table's oid, and the first rows are those of pg_attribute.
+        unsafe {
+            self.scan_tuples(now, ATTRIBUTES, table.into(), |tuple| {
+                let number =
+                    (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_attribute>(tuple)).attnum;
+                found.extend(columns.contains(&number).then(|| writers(tuple)[0]));
+            });
+            self.scan_tuples(now, INDEXES, table.into(), |tuple| {
+                _ = found.insert(writers(tuple)[0])
+            });
+            if has_functions {
+                scan_rows(now, pg_sys::ProcedureRelationId.to_u32(), None, &mut [], |tuple| {
+                    _ = found.insert(writers(tuple)[0])
+                });
+            }
+        }
+        found
+            .into_iter()
+            .filter(|&xid| xid >= pg_sys::FirstNormalTransactionId.into_inner())
+            .collect()
     }
 
     /// Each parent that it has or has had, with the transaction that parted them, or 0.

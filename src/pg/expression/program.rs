@@ -99,6 +99,10 @@ impl Expression {
         self.ty
     }
 
+    pub fn calls_users_functions(&self) -> bool {
+        self.setup == Setup::Sandbox
+    }
+
     /// The numbers of the columns that it reads.
     pub fn columns(&self) -> impl Iterator<Item = i16> {
         self.whole.inputs.iter().filter_map(|&at| Some(self.inputs[at].column?.1))

@@ -37,7 +37,7 @@ unsafe extern "C-unwind" {
 
 struct Hooks {
     /// `None` until the hooks are installed. They stay, since another library may chain to them.
-    timeout: Cell<Option<c_int>>,
+    timeouts: Cell<Option<[c_int; 2]>>,
     next_start: Cell<pg_sys::ExecutorStart_hook_type>,
     next_access: Cell<pg_sys::object_access_hook_type>,
     is_active: Cell<bool>,
@@ -46,7 +46,7 @@ struct Hooks {
 }
 
 static HOOKS: Local<Hooks> = Local(Hooks {
-    timeout: Cell::new(None),
+    timeouts: Cell::new(None),
     next_start: Cell::new(None),
     next_access: Cell::new(None),
     is_active: Cell::new(false),
@@ -57,7 +57,7 @@ static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
 
 /// An error must end the transaction or subtransaction, which undoes the rest.
 pub(super) fn run<T>(_: Catalog, f: impl FnOnce() -> Result<T>) -> Result<T> {
-    let timeout = HOOKS.timeout.get().unwrap_or_else(install);
+    let [cancel, terminate] = HOOKS.timeouts.get().unwrap_or_else(install);
     // SAFETY: a transaction is open, and all that is changed here is changed back in the opposite order.
     let result = unsafe {
         // An SQL function crashes the server if there is no active snapshot, as in a walsender.
@@ -68,10 +68,12 @@ pub(super) fn run<T>(_: Catalog, f: impl FnOnce() -> Result<T>) -> Result<T> {
         let (level, _user) = (pg_sys::NewGUCNestLevel(), User::restrict(None));
         let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
         let was_active = HOOKS.is_active.replace(true);
-        enable_timeout_after(timeout, LONGEST_CALL_MS);
+        enable_timeout_after(cancel, LONGEST_CALL_MS);
+        enable_timeout_after(terminate, 2 * LONGEST_CALL_MS);
         let result =
             guard::catch(|| Settings::Portable.apply(None, || setting::with(&SETTINGS, f)));
-        disable_timeout(timeout, false);
+        disable_timeout(terminate, false);
+        disable_timeout(cancel, false);
         HOOKS.is_active.set(was_active);
         pg_sys::XactReadOnly = was_read_only;
         if result.is_ok() {
@@ -117,14 +119,16 @@ impl Drop for User {
     }
 }
 
-fn install() -> c_int {
+fn install() -> [c_int; 2] {
     // SAFETY: the library is never unloaded.
     unsafe {
-        let timeout = pg_sys::ffi::pg_guard_ffi_boundary(|| RegisterTimeout(NEW_TIMEOUT, time_out));
+        let timeouts = [time_out, give_up].map(|handler| {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| RegisterTimeout(NEW_TIMEOUT, handler))
+        });
         HOOKS.next_start.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)));
         HOOKS.next_access.set((&raw mut pg_sys::object_access_hook).replace(Some(access)));
-        HOOKS.timeout.set(Some(timeout));
-        timeout
+        HOOKS.timeouts.set(Some(timeouts));
+        timeouts
     }
 }
 
@@ -134,6 +138,15 @@ extern "C" fn time_out() {
     // SAFETY: the server's own handlers set these flags in the same way.
     unsafe {
         (&raw mut pg_sys::QueryCancelPending).write_volatile(1);
+        (&raw mut pg_sys::InterruptPending).write_volatile(1);
+    }
+}
+
+/// A signal handler, for a function that has caught the cancel and carried on.
+extern "C" fn give_up() {
+    // SAFETY: as above.
+    unsafe {
+        (&raw mut pg_sys::ProcDiePending).write_volatile(1);
         (&raw mut pg_sys::InterruptPending).write_volatile(1);
     }
 }

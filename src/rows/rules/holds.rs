@@ -3,12 +3,14 @@
 use walgate_core::error::Result;
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::HoldRules;
+use walgate_core::model::Xid;
 
 use super::compiled::Compiled;
 use super::images::Images;
+use crate::pg::catalog::Catalog;
 use crate::pg::datum::relation::Relation;
 use crate::pg::datum::row::Memory;
-use crate::pg::datum::table::Table;
+use crate::pg::datum::table::{Column, Table};
 use crate::pg::datum::types::Types;
 
 pub struct Holds {
@@ -38,6 +40,13 @@ impl Holds {
             });
             Self { inputs, conditions }
         }))
+    }
+
+    /// The transactions that gave the columns, the key and the functions their present definitions.
+    pub fn definers(&self, catalog: Catalog) -> Vec<Xid> {
+        let columns = Vec::from_iter(self.inputs.columns.iter().map(Column::number));
+        let has_functions = self.conditions.iter().any(|it| it.expression.calls_users_functions());
+        catalog.definers(self.inputs.oid, &columns, has_functions)
     }
 
     /// Whether a condition is true of the change, or cannot be decided. `images` are of [`Self::inputs`].

@@ -10,7 +10,7 @@ use super::SLOT;
 
 const FORMATS: [&str; 4] = ["text", "json", "wal2json", "pgoutput"];
 /// Every option takes at least one of these values.
-const SAMPLES: &[&str] = &["1", "*.*", "insert", "2020-01-01", "json", "any"];
+const SAMPLES: &[&str] = &["1", "*.*", "insert", "2020-01-01", "json", "any", "1/2", "*.*: true"];
 
 fn project_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)

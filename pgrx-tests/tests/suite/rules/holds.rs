@@ -76,3 +76,24 @@ fn a_rule_that_is_stored_while_a_transaction_waits_is_not_passed() {
     feed.configure(&["hold-where=a: new.n < 0", "delay=0"]);
     feed.db.wait_until("SELECT held_reason = 'hold-where' FROM walgate.slots");
 }
+
+#[test]
+fn neither_a_mask_nor_a_later_migration_hides_a_change() {
+    let feed = Feed::start(
+        TABLES,
+        &["hold-where=a: old.n <> new.n", "replace=a.n: NULL", "changed-columns"],
+    );
+    let xid = feed.db.transaction("UPDATE a SET n = 2; INSERT INTO b VALUES (9)");
+    feed.db.exec("ALTER TABLE a RENAME n TO was; ALTER TABLE a ADD n int");
+    assert_eq!(feed.db.value("SELECT xid FROM walgate.alerts"), xid.to_string());
+    assert_eq!(feed.db.value("SELECT count(*) FROM walgate.peek_changes('s')"), "0");
+    let _reader = feed.cluster.stream("s", &[]);
+    feed.db.wait_until(&format!("SELECT held_xid = '{xid}' FROM walgate.slots WHERE active"));
+}
+
+#[test]
+fn a_drop_is_not_a_change_of_rows() {
+    let feed = Feed::start(TABLES, &["hold-where=a: true", "format=text"]);
+    feed.db.exec("ALTER TABLE a DROP n");
+    assert_eq!(feed.read("s", &[]).len(), 2);
+}
