@@ -50,7 +50,7 @@ fn create(name: u32) -> String {
 
 fn step(db: &Session, rng: &mut Rng, fresh: u32) -> String {
     let table = rng.choice(tables(db)).unwrap();
-    let extras = db.column(&format!("SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attname ~ '^x' ORDER BY attnum"));
+    let extras = db.column(&format!("SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attname ~ '^x[0-9]' ORDER BY attnum"));
     let some = format!("WHERE id % 5 = {}", rng.u8(..5));
     match (rng.u8(..24), rng.choice(extras)) {
         (0, _) => create(fresh),
