@@ -35,6 +35,11 @@ fn clone_and_follow(is_walgate: bool) -> String {
     });
     source.psql(CHANGES);
     pgcopydb(&["stream", "sentinel", "set", "endpos", "--current"]).finish();
+    // It looks at its end position only if data has arrived some time after its last reply.
+    wait_until("the end of the stream", || {
+        db.exec("UPDATE pgcopydb.sentinel SET apply = apply");
+        db.value("SELECT active FROM pg_replication_slots") == "f"
+    });
     follower.finish();
 
     // Only walgate knows this option.

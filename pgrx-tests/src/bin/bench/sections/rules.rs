@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::Bench;
 use crate::fixture::{Fixture, WORKLOADS};
-use crate::report::{Table, verdict};
+use crate::report::{DETAILS, Table, verdict};
 use crate::stats::Sample;
 
 const SETUP: &str = "CREATE FUNCTION keeps(id bigint) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN id >= 0; END'";
@@ -51,5 +51,10 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
             most.map(|most| (most.to_string(), verdict(ratio <= most))).unwrap_or_default();
         table.row(&[format!("`{option}`"), format!("{ratio:.2}"), target, result]);
     }
-    table.finish()
+    let mut details = Table::new(1, &["Option", "Seconds"]);
+    for (at, (option, _)) in FILTERS.into_iter().enumerate() {
+        let seconds = Sample::from_iter(rounds.iter().map(|it| it[at])).median();
+        details.row(&[format!("`{option}`"), format!("{seconds:.3}")]);
+    }
+    table.finish() + DETAILS + &details.finish()
 }
