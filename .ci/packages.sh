@@ -33,6 +33,7 @@ check_deb() {
 check_tarball() {
     tar -xzf walgate-*.tar.gz
     install -m 755 walgate-*/lib/* "$libdir"
+    cp -a walgate-*/links/* "$libdir"
     install -m 644 walgate-*/extension/* "$extensions"
     check_removal make -s -C "$checkout" uninstall
 }

@@ -15,3 +15,6 @@ psql -qAtc "SELECT FROM walgate.configure('feed', 'format', 'json')" -c "INSERT 
 end=$(psql -Atc "SELECT pg_current_wal_lsn()")
 timeout 60 pg_recvlogical -d postgres -S feed --start --no-loop --endpos "$end" -f feed
 grep -Fx '{"op":"insert","schema":"public","table":"t","new":{"id":7}}' feed || die "the change did not arrive"
+
+psql -qc "SET dynamic_library_path = '\$libdir/walgate:\$libdir'" -v ON_ERROR_STOP=1 \
+    -c "SELECT FROM pg_create_logical_replication_slot('linked', 'pgoutput')" -c "SELECT FROM walgate.pause('linked')" >/dev/null

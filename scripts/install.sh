@@ -10,6 +10,9 @@ version=$(crate_version)
 
 # install(1) replaces a file and never writes into it, so a server that has the old one loaded is safe.
 install -D -m 755 "$(built_library)" "$libdir/walgate.so"
+# They do nothing until a database or role has this folder on its dynamic_library_path.
+install -d -m 755 "$libdir/walgate"
+for plugin in pgoutput wal2json; do ln -sfn ../walgate.so "$libdir/walgate/$plugin.so"; done
 install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
 for upgrade in sql/walgate--*--*.sql; do
     [[ ! -e $upgrade ]] || install -m 644 "$upgrade" "$extensions/"

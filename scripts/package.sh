@@ -17,6 +17,8 @@ make_tarball() {
     local name
     name=walgate-$version-pg$major-$(uname -m)
     install -D -t "$TMPDIR/$name/lib" "$library"
+    mkdir "$TMPDIR/$name/links"
+    cp -a "$root$(pg --pkglibdir)/walgate" "$TMPDIR/$name/links/"
     cp -r "$root$(pg --sharedir)/extension" LICENSE "$TMPDIR/$name/"
     tar -C "$TMPDIR" --owner=0 --group=0 --sort=name -czf "$out/$name.tar.gz" "$name"
     echo "$out/$name.tar.gz"

@@ -17,7 +17,7 @@ link_entries() {
     local entry
     mkdir -p "$root$1"
     for entry in "$1"/*; do
-        [[ -e $root$entry || $entry -ef $1/walgate.so ]] || ln -sf "$entry" "$root$entry"
+        [[ -e $root$entry || $entry -ef $1/walgate.so || ${entry##*/} == walgate* ]] || ln -sf "$entry" "$root$entry"
     done
 }
 

@@ -179,3 +179,12 @@ COMMENT ON FUNCTION walgate.snapshot IS 'a table''s rows as read records, under 
 CREATE PROCEDURE walgate.backfill(slot name, "table" regclass)
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_backfill';
 COMMENT ON PROCEDURE walgate.backfill IS 'put a table''s rows into the slot''s stream';
+
+CREATE FUNCTION walgate.option_states()
+    RETURNS TABLE (slot_name name, name text, value text, source text, entry text)
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_option_states';
+COMMENT ON FUNCTION walgate.option_states IS 'the source of the view walgate.options';
+
+CREATE VIEW walgate.options AS SELECT * FROM walgate.option_states();
+COMMENT ON VIEW walgate.options IS 'the options in force for each slot, and where each comes from';
+GRANT SELECT ON walgate.options TO PUBLIC;

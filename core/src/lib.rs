@@ -14,6 +14,7 @@ pub mod names;
 pub mod note;
 pub mod options;
 pub mod policy;
+pub mod protocol;
 pub mod retention;
 pub mod rules;
 pub mod scratch;

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::user_text;
 
+/// The plugins under whose names an installation has links to this library.
+pub const STOOD_IN_FOR: [&str; 2] = ["pgoutput", "wal2json"];
+pub const HOW_TO_STAND_IN: &str = "ALTER DATABASE ... SET dynamic_library_path = '$libdir/walgate:$libdir', and restart the slot's reader.";
+
 pub type Oid = u32;
 pub type Xid = u32;
 pub type OriginId = u16;

@@ -22,11 +22,11 @@ use crate::pg::slot::Slot;
 /// A long check stores what it has found this often, so that the first alerts do not wait for it.
 const SLICE: Duration = Duration::from_secs(1);
 
-/// The limits that the slot's reader goes by: its client's, and over them the stored ones.
+/// The limits that the slot's reader goes by: its client's, and over them those of the `state` in force.
 pub fn limits_of(directory: &SlotDirectory, state: &State) -> Result<(Vec<Setting>, Limits)> {
-    let mut settings: Vec<Setting> = match state.kept_since {
-        Some(_) => vec![],
-        None => CLIENT_OPTIONS.read(directory),
+    let mut settings: Vec<Setting> = match state.has_keep() {
+        true => vec![],
+        false => CLIENT_OPTIONS.read(directory),
     };
     settings.retain(Setting::is_limit);
     settings.extend(state.options.iter().filter(|setting| setting.is_limit()).cloned());
@@ -53,12 +53,12 @@ pub fn check(catalog: Catalog, slot: &Slot, deadline: Option<Instant>) -> Result
 fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
     let directory = slot.directory();
     if slot.require_valid().is_err()
-        || !limits_of(directory, &State::read(directory)?)?.1.are_active()
+        || !limits_of(directory, &slot.state_in_force()?)?.1.are_active()
     {
         return Ok(true);
     }
     let _turn = ALERTS.lock(directory, latch::sleep)?;
-    let (slot, state) = (&slot.refreshed()?, State::read(directory)?);
+    let (slot, state) = (&slot.refreshed()?, slot.state_in_force()?);
     let (settings, limits) = limits_of(directory, &state)?;
     let [mut decided, skipped] =
         decisions::in_force(&state, slot.restart_lsn(), slot.catalog_xmin());

@@ -7,7 +7,6 @@ use walgate_core::filter::Filter;
 use walgate_core::model::Lsn;
 use walgate_core::options::Setting;
 use walgate_core::store;
-use walgate_core::store::state::State;
 
 use super::stream::Decoder;
 use super::writer::Observer;
@@ -32,7 +31,7 @@ impl Poll {
         let has_started = Cell::new(false);
         let mut read = |held: &HeldSlot| {
             has_started.set(true);
-            if self.consumes && State::read(slot.directory())?.kept_since.is_some() {
+            if self.consumes && slot.state_in_force()?.has_keep() {
                 return Err(Error::KeptSlot(slot.name().into()));
             }
             Reading::with((held, slot.name()), Purpose::Poll, options, |reading| {

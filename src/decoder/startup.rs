@@ -20,14 +20,14 @@ use super::flow::Flow;
 use super::stream::Decoder;
 use super::writer::{Observer, Target, Writer};
 use crate::format::{self, Pgoutput};
-use crate::gate::{self, Gate, Patience};
+use crate::gate::{self, DeclaredOptions, Gate, Patience};
 use crate::output::{Client, Records, Spool};
+use crate::pg::backend::library;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
-use crate::pg::slot::OWN_PLUGIN_NAME;
 use crate::rows::rules::validation;
 use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
 
@@ -44,19 +44,30 @@ impl Decoder {
 
     fn for_client(context: Context, catalog: Catalog, patience: Patience) -> Result<Self> {
         let (directory, given) = (SlotDirectory::open(&context.slot_name())?, context.options());
+        if context.plugin_name() != library::OWN_NAME {
+            reader::claim(&directory)?;
+        }
         let state = State::read(&directory)?;
-        if context.is_synchronized_slot() && !state.configured {
+        let declared = DeclaredOptions::read(catalog, &directory)?;
+        let (own, declared_settings) =
+            (state.clone().over(&declared.current), declared.current.settings());
+        if context.is_synchronized_slot() && !own.configured {
             return Err(Error::UnconfiguredSyncedSlot { slot: context.slot_name() });
         }
         let is_stored = |option: &str| state.options.iter().any(|stored| stored.is_named(option));
         let (name, options) = Options::for_stream(
-            options::in_force(&given, &state.options),
+            options::in_force(&given, &own.options),
             &context.plugin_name(),
             &ServerLiterals,
         )?;
         let client_options = Options::parse(given.iter(), &ServerLiterals)?;
         validation::check_syntax(catalog, &client_options)?;
         let client_conditions = client_options.gate;
+        // Nothing has checked the declared options against this database, so they are treated as a client's.
+        let unchecked = declared_settings.iter().filter(|it| !is_stored(&it.name));
+        let declared_options = Options::parse(unchecked, &ServerLiterals)?;
+        validation::check_syntax(catalog, &declared_options)?;
+        existence::check_limits(catalog, &declared_options.gate.limits)?;
         if let Some(setting) = given.iter().find(|setting| setting.is_named("keep")) {
             return Err(Error::InvalidOption {
                 name: "keep".into(),
@@ -65,18 +76,20 @@ impl Decoder {
                 hint: "Store it with walgate.configure, for a slot that nobody reads.".into(),
             });
         }
-        doubts::raise(&given, &state.options)?;
+        doubts::raise(&[&given[..], &declared_settings].concat(), &state.options)?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
         existence::check_limits(catalog, &client_conditions.limits)?;
-        if patience == Patience::Endless && state.kept_since.is_none() {
+        if patience == Patience::Endless && !own.has_keep() {
             gate::publish_client_options(&directory, &given);
         }
-        let gate = Gate::open(context, directory.clone(), client_conditions, patience)?;
+        let gate = Gate::open(context, directory.clone(), (client_conditions, declared), patience)?;
 
         let (conventions, is_pgoutput) =
             (Conventions::of(name, &options), name == FormatName::Pgoutput);
         let needs = Needs {
             rows: !is_pgoutput,
+            publications: is_pgoutput
+                && Pgoutput::spells_rows(&options.pgoutput, fast::is_enabled()),
             defaults: options.wal2json.include_default || options.include_relations,
             invalidations: options.include_schema_changes,
             fast_paths: fast::is_enabled(),
@@ -98,9 +111,6 @@ impl Decoder {
             && context.starts_beyond(state.unstreamed_through))
         {
             context.forbid_streaming();
-        }
-        if context.plugin_name() != OWN_PLUGIN_NAME {
-            reader::claim(&directory)?;
         }
         let withheld = Withheld::open(&directory)?;
         let withheld =
@@ -136,6 +146,7 @@ impl Decoder {
         context.forbid_streaming();
         let needs = Needs {
             rows: false,
+            publications: false,
             defaults: false,
             invalidations: false,
             fast_paths: fast::is_enabled(),

@@ -96,9 +96,7 @@ impl Writer {
         let plain = || plain_transaction(context, txn, origin);
         self.write(route, |target, out| match target {
             Target::Format(format) => format.boundary(out, &plain(), boundary),
-            Target::Pgoutput(pgoutput) => {
-                pgoutput.write(context, out, Call::Boundary(txn, boundary)).map(drop)
-            }
+            Target::Pgoutput(pgoutput) => pgoutput.boundary(context, out, txn, boundary),
             Target::Observer(observer) => {
                 historic::with_catalog(context, |catalog| match boundary {
                     Boundary::Begin | Boundary::BeginPrepare => {
@@ -125,12 +123,7 @@ impl Writer {
                 Target::Format(format) => format.change(out, change).and_then(|()| out.check())?,
                 Target::Observer(observer) => observer.change(change)?,
                 Target::Pgoutput(pgoutput) => {
-                    let call = Call::Change {
-                        txn,
-                        change: raw,
-                        is_streamed: change.streamed_in.is_some(),
-                    };
-                    return pgoutput.write(route.context, out, call);
+                    return pgoutput.change(route.context, out, (txn, raw), change);
                 }
             }
             // What the transaction did counts, whatever a filter has turned it into.
@@ -156,7 +149,7 @@ impl Writer {
                         truncate: raw,
                         is_streamed: truncate.streamed_in.is_some(),
                     };
-                    return pgoutput.write(route.context, out, call);
+                    return pgoutput.write(route.context, out, Some(txn), call, |_| Ok(()));
                 }
             }
             Ok(Some(Action::Truncate))
@@ -167,7 +160,10 @@ impl Writer {
         self.write(route, |target, out| match target {
             Target::Format(format) => format.message(out, message),
             Target::Pgoutput(pgoutput) => {
-                pgoutput.write(route.context, out, Call::Message(txn, message)).map(drop)
+                let within = txn.filter(|_| message.is_transactional);
+                pgoutput
+                    .write(route.context, out, within, Call::Message(txn, message), |_| Ok(()))
+                    .map(drop)
             }
             Target::Observer(_) => Ok(()),
         })
@@ -213,7 +209,9 @@ impl Writer {
 
     pub fn shut_down(&mut self, context: Context) -> Result<()> {
         self.write(Route { context, is_spooling: false }, |target, out| match target {
-            Target::Pgoutput(pgoutput) => pgoutput.write(context, out, Call::Shutdown).map(drop),
+            Target::Pgoutput(pgoutput) => {
+                pgoutput.write(context, out, None, Call::Shutdown, |_| Ok(())).map(drop)
+            }
             Target::Format(_) | Target::Observer(_) => Ok(()),
         })
     }

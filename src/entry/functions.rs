@@ -51,6 +51,7 @@ export! {
     authors,
     snapshot,
     slot_states,
+    option_states,
 }
 
 /// A procedure takes its call, which borrows from the first of its transactions.

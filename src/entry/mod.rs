@@ -8,6 +8,7 @@ mod workers;
 use crate::pg::authors;
 use crate::pg::backend::{guard, worker};
 use crate::pg::internals::fast;
+use crate::pg::slot::declared;
 
 pgrx::pg_module_magic!();
 
@@ -19,6 +20,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
     unsafe {
         guard::entry(|| {
             fast::define_setting();
+            declared::define_setting();
             authors::install();
             worker::register_launcher();
             // This makes the server object to a misspelt setting of ours.

@@ -21,4 +21,4 @@ pub use self::monitoring::{alert_states, metric_states};
 pub use self::pending::pending;
 pub use self::stored::{configure, pause, reset, resume, tend};
 pub use self::undo::{rescue, undo};
-pub use self::view::slot_states;
+pub use self::view::{option_states, slot_states};

@@ -18,7 +18,7 @@ fn current_alerts(call: &Call, slot: &Slot) -> Result<(State, Vec<Row>)> {
     if slot.require_this_database().is_ok() {
         alerts::check(call.catalog(), slot, None)?;
     }
-    let state = State::read(slot.directory())?;
+    let state = slot.state_in_force()?;
     let rows = alerts::list(&slot.refreshed()?, &state)?;
     Ok((state, rows))
 }
@@ -73,10 +73,10 @@ pub fn metric_states(call: &Call) -> Result<()> {
     wal::flush();
     tending::each_slot("check", |slot| {
         // A slot that cannot be checked still has its row.
-        let metrics = &mut found.push_mut((slot.refreshed()?, Metrics::default(), false)).1;
+        let metrics = &mut found.push_mut((slot.refreshed()?, Metrics::default())).1;
         let (state, alerts) = current_alerts(call, slot)?;
         (metrics.is_paused, metrics.alerts) = (Some(state.paused), Some(alerts.len() as u64));
-        let (slot, has_consumer) = (slot.refreshed()?, state.kept_since.is_none());
+        let (slot, has_consumer) = (slot.refreshed()?, !state.has_keep());
         if slot.require_valid().is_ok() {
             let lag = lag::of(&slot, has_consumer)?;
             metrics.lag_seconds = Some(age(lag.oldest_commit.filter(|_| has_consumer)));
@@ -84,13 +84,10 @@ pub fn metric_states(call: &Call) -> Result<()> {
         }
         Ok(())
     })?;
-    let is_gated = |slot: &Slot| {
-        State::read(slot.directory())
-            .is_ok_and(|it| it.paused || it.options.iter().any(|it| it.is_for_gate()))
-    };
-    found
-        .extend(Slot::bypassed(is_gated)?.into_iter().map(|slot| (slot, Metrics::default(), true)));
-    for (slot, metrics, is_bypassed) in found {
+    for (slot, metrics) in found {
+        // Options that cannot be read may have a gate.
+        let has_gate = |state: State| state.paused || !state.options.is_empty();
+        let is_bypassed = slot.is_bypassed() && slot.state_in_force().map_or(true, has_gate);
         let held = slot.reader_status().filter(|status| status.reason.is_some());
         rows.push(&[
             Field::Literal(slot.name().as_bytes()),

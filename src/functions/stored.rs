@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::{ColumnOption, StoredPins};
+use walgate_core::model::HOW_TO_STAND_IN;
 use walgate_core::options::{self, FormatName, Options, Setting};
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::{State, Writer};
@@ -73,6 +74,7 @@ pub fn configure(call: &Call) -> Result<()> {
             );
         }
     }
+    warn_unless_served(&slot)?;
     warnings.iter().for_each(|(message, hint)| report::warning(message, Some(hint)));
     for (typed, stored) in given.iter().zip(&settings) {
         if let Some(reading) = stored.reading(&ServerLiterals)? {
@@ -112,10 +114,37 @@ pub fn resume(call: &Call) -> Result<()> {
 }
 
 fn set_paused(call: &Call, paused: bool) -> Result<()> {
-    update(&slot_argument(call)?, |state| {
+    let slot = slot_argument(call)?;
+    update(&slot, |state| {
         state.paused = paused;
         Ok(())
-    })
+    })?;
+    if paused { warn_unless_served(&slot) } else { Ok(()) }
+}
+
+/// For a slot that has another plugin's name.
+pub(super) fn warn_unless_served(slot: &Slot) -> Result<()> {
+    let slot = slot.refreshed()?;
+    if !slot.is_served() {
+        let (name, plugin) = (slot.name(), quoted(&slot.plugin()));
+        let verb = if slot.is_bypassed() { "has loaded" } else { "will load" };
+        report::warning(
+            &format!(
+                "the reader of slot \"{name}\" {verb} the real {plugin}, so it bypasses the gate and the options"
+            ),
+            Some(&format!(
+                "Unless that has been done, run {HOW_TO_STAND_IN} To restart it: {}",
+                how_to_restart(name)
+            )),
+        );
+    }
+    Ok(())
+}
+
+fn how_to_restart(slot: &str) -> String {
+    format!(
+        "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = '{slot}';"
+    )
 }
 
 fn lock(slot: &Slot) -> Result<Writer<'_>> {
@@ -154,10 +183,7 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
             &format!(
                 "the reader of slot \"{name}\" keeps its {options} as before until it reconnects"
             ),
-            Some(&format!(
-                "To make it reconnect: SELECT pg_terminate_backend(active_pid) \
-                 FROM pg_replication_slots WHERE slot_name = '{name}';"
-            )),
+            Some(&format!("To make it reconnect: {}", how_to_restart(name))),
         );
     }
     Ok(())

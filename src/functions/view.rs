@@ -1,8 +1,9 @@
-//! The rows behind the view `walgate.slots`.
+//! The rows behind the views `walgate.slots` and `walgate.options`.
 
 use serde_json::{Map, Value};
 use walgate_core::error::{Error, Result};
 use walgate_core::options::Setting;
+use walgate_core::store::advice::CLIENT_OPTIONS;
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
@@ -10,6 +11,7 @@ use crate::pg::backend::report;
 use crate::pg::call::{Call, Field};
 use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::slot::Slot;
+use crate::tending;
 
 pub fn slot_states(call: &Call) -> Result<()> {
     let mut rows = call.rows()?;
@@ -38,6 +40,50 @@ pub fn slot_states(call: &Call) -> Result<()> {
             slot.retained_bytes().map_or(Field::Null, Field::Count),
             options.as_deref().map_or(Field::Null, Field::Literal),
         ])?;
+    }
+    Ok(())
+}
+
+pub fn option_states(call: &Call) -> Result<()> {
+    let (mut rows, conversion) = (call.rows()?, Utf8Conversion::look_up(call.catalog()));
+    let mut found = vec![];
+    tending::each_slot("read the options of", |slot| {
+        let given: Vec<Setting> = CLIENT_OPTIONS.read(slot.directory());
+        let sources = (given.into_iter().map(|option| (option, "client", None)))
+            .chain(
+                slot.declared()?
+                    .options
+                    .into_iter()
+                    .map(|(option, entry)| (option, "walgate.slot_options", Some(entry))),
+            )
+            .chain(
+                State::read(slot.directory())?
+                    .options
+                    .into_iter()
+                    .map(|option| (option, "stored", None)),
+            );
+        let mut options: Vec<(&str, _, _, _)> = vec![];
+        for (option, source, entry) in sources {
+            let name = option.known_name()?;
+            // A client can give some lists more than once, and they add up.
+            options.retain(|known| known.0 != name || known.2 == source);
+            options.push((name, option.value, source, entry));
+        }
+        options.sort_by_key(|it| it.0);
+        found.push((slot.name().to_owned(), options));
+        Ok(())
+    })?;
+    for (slot, options) in found {
+        for (name, value, source, entry) in options {
+            let value = value.map(|value| conversion.made_safe(user_text::to_bytes(&value)));
+            rows.push(&[
+                Field::Literal(slot.as_bytes()),
+                Field::Literal(name.as_bytes()),
+                value.as_deref().map_or(Field::Null, Field::Literal),
+                Field::Literal(source.as_bytes()),
+                entry.as_ref().map_or(Field::Null, |entry| Field::Literal(entry.as_bytes())),
+            ])?;
+        }
     }
     Ok(())
 }

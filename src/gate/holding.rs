@@ -14,6 +14,7 @@ use walgate_core::store::status::{Status, StatusFile};
 use walgate_core::store::window::StoredWindow;
 use walgate_core::transaction::Pass;
 
+use super::declared::DeclaredOptions;
 use super::lookout::Lookout;
 use super::{decisions, messages};
 use crate::output::{Client, Presence};
@@ -50,6 +51,7 @@ pub struct Gate {
     directory: SlotDirectory,
     patience: Patience,
     client_conditions: Conditions,
+    declared: DeclaredOptions,
     policy: Policy,
     stored: Follower,
     /// As it was last read, for its decisions.
@@ -70,7 +72,7 @@ impl Gate {
     pub fn open(
         context: Context,
         directory: SlotDirectory,
-        client_conditions: Conditions,
+        (client_conditions, declared): (Conditions, DeclaredOptions),
         patience: Patience,
     ) -> Result<Self> {
         let status = StatusFile::open(&directory);
@@ -85,14 +87,16 @@ impl Gate {
             )?,
             directory,
             patience,
-            policy: Policy { conditions: client_conditions.clone(), ..Policy::default() },
+            policy: Policy::default(),
             client_conditions,
+            declared,
             state: State::default(),
             decided_at: None,
             lookout: Lookout::default(),
             lease_ends: None,
             passed: Lsn::default(),
         };
+        gate.adopt_state()?;
         gate.load(context)?;
         gate.take_over_status(context);
         Ok(gate)
@@ -288,19 +292,14 @@ impl Gate {
 
     #[cold]
     fn load(&mut self, context: Context) -> Result<()> {
+        let mut is_changed = self.declared.follow()?;
         self.stored.follow(|state| {
-            // Only `walgate.peek_changes` is known to consume nothing.
-            if state.kept_since.is_some() && self.patience != Patience::None {
-                return Err(Error::KeptSlot(self.directory.slot().into()));
-            }
-
-            let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
-            let stored = Options::parse(gate_options, &ServerLiterals)?.gate;
-            self.policy.conditions = self.client_conditions.overlaid_with(stored);
-            self.policy.paused = state.paused;
-            (self.state, self.decided_at) = (state, None);
+            (self.state, self.decided_at, is_changed) = (state, None, true);
             Ok(())
         })?;
+        if is_changed {
+            self.adopt_state()?;
+        }
         let (restart_lsn, catalog_xmin) = (context.restart_lsn(), context.catalog_xmin());
         let now =
             Some((restart_lsn, decisions::committed_rescues(&self.state, catalog_xmin).count()));
@@ -314,6 +313,22 @@ impl Gate {
         if self.policy.can_hold() && walsender::is_synchronous_standby(context)? {
             return Err(Error::SynchronousStandby { slot: self.directory.slot().into() });
         }
+        Ok(())
+    }
+
+    /// Stored options override the declared ones, which override the client's.
+    fn adopt_state(&mut self) -> Result<()> {
+        let state = self.state.clone().over(&self.declared.current);
+        // Only `walgate.peek_changes` is known to consume nothing.
+        if state.has_keep() && self.patience != Patience::None {
+            return Err(Error::KeptSlot(self.directory.slot().into()));
+        } else if self.patience == Patience::Endless {
+            self.declared.publish(&self.directory);
+        }
+        let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
+        let own = Options::parse(gate_options, &ServerLiterals)?.gate;
+        self.policy.conditions = self.client_conditions.overlaid_with(own);
+        self.policy.paused = state.paused;
         Ok(())
     }
 

@@ -1,9 +1,11 @@
 //! The gate: follows the slot's stored state and makes each transaction wait its turn.
 
 pub mod decisions;
+mod declared;
 mod holding;
 mod lookout;
 pub mod messages;
 
+pub use self::declared::DeclaredOptions;
 pub use self::holding::{Gate, Patience};
 pub use self::lookout::publish_client_options;

@@ -8,7 +8,6 @@ use walgate_core::note::Note;
 use walgate_core::options::{self, FormatName, Options, Setting};
 use walgate_core::store::advice::CLIENT_OPTIONS;
 use walgate_core::store::backfill::{self, Draft, Header, PartKind, ProgressFile};
-use walgate_core::store::state::State;
 
 use super::progress::{Leaf, Progress};
 use super::round::Round;
@@ -149,7 +148,7 @@ impl Backfill<'_> {
     ) -> Result<Option<Noted>> {
         let mut found = source::leaves(catalog, self.table)?;
         found.iter().try_for_each(|(leaf, outline)| require_key(catalog, *leaf, outline))?;
-        let mut options = State::read(self.slot.directory())?.options;
+        let mut options = self.slot.refreshed()?.state_in_force()?.options;
         options.retain(|setting| !setting.is_for_gate());
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
@@ -271,9 +270,9 @@ fn require_key(catalog: Catalog, table: Oid, outline: &Outline) -> Result<()> {
 /// Goes by the stored options and, while there is a reader, by its own. Returns the table's name.
 fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String> {
     slot.require_this_database()?;
-    let (state, leaves) = (State::read(slot.directory())?, source::leaves(catalog, table)?);
+    let (state, leaves) = (slot.state_in_force()?, source::leaves(catalog, table)?);
     let outline = Outline::read(catalog, table).ok_or(Error::NoSuchTable(table))?;
-    if state.kept_since.is_some() {
+    if state.has_keep() {
         return Err(Error::KeptSlot(slot.name().into()));
     }
     // A client that comes later can choose the format, unless one is stored.

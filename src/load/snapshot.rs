@@ -3,7 +3,6 @@
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid};
 use walgate_core::options::{FormatName, Options};
-use walgate_core::store::state::State;
 
 use super::source;
 use crate::format::{Format, Json, Load, Step};
@@ -29,7 +28,7 @@ impl Sink for Caller<'_> {
 
 pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result<()> {
     slot.require_this_database()?;
-    let stored = State::read(slot.directory())?.options;
+    let stored = slot.state_in_force()?.options;
     let mut options =
         Options { include_transaction: None, ..Options::parse(stored.iter(), &ServerLiterals)? };
     options.fit_filter_to(FormatName::Json);

@@ -59,8 +59,13 @@ pub fn stage<'a>(
     let stored = State::read(slot.directory())?.pins;
     let renames = (tables.has_lists() || tables.partition_root)
         .then(|| Renames::new(stored, journal, vec![]).without_warnings());
-    let needs =
-        Needs { rows: true, defaults: false, invalidations: false, fast_paths: fast::is_enabled() };
+    let needs = Needs {
+        rows: true,
+        publications: false,
+        defaults: false,
+        invalidations: false,
+        fast_paths: fast::is_enabled(),
+    };
     let (mut stage, at) = (
         RowStage::new(filter, renames, needs),
         Position { lsn: wal::next_record(), restart_lsn: slot.restart_lsn() },

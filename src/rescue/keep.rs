@@ -39,9 +39,39 @@ pub fn start_protection(slot: &Slot) {
     }
 }
 
+fn lock(slot: &Slot) -> Result<Writer<'_>> {
+    Writer::lock(slot.directory(), |pause| {
+        latch::sleep(pause);
+        Ok(())
+    })
+}
+
+/// Does for a `keep` that has come into `walgate.slot_options`, or left it, what `configure` and `reset`
+/// do for a stored one.
+pub fn follow_declaration(slot: &Slot) -> Result<()> {
+    let is_due = |slot: &Slot| -> Result<_> {
+        let state = slot.state_in_force()?;
+        Ok((state.has_keep() != state.kept_since.is_some() && slot.reader().is_none())
+            .then(|| state.has_keep()))
+    };
+    if is_due(slot)?.is_none() {
+        return Ok(());
+    }
+    let writer = lock(slot)?;
+    let Some(has_keep) = is_due(&slot.refreshed()?)? else { return Ok(()) };
+    let state = State { kept_since: has_keep.then(time::now), ..State::read(slot.directory())? };
+    writer.write(state, slot.restart_lsn())?;
+    drop(writer);
+    if has_keep && slot.require_valid().is_ok() {
+        start_protection(slot);
+    }
+    Ok(())
+}
+
 /// Advances a slot of this database, if it has `keep`.
 pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
-    let state = State::read(slot.directory())?;
+    follow_declaration(slot)?;
+    let state = slot.state_in_force()?;
     // A consumer that was only disconnected when `keep` was set has this long to complain.
     let is_due = |cutoff: &Timestamp| state.kept_since.is_some_and(|since| since <= *cutoff);
     let Some(cutoff) = cutoff(&state)?.filter(is_due) else { return Ok(()) };
@@ -51,11 +81,8 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
         return Ok(());
     };
     // Under the lock, so that the slot cannot lose the option and gain a consumer meanwhile.
-    let _writer = Writer::lock(slot.directory(), |pause| {
-        latch::sleep(pause);
-        Ok(())
-    })?;
-    if State::read(slot.directory())? != state || slot.refreshed()?.reader().is_some() {
+    let _writer = lock(slot)?;
+    if slot.state_in_force()? != state || slot.refreshed()?.reader().is_some() {
         return Ok(());
     }
     // The first call moves `restart_lsn` only one step. The second takes it to the confirmed position.

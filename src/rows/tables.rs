@@ -27,6 +27,8 @@ const MOST_INVALIDATED: usize = 4096;
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub rows: bool,
+    /// Whether it reads rows by itself, and so needs columns and a description that follows publications.
+    pub publications: bool,
     pub defaults: bool,
     /// Whether anything asks which relations have been invalidated.
     pub invalidations: bool,
@@ -62,10 +64,14 @@ struct Describer {
 impl Tables {
     pub fn new(renames: Option<Renames>, needs: Needs) -> Self {
         let types = Types::new(needs.fast_paths);
-        let describer =
-            Describer { renames, wants_columns: needs.rows, sources: FxHashSet::default(), types };
+        let describer = Describer {
+            renames,
+            wants_columns: needs.rows || needs.publications,
+            sources: FxHashSet::default(),
+            types,
+        };
         Self {
-            watch: Watch::start(needs.defaults),
+            watch: Watch::start(needs.defaults, needs.publications),
             by_oid: FxHashMap::default(),
             describer,
             invalidated: needs.invalidations.then(Vec::new),

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use walgate_core::error::Result;
 use walgate_core::model::Oid;
+use walgate_core::options::Declared;
+use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::state::State;
 
@@ -20,6 +22,8 @@ use crate::rescue::keep;
 const NAP: Duration = Duration::from_millis(500);
 
 const ALERTS_PERIOD: Duration = Duration::from_millis(1500);
+
+const SURVEY_PERIOD: Duration = Duration::from_secs(10);
 
 /// The server lets go of WAL only at checkpoints, so more often than the second would gain nothing.
 const KEEP_PERIODS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
@@ -65,13 +69,20 @@ pub fn launch() -> Result<()> {
 /// How often each task is due in each database. `keep` is tended ten times within its duration.
 fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
     let needs = |name: &str| -> Result<_> {
-        let (database, directory) = (database_of(name)?, SlotDirectory::open(name)?);
-        let state = State::read(&directory)?;
+        let ((database, has_known_plugin), directory) =
+            (database_of(name)?, SlotDirectory::open(name)?);
+        // A process with no database cannot see what ALTER DATABASE has set, so a worker looks now and then.
+        let (_, declared): (u32, Declared) = DECLARED_OPTIONS.read(&directory);
+        let state = State::read(&directory)?.over(&declared);
         let kept = keep::cutoff(&state)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
         let keep = kept
             .map(|micros| Duration::from_micros(micros / 10).clamp(KEEP_PERIODS.0, KEEP_PERIODS.1));
         let alerts = alerts::limits_of(&directory, &state)?.1.are_active().then_some(ALERTS_PERIOD);
-        Ok([((Task::Keep, database), keep), ((Task::Alerts, database), alerts)])
+        Ok([
+            ((Task::Keep, database), keep),
+            ((Task::Alerts, database), alerts),
+            ((Task::Survey, database), has_known_plugin.then_some(SURVEY_PERIOD)),
+        ])
     };
     let mut periods = BTreeMap::new();
     // A slot may be half made or gone. Damaged state shows in `walgate.slots`.

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
-use walgate_core::store::state::State;
+use walgate_core::options::Declared;
+use walgate_core::store::advice::DECLARED_OPTIONS;
 
 use crate::alerts;
 use crate::pg::backend::worker::{self, Task};
@@ -52,7 +53,20 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
         Task::Keep => Catalog::open(|catalog| each_slot_here(|slot| keep::advance(catalog, slot))),
         Task::Alerts => Catalog::open(look_ahead).map(drop),
         Task::Lookout => look_out(),
+        Task::Survey => Catalog::open(|_| each_slot_here(survey)),
     }
+}
+
+fn survey(slot: &Slot) -> Result<()> {
+    // A setting or a state that cannot be read shows in the views. A warning would be repeated for ever.
+    let (Ok(declared), Ok(_), None) = (slot.declared(), slot.state_in_force(), slot.reader())
+    else {
+        return Ok(());
+    };
+    if DECLARED_OPTIONS.read::<(u32, Declared)>(slot.directory()).1 != declared {
+        DECLARED_OPTIONS.write(slot.directory(), &(std::process::id(), declared))?;
+    }
+    keep::follow_declaration(slot)
 }
 
 /// Returns whether a slot with a limit has a reader.
@@ -60,7 +74,7 @@ fn look_ahead(catalog: Catalog) -> Result<bool> {
     let mut has_reader = false;
     each_slot_here(|slot| {
         // Damaged state shows in the views. A warning would be repeated every second.
-        let Ok(state) = State::read(slot.directory()) else { return Ok(()) };
+        let Ok(state) = slot.state_in_force() else { return Ok(()) };
         has_reader |=
             slot.reader().is_some() && alerts::limits_of(slot.directory(), &state)?.1.are_active();
         alerts::check(catalog, slot, Some(Instant::now() + TURN))

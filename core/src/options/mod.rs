@@ -1,5 +1,6 @@
 //! A stream's options: the client's, overlaid with those stored for the slot.
 
+mod declared;
 mod durations;
 mod expressions;
 mod input;
@@ -9,6 +10,7 @@ mod spec;
 mod table;
 mod wal2json;
 
+pub use self::declared::Declared;
 pub use self::input::Literals;
 pub use self::parsed::{FormatName, Options, Version, Wal2jsonOptions};
 pub use self::setting::{Setting, check_format, in_force};

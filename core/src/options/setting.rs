@@ -33,13 +33,14 @@ impl Options {
     ) -> Result<(FormatName, Self)> {
         let mut options = Self::parse(settings.clone(), literals)?;
         let is_given = |name: &str| settings.clone().any(|setting| setting.is_named(name));
-        let format = options.format.unwrap_or(if is_given("proto_version") {
-            FormatName::Pgoutput
-        } else if is_given("format-version") || plugin == "wal2json" {
-            FormatName::Wal2json
-        } else {
-            FormatName::Text
-        });
+        let format =
+            options.format.unwrap_or(if is_given("proto_version") || plugin == "pgoutput" {
+                FormatName::Pgoutput
+            } else if is_given("format-version") || plugin == "wal2json" {
+                FormatName::Wal2json
+            } else {
+                FormatName::Text
+            });
         check_format(settings, format)?;
         // wal2json compares a prefix as it was written, backslashes and all, and takes an empty
         // list of actions. Elsewhere that is a mistake, which would consume every change unseen.

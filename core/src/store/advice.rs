@@ -24,6 +24,8 @@ pub const LAG: Advice = Advice("walgate.lag");
 /// The options that the slot's last consumer gave.
 pub const CLIENT_OPTIONS: Advice = Advice("walgate.client");
 
+/// What `walgate.slot_options` gives the slot, after the process that has found so.
+pub const DECLARED_OPTIONS: Advice = Advice("walgate.declared");
 /// What the last peek would add to the window.
 pub(super) const PEEKED: Advice = Advice("walgate.peeked");
 /// How far each backfill has been sent with no gap.

@@ -14,7 +14,7 @@ use super::{envelope, status};
 use crate::error::Result;
 use crate::filter::pins::StoredPins;
 use crate::model::{Lsn, Timestamp, Xid};
-use crate::options::Setting;
+use crate::options::{Declared, Setting, in_force};
 
 pub const LEASE: Duration = Duration::from_millis(10);
 /// How soon to try again for a lock that is taken.
@@ -42,7 +42,7 @@ pub struct State {
     /// Since format version 2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rescues: Vec<Rescue>,
-    /// When the slot was given the option `keep`. Since format version 2.
+    /// When the slot was given the option `keep`, or was first seen to have it declared. Since format version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept_since: Option<Timestamp>,
 }
@@ -75,6 +75,23 @@ impl State {
     /// Needs no lock, as the file is replaced whole.
     pub fn read(directory: &SlotDirectory) -> Result<Self> {
         directory.read(FILE)?.map_or(Ok(Self::default()), |bytes| Self::parse(directory, &bytes))
+    }
+
+    pub fn exists(directory: &SlotDirectory) -> bool {
+        directory.read(FILE).is_ok_and(|bytes| bytes.is_some())
+    }
+
+    /// With the declared options beneath the stored ones. This is what a reader goes by, and is never written.
+    pub fn over(self, declared: &Declared) -> Self {
+        Self {
+            options: in_force(&declared.settings(), &self.options).cloned().collect(),
+            configured: self.configured || declared.is_named,
+            ..self
+        }
+    }
+
+    pub fn has_keep(&self) -> bool {
+        self.options.iter().any(|option| option.is_named("keep"))
     }
 
     pub fn parse(directory: &SlotDirectory, bytes: &[u8]) -> Result<Self> {

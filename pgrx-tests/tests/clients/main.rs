@@ -3,6 +3,7 @@
 #[path = "../suite/wal2json/alias.rs"]
 mod alias;
 mod consumer;
+mod debezium;
 mod mirror;
 mod node;
 mod pgcopydb;

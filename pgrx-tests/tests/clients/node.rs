@@ -1,6 +1,6 @@
 //! `pg-logical-replication`, from npm.
 
-use crate::alias::stand_in_for_wal2json;
+use crate::alias::stand_in;
 use crate::{Client, changes_in_both_slots, connected, in_checkout};
 
 #[test]
@@ -29,7 +29,7 @@ fn pg_logical_replication_delivers_the_same_events() {
     // With no options, only the plugin's name can choose the format.
     let expected = events("wal2json", "{}");
     assert_eq!(expected.lines().count(), 4);
-    stand_in_for_wal2json(&cluster, "postgres");
+    stand_in(&cluster, "postgres");
     assert_eq!(events("wal2json", "{}"), expected);
     assert_eq!(events("wal2json", r#"{"onlyLocal": true}"#), expected);
 }

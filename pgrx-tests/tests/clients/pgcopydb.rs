@@ -4,7 +4,7 @@ use std::thread;
 
 use walgate_tests::{Cluster, Database, bindir, wait_until};
 
-use crate::alias::stand_in_for_wal2json;
+use crate::alias::stand_in;
 use crate::{CHANGES, Client, SCHEMA, connected, installed};
 
 fn contents(database: &Database) -> String {
@@ -16,7 +16,7 @@ fn clone_and_follow(is_walgate: bool) -> String {
     let cluster = Cluster::start();
     let (source, target) = (cluster.create_database("source"), cluster.create_database("target"));
     if is_walgate {
-        stand_in_for_wal2json(&cluster, "source");
+        stand_in(&cluster, "source");
     }
     source.psql(format!("{SCHEMA} INSERT INTO notes VALUES (0, 'before the copy');"));
     let pgcopydb = |arguments: &[&str]| {

@@ -4,9 +4,10 @@ use std::ffi::c_int;
 
 use pgrx::pg_sys::pg_enc;
 
-// Unguarded: neither raises an error, and both are needed while one is being raised.
+// Unguarded: none raises an error, and they are needed while one is being raised.
 unsafe extern "C" {
     pub(in crate::pg) safe fn GetDatabaseEncoding() -> c_int;
+    safe fn pg_get_client_encoding() -> c_int;
     fn pg_encoding_verifymbstr(encoding: c_int, bytes: *const u8, length: c_int) -> c_int;
 }
 
@@ -14,6 +15,11 @@ pub(in crate::pg) const UTF8: c_int = pg_enc::PG_UTF8 as c_int;
 
 pub fn is_utf8() -> bool {
     GetDatabaseEncoding() == UTF8
+}
+
+/// Whether the server converts or checks the text that it sends to this session's client.
+pub fn converts_for_client() -> bool {
+    ![GetDatabaseEncoding(), pg_enc::PG_SQL_ASCII as c_int].contains(&pg_get_client_encoding())
 }
 
 /// How many of the first bytes are valid in the database's encoding. A zero byte is not.

@@ -4,6 +4,7 @@ pub mod encoding;
 pub mod float;
 pub mod guard;
 pub mod latch;
+pub mod library;
 pub(super) mod list;
 pub(super) mod local;
 pub mod memory;

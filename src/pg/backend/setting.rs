@@ -22,13 +22,26 @@ pub fn is_defined(name: &CStr) -> bool {
 /// Runs `f` with these settings, as if it were a function with SET clauses. The caller needs the
 /// right to set them. After an error, the transaction's abort restores them.
 pub fn with<R>(settings: &[(&CStr, &CStr)], f: impl FnOnce() -> R) -> R {
+    // SAFETY: the function has no preconditions.
+    match unsafe { pg_sys::superuser() } {
+        true => imposed(settings, f),
+        false => with_rights(pg_sys::GucContext::PGC_USERSET, settings, f),
+    }
+}
+
+/// As [`with`], whatever the caller may set.
+pub(super) fn imposed<R>(settings: &[(&CStr, &CStr)], f: impl FnOnce() -> R) -> R {
+    with_rights(pg_sys::GucContext::PGC_SUSET, settings, f)
+}
+
+fn with_rights<R>(
+    context: pg_sys::GucContext::Type,
+    settings: &[(&CStr, &CStr)],
+    f: impl FnOnce() -> R,
+) -> R {
     // SAFETY: the server copies the strings, and the level is closed in the order of its opening.
     unsafe {
         let level = pg_sys::NewGUCNestLevel();
-        let context = match pg_sys::superuser() {
-            true => pg_sys::GucContext::PGC_SUSET,
-            false => pg_sys::GucContext::PGC_USERSET,
-        };
         let (source, action) =
             (pg_sys::GucSource::PGC_S_SESSION, pg_sys::GucAction::GUC_ACTION_SAVE);
         for (name, value) in settings {

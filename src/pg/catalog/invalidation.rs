@@ -29,7 +29,9 @@ struct Listener {
     is_registered: Cell<bool>,
     is_registered_for_defaults: Cell<bool>,
     is_registered_for_functions: Cell<bool>,
+    is_registered_for_publications: Cell<bool>,
     wants_defaults: Cell<bool>,
+    wants_publications: Cell<bool>,
 }
 
 static LISTENER: Local<Listener> = Local(Listener {
@@ -37,7 +39,9 @@ static LISTENER: Local<Listener> = Local(Listener {
     is_registered: Cell::new(false),
     is_registered_for_defaults: Cell::new(false),
     is_registered_for_functions: Cell::new(false),
+    is_registered_for_publications: Cell::new(false),
     wants_defaults: Cell::new(false),
+    wants_publications: Cell::new(false),
 });
 
 /// A process decodes one slot at a time, so it has one of these in use.
@@ -49,7 +53,8 @@ pub struct Watch {
 impl Watch {
     /// `wants_defaults` adds the objects that a column's default can name. Renaming a sequence or a
     /// function does not invalidate the tables whose defaults use it.
-    pub fn start(wants_defaults: bool) -> Self {
+    /// `wants_publications` adds all that makes pgoutput judge a table anew.
+    pub fn start(wants_defaults: bool, wants_publications: bool) -> Self {
         if !LISTENER.is_registered.replace(true) {
             // SAFETY: the library is never unloaded.
             unsafe { pg_sys::CacheRegisterRelcacheCallback(Some(relation_changed), Datum::null()) };
@@ -61,7 +66,11 @@ impl Watch {
             use Cache::{COLLOID, OPEROID, PROCOID, RELOID, TSCONFIGOID, TSDICTOID};
             listen(&[RELOID, PROCOID, OPEROID, COLLOID, TSCONFIGOID, TSDICTOID], name_changed);
         }
+        if wants_publications && !LISTENER.is_registered_for_publications.replace(true) {
+            listen_to_publications();
+        }
         LISTENER.wants_defaults.set(wants_defaults);
+        LISTENER.wants_publications.set(wants_publications);
         Self { reloaded_at: reloaded_at() }
     }
 
@@ -95,6 +104,29 @@ fn listen(caches: &[Cache::Type], callback: unsafe extern "C-unwind" fn(Datum, c
         unsafe {
             pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(callback), Datum::null())
         };
+    }
+}
+
+fn listen_to_publications() {
+    listen(&[Cache::PUBLICATIONOID, Cache::PUBLICATIONRELMAP], publication_changed);
+    #[cfg(not(feature = "pg14"))]
+    listen(&[Cache::PUBLICATIONNAMESPACEMAP], publication_changed);
+    // SAFETY: the library is never unloaded.
+    #[cfg(feature = "pg18")]
+    unsafe {
+        pg_sys::CacheRegisterRelSyncCallback(Some(published_table_changed), Datum::null());
+    }
+}
+
+#[cfg(feature = "pg18")]
+unsafe extern "C-unwind" fn published_table_changed(argument: Datum, _: pg_sys::Oid) {
+    // SAFETY: it uses none of its arguments.
+    unsafe { publication_changed(argument, 0, 0) }
+}
+
+unsafe extern "C-unwind" fn publication_changed(_: Datum, _cache: c_int, _hash: u32) {
+    if LISTENER.wants_publications.get() {
+        note(|stale| stale.any_relation = true);
     }
 }
 

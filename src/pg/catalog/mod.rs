@@ -4,12 +4,14 @@
 
 mod access;
 pub mod conversion;
+mod defaults;
 pub mod definition;
 mod dependents;
 pub mod invalidation;
 mod origins;
 pub mod outline;
 mod past_tables;
+mod publications;
 pub(super) mod scan;
 pub mod settings;
 mod spi;

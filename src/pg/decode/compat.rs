@@ -58,3 +58,6 @@ pub(super) unsafe fn update_progress(context: *mut pg_sys::LogicalDecodingContex
 }
 
 pub const PGOUTPUT_SENDS_PREPARES: bool = pg_sys::PG_MAJORVERSION_NUM >= 15;
+
+/// Whether pgoutput puts a Begin message off until the transaction has something to send.
+pub const PGOUTPUT_DEFERS_BEGIN: bool = pg_sys::PG_MAJORVERSION_NUM >= 15;

@@ -2,20 +2,25 @@
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Oid, Xid};
+use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
+use walgate_core::options::Declared;
+use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::reader;
+use walgate_core::store::state::State;
 use walgate_core::store::status::Status;
 use walgate_core::user_text;
 
-use super::plugin::{self, OWN_PLUGIN_NAME};
-use super::{compat, wal};
+use super::{compat, declared, wal};
+use crate::pg::backend::library;
 use crate::pg::backend::strings::{c_string, name_bytes};
+use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::compat::two_phase_since;
 use crate::pg::internals::required::slots::{self, SlotEntry};
 use crate::pg::internals::required::walsender;
 
-/// A slot whose plugin is this library, as it was at one moment.
+/// One of walgate's slots, as it was at one moment.
 pub struct Slot {
     directory: SlotDirectory,
     pub(super) shared: SlotEntry,
@@ -30,26 +35,24 @@ fn look_up(name: &str) -> Result<SlotEntry> {
         .ok_or_else(|| Error::NoSuchSlot(name.into()))
 }
 
-/// The database of a logical slot, whatever its plugin. This needs no connection to any.
-pub fn database_of(name: &str) -> Result<Oid> {
-    Ok(look_up(name)?.data.database.to_u32())
+/// The database of a logical slot, and whether its plugin has a name that walgate answers to. This
+/// needs no connection to any.
+pub fn database_of(name: &str) -> Result<(Oid, bool)> {
+    let data = look_up(name)?.data;
+    let plugin = user_text::from_bytes(name_bytes(&data.plugin));
+    Ok((data.database.to_u32(), plugin == library::OWN_NAME || STOOD_IN_FOR.contains(&&*plugin)))
 }
 
 impl Slot {
-    /// The slots that are gated, but whose reader has loaded another plugin.
-    pub fn bypassed(is_gated: impl Fn(&Self) -> bool) -> Result<Vec<Self>> {
-        let open = |name: &String| {
-            let slot =
-                Self { shared: look_up(name).ok()?, directory: SlotDirectory::open(name).ok()? };
-            (slot.reader().is_some() && !slot.is_walgate() && is_gated(&slot)).then_some(slot)
-        };
-        Ok(directory::names()?.iter().filter_map(open).collect())
-    }
-
     pub fn find(name: &str) -> Result<Self> {
         // Only the name of a slot that exists is safe as a path.
         look_up(name)?;
-        Self::of(SlotDirectory::open(name)?)
+        let slot = Self::of(SlotDirectory::open(name)?)?;
+        if !slot.is_walgate() {
+            let plugin = slot.is_logical().then(|| slot.plugin());
+            return Err(Error::NotWalgateSlot { slot: slot.name().into(), plugin });
+        }
+        Ok(slot)
     }
 
     /// In the order of their names. One at a time, as each has its directory open.
@@ -71,12 +74,7 @@ impl Slot {
         let shared = look_up(directory.slot())?;
         // The directory had this name before and after the entry was read, so they are one slot's.
         directory.require_not_dropped()?;
-        let slot = Self { directory, shared };
-        if !slot.is_walgate() {
-            let plugin = slot.is_logical().then(|| slot.plugin());
-            return Err(Error::NotWalgateSlot { slot: slot.name().into(), plugin });
-        }
-        Ok(slot)
+        Ok(Self { directory, shared })
     }
 
     pub fn name(&self) -> &str {
@@ -104,14 +102,57 @@ impl Slot {
         self.shared.data.database != pg_sys::InvalidOid
     }
 
-    /// Under another name, the library that a reader loaded need not be the one that we would.
+    /// Under another name, that is so if some reader would load walgate, or if the slot has options
+    /// or a pause that are meant for one.
     fn is_walgate(&self) -> bool {
-        let plugin = name_bytes(&self.shared.data.plugin);
-        match self.reader() {
-            _ if plugin == OWN_PLUGIN_NAME.as_bytes() => true,
-            Some(pid) => reader::last(self.directory()) == Some(pid),
-            None => self.require_this_database().is_ok() && plugin::is_this_library(plugin),
+        let plugin = self.plugin();
+        plugin == library::OWN_NAME
+            || (self.is_logical()
+                && (self.has_own_reader()
+                    || State::exists(self.directory())
+                    || self.is_on_library_path()
+                    || (STOOD_IN_FOR.contains(&&*plugin)
+                        && self.declared().is_ok_and(|it| !it.options.is_empty()))))
+    }
+
+    fn has_own_reader(&self) -> bool {
+        self.reader().is_some_and(|pid| reader::last(self.directory()) == Some(pid))
+    }
+
+    /// Whether its plugin's name leads to this library, here or for some role in its database.
+    fn is_on_library_path(&self) -> bool {
+        let leads_here = |path: &[u8]| library::is_this(name_bytes(&self.shared.data.plugin), path);
+        let defaults = || Catalog::open(|catalog| catalog.stored_defaults(library::SEARCH_PATH));
+        leads_here(&library::search_path())
+            || defaults()
+                .iter()
+                .any(|it| [0, self.database()].contains(&it.database) && leads_here(&it.value))
+    }
+
+    /// Whether the slot has a reader that has loaded another plugin, which knows of no gate.
+    pub fn is_bypassed(&self) -> bool {
+        self.plugin() != library::OWN_NAME && self.reader().is_some() && !self.has_own_reader()
+    }
+
+    /// Whether its reader has loaded walgate or, with none, whether one can.
+    pub fn is_served(&self) -> bool {
+        self.plugin() == library::OWN_NAME
+            || !self.is_bypassed() && (self.has_own_reader() || self.is_on_library_path())
+    }
+
+    /// What `walgate.slot_options` gives its reader or, with none, would give the next.
+    pub fn declared(&self) -> Result<Declared> {
+        let (reader, published): (u32, Declared) = DECLARED_OPTIONS.read(self.directory());
+        if self.reader() == Some(reader) {
+            return Ok(published);
         }
+        let text = Catalog::open(|catalog| declared::of_database(catalog, self.database()));
+        Declared::for_slot(&text, self.name(), &ServerLiterals)
+    }
+
+    /// The stored state, with the declared options beneath the stored ones. It is only for reading.
+    pub fn state_in_force(&self) -> Result<State> {
+        Ok(State::read(self.directory())?.over(&self.declared()?))
     }
 
     pub fn require_this_database(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use walgate_core::store::directory::{self, SlotDirectory};
 use super::compat;
 use super::found::Slot;
 use crate::pg::backend::guard;
-use crate::pg::backend::strings::c_string;
+use crate::pg::backend::strings::{c_string, name_bytes};
 use crate::pg::internals::required::slots::{self, SlotEntry};
 
 const TOO_MANY_SLOTS: &str = "53400";
@@ -81,6 +81,11 @@ impl HeldSlot {
         if !unsafe { pg_sys::HistoricSnapshotActive() } {
             release();
         }
+    }
+
+    pub(super) fn plugin(&self) -> Vec<u8> {
+        // SAFETY: the slot is this process's.
+        name_bytes(unsafe { &(*self.0).data.plugin }).into()
     }
 
     pub fn restart_lsn(&self) -> Lsn {

@@ -14,7 +14,7 @@ use super::held::HeldSlot;
 use super::{wal, wal_reader};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
-use crate::pg::backend::{guard, list};
+use crate::pg::backend::{guard, library, list};
 use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::decode::state;
 
@@ -80,15 +80,9 @@ impl Reading<'_> {
             let options =
                 list::of_options(options.iter().map(|it| (&*it.name, it.value.as_deref())));
             let (prepare, write) = (Some(prepare_write as Writer), Some(purpose.writer()));
-            let raw = pg_sys::CreateDecodingContext(
-                0,
-                options,
-                false,
-                &mut routine,
-                prepare,
-                write,
-                None,
-            );
+            let raw = library::with_link_to(&slot.plugin(), || {
+                pg_sys::CreateDecodingContext(0, options, false, &mut routine, prepare, write, None)
+            });
             // Another copy of the library would have started an ordinary stream, which can wait.
             if (*raw).output_writer_private.is_null() {
                 return Err(Error::OtherCopyOfLibrary(name.into()));

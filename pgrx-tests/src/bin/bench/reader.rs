@@ -66,6 +66,7 @@ impl<'a> Reader<'a> {
     }
 }
 
+const TEXT: Options = &["proto_version=1", "publication_names=everything"];
 const BINARY: Options = &["proto_version=1", "publication_names=everything", "binary=true"];
 
 pub const FLOOR: Reader = Reader::new("floor", "bench_floor", &[], Shape::Nothing);
@@ -74,13 +75,16 @@ pub const WAL2JSON_1: Reader =
     Reader::new("wal2json-1", "wal2json", &["format-version=1"], Shape::Wal2json1);
 pub const WAL2JSON_2: Reader =
     Reader::new("wal2json-2", "wal2json", &["format-version=2"], Shape::Wal2json2);
-pub const PGOUTPUT: Reader = Reader::new("pgoutput", "pgoutput", BINARY, Shape::Pgoutput);
+pub const PGOUTPUT: Reader = Reader::new("pgoutput", "pgoutput", TEXT, Shape::Pgoutput);
+pub const PGOUTPUT_BINARY: Reader =
+    Reader::new("pgoutput-binary", "pgoutput", BINARY, Shape::Pgoutput);
 
 pub const OUR_TEXT: Reader = ours("walgate-text", TEST_DECODING);
 pub const OUR_JSON: Reader = Reader::new("walgate-json", "walgate", &["format=json"], Shape::Json);
 pub const OUR_WAL2JSON_1: Reader = ours("walgate-wal2json-1", WAL2JSON_1);
 pub const OUR_WAL2JSON_2: Reader = ours("walgate-wal2json-2", WAL2JSON_2);
 pub const OUR_PGOUTPUT: Reader = ours("walgate-pgoutput", PGOUTPUT);
+pub const OUR_PGOUTPUT_BINARY: Reader = ours("walgate-pgoutput-binary", PGOUTPUT_BINARY);
 
 pub const PLAIN_TEXT: Reader = plain("walgate-text-plain", OUR_TEXT);
 pub const PLAIN_JSON: Reader = plain("walgate-json-plain", OUR_JSON);
@@ -110,5 +114,7 @@ pub const READERS: &[Reader] = &[
     PGOUTPUT,
     OUR_PGOUTPUT,
     PLAIN_PGOUTPUT,
+    PGOUTPUT_BINARY,
+    OUR_PGOUTPUT_BINARY,
     FLOOR,
 ];

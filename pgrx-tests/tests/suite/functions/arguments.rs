@@ -89,8 +89,16 @@ fn the_library_counts_under_another_name_and_another_library_does_not() {
     assert!(shop.value("SELECT data FROM walgate.get_changes('s')").starts_with("{\"change\":"));
 
     search("theirs");
-    assert_eq!(shop.show("s", "paused"), "");
-    assert_eq!(shop.error("SELECT walgate.pause('s')").detail, "Its plugin is \"wal2json\".");
+    shop.exec("SELECT walgate.pause('s')");
+    assert!(shop.notices().pop().unwrap().message.contains("will load the real \"wal2json\""));
+    search("ours");
+    shop.create_slot_with("untouched", "wal2json");
+    search("theirs");
+    assert_eq!(shop.show("untouched", "paused"), "");
+    assert_eq!(
+        shop.error("SELECT walgate.pause('untouched')").detail,
+        "Its plugin is \"wal2json\"."
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Reading options: what is refused and how, what is accepted, and the reference page.
 
+mod declared;
 mod errors;
 mod mistyped;
 mod reference;

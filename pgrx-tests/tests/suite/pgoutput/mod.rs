@@ -1,10 +1,12 @@
 //! `format=pgoutput`, with the server's own pgoutput as the oracle.
 
 mod gated;
+mod name;
+mod rows;
 
 use std::collections::BTreeSet;
 
-use walgate_tests::{Change, Cluster, Lsn, Options, major};
+use walgate_tests::{Change, Cluster, Database, Lsn, Options, major};
 
 use crate::replicas::guide::Guide;
 
@@ -24,7 +26,9 @@ const SCHEMA: &str = "
 const WORKLOAD: &str = include_str!("workload.sql");
 
 /// The records of a slot by both routes, each with its position.
-fn read(cluster: &Cluster, slot: &str, options: Options) -> [Vec<Change<Vec<u8>>>; 2] {
+type Records = [Vec<Change<Vec<u8>>>; 2];
+
+fn read(cluster: &Database, slot: &str, options: Options) -> Records {
     let db = cluster.connect();
     let by_sql = db.peek_binary(slot, options);
     let streamed = cluster.stream(slot, options).data_until(db.flush_lsn());
@@ -39,8 +43,12 @@ fn read(cluster: &Cluster, slot: &str, options: Options) -> [Vec<Change<Vec<u8>>
 /// Checks that two slots give the same records, and returns the kinds of those.
 #[track_caller]
 fn assert_same(cluster: &Cluster, [ours, theirs]: [&str; 2], options: Options) -> BTreeSet<char> {
-    let (found, expected) = (read(cluster, ours, options), read(cluster, theirs, options));
-    for ((found, expected), route) in found.iter().zip(&expected).zip(["SQL", "streaming"]) {
+    assert_alike(&read(cluster, ours, options), &read(cluster, theirs, options), options)
+}
+
+#[track_caller]
+fn assert_alike(found: &Records, expected: &Records, options: Options) -> BTreeSet<char> {
+    for ((found, expected), route) in found.iter().zip(expected).zip(["SQL", "streaming"]) {
         let show = |change: Option<&Change<Vec<u8>>>| {
             change.map(|it| format!("{} {} {}", it.lsn, it.xid, it.data.escape_ascii()))
         };

@@ -65,11 +65,14 @@ fn since_16_a_standby_decodes_behind_its_gate_and_is_promoted_during_a_hold() {
 fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing() {
     let (primary, standby) = primary_and_standby();
     let create = "SELECT pg_create_logical_replication_slot(name, 'walgate', failover => true)
-                  FROM unnest('{plain,prepared}'::name[]) name";
+                  FROM unnest('{plain,prepared,declared}'::name[]) name";
     primary.set("synchronized_standby_slots", "standby");
     let guide = Guide::new(PAGE, &[("primary", &primary), ("standby", &standby)]);
     primary.exec(create);
     guide.run("Fail over");
+    primary.exec(
+        r#"ALTER DATABASE postgres SET walgate.slot_options = '{"declared": {"delay": "1h"}}'"#,
+    );
     let replica = Cluster::start();
     replica.exec("CREATE TABLE t (mark text)");
     let with = "create_slot = false, slot_name = 'delayed', failover = true, copy_data = false";
@@ -85,10 +88,10 @@ fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing
         primary.exec(
             "SELECT pg_log_standby_snapshot();
              SELECT pg_replication_slot_advance(slot_name, pg_current_wal_flush_lsn())
-             FROM pg_replication_slots WHERE slot_name IN ('plain', 'prepared')",
+             FROM pg_replication_slots WHERE slot_name IN ('plain', 'prepared', 'declared')",
         );
         standby.value("SELECT count(*) FROM pg_replication_slots WHERE synced AND NOT temporary")
-            == "3"
+            == "4"
     });
     standby.exec("SELECT walgate.configure('prepared', 'hide-xids', 'on')");
     primary.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
@@ -108,12 +111,13 @@ fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing
     assert_eq!(refusal.code, "55000");
     assert!(refusal.hint.contains("walgate.configure"), "{refusal:?}");
     assert_eq!(db.error("SELECT * FROM walgate.get_changes('plain')").code, "55000");
+    assert_eq!(db.column("SELECT data FROM walgate.get_changes('declared')"), [""; 0]);
     db.exec("SELECT walgate.reset('plain')");
     for slot in ["plain", "prepared"] {
         assert!(marks(&db.get(slot, &[])).ends_with(&["held".into(), "promoted".into()]), "{slot}");
     }
 
-    guide.run("Store the options on the standby");
+    db.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
     wait_for_holds(&standby, 1);
     assert_eq!(replica.connect().column(rows), ["early"]);
     db.exec("SELECT walgate.configure('delayed', 'delay', '10ms')");
@@ -147,6 +151,25 @@ fn a_slot_that_a_failover_manager_copied_has_only_the_options_stored_for_it_ther
     assert_eq!(due("configured"), [""; 0]);
     assert_eq!(due("forgotten"), ["recent"]);
     assert_eq!(due("copied"), ["recent"]);
+}
+
+#[test]
+fn a_slot_that_is_recreated_on_a_promoted_standby_has_its_gate_from_the_first_byte() {
+    let (primary, standby) = primary_and_standby();
+    let guide = Guide::new(PAGE, &[("primary", &primary)]);
+    primary.connect().create_slot("delayed");
+    assert!(
+        guide
+            .run("Options that follow the database")
+            .contains("delayed|delay|1 hour|walgate.slot_options")
+    );
+    standby.catch_up_with(&primary);
+    primary.stop(Stop::Immediate);
+    standby.promote();
+    standby.connect().create_slot("delayed");
+    standby.exec(&insert("held"));
+    let _reader = standby.stream("delayed", &[]);
+    wait_for_holds(&standby, 1);
 }
 
 #[test]

@@ -2,13 +2,19 @@
 
 use walgate_tests::{Cluster, Stop, bindir, server_program};
 
+use super::PAGE;
 use crate::filters::{Source, insert, marks};
+use crate::replicas::guide::Guide;
+use crate::replicas::wait_for_holds;
 
 #[test]
-fn since_17_an_upgraded_slot_needs_its_options_stored_again() {
+fn since_17_an_upgraded_slot_has_its_declared_options_and_not_its_stored_ones() {
     let Source { cluster: old, db } = Source::start("CREATE EXTENSION walgate");
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");
-    db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_flush_lsn())");
+    Guide::new(PAGE, &[("primary", &old)]).run("Options that follow the database");
+    crate::wal2json::alias::stand_in(&old, "postgres");
+    db.create_slot_with("delayed", "pgoutput");
+    db.exec("SELECT pg_replication_slot_advance(slot_name, pg_current_wal_flush_lsn()) FROM pg_replication_slots");
     let new = Cluster::start();
     old.stop(Stop::Fast);
     new.stop(Stop::Fast);
@@ -26,4 +32,6 @@ fn since_17_an_upgraded_slot_needs_its_options_stored_again() {
     assert_eq!(due(), ["upgraded"]);
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");
     assert_eq!(due(), [""; 0]);
+    let _reader = new.stream("delayed", &["proto_version=1", "publication_names=everything"]);
+    wait_for_holds(&new, 1);
 }

@@ -1,6 +1,6 @@
 //! `format=wal2json`. Only `oracle` needs the real wal2json; the rest runs on every major.
 
-mod alias;
+pub mod alias;
 mod filters;
 mod name;
 mod options;

@@ -2,12 +2,12 @@
 
 use walgate_tests::Cluster;
 
-use super::alias::stand_in_for_wal2json;
+use super::alias::stand_in;
 
 #[test]
 fn under_the_name_wal2json_that_format_is_the_default_and_the_rest_still_works() {
     let cluster = Cluster::start();
-    stand_in_for_wal2json(&cluster, "postgres");
+    stand_in(&cluster, "postgres");
     let db = cluster.connect();
     db.exec("CREATE EXTENSION walgate; CREATE TABLE t (id int)");
     db.create_slot_with("s", "wal2json");

@@ -13,7 +13,8 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Boundary, Oid};
 
 use super::historic;
-use crate::pg::backend::{guard, list};
+use crate::pg::backend::strings::c_string;
+use crate::pg::backend::{guard, library, list};
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::decode::txn::Txn;
@@ -63,7 +64,12 @@ impl Pgoutput {
         has_fast_paths: bool,
     ) -> Result<Self> {
         let (raw, mut callbacks) = (context.raw, pg_sys::OutputPluginCallbacks::default());
-        let (library, init) = (c"$libdir/pgoutput".as_ptr(), c"_PG_output_plugin_init".as_ptr());
+        // From 18 on `$libdir/pgoutput` is looked up on the library path, which may lead back here.
+        let path = c_string(&[library::folder(), b"/pgoutput"].concat());
+        if library::is_this(path.to_bytes(), b"") {
+            return Err(Error::ReplacedPgoutput);
+        }
+        let (library, init) = (path.as_ptr(), c"_PG_output_plugin_init".as_ptr());
         // SAFETY: this is how the server loads a plugin; a missing function raises an error. On 14,
         // pgoutput's cache of the tables that it has described outlives an error, and its shutdown
         // callback only frees that.

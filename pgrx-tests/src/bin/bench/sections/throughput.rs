@@ -9,9 +9,9 @@ use crate::chart;
 use crate::fixture::{Fixture, WORKLOADS, Workload};
 use crate::measure::{Contest, Route, Series, series_of};
 use crate::reader::{
-    OUR_JSON, OUR_PGOUTPUT, OUR_TEXT, OUR_WAL2JSON_1, OUR_WAL2JSON_2, PGOUTPUT, PLAIN_JSON,
-    PLAIN_PGOUTPUT, PLAIN_TEXT, PLAIN_WAL2JSON_2, READERS, Reader, TEST_DECODING, WAL2JSON_1,
-    WAL2JSON_2,
+    OUR_JSON, OUR_PGOUTPUT, OUR_PGOUTPUT_BINARY, OUR_TEXT, OUR_WAL2JSON_1, OUR_WAL2JSON_2,
+    PGOUTPUT, PGOUTPUT_BINARY, PLAIN_JSON, PLAIN_PGOUTPUT, PLAIN_TEXT, PLAIN_WAL2JSON_2, READERS,
+    Reader, TEST_DECODING, WAL2JSON_1, WAL2JSON_2,
 };
 use crate::report::{Table, details};
 use crate::stats::{Sample, geometric_mean};
@@ -24,6 +24,7 @@ const PAIRS: &[(Reader, Reader)] = &[
     (OUR_WAL2JSON_1, WAL2JSON_1),
     (OUR_JSON, PGOUTPUT),
     (OUR_PGOUTPUT, PGOUTPUT),
+    (OUR_PGOUTPUT_BINARY, PGOUTPUT_BINARY),
     (PLAIN_TEXT, TEST_DECODING),
     (PLAIN_JSON, WAL2JSON_2),
     (PLAIN_WAL2JSON_2, WAL2JSON_2),

@@ -3,7 +3,7 @@
 use walgate_tests::Cluster;
 
 use crate::wal2json::V2;
-use crate::wal2json::alias::stand_in_for_wal2json;
+use crate::wal2json::alias::stand_in;
 
 #[test]
 fn a_slot_made_by_wal2json_carries_on_under_walgate_with_no_gap_or_repeat() {
@@ -21,7 +21,7 @@ fn a_slot_made_by_wal2json_carries_on_under_walgate_with_no_gap_or_repeat() {
     assert_eq!(moved.len(), 3);
     db.exec("INSERT INTO t VALUES (3)");
 
-    stand_in_for_wal2json(&cluster, "postgres");
+    stand_in(&cluster, "postgres");
     straddling.exec("UPDATE t SET id = 4 WHERE id = 2; COMMIT");
     // Only walgate knows this option, and the older connection still has the real library.
     assert_eq!(db.get_error("kept", &["only-local"]).code, "22023");
@@ -45,7 +45,7 @@ fn a_wal2json_slot_can_be_copied_under_walgate_and_is_walgates_only_by_the_link(
 
     let listed = || cluster.connect().column("SELECT slot_name FROM walgate.slots ORDER BY 1");
     assert_eq!(listed(), ["feed"]);
-    stand_in_for_wal2json(&cluster, "postgres");
+    stand_in(&cluster, "postgres");
     assert_eq!(listed(), ["feed", "old_feed"]);
 }
 
@@ -55,7 +55,7 @@ fn a_slot_cannot_be_paused_while_the_real_wal2json_serves_it() {
     cluster.exec("CREATE EXTENSION walgate");
     cluster.connect().create_slot_with("feed", "wal2json");
     let real = cluster.stream("feed", &[]);
-    stand_in_for_wal2json(&cluster, "postgres");
+    stand_in(&cluster, "postgres");
     let db = cluster.connect();
     assert!(db.error("SELECT walgate.pause('feed')").hint.contains("restart the slot's reader"));
 

@@ -1,0 +1,97 @@
+//! Debezium's PostgreSQL connector, on a `pgoutput` slot for which walgate answers.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use walgate_tests::{Cluster, wait_for};
+
+use crate::{CHANGES, Client, SCHEMA, connected, in_checkout, installed};
+
+/// The slot and the role have the same name.
+fn start(cluster: &Cluster, name: &str) -> Client {
+    let file = |suffix| cluster.dir().join(format!("{name}.{suffix}"));
+    let properties = json!({
+        "name": name, "topic.prefix": "shop", "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
+        "database.hostname": "127.0.0.1", "database.port": cluster.port(), "database.dbname": "postgres",
+        "database.user": name, "database.password": "", "plugin.name": "pgoutput", "slot.name": name,
+        "snapshot.mode": "no_data", "tombstones.on.delete": "false", "converter.schemas.enable": "false",
+        "offset.storage": "org.apache.kafka.connect.storage.FileOffsetBackingStore",
+        "offset.storage.file.filename": file("offsets"), "offset.flush.interval.ms": 0,
+        "status.update.interval.ms": 200,
+    });
+    fs::write(file("json"), properties.to_string()).unwrap();
+    let mut engine = connected(installed("requirements-debezium/bin/python"), cluster);
+    Client::spawn(
+        engine.arg(in_checkout("clients/debezium.py")).args([file("json"), file("events")]),
+    )
+}
+
+/// The events so far, without the times at which Debezium made them.
+fn events(cluster: &Cluster, name: &str) -> Vec<Value> {
+    let text = fs::read_to_string(cluster.dir().join(format!("{name}.events"))).unwrap_or_default();
+    let event = |it: Value| {
+        json!([
+            it["op"],
+            it["before"],
+            it["after"],
+            it["source"]["txId"],
+            it["source"]["lsn"],
+            it["source"]["ts_us"]
+        ])
+    };
+    text.lines().filter_map(|line| serde_json::from_str(line).ok()).map(event).collect()
+}
+
+fn events_through(cluster: &Cluster, name: &str, note: &str) -> Vec<Value> {
+    wait_for(note, || {
+        Some(events(cluster, name)).filter(|all| all.iter().any(|it| it[2]["note"] == note))
+    })
+}
+
+#[test]
+fn debezium_gives_the_same_events_and_is_delayed_held_skipped_and_restarted() {
+    let cluster = Cluster::builder().tcp().start();
+    cluster.psql(SCHEMA);
+    let db = cluster.connect();
+    db.exec(
+        "CREATE EXTENSION walgate; CREATE PUBLICATION dbz_publication FOR ALL TABLES;
+         CREATE ROLE plain LOGIN SUPERUSER; CREATE ROLE gated LOGIN SUPERUSER;
+         ALTER ROLE gated SET dynamic_library_path = '$libdir/walgate:$libdir'",
+    );
+    ["plain", "gated"].iter().for_each(|slot| db.create_slot_with(slot, "pgoutput"));
+    db.exec("SELECT walgate.configure('gated', 'delay', '1 hour', 'hold-deletes', '20')");
+    cluster.psql(CHANGES);
+    let (_plain, gated) = (start(&cluster, "plain"), start(&cluster, "gated"));
+    let expected = events_through(&cluster, "plain", "the end");
+    assert_eq!(expected.len(), 234);
+    let wait_for_hold = |condition: &str| {
+        db.wait_until(&format!("SELECT {condition} FROM walgate.slots WHERE slot_name = 'gated'"))
+    };
+    wait_for_hold("held_reason = 'delay'");
+    assert_eq!(events(&cluster, "gated"), [""; 0]);
+    db.exec("SELECT walgate.reset('gated', 'delay')");
+    assert_eq!(events_through(&cluster, "gated", "the end"), expected);
+
+    let accident = db.transaction("DELETE FROM orders WHERE id <= 100");
+    let purge = db.transaction("DELETE FROM orders");
+    db.exec("INSERT INTO notes VALUES (3, 'afterwards')");
+    wait_for_hold(&format!("held_xid = '{accident}'"));
+    drop(gated);
+    db.wait_for_free_slot("gated");
+    let _gated = start(&cluster, "gated");
+    wait_for_hold(&format!("held_xid = '{accident}'"));
+    db.exec(&format!(
+        "SELECT walgate.skip('gated', {accident}); SELECT walgate.approve('gated', {purge})"
+    ));
+
+    // Debezium delivers at least once, so a restart may repeat events.
+    let mut found = vec![];
+    for event in events_through(&cluster, "gated", "afterwards") {
+        if !found.contains(&event) {
+            found.push(event);
+        }
+    }
+    let mut expected = events_through(&cluster, "plain", "afterwards");
+    expected.retain(|event| event[3] != accident);
+    assert_eq!(found, expected);
+}

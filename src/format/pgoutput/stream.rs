@@ -1,0 +1,230 @@
+//! Calls pgoutput or does without it, and sends the messages.
+
+use rustc_hash::FxHashSet;
+use walgate_core::buffer;
+use walgate_core::error::Result;
+use walgate_core::model::{Action, Boundary, Lsn, Oid};
+use walgate_core::protocol::Relation;
+
+use super::direct::{Direct, Route};
+use crate::format::event::Change;
+use crate::output::Output;
+use crate::pg::backend::encoding;
+use crate::pg::decode::change::RawChange;
+use crate::pg::decode::compat::PGOUTPUT_DEFERS_BEGIN;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::pgoutput::{self as plugin, Call};
+
+pub struct Pgoutput {
+    plugin: plugin::Pgoutput,
+    /// The relations that the current transaction has described to the client.
+    described: FxHashSet<Oid>,
+    /// `None` if pgoutput spells every message.
+    direct: Option<Direct>,
+    begin: Begin,
+}
+
+/// How far the current transaction's Begin message has come.
+#[derive(Clone, Copy, Default)]
+struct Begin {
+    /// Whether walgate may write it, and then writes the Commit message too.
+    is_own: bool,
+    /// Whether pgoutput has been told of such a transaction, which waits until it is needed.
+    is_known_to_plugin: bool,
+    is_sent: bool,
+}
+
+impl Pgoutput {
+    /// Whether a stream with these options has rows that walgate can spell.
+    pub fn spells_rows(options: &[(&str, String)], has_fast_paths: bool) -> bool {
+        let is_binary = options.iter().any(|(name, value)| *name == "binary" && value == "true");
+        has_fast_paths && !is_binary && !encoding::converts_for_client()
+    }
+
+    pub fn start(
+        context: Context,
+        options: &[(&str, String)],
+        has_fast_paths: bool,
+    ) -> Result<Self> {
+        Ok(Self {
+            plugin: plugin::Pgoutput::start(context, options, has_fast_paths)?,
+            described: FxHashSet::default(),
+            direct: Self::spells_rows(options, has_fast_paths).then(Direct::default),
+            begin: Begin::default(),
+        })
+    }
+
+    pub fn boundary(
+        &mut self,
+        context: Context,
+        out: &mut Output,
+        txn: Txn,
+        boundary: Boundary,
+    ) -> Result<()> {
+        match boundary {
+            Boundary::Begin | Boundary::BeginPrepare => {
+                self.described.clear();
+                // An Origin message is rare, and is left to pgoutput.
+                let is_own = PGOUTPUT_DEFERS_BEGIN
+                    && boundary == Boundary::Begin
+                    && self.direct.is_some()
+                    && txn.reported_origin() == 0;
+                self.begin = Begin { is_own, ..Begin::default() };
+                if is_own {
+                    return Ok(());
+                }
+            }
+            Boundary::Commit if self.begin.is_own => {
+                let Begin { is_known_to_plugin, is_sent, .. } = std::mem::take(&mut self.begin);
+                if is_sent {
+                    send_commit(out, txn)?;
+                }
+                // This frees pgoutput's state. It comes second, as it can send a keepalive.
+                if is_known_to_plugin {
+                    self.plugin.call(context, Call::Boundary(txn, boundary), |_, _| Ok(()))?;
+                }
+                return Ok(());
+            }
+            Boundary::StreamStart { .. } => {
+                self.direct.iter_mut().for_each(Direct::start_block);
+                self.begin = Begin { is_sent: true, ..Begin::default() };
+            }
+            _ => self.begin.is_own = false,
+        }
+        self.call(context, out, Call::Boundary(txn, boundary), |_| Ok(())).map(drop)
+    }
+
+    /// Returns what the change was written as. The publication may drop it, and a row filter may turn
+    /// an update into an insert or a delete.
+    #[inline]
+    pub fn change(
+        &mut self,
+        context: Context,
+        out: &mut Output,
+        (txn, raw): (Txn, RawChange),
+        change: &Change,
+    ) -> Result<Option<Action>> {
+        let row = (change, raw.tuples());
+        let route = self.direct.as_ref().map_or(Route::Plugin, |direct| direct.route(row));
+        let Begin { is_own, is_sent, .. } = self.begin;
+        match (route, &mut self.direct) {
+            (Route::Unpublished, _) => return Ok(None),
+            (Route::Direct, Some(direct)) if is_sent || is_own => {
+                if !std::mem::replace(&mut self.begin.is_sent, true) {
+                    send_begin(out, txn)?;
+                }
+                direct.write(out.start(), row);
+                return out.send().map(|()| Some(change.action));
+            }
+            _ => {}
+        }
+        let (call, mut message) =
+            (Call::Change { txn, change: raw, is_streamed: change.streamed_in.is_some() }, None);
+        let written = self.write(context, out, Some(txn), call, |row_message| {
+            if route == Route::Unknown {
+                message = Some(buffer::copy_of(row_message)?);
+            }
+            Ok(())
+        })?;
+        if let (Route::Unknown, Some(direct)) = (route, &mut self.direct) {
+            direct.learn(row, message.as_deref());
+        }
+        Ok(written)
+    }
+
+    /// Makes a call that is no boundary. `txn` is the transaction that its messages would be part of,
+    /// and `see` is shown the message of a change.
+    #[inline]
+    pub fn write(
+        &mut self,
+        context: Context,
+        out: &mut Output,
+        txn: Option<Txn>,
+        call: Call,
+        see: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<Option<Action>> {
+        // pgoutput needs its own state for the transaction, but writes nothing for that yet.
+        if let Some(txn) = txn.filter(|_| self.begin.is_own && !self.begin.is_known_to_plugin) {
+            self.begin.is_known_to_plugin = true;
+            self.call(context, out, Call::Boundary(txn, Boundary::Begin), |_| Ok(()))?;
+        }
+        self.call(context, out, call, see)
+    }
+
+    #[inline]
+    fn call(
+        &mut self,
+        context: Context,
+        out: &mut Output,
+        call: Call,
+        mut see: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<Option<Action>> {
+        let position: Option<Lsn> = match call {
+            Call::Boundary(txn, Boundary::Begin | Boundary::BeginPrepare) => Some(txn.first_lsn()),
+            _ => None,
+        };
+        let body = match call {
+            Call::Change { is_streamed: true, .. } | Call::Truncate { is_streamed: true, .. } => {
+                5..
+            }
+            _ => 1..,
+        };
+        let mut written = None;
+        self.plugin.call(context, call, |message, is_last| {
+            written = match *message {
+                [b'I', ..] => Some(Action::Insert),
+                [b'U', ..] => Some(Action::Update),
+                [b'D', ..] => Some(Action::Delete),
+                [b'T', ..] => Some(Action::Truncate),
+                _ => None,
+            };
+            match *message {
+                [b'B' | b'b', ..] if std::mem::replace(&mut self.begin.is_sent, true) => {
+                    return Ok(());
+                }
+                [b'R', ..] => {
+                    if let Some(relation) = message.get(body.clone()).and_then(Relation::parse) {
+                        self.described.insert(relation.id);
+                        if let Some(direct) = &mut self.direct {
+                            direct.note_relation(relation);
+                        }
+                    }
+                }
+                _ if written.is_some() => see(message)?,
+                _ => {}
+            }
+            let record = match position {
+                _ if !is_last => out.start_partial(),
+                Some(lsn) => out.start_at(lsn),
+                None => out.start(),
+            };
+            record.extend(message);
+            out.send()
+        })?;
+        Ok(written)
+    }
+
+    /// Makes pgoutput describe again the relations that the client has not heard of after all.
+    pub fn retract(&mut self) {
+        self.described.drain().for_each(|relation| self.plugin.forget_relation(relation));
+    }
+}
+
+fn send_begin(out: &mut Output, txn: Txn) -> Result<()> {
+    let record = out.start();
+    record.push(b'B');
+    record.extend(&txn.commit_lsn().0.to_be_bytes());
+    record.extend(&txn.reported_time().0.to_be_bytes());
+    record.extend(&txn.xid().to_be_bytes());
+    out.send()
+}
+
+fn send_commit(out: &mut Output, txn: Txn) -> Result<()> {
+    let record = out.start();
+    record.extend(b"C\0");
+    record.extend(&txn.commit_lsn().0.to_be_bytes());
+    record.extend(&txn.end_lsn().0.to_be_bytes());
+    record.extend(&txn.reported_time().0.to_be_bytes());
+    out.send()
+}

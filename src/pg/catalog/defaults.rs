@@ -1,0 +1,59 @@
+//! The settings that `ALTER DATABASE` and `ALTER ROLE` have stored for new sessions.
+
+use std::ffi::CStr;
+use std::ptr;
+
+use pgrx::pg_sys;
+use walgate_core::model::Oid;
+
+use super::scan::scan_rows;
+use super::token::Catalog;
+use crate::pg::backend::strings::copied;
+
+/// `pg_db_role_setting`: a database, a role, and an array of `name=value`.
+const DEFAULTS: Oid = 2964;
+
+/// A value for the sessions of a database and a role. 0 stands for all of either.
+pub struct StoredDefault {
+    pub database: Oid,
+    pub role: Oid,
+    pub value: Vec<u8>,
+}
+
+impl Catalog<'_> {
+    pub fn stored_defaults(self, setting: &CStr) -> Vec<StoredDefault> {
+        let (name, mut found) = (setting.to_bytes(), vec![]);
+        // SAFETY: a row is two oids and then, unless that is null, an array of text with no nulls.
+        unsafe {
+            scan_rows(ptr::null_mut(), DEFAULTS, None, &mut [], |tuple| {
+                if pg_sys::heap_attisnull(tuple, 3, ptr::null_mut()) {
+                    return;
+                }
+                let row = pg_sys::heap_tuple_get_struct::<[Oid; 2]>(tuple);
+                let ([database, role], array) = (*row, pg_sys::pg_detoast_datum(row.add(1).cast()));
+                let (mut entries, mut count) = (ptr::null_mut(), 0);
+                let alignment = pg_sys::TYPALIGN_INT as _;
+                pg_sys::deconstruct_array(
+                    array.cast(),
+                    pg_sys::TEXTOID,
+                    -1,
+                    false,
+                    alignment,
+                    &mut entries,
+                    ptr::null_mut(),
+                    &mut count,
+                );
+                for at in 0..count as usize {
+                    let entry = copied(pg_sys::text_to_cstring((*entries.add(at)).cast_mut_ptr()))
+                        .unwrap_or_default();
+                    if let Some((key, [b'=', value @ ..])) = entry.split_at_checked(name.len())
+                        && key.eq_ignore_ascii_case(name)
+                    {
+                        found.push(StoredDefault { database, role, value: value.into() });
+                    }
+                }
+            });
+        }
+        found
+    }
+}
