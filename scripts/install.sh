@@ -17,5 +17,8 @@ install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
 for upgrade in sql/walgate--*--*.sql; do
     [[ ! -e $upgrade ]] || install -m 644 "$upgrade" "$extensions/"
 done
-sed "s/@CARGO_VERSION@/$version/" walgate.control | install -m 644 /dev/stdin "$extensions/walgate.control"
+install -m 644 sql/mesh/walgate_mesh.sql "$extensions/walgate_mesh--$version.sql"
+for control in walgate.control sql/mesh/walgate_mesh.control; do
+    sed "s/@CARGO_VERSION@/$version/" "$control" | install -m 644 /dev/stdin "$extensions/${control##*/}"
+done
 echo "installed walgate $version in $libdir"

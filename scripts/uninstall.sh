@@ -11,4 +11,4 @@ for link in "$libdir"/walgate/{pgoutput,wal2json}.so "$libdir/wal2json.so" ${WAL
     if links_to_walgate "$link"; then rm -v "$link"; fi
 done
 [[ ! -d $libdir/walgate ]] || rmdir --ignore-fail-on-non-empty "$libdir/walgate"
-rm -fv "$libdir/walgate.so" "$extensions/walgate.control" "$extensions"/walgate--*.sql
+rm -fv "$libdir/walgate.so" "$extensions"/walgate{,_mesh}{.control,--*.sql}

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `entry` | What the server calls |
 //! | `functions` | The SQL functions |
+//! | `mesh` | What a subscriber does with its inbox, and a node with its shared tables |
 //! | `tending` | The upkeep of slots, and the background workers |
 //! | `alerts` | What the limits will hold |
 //! | `load` | A table's existing rows: snapshots and backfills |
@@ -29,6 +30,7 @@ mod format;
 mod functions;
 mod gate;
 mod load;
+mod mesh;
 mod output;
 #[allow(unsafe_code)]
 mod pg;

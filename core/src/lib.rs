@@ -9,6 +9,7 @@ pub mod error;
 pub mod filter;
 pub mod heap;
 pub mod limits;
+pub mod mesh;
 pub mod model;
 pub mod names;
 pub mod note;

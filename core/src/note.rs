@@ -7,6 +7,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Oid;
+
 pub const PREFIX: &std::ffi::CStr = c"walgate.note";
 
 /// A statement or a reason is cut to this many bytes.
@@ -23,6 +25,9 @@ pub enum Note {
     Author(Author),
     /// A slot may have a part of a backfill under this position.
     Backfill,
+    /// The inbox has written to this table, which is shared upstream and not here. It counts only in a
+    /// transaction that has a path.
+    Shared(Oid),
 }
 
 /// Who ran a statement. The text is in the form of [`crate::user_text`].

@@ -55,3 +55,65 @@ impl Relation {
         Some(Self { id, schema, table, has_full_identity: identity == b'f', columns })
     }
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field<'a> {
+    Null,
+    /// A TOASTed value that an update has left as it was.
+    Unchanged,
+    Text(&'a [u8]),
+    Binary(&'a [u8]),
+}
+
+/// An Insert, Update or Delete message.
+pub struct RowChange<'a> {
+    pub relation: Oid,
+    pub is_insert: bool,
+    /// Only the key has values, unless `is_old_whole`.
+    pub old: Option<Vec<Field<'a>>>,
+    pub is_old_whole: bool,
+    pub new: Option<Vec<Field<'a>>>,
+}
+
+impl<'a> RowChange<'a> {
+    /// A new value that is unchanged is taken from the old row, if that has it.
+    pub fn parse(kind: u8, body: &'a [u8]) -> Option<Self> {
+        let mut body = Reader(body);
+        let mut change = Self {
+            relation: body.oid()?,
+            is_insert: kind == b'I',
+            old: None,
+            is_old_whole: false,
+            new: None,
+        };
+        while let Some(marker) = body.byte() {
+            let count = u16::from_be_bytes(body.array()?).into();
+            let mut fields = Vec::with_capacity(count);
+            for _ in 0..count {
+                fields.push(match body.byte()? {
+                    b'n' => Field::Null,
+                    b'u' => Field::Unchanged,
+                    b't' => Field::Text(body.counted()?),
+                    b'b' => Field::Binary(body.counted()?),
+                    _ => return None,
+                });
+            }
+            match marker {
+                b'N' => change.new = Some(fields),
+                b'K' | b'O' => (change.old, change.is_old_whole) = (Some(fields), marker == b'O'),
+                _ => return None,
+            }
+        }
+        for (old, new) in change.old.iter().flatten().zip(change.new.iter_mut().flatten()) {
+            if *new == Field::Unchanged && *old != Field::Null {
+                *new = *old;
+            }
+        }
+        Some(change)
+    }
+}
+
+/// The relations in the body of a Truncate message.
+pub fn truncated_relations(body: &[u8]) -> impl Iterator<Item = Oid> {
+    body.get(5..).unwrap_or_default().as_chunks().0.iter().map(|&id| Oid::from_be_bytes(id))
+}

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use walgate_core::alerts::Target;
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::Lineage;
+use walgate_core::mesh;
 use walgate_core::model::{Oid, TableName, Xid, precedes};
 
 use crate::pg::catalog::Catalog;
@@ -30,7 +31,7 @@ impl<'a> TableNames<'a> {
             };
             let name = catalog
                 .last_table_name(table)
-                .filter(|it| repacked_table(catalog, it).is_none())?;
+                .filter(|it| repacked_table(catalog, it).is_none() && !mesh::is_own_table(it))?;
             Some((
                 survey::names_in_lineage(catalog, table, name),
                 earlier_lineage(catalog, table, None).1,

@@ -5,7 +5,7 @@
 use walgate_core::error::{Error, Result};
 use walgate_core::note::{self, Note};
 use walgate_core::policy::Candidate;
-use walgate_core::transaction::Pass;
+use walgate_core::transaction::{Pass, State};
 
 use super::blame;
 use super::counting::Counted;
@@ -29,7 +29,12 @@ impl Decoder {
         is_streamed: bool,
     ) -> Result<()> {
         self.flow.attend(context, txn)?;
-        if !self.is_wanted(context) || self.flow.notice_skip(context, txn)? {
+        let may_be_path =
+            self.flow.state == State::Arrived && self.flow.origin != 0 && self.follows_paths();
+        if (may_be_path && self.flow.paths.take(context, txn.xid(), raw)?)
+            || !self.is_wanted(context)
+            || self.flow.notice_skip(context, txn)?
+        {
             return Ok(());
         }
         self.send_earlier_ddl(context, txn, (raw.relation(), raw.source().0), is_streamed)?;
@@ -170,7 +175,10 @@ impl Decoder {
                     self.flow.writer.author(self.flow.route(context), &author)?;
                 }
             }
-            None => {}
+            Some(Note::Shared(table)) if self.flow.paths.stored(txn.xid()).is_some() => {
+                self.flow.writer.note_shared(table);
+            }
+            Some(Note::Shared(_)) | None => {}
         }
         Ok(())
     }

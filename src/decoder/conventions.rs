@@ -57,6 +57,10 @@ impl Conventions {
                 Self { prepares: Prepares::AtPrepare, names_origins: true, ..common }
             }
             FormatName::Wal2json => common,
+            // A write's place among the others is known only once it has its commit time.
+            FormatName::Pgoutput if options.filter.nodes.relay_to.is_some() => {
+                Self { names_origins: true, ..common }
+            }
             FormatName::Pgoutput if !PGOUTPUT_SENDS_PREPARES => common,
             FormatName::Pgoutput => Self {
                 prepares: Prepares::AtPrepare,

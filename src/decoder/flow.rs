@@ -11,6 +11,7 @@ use walgate_core::transaction::{Pass, State};
 
 use super::blame;
 use super::conventions::Conventions;
+use super::paths::Paths;
 use super::writer::{Route, Writer, local_time};
 use crate::gate::Gate;
 use crate::output::Presence;
@@ -26,6 +27,7 @@ pub struct Flow {
     /// The record that it begins with.
     opening: Boundary,
     pub tally: Tally,
+    pub paths: Paths,
     pub conventions: Conventions,
     /// `None` for an observer.
     pub gate: Option<Gate>,
@@ -40,6 +42,7 @@ impl Flow {
             origin: 0,
             opening: Boundary::Begin,
             tally: Tally::default(),
+            paths: Paths::default(),
             conventions,
             gate,
             writer,
@@ -132,6 +135,7 @@ impl Flow {
     /// Feeds the server's lag tracking, and tells synchronous replication of a commit that was not sent.
     #[inline]
     pub fn finish(&mut self, context: Context, is_sent: bool) {
+        self.paths.forget(self.xid);
         self.rest();
         if self.state != State::Halted {
             context.update_progress(!is_sent);
@@ -152,12 +156,9 @@ impl Flow {
                 boundary,
                 Begin | BeginPrepare | StreamStart { .. } | StreamCommit | StreamPrepare
             );
-        self.writer.boundary(
-            self.route(context),
-            txn,
-            boundary,
-            if names_origin { self.origin } else { 0 },
-        )
+        let origin =
+            if names_origin { (self.origin, self.paths.stored(txn.xid())) } else { (0, None) };
+        self.writer.boundary(self.route(context), txn, boundary, origin)
     }
 
     /// Waits at the gate.

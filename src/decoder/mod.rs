@@ -10,6 +10,7 @@ mod doubts;
 mod flow;
 mod origins;
 mod parts;
+mod paths;
 pub mod pins;
 mod prepared;
 pub mod reading;

@@ -17,12 +17,13 @@ use super::backfills::Backfills;
 use super::conventions::{Conventions, Prepares};
 use super::doubts;
 use super::flow::Flow;
+use super::paths::Paths;
 use super::stream::Decoder;
 use super::writer::{Observer, Target, Writer};
-use crate::format::{self, Pgoutput};
+use crate::format::{self, Pgoutput, Relay};
 use crate::gate::{self, DeclaredOptions, Gate, Patience};
 use crate::output::{Client, Records, Spool};
-use crate::pg::backend::library;
+use crate::pg::backend::{library, node};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::datum::literals::ServerLiterals;
@@ -86,6 +87,13 @@ impl Decoder {
 
         let (conventions, is_pgoutput) =
             (Conventions::of(name, &options), name == FormatName::Pgoutput);
+        let nodes = &options.filter.nodes;
+        let node = if nodes.is_active() { node::name()? } else { String::new() };
+        let relay = nodes
+            .relay_to
+            .clone()
+            .map(|to| Relay::new(node.clone(), to, context.slot_name()))
+            .transpose()?;
         let needs = Needs {
             rows: !is_pgoutput,
             publications: is_pgoutput
@@ -100,12 +108,13 @@ impl Decoder {
                 context,
                 &options.pgoutput,
                 needs.fast_paths,
+                relay,
             )?)),
         };
         let conversion = name.is_json().then(|| Utf8Conversion::require(catalog)).transpose()?;
         context.declare_output(is_pgoutput || options.force_binary, options.include_rewrites);
         // pgoutput has turned streaming off itself, unless it was asked for.
-        let wants_streaming = is_pgoutput || options.stream_changes;
+        let wants_streaming = (is_pgoutput || options.stream_changes) && !nodes.is_active();
         if !(wants_streaming
             && gate.allows_streaming()
             && context.starts_beyond(state.unstreamed_through))
@@ -127,12 +136,14 @@ impl Decoder {
                 .start_heartbeat(Duration::from_micros(micros.unsigned_abs()), format::heartbeat);
         }
         let stage = RowStage::new(options.filter, renames, needs);
+        let mut flow = Flow::new(conventions, Some(gate), writer);
+        flow.paths = Paths::new(node);
         Ok(Self {
             backfills: Some(Backfills::open(&directory, name == FormatName::Json)?),
             schemas: options
                 .include_schema_changes
                 .then(|| Schemas::new(options.numbers_as_strings)),
-            ..Self::new(stage, Flow::new(conventions, Some(gate), writer), Some(withheld))
+            ..Self::new(stage, flow, Some(withheld))
         })
     }
 

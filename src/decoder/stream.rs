@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
+use walgate_core::filter::Filter;
 use walgate_core::limits::Limit;
 use walgate_core::model::{Boundary, OriginId, Xid};
 use walgate_core::store::withheld::Withheld;
@@ -175,9 +176,9 @@ impl Decoder {
                 Moment { context, txn, at: position(context), is_streamed: false },
             )?;
         }
-        // An origin that was created in this transaction has no name until its first change.
-        let needs_name =
-            self.stage.filter().origins.goes_by_name() || self.flow.conventions.names_origins;
+        // An origin that was created in this transaction has no name until its first change, which
+        // is also where a path is.
+        let needs_name = self.stage.filter().origins.goes_by_name() || self.follows_paths();
         if !(self.flow.conventions.skips_empty || (needs_name && self.flow.origin != 0)) {
             self.begin_now(context, txn)?;
         }
@@ -214,7 +215,14 @@ impl Decoder {
 
     #[inline]
     pub(super) fn keeps_origin(&self, context: Context, id: OriginId) -> bool {
-        self.stage.filter().origins.keeps_id(id, |id| historic::origin_names(context, id))
+        let Filter { origins, nodes, .. } = self.stage.filter();
+        origins.keeps_id(id, |id| historic::origin_names(context, id))
+            && (!nodes.is_active() || self.flow.paths.is_kept(context, nodes, (self.flow.xid, id)))
+    }
+
+    #[inline]
+    pub(super) fn follows_paths(&self) -> bool {
+        self.flow.conventions.names_origins || self.stage.filter().nodes.is_active()
     }
 
     /// Writes the opening record without waiting for a change.

@@ -40,6 +40,7 @@ impl Decoder {
         self.schemas.iter_mut().for_each(|schemas| schemas.abort(txn));
         if txn.xid() == txn.top_xid() {
             self.streamed.remove(&txn.xid());
+            self.flow.paths.forget(txn.xid());
         }
         if has_begun {
             self.flow.write_boundary(context, txn, abort)?;

@@ -2,8 +2,10 @@
 
 use walgate_core::error::Result;
 use walgate_core::filter::tables::Member;
-use walgate_core::model::{Action, Boundary, Lsn, OriginId, Timestamp};
+use walgate_core::mesh::{self, Hop};
+use walgate_core::model::{Action, Boundary, Lsn, Oid, OriginId, Timestamp};
 
+use super::paths;
 use crate::format::{
     Authorship, Change, Format, Load, Origin, Pgoutput, SchemaChange, Transaction, Truncate,
 };
@@ -84,19 +86,19 @@ impl Writer {
         write(&mut self.target, &mut out)
     }
 
-    /// `origin` is the one to be named in the record, or 0.
+    /// `origin` is the one to be named in the record, or 0, with the path that the inbox has stored.
     pub fn boundary(
         &mut self,
         route: Route,
         txn: Txn,
         boundary: Boundary,
-        origin: OriginId,
+        origin: (OriginId, Option<&[Hop]>),
     ) -> Result<()> {
         let context = route.context;
         let plain = || plain_transaction(context, txn, origin);
         self.write(route, |target, out| match target {
             Target::Format(format) => format.boundary(out, &plain(), boundary),
-            Target::Pgoutput(pgoutput) => pgoutput.boundary(context, out, txn, boundary),
+            Target::Pgoutput(pgoutput) => pgoutput.boundary(context, out, (txn, boundary), plain),
             Target::Observer(observer) => {
                 historic::with_catalog(context, |catalog| match boundary {
                     Boundary::Begin | Boundary::BeginPrepare => {
@@ -194,6 +196,13 @@ impl Writer {
         })
     }
 
+    /// The current transaction's changes to this table are those of a shared one.
+    pub fn note_shared(&mut self, table: Oid) {
+        if let Target::Pgoutput(pgoutput) = &mut self.target {
+            pgoutput.note_shared(table);
+        }
+    }
+
     pub fn send_spooled(&mut self, context: Context) -> Result<()> {
         self.records.send_spooled(&mut self.client.sink(context))
     }
@@ -224,14 +233,24 @@ pub fn local_time(context: Context, txn: Txn) -> Timestamp {
 }
 
 #[inline]
-fn plain_transaction<'a>(context: Context, txn: Txn<'a>, origin: OriginId) -> Transaction<'a> {
+fn plain_transaction<'a>(
+    context: Context,
+    txn: Txn<'a>,
+    (origin, path): (OriginId, Option<&[Hop]>),
+) -> Transaction<'a> {
     let (local_time, reported_time) = (local_time(context, txn), txn.reported_time());
     let origin = (origin != 0).then(|| {
         let is_reported = origin == txn.reported_origin();
         // A PREPARE whose origin gave no time reports the local one.
         let has_time = reported_time.0 != 0 && reported_time != local_time;
+        let names = historic::origin_names(context, origin);
+        let has_mesh =
+            || historic::with_catalog(context, |catalog| catalog.has_schema(mesh::SCHEMA));
         Origin {
-            name: historic::origin_names(context, origin).origin,
+            path: path.map_or_else(|| paths::from_subscription(txn, &names), Vec::from),
+            shows_path: path.is_some() || (names.subscription.is_some() && has_mesh()),
+            name: names.origin,
+            subscription: names.subscription,
             lsn: Some(txn.origin_lsn()).filter(|lsn| is_reported && lsn.0 != 0),
             time: (is_reported && has_time).then_some(reported_time),
         }

@@ -3,10 +3,11 @@
 
 mod functions;
 mod plugin;
+mod triggers;
 mod workers;
 
 use crate::pg::authors;
-use crate::pg::backend::{guard, worker};
+use crate::pg::backend::{guard, node, worker};
 use crate::pg::internals::fast;
 use crate::pg::slot::declared;
 
@@ -21,6 +22,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
         guard::entry(|| {
             fast::define_setting();
             declared::define_setting();
+            node::define_setting();
             authors::install();
             worker::register_launcher();
             // This makes the server object to a misspelt setting of ours.

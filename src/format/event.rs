@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use walgate_core::error::Result;
+use walgate_core::mesh::Hop;
 use walgate_core::model::{Action, Boundary, Lsn, Oid, OriginId, TableName, Timestamp, Xid};
 use walgate_core::note::Author;
 
@@ -63,6 +64,11 @@ pub struct Transaction<'a> {
 /// A replication origin, with what its session said of the commit at the source.
 pub struct Origin {
     pub name: Option<Vec<u8>>,
+    pub subscription: Option<Vec<u8>>,
+    /// The nodes before this one, from the first on.
+    pub path: Vec<Hop>,
+    /// Whether the database is part of a mesh.
+    pub shows_path: bool,
     pub lsn: Option<Lsn>,
     pub time: Option<Timestamp>,
 }

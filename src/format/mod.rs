@@ -14,7 +14,7 @@ pub use self::event::{
     Truncate,
 };
 pub use self::json::{Json, heartbeat};
-pub use self::pgoutput::Pgoutput;
+pub use self::pgoutput::{Pgoutput, Relay};
 
 /// `None` for pgoutput, which spells the server's own structures in place of plain events.
 pub fn open(name: FormatName, options: &Options, skips_empty: bool) -> Option<Box<dyn Format>> {

@@ -13,6 +13,7 @@ pub mod decode;
 
 pub mod internals;
 
+pub mod mesh;
 pub mod slot;
 
 pub mod call;

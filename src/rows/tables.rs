@@ -9,6 +9,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::Formulas;
 use walgate_core::limits::HoldRules;
+use walgate_core::mesh;
 use walgate_core::model::Oid;
 
 use super::renames::{Renames, Verdict};
@@ -125,6 +126,9 @@ impl Tables {
         table: Oid,
         at: Position,
     ) -> Result<Option<Verdict>> {
+        if catalog.table_name(table).is_some_and(|name| mesh::is_own_table(&name)) {
+            return Ok(None);
+        }
         let Some(renames) = &mut self.describer.renames else {
             return Ok(Some(Verdict {
                 lineage: vec![],
@@ -184,7 +188,9 @@ impl Describer {
         // These lookups can wait for a lock on a catalog.
         socket::flush();
         let (catalog, mut table) = (relation.catalog(), relation.describe());
-        if table.is_materialized_view && filter.drops_materialized_views {
+        if (table.is_materialized_view && filter.drops_materialized_views)
+            || mesh::is_own_table(&table.name)
+        {
             return Ok(None);
         }
         let original = survey::repacked_table(catalog, &table.name);

@@ -7,7 +7,7 @@ use crate::user_text::quoted;
 impl Error {
     pub fn detail(&self) -> Option<String> {
         Some(match self {
-            Self::Server(error) => return error.detail.clone(),
+            Self::Server(error) | Self::Mesh(error) => return error.detail.clone(),
             Self::Rule(error) => error.detail.clone(),
             Self::SlotOptions { detail, .. } => detail.clone(),
             Self::InvalidOption { detail, .. } => return detail.clone(),
@@ -55,7 +55,9 @@ impl Error {
 
     pub fn hint(&self) -> Option<String> {
         Some(match self {
-            Self::Server(error) => return error.hint.clone(),
+            Self::Server(error) | Self::Mesh(error) => return error.hint.clone(),
+            Self::NoNodeName => "Set walgate.node to a name that no other server has.".into(),
+            Self::UnreadableParcel => "Install the publisher's release of walgate here.".into(),
             Self::Rule(error) => error.hint.clone(),
             Self::UnknownOption { nearest: Some(nearest), .. } => {
                 format!("The nearest known option is \"{nearest}\".")

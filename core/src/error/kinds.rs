@@ -226,6 +226,13 @@ pub enum Error {
     AtomicCall,
     #[error("table {0} has been altered since this transaction's snapshot was taken")]
     AlteredSinceSnapshot(String),
+    #[error("this server has no node name")]
+    NoNodeName,
+    #[error("a row of walgate_mesh.inbox cannot be read")]
+    UnreadableParcel,
+    /// What the mesh refuses to do, since the nodes could come to differ.
+    #[error("{}", .0.message)]
+    Mesh(Box<ServerError>),
     #[error("out of memory")]
     OutOfMemory,
 }
@@ -241,9 +248,19 @@ impl Error {
         }))
     }
 
+    pub fn mesh(message: String, detail: Option<String>, hint: &str) -> Self {
+        Self::Mesh(Box::new(ServerError {
+            sqlstate: "55000".into(),
+            message,
+            detail,
+            hint: Some(hint.into()),
+        }))
+    }
+
     pub fn sqlstate(&self) -> &str {
         match self {
-            Self::Server(error) => &error.sqlstate,
+            Self::Server(error) | Self::Mesh(error) => &error.sqlstate,
+            Self::UnreadableParcel => "08P01",
             Self::Rule(error) => &error.sqlstate,
             Self::UnknownOption { .. }
             | Self::InvalidOption { .. }
@@ -277,6 +294,7 @@ impl Error {
             Self::NestedDecoding | Self::BinaryOutput(_) => "0A000",
             Self::UnreadableWal(_) => "XX001",
             Self::MismatchedDeclaration
+            | Self::NoNodeName
             | Self::ReplacedPgoutput
             | Self::UnknownLayout(_)
             | Self::NotWalgateSlot { .. }

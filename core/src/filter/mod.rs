@@ -9,11 +9,13 @@ pub mod wal2json;
 use self::origins::OriginFilter;
 use self::shard::Shard;
 use self::tables::TableFilter;
+use crate::mesh::NodeFilter;
 use crate::model::Action;
 
 #[derive(Default)]
 pub struct Filter {
     pub origins: OriginFilter,
+    pub nodes: NodeFilter,
     pub tables: TableFilter,
     pub actions: Option<Vec<Action>>,
     pub include_prefixes: Vec<Vec<u8>>,
@@ -55,6 +57,7 @@ impl Filter {
     /// Whether anything but `only-local` can drop a change.
     pub fn drops_more_than_foreign_origins(&self) -> bool {
         self.origins.goes_by_name()
+            || self.nodes.is_active()
             || self.drops_rows()
             || self.tables.include.is_some()
             || self.tables.exclude.is_some()

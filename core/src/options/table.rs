@@ -12,9 +12,11 @@ use crate::filter::origins::OriginList;
 use crate::filter::shard::Shard;
 use crate::filter::tables::{ColumnList, TableList};
 use crate::limits::RowLimit;
+use crate::mesh::NodeList;
 use crate::model::Action;
 use crate::names;
 use crate::rules::Rule;
+use crate::user_text;
 
 pub fn all() -> impl Iterator<Item = &'static Spec> {
     OUTPUT.iter().chain(GATE).chain(FILTERS).chain(PGOUTPUT).chain(wal2json::SPECS)
@@ -66,6 +68,9 @@ const FILTERS: &[Spec] = &[
     spec("only-local", EVERY, |o, v| set(&mut o.filter.origins.only_local, v.boolean())),
     spec("origins", EVERY, |o, v| set(&mut o.filter.origins.include, origins(v))),
     spec("exclude-origins", EVERY, |o, v| set(&mut o.filter.origins.exclude, origins(v))),
+    spec("nodes", EVERY, |o, v| set(&mut o.filter.nodes.include, nodes(v))),
+    spec("exclude-nodes", EVERY, |o, v| set(&mut o.filter.nodes.exclude, nodes(v))),
+    spec("relay-to", &[Pgoutput], |o, v| set(&mut o.filter.nodes.relay_to, node(v))),
     spec("tables", OWN, |o, v| set(&mut o.filter.tables.include, tables(v))),
     spec("exclude-tables", OWN, |o, v| set(&mut o.filter.tables.exclude, tables(v))),
     spec("columns", OWN, |o, v| set(&mut o.filter.tables.include_columns, columns(v))),
@@ -157,6 +162,27 @@ fn origins(input: &Input) -> Result<OriginList> {
     let forms = "a comma-separated list of origin names, subscription names and local, \
                  in which * is a wildcard";
     input.list(forms, OriginList::parse)
+}
+
+fn nodes(input: &Input) -> Result<NodeList> {
+    let forms = "a comma-separated list of node names and local, in which * is a wildcard";
+    let list = input.list(forms, NodeList::parse)?;
+    // Nothing here knows which nodes exist, so a name that is probably two is refused outright.
+    match list.names.iter().find_map(|name| name.foreign.filter(|it| ";|%".contains(*it))) {
+        Some(foreign) => Err(input.invalid_because(
+            format!("The character \"{foreign}\" has no meaning outside double quotes."),
+            forms,
+        )),
+        None => Ok(list),
+    }
+}
+
+fn node(input: &Input) -> Result<String> {
+    let forms = "the walgate.node of the slot's subscriber";
+    let list = input.list(forms, names::free_list)?;
+    let name =
+        <[_; 1]>::try_from(list).ok().and_then(|[name]| name.plain().map(user_text::from_bytes));
+    name.ok_or_else(|| input.invalid(forms))
 }
 
 fn tables(input: &Input) -> Result<TableList> {

@@ -1,6 +1,7 @@
 //! The records that open and close a transaction, or a block of one.
 
 use walgate_core::buffer::Buffer;
+use walgate_core::mesh::COPIED;
 use walgate_core::model::Boundary::{self, *};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::spelling::digits::write_integer;
@@ -9,6 +10,7 @@ use walgate_core::spelling::hex::write_lsn;
 
 use crate::format::event::{Origin, Transaction};
 use crate::format::value::write_json_timestamptz;
+use crate::pg::backend::note;
 
 #[inline]
 pub fn write_op(record: &mut Buffer, boundary: Boundary) {
@@ -81,6 +83,17 @@ fn write_origin(record: &mut Buffer, origin: &Origin) {
     write_position(record, b",\"lsn\":", origin.lsn);
     // A session that gave neither is recorded with the time of an earlier commit of its own.
     write_time(record, b",\"time\":", origin.lsn.and(origin.time));
+    if let Some(subscription) = &origin.subscription {
+        record.extend(b",\"subscription\":");
+        json_string(record, subscription);
+    }
+    for (at, hop) in origin.path.iter().enumerate().filter(|_| origin.shows_path) {
+        record.extend(if at == 0 { b",\"path\":[{\"node\":" } else { b",{\"node\":" });
+        json_string(record, &note::shown(&hop.node));
+        write_position(record, b",\"lsn\":", Some(hop.lsn).filter(|it| it.0 != 0));
+        write_time(record, b",\"time\":", Some(hop.time).filter(|&it| it != COPIED));
+        record.extend(if at + 1 == origin.path.len() { b"}]" } else { b"}" });
+    }
     record.push(b'}');
 }
 

@@ -1,13 +1,14 @@
 //! Calls pgoutput or does without it, and sends the messages.
 
 use rustc_hash::FxHashSet;
-use walgate_core::buffer;
-use walgate_core::error::Result;
+use walgate_core::buffer::{self, Buffer};
+use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::model::{Action, Boundary, Lsn, Oid};
 use walgate_core::protocol::Relation;
 
 use super::direct::{Direct, Route};
-use crate::format::event::Change;
+use super::relay::Relay;
+use crate::format::event::{Change, Transaction};
 use crate::output::Output;
 use crate::pg::backend::encoding;
 use crate::pg::decode::change::RawChange;
@@ -23,6 +24,10 @@ pub struct Pgoutput {
     /// `None` if pgoutput spells every message.
     direct: Option<Direct>,
     begin: Begin,
+    /// `Some` under `relay-to`.
+    relay: Option<Relay>,
+    /// For a message that goes into a parcel.
+    scratch: Buffer,
 }
 
 /// How far the current transaction's Begin message has come.
@@ -46,22 +51,30 @@ impl Pgoutput {
         context: Context,
         options: &[(&str, String)],
         has_fast_paths: bool,
+        relay: Option<Relay>,
     ) -> Result<Self> {
         Ok(Self {
             plugin: plugin::Pgoutput::start(context, options, has_fast_paths)?,
             described: FxHashSet::default(),
             direct: Self::spells_rows(options, has_fast_paths).then(Direct::default),
             begin: Begin::default(),
+            relay,
+            scratch: Buffer::default(),
         })
     }
 
-    pub fn boundary(
+    pub fn boundary<'a>(
         &mut self,
         context: Context,
         out: &mut Output,
-        txn: Txn,
-        boundary: Boundary,
+        (txn, boundary): (Txn, Boundary),
+        plain: impl FnOnce() -> Transaction<'a>,
     ) -> Result<()> {
+        match (&mut self.relay, boundary) {
+            (Some(relay), Boundary::Begin) => relay.begin(plain()),
+            (Some(relay), Boundary::Commit) => relay.commit(out)?,
+            _ => {}
+        }
         match boundary {
             Boundary::Begin | Boundary::BeginPrepare => {
                 self.described.clear();
@@ -114,8 +127,23 @@ impl Pgoutput {
                 if !std::mem::replace(&mut self.begin.is_sent, true) {
                     send_begin(out, txn)?;
                 }
-                direct.write(out.start(), row);
-                return out.send().map(|()| Some(change.action));
+                match &mut self.relay {
+                    Some(relay) if relay.is_shared(raw.relation()) => {
+                        direct.write(&mut self.scratch, row);
+                        if self.scratch.overflowed() {
+                            return Err(Error::RecordTooLarge(Culprit::default()));
+                        }
+                        relay.take_row(out, self.scratch.as_slice())?;
+                        self.scratch.clear();
+                        self.scratch.shrink();
+                    }
+                    relay => {
+                        relay.as_mut().map_or(Ok(()), |relay| relay.make_way(out))?;
+                        direct.write(out.start(), row);
+                        out.send()?;
+                    }
+                }
+                return Ok(Some(change.action));
             }
             _ => {}
         }
@@ -186,6 +214,7 @@ impl Pgoutput {
                 [b'R', ..] => {
                     if let Some(relation) = message.get(body.clone()).and_then(Relation::parse) {
                         self.described.insert(relation.id);
+                        self.relay.iter_mut().for_each(|it| it.note_relation(relation.id, message));
                         if let Some(direct) = &mut self.direct {
                             direct.note_relation(relation);
                         }
@@ -193,6 +222,16 @@ impl Pgoutput {
                 }
                 _ if written.is_some() => see(message)?,
                 _ => {}
+            }
+            if let Some(relay) = self.relay.as_mut().filter(|_| written.is_some()) {
+                match call {
+                    Call::Change { change, .. } if relay.is_shared(change.relation()) => {
+                        return relay.take_row(out, message);
+                    }
+                    Call::Truncate { .. } => relay.announce_truncation(message),
+                    _ => {}
+                }
+                relay.make_way(out)?;
             }
             let record = match position {
                 _ if !is_last => out.start_partial(),
@@ -205,8 +244,13 @@ impl Pgoutput {
         Ok(written)
     }
 
+    pub fn note_shared(&mut self, table: Oid) {
+        self.relay.iter_mut().for_each(|relay| relay.note_shared(table));
+    }
+
     /// Makes pgoutput describe again the relations that the client has not heard of after all.
     pub fn retract(&mut self) {
+        self.relay.iter_mut().for_each(Relay::retract);
         self.described.drain().for_each(|relation| self.plugin.forget_relation(relation));
     }
 }

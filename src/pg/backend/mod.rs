@@ -8,6 +8,7 @@ pub mod library;
 pub(super) mod list;
 pub(super) mod local;
 pub mod memory;
+pub mod node;
 pub mod note;
 pub mod report;
 pub mod setting;

@@ -8,7 +8,7 @@ mod defaults;
 pub mod definition;
 mod dependents;
 pub mod invalidation;
-mod origins;
+pub(super) mod origins;
 pub mod outline;
 mod past_tables;
 mod publications;

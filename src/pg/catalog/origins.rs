@@ -33,6 +33,14 @@ impl Catalog<'_> {
         unsafe { pg_sys::replorigin_by_name(name.as_ptr().cast_mut(), true) != 0 }
     }
 
+    pub fn has_schema(self, name: &str) -> bool {
+        // SAFETY: a lookup by name, which only reads it.
+        unsafe {
+            pg_sys::get_namespace_oid(c_string(name.as_bytes()).as_ptr(), true)
+                != pg_sys::InvalidOid
+        }
+    }
+
     pub fn has_subscription(self, name: &[u8]) -> bool {
         let name = c_string(name);
         // SAFETY: a lookup by name. A longer one would overrun the server's key.
@@ -85,7 +93,7 @@ impl Catalog<'_> {
 }
 
 /// A subscription's origin is `pg_SUBSCRIPTION`; that of a table it copies, `pg_SUBSCRIPTION_TABLE`.
-fn owner(origin: &[u8]) -> Option<Oid> {
+pub(in crate::pg) fn owner(origin: &[u8]) -> Option<Oid> {
     let oids = str::from_utf8(origin.strip_prefix(b"pg_")?).ok()?;
     oids.split('_').next()?.parse().ok()
 }

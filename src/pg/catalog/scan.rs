@@ -162,7 +162,7 @@ pub(super) unsafe fn scan_rows(
 }
 
 /// The transactions that wrote a row and that replaced or deleted it. The second may be 0.
-pub(super) fn writers(tuple: &pg_sys::HeapTupleData) -> [Xid; 2] {
+pub(in crate::pg) fn writers(tuple: &pg_sys::HeapTupleData) -> [Xid; 2] {
     // SAFETY: a scan's tuple has its header.
     unsafe {
         let header = &*tuple.t_data;

@@ -72,6 +72,11 @@ impl Catalog<'_> {
             == Some(true)
     }
 
+    pub fn has_trigger(self, table: Oid, name: &std::ffi::CStr) -> bool {
+        // SAFETY: a lookup by name, which only reads it.
+        unsafe { pg_sys::get_trigger_oid(table.into(), name.as_ptr(), true) != pg_sys::InvalidOid }
+    }
+
     pub fn is_partition(self, table: Oid) -> bool {
         self.read_class(table, |class| class.relispartition) == Some(true)
     }

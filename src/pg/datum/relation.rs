@@ -1,5 +1,6 @@
 //! An open relation, and its description as a [`Table`].
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use pgrx::pg_sys::{self, SysCacheIdentifier};
@@ -68,13 +69,24 @@ impl<'a> Relation<'a> {
         class
     }
 
+    #[inline]
+    pub fn has_trigger(self, name: &CStr) -> bool {
+        // SAFETY: the relation is open, and nothing is looked up while its triggers are read.
+        unsafe {
+            (*self.raw).trigdesc.as_ref().is_some_and(|all| {
+                let triggers = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
+                triggers.iter().any(|trigger| CStr::from_ptr(trigger.tgname) == name)
+            })
+        }
+    }
+
     /// The table that this one is the new heap of, while that is being rewritten.
     pub fn rewrite_target(self) -> Option<Oid> {
         Some(self.class().relrewrite.to_u32()).filter(|&oid| oid != 0)
     }
 
     /// The new heap of a rewrite has the name of its target.
-    fn name(self) -> TableName {
+    pub fn name(self) -> TableName {
         let (class, catalog) = (self.class(), self.catalog());
         self.rewrite_target().and_then(|oid| catalog.table_name(oid)).unwrap_or_else(|| TableName {
             // SAFETY: a lookup by oid, which gives a string or null.

@@ -49,6 +49,21 @@ impl<'a> Tuple<'a> {
         Memory { context: self.memory, catalog: self.relation.catalog() }
     }
 
+    /// The bytes of the relation's last column. `None` unless that is a `json` which is not null.
+    pub fn last_json(self) -> Option<&'a [u8]> {
+        // SAFETY: the attribute exists, and is read as a varlena only if it is one that is at hand.
+        unsafe {
+            let descriptor = self.relation.descriptor();
+            let (count, attributes) =
+                ((*descriptor).natts, pgrx::PgTupleDesc::from_pg_unchecked(descriptor));
+            attributes.iter().last().filter(|it| it.atttypid == pg_sys::JSONOID)?;
+            let mut is_null = true;
+            let datum = pg_sys::heap_getattr(self.raw, count, descriptor, &mut is_null);
+            let stored = varlena::resolve((!is_null).then_some(datum)?.cast_mut_ptr());
+            (!varlena::is_on_disk(stored)).then(|| varlena::payload(stored, self.memory))
+        }
+    }
+
     /// # Safety
     /// The active snapshot shows the tuple, and stays for `'a`.
     #[inline]

@@ -36,14 +36,15 @@ fn each_subscriber_of_a_hub_gets_just_its_own_sources() {
 #[test]
 fn two_servers_that_subscribe_to_each_other_converge_and_nothing_loops() {
     let [east, west] = [(); 2].map(|()| Cluster::with(&[("logical_decoding_work_mem", "64kB")]));
-    let page = include_str!("../../../../docs/guides/two-way.md");
+    let page = include_str!("../../../../docs/guides/routing.md");
     let guide = Guide::new(page, &[("east", &east), ("west", &west)]);
-    guide.run("Set it up");
+    guide.run("Two servers with no mesh");
     for server in [&east, &west] {
         // With no key, a row that came back would be there twice.
         server.exec("ALTER TABLE stock DROP CONSTRAINT stock_pkey, REPLICA IDENTITY FULL");
     }
-    guide.run("Write on both");
+    east.exec("INSERT INTO stock VALUES ('bolts', 10)");
+    west.exec("INSERT INTO stock VALUES ('nuts', 20)");
     let converge = |expected: &str| {
         let stock = "SELECT item || '=' || sum(count) FROM stock GROUP BY item ORDER BY item";
         // An echo would have gone there and back by the second round.

@@ -1,0 +1,272 @@
+//! Each kind of conflict, resolved or refused.
+
+use walgate_tests::{Cluster, major};
+
+use super::{
+    ROWS, SHARED, STOCK, assert_everywhere, for_each_slot, link, link_both_ways, node, nodes,
+    settle, skew_clock,
+};
+use crate::replicas::guide::Guide;
+use crate::replicas::wait_for_rows;
+
+const CONFLICTS: &str = "SELECT concat_ws(' ', key->>'id', kind, coalesce(kept->>'v', '-'), kept_node, coalesce(lost->>'v', '-'), lost_node)
+                         FROM walgate_mesh.conflicts WHERE kept_time > lost_time AND relation = 'public.t' ORDER BY 1";
+
+/// Runs each statement on its node, in this order, before any node hears of another's.
+fn concurrently(writes: &[(&Cluster, &str)]) {
+    let all = Vec::from_iter(writes.iter().map(|it| it.0));
+    settle(&all);
+    for_each_slot(&all, "pause");
+    writes.iter().for_each(|(node, sql)| node.exec(sql));
+    for_each_slot(&all, "resume");
+}
+
+#[test]
+fn the_guide_sets_up_two_nodes_that_resolve_a_conflict() {
+    let [east, west] = ["east", "west"]
+        .map(|name| Cluster::with(&[("track_commit_timestamp", "on"), ("walgate.node", name)]));
+    let guide = Guide::new(
+        include_str!("../../../../docs/guides/two-way.md"),
+        &[("east", &east), ("west", &west)],
+    );
+    guide.run("Set up each server");
+    guide.run("Link them");
+    guide.run("Write on both");
+    let stock = "SELECT concat_ws(':', id, item, (walgate_mesh.origin_of(xmin)).node) FROM stock ORDER BY id";
+    assert_everywhere(&[&east, &west], stock, "1:bolts:east 2:nuts:west");
+    concurrently(&[
+        (&east, "UPDATE stock SET place = 'shelf' WHERE id = 1"),
+        (&west, "UPDATE stock SET place = 'yard' WHERE id = 1"),
+    ]);
+    settle(&[&east, &west]);
+    assert_eq!(
+        guide.run("See what happened"),
+        "bolts|west|{west}\nnuts|west|{west}\nupdate_differs|{\"id\": 1}|yard|west|shelf|east\n"
+    );
+    guide.run("Prune");
+}
+
+#[test]
+fn the_last_write_wins_and_each_conflict_is_recorded_once() {
+    let [a, b] = nodes(SHARED);
+    link_both_ways(&a, &b);
+    a.exec("INSERT INTO t SELECT n, 'old' FROM generate_series(2, 7) n");
+    settle(&[&a, &b]);
+    b.exec("UPDATE t SET v = 'seen' WHERE id = 7");
+    concurrently(&[
+        (
+            &a,
+            "INSERT INTO t VALUES (1, 'a'); UPDATE t SET v = 'a' WHERE id IN (2, 3, 7); DELETE FROM t WHERE id IN (4, 5); UPDATE t SET id = 8 WHERE id = 6",
+        ),
+        (
+            &b,
+            "INSERT INTO t VALUES (1, 'b'); UPDATE t SET v = 'b' WHERE id IN (2, 4, 6); DELETE FROM t WHERE id IN (3, 5)",
+        ),
+    ]);
+    assert_everywhere(&[&a, &b], ROWS, "1=b 2=b 4=b 6=b 7=a 8=old");
+    let on_a = [
+        "1 insert_exists b b a a",
+        "2 update_differs b b a a",
+        "3 delete_differs - b a a",
+        "4 update_missing b b - a",
+        "5 delete_missing - b - a",
+        "6 update_missing b b - a",
+    ];
+    let on_b = [
+        "1 insert_exists b b a a",
+        "2 update_differs b b a a",
+        "3 update_missing - b a a",
+        "4 delete_differs b b - a",
+        "5 delete_missing - b - a",
+        "6 delete_differs b b - a",
+    ];
+    assert_eq!(a.connect().column(CONFLICTS), on_a);
+    assert_eq!(b.connect().column(CONFLICTS), on_b);
+}
+
+#[test]
+fn a_transaction_that_comes_by_two_routes_is_no_conflict() {
+    let [a, b, c] = nodes(SHARED);
+    [(&a, &b), (&a, &c), (&b, &c)].into_iter().for_each(|(from, to)| link_both_ways(from, to));
+    b.exec("SELECT walgate.pause('to_c')");
+    for sql in [
+        "INSERT INTO t VALUES (1, 'x'), (2, 'x')",
+        "UPDATE t SET v = 'y'",
+        "DELETE FROM t WHERE id = 2",
+    ] {
+        a.exec(sql);
+    }
+    wait_for_rows(&c, ROWS, "1=y");
+    c.exec("UPDATE t SET v = 'z'");
+    b.exec("SELECT walgate.resume('to_c')");
+    assert_everywhere(&[&a, &b, &c], ROWS, "1=z");
+    assert_everywhere(&[&a, &b, &c], "SELECT count(*) FROM walgate_mesh.conflicts", "0");
+}
+
+#[test]
+fn a_delete_that_finds_no_row_is_relayed_through_a_node_that_only_reads() {
+    let [a, b, c] = [
+        node("a", SHARED),
+        node("b", "CREATE TABLE t (id int PRIMARY KEY, v text)"),
+        node("c", SHARED),
+    ];
+    [(&a, &b), (&b, &c), (&c, &a)].into_iter().for_each(|(from, to)| link(from, to));
+    c.exec("INSERT INTO t VALUES (1, 'first')");
+    settle(&[&a, &b, &c]);
+    b.exec("SELECT walgate.pause('to_c')");
+    c.exec("SELECT walgate.pause('to_a')");
+    a.exec("DELETE FROM t");
+    c.exec("UPDATE t SET v = 'between'; INSERT INTO t VALUES (2, 'kept')");
+    // Node b lacks this row when its delete comes.
+    let unsent = a.connect();
+    a.exec("SELECT walgate.pause('to_b')");
+    let xid = unsent.transaction("INSERT INTO t VALUES (1, 'passing')");
+    a.exec(&format!("SELECT walgate.skip('to_b', {xid})"));
+    a.exec("DELETE FROM t");
+    for_each_slot(&[&a, &b, &c], "resume");
+    assert_everywhere(&[&a, &b, &c], ROWS, "2=kept");
+    let last_delete = "SELECT max(pg_xact_commit_timestamp(xmin)) FROM walgate_mesh.tombstones";
+    assert_eq!(c.value(last_delete), a.value(last_delete));
+}
+
+#[test]
+fn keys_are_compared_as_their_types_do_and_each_node_keeps_its_own_columns() {
+    let table = "CREATE TABLE t (id numeric, m money, v text, j json, twice numeric GENERATED ALWAYS AS (id * 2 + length(v)) STORED, PRIMARY KEY (m, id)) PARTITION BY HASH (id);
+                 CREATE TABLE part PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); ALTER TABLE part REPLICA IDENTITY FULL;
+                 SELECT walgate_mesh.share('t')";
+    let [a, b] = nodes(table);
+    link_both_ways(&a, &b);
+    concurrently(&[
+        (&a, r#"INSERT INTO t VALUES (1.0, 5, 'a', NULL), (2, 5, 'a', '"\u0000"')"#),
+        (&b, "INSERT INTO t VALUES (1.00, 5, 'b'), (2.0, 5, 'bb'); DELETE FROM t WHERE id = 1"),
+    ]);
+    assert_everywhere(&[&a, &b], "SELECT concat_ws(':', id, v, twice) FROM t", "2.0:bb:6.0");
+
+    a.exec("ALTER SUBSCRIPTION from_b DISABLE");
+    b.exec("ALTER TABLE t ADD own text DEFAULT 'default'; UPDATE t SET own = 'kept'");
+    a.exec("UPDATE t SET v = 'new'; INSERT INTO t VALUES (3, 5, 'new')");
+    wait_for_rows(&b, "SELECT concat_ws(':', v, own) FROM t ORDER BY id", "new:kept new:default");
+}
+
+#[test]
+fn a_node_whose_clock_is_behind_still_writes_after_what_it_has_seen() {
+    let [mut a, b] = nodes(SHARED);
+    skew_clock(&mut a, 1500);
+    link_both_ways(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'early')");
+    wait_for_rows(&b, ROWS, "1=early");
+    b.exec("UPDATE t SET v = 'late'");
+    assert_everywhere(&[&a, &b], ROWS, "1=late");
+    skew_clock(&mut a, 3_600_000);
+    a.exec("UPDATE t SET v = 'future'");
+    b.wait_for_log("seconds ahead of this server's clock");
+    skew_clock(&mut a, 0);
+    assert!(
+        a.error("UPDATE t SET v = 'set back'").message.contains("ahead of this server's clock")
+    );
+}
+
+/// Follows the last hint in a subscriber's log.
+fn skip_as_hinted(subscriber: &Cluster, subscription: &str, (publisher, slot): (&Cluster, &str)) {
+    let log = subscriber.log();
+    let call =
+        log.rsplit_once("run SELECT walgate.skip").unwrap().1.split(" on node").next().unwrap();
+    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} DISABLE"));
+    subscriber.connect().wait_until("SELECT count(pid) = 0 FROM pg_stat_subscription");
+    publisher.connect().wait_for_free_slot(slot);
+    publisher.exec(&format!("SELECT walgate.skip{call}"));
+    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} ENABLE"));
+}
+
+#[test]
+fn what_cannot_be_resolved_stops_the_subscription_with_the_row_and_the_ways_past() {
+    let [a, b] = nodes(&format!("{SHARED}; CREATE UNIQUE INDEX ON t (v)"));
+    link_both_ways(&a, &b);
+    concurrently(&[
+        (&a, "INSERT INTO t VALUES (1, 'same')"),
+        (&b, "INSERT INTO t VALUES (2, 'same')"),
+    ]);
+    b.wait_for_log(
+        "could not apply a change from node \"a\" to shared table \"public.t\": duplicate key",
+    );
+    b.wait_for_log("The row has id = \"1\", v = \"same\"");
+    a.wait_for_log("run SELECT walgate.skip('to_a'");
+    skip_as_hinted(&a, "from_b", (&b, "to_a"));
+    b.exec("DELETE FROM t WHERE id = 2");
+    assert_everywhere(&[&a, &b], ROWS, "1=same");
+
+    a.exec("TRUNCATE t");
+    b.wait_for_log("node \"a\" has truncated shared table \"public.t\"");
+    assert_eq!(b.connect().column(ROWS), ["1=same"]);
+    b.exec("SELECT walgate_mesh.unshare('t')");
+    assert_everywhere(&[&a, &b], ROWS, "");
+}
+
+#[test]
+fn a_writer_that_does_not_share_the_table_is_stopped_only_at_a_conflict() {
+    let [a, b] = [node("a", STOCK), node("b", SHARED)];
+    link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'a')");
+    a.exec("UPDATE t SET v = 'again'");
+    concurrently(&[(&a, "UPDATE t SET v = 'earlier'"), (&b, "UPDATE t SET v = 'later'")]);
+    b.wait_for_log("would replace a later write by node \"b\" in shared table \"public.t\"");
+    assert_eq!(b.connect().column(ROWS), ["1=later"]);
+}
+
+#[test]
+fn prune_forgets_and_a_write_from_before_it_cannot_bring_a_key_back() {
+    let [a, b] = nodes(SHARED);
+    link_both_ways(&a, &b);
+    concurrently(&[
+        (&a, "INSERT INTO t VALUES (1, 'a'), (2, 'a')"),
+        (&b, "INSERT INTO t VALUES (1, 'b')"),
+    ]);
+    settle(&[&a, &b]);
+    a.exec("SELECT walgate.pause('to_b'); UPDATE t SET v = 'late' WHERE id = 1");
+    b.exec("DELETE FROM t WHERE id = 1");
+    let sizes = "SELECT concat_ws(' ', (SELECT count(*) FROM walgate_mesh.paths), (SELECT count(*) FROM walgate_mesh.tombstones), (SELECT count(*) FROM walgate_mesh.conflicts))";
+    b.exec("SELECT walgate_mesh.prune('1 hour')");
+    assert_eq!(b.value(sizes), "1 1 1");
+    assert_eq!(b.error("SELECT walgate_mesh.prune('-1 day')").code, "22023");
+    b.exec("SELECT walgate_mesh.prune('0')");
+    assert_eq!(b.value(sizes), "0 0 0");
+    assert_eq!(b.value("SELECT (walgate_mesh.origin_of(xmin)).node FROM t"), "NULL");
+    a.exec("SELECT walgate.resume('to_b')");
+    b.wait_for_log("older than what walgate_mesh.prune has forgotten");
+    skip_as_hinted(&b, "from_a", (&a, "to_b"));
+    a.exec("UPDATE t SET v = 'afterwards'");
+    assert_everywhere(&[&a, &b], ROWS, "2=afterwards");
+}
+
+#[test]
+fn share_refuses_what_it_cannot_promise_and_names_the_remedy() {
+    let plain = Cluster::start();
+    plain.exec(&format!("CREATE EXTENSION walgate_mesh; {STOCK}"));
+    assert!(plain.error("SELECT walgate_mesh.share('t')").hint.contains("track_commit_timestamp"));
+    let a = node("a", SHARED);
+    let mut cases = vec![
+        ("SET walgate.node = ' '; CREATE TABLE u (id int PRIMARY KEY)", "walgate.node"),
+        ("CREATE TABLE u (id int)", "ADD PRIMARY KEY"),
+        ("CREATE TABLE u (id int PRIMARY KEY DEFERRABLE)", "ADD PRIMARY KEY"),
+        ("CREATE TABLE u (id int PRIMARY KEY)", "public.u REPLICA IDENTITY FULL"),
+        (
+            "CREATE TABLE u (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p PARTITION OF u DEFAULT",
+            "public.p REPLICA",
+        ),
+        ("CREATE UNLOGGED TABLE u (id int PRIMARY KEY)", "logged"),
+        ("CREATE VIEW u AS SELECT 1", "ordinary"),
+    ];
+    if major() >= 18 {
+        cases.push((
+            "CREATE TABLE u (id int4range, at daterange, PRIMARY KEY (id, at WITHOUT OVERLAPS))",
+            "ADD PRIMARY KEY",
+        ));
+    }
+    for (table, remedy) in cases {
+        let error = a.error(&format!("{table}; SELECT walgate_mesh.share('u')"));
+        assert!(error.code == "55000" && error.hint.contains(remedy), "{table}: {error:?}");
+    }
+    a.exec("SELECT walgate_mesh.share('t')");
+    assert!(a.error("ALTER TABLE t ALTER id TYPE bigint").hint.contains("unshare"));
+    a.exec("SELECT walgate_mesh.unshare('t'); ALTER TABLE t ALTER id TYPE bigint");
+}

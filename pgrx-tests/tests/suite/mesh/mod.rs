@@ -1,0 +1,110 @@
+//! The extension `walgate_mesh`, on real servers and ordinary subscriptions.
+
+mod conflicts;
+mod convergence;
+mod links;
+mod provenance;
+mod rights;
+mod sequences;
+
+use walgate_tests::{Cluster, Database, compile_library, wait_until};
+
+const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+const STOCK: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t REPLICA IDENTITY FULL";
+const SHARED: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t REPLICA IDENTITY FULL; SELECT walgate_mesh.share('t')";
+const ROWS: &str = "SELECT id || '=' || v FROM t ORDER BY id";
+
+/// A server with both extensions, the schema, and a publication `p` of every table.
+fn node(name: &str, schema: &str) -> Cluster {
+    let cluster = Cluster::with(&[
+        ("track_commit_timestamp", "on"),
+        ("cluster_name", name),
+        ("logical_decoding_work_mem", "64kB"),
+        ("deadlock_timeout", "200ms"),
+    ]);
+    cluster.exec("CREATE EXTENSION walgate; CREATE EXTENSION walgate_mesh; CREATE PUBLICATION p FOR ALL TABLES");
+    cluster.exec(schema);
+    cluster
+}
+
+fn nodes<const N: usize>(schema: &str) -> [Cluster; N] {
+    std::array::from_fn(|at| node(NAMES[at], schema))
+}
+
+fn name(node: &Database) -> String {
+    node.value("SELECT walgate_mesh.node()")
+}
+
+/// The slot is `to_NAME`, and the subscription `from_NAME`.
+fn link_with(from: &Database, to: &Database, with: &str) {
+    let (source, slot) = (name(from), format!("to_{}", name(to)));
+    from.connect().create_slot(&slot);
+    from.exec(&format!(
+        "SELECT walgate.configure('{slot}', 'relay-to', ' {} ')",
+        name(to).to_uppercase()
+    ));
+    to.subscribe(
+        &format!("from_{source}"),
+        from,
+        "p",
+        &format!("create_slot = false, slot_name = '{slot}', {with}"),
+    );
+}
+
+fn link(from: &Database, to: &Database) {
+    link_with(from, to, "copy_data = false");
+}
+
+fn link_both_ways(a: &Database, b: &Database) {
+    link(a, b);
+    link(b, a);
+}
+
+/// Calls `pause` or `resume` for each of the nodes' slots.
+fn for_each_slot(nodes: &[&Cluster], function: &str) {
+    for node in nodes {
+        node.exec(&format!("SELECT walgate.{function}(slot_name) FROM walgate.slots"));
+    }
+}
+
+/// Waits until a whole round has passed in which each link was drained and no node applied anything.
+#[track_caller]
+fn settle(nodes: &[&Cluster]) {
+    let sessions = Vec::from_iter(nodes.iter().map(|node| node.connect()));
+    let last_commits = || {
+        Vec::from_iter(
+            sessions.iter().map(|db| db.value("SELECT xid FROM pg_last_committed_xact()")),
+        )
+    };
+    wait_until("the nodes to fall silent", || {
+        let before = last_commits();
+        for db in &sessions {
+            // A subscription's commits are visible before they are flushed.
+            db.exec("CHECKPOINT");
+            db.wait_until(&format!(
+                "SELECT coalesce(bool_and(coalesce(write_lsn >= '{}', false)), true)
+                 FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid WHERE slot_name LIKE 'to\\_%'",
+                db.flush_lsn()
+            ));
+        }
+        last_commits() == before
+    });
+}
+
+#[track_caller]
+fn assert_everywhere(nodes: &[&Cluster], query: &str, expected: &str) {
+    settle(nodes);
+    for node in nodes {
+        assert_eq!(node.connect().column(query).join(" "), expected, "on {}", name(node));
+    }
+}
+
+fn skew_clock(node: &mut Cluster, milliseconds: i64) {
+    let library = node.dir().join("skewed_clock.so");
+    compile_library(
+        &format!("#define SKEW_MILLISECONDS {milliseconds}\n{}", include_str!("skewed_clock.c")),
+        &library,
+    );
+    node.restart_with("LD_PRELOAD", library);
+}

@@ -1,0 +1,89 @@
+//! The inbox gives nobody a right that they lack.
+
+use walgate_tests::major;
+
+use super::{ROWS, SHARED, link, nodes, settle};
+use crate::replicas::wait_for_rows;
+
+#[test]
+fn only_a_subscription_can_use_the_inbox_and_nobody_can_forge_a_path() {
+    let [a, b] = nodes(SHARED);
+    link(&a, &b);
+    for role in ["origin", "replica"] {
+        let error = b.error(&format!(
+            "SET session_replication_role = {role}; INSERT INTO walgate_mesh.inbox VALUES ('x')"
+        ));
+        assert!(
+            error.code == "42501" && error.message.contains("only a subscription"),
+            "{error:?}"
+        );
+    }
+    b.exec("CREATE ROLE app LOGIN; GRANT ALL ON t TO app");
+    let app = b.as_user("app");
+    for table in ["paths", "tombstones", "conflicts", "horizon"] {
+        assert_eq!(app.error(&format!("TABLE walgate_mesh.{table}")).code, "42501");
+    }
+    assert_eq!(app.error("SELECT walgate_mesh.prune('0')").code, "42501");
+    assert_eq!(app.error("SELECT walgate_mesh.unshare('t')").code, "42501");
+    a.exec("INSERT INTO t VALUES (1, 'a'), (2, 'a')");
+    settle(&[&a, &b]);
+    app.exec("DELETE FROM t WHERE id = 2");
+    assert_eq!(app.value("SELECT (walgate_mesh.origin_of(xmin)).node FROM t"), "a");
+
+    // A trigger runs inside the apply worker.
+    b.exec(
+        "CREATE FUNCTION smuggle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO walgate_mesh.inbox VALUES (''x''); RETURN NULL; END';
+         CREATE TRIGGER smuggle AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION smuggle(); ALTER TABLE t ENABLE REPLICA TRIGGER smuggle",
+    );
+    a.exec("INSERT INTO t VALUES (3, 'a')");
+    b.wait_for_log("shared table \"public.t\": permission denied for walgate_mesh.inbox");
+}
+
+#[test]
+fn it_writes_only_to_the_subscriptions_tables() {
+    let [a, b] = nodes(SHARED);
+    link(&a, &b);
+    for node in [&a, &b] {
+        node.exec(&SHARED.replace(" t ", " later ").replace("'t'", "'later'"));
+    }
+    a.exec("INSERT INTO later VALUES (1, 'a'); INSERT INTO t VALUES (1, 'a')");
+    wait_for_rows(&b, ROWS, "1=a");
+    assert_eq!(b.value("SELECT count(*) FROM later"), "0");
+    b.exec("ALTER SUBSCRIPTION from_a REFRESH PUBLICATION");
+    wait_for_rows(&b, "SELECT v FROM later", "a");
+}
+
+#[test]
+fn since_15_it_has_the_privileges_of_the_subscriptions_owner() {
+    let [a, b] = nodes(SHARED);
+    link(&a, &b);
+    let settings = if major() >= 16 {
+        "ALTER SUBSCRIPTION from_a SET (run_as_owner = true, password_required = false);"
+    } else {
+        ""
+    };
+    b.exec(&format!(
+        "CREATE ROLE carrier LOGIN SUPERUSER; {settings} ALTER SUBSCRIPTION from_a OWNER TO carrier; ALTER ROLE carrier NOSUPERUSER;
+         GRANT INSERT ON walgate_mesh.inbox, t TO carrier"
+    ));
+    b.restart();
+    a.exec("INSERT INTO t VALUES (1, 'a')");
+    b.wait_for_log("permission denied for shared table \"public.t\"");
+    b.exec("GRANT ALL ON t TO carrier; ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+    b.wait_for_log("row-level security of table \"public.t\"");
+    b.exec("ALTER TABLE t DISABLE ROW LEVEL SECURITY");
+    wait_for_rows(&b, ROWS, "1=a");
+}
+
+#[test]
+fn since_16_a_tables_triggers_run_as_its_owner() {
+    let [a, b] = nodes(SHARED);
+    b.exec(
+        "CREATE ROLE app; ALTER TABLE t OWNER TO app;
+         CREATE FUNCTION sign() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.v := current_user; RETURN NEW; END';
+         CREATE TRIGGER sign BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION public.sign(); ALTER TABLE t ENABLE REPLICA TRIGGER sign",
+    );
+    link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'a')");
+    wait_for_rows(&b, ROWS, "1=app");
+}

@@ -1,0 +1,87 @@
+//! The nodes that each transaction has passed.
+//!
+//! The inbox stores a path as the first change of the transaction that it arrives with, so it is known
+//! before BEGIN is written. It is a row and not a note, because any role could forge a note.
+
+use rustc_hash::FxHashMap;
+use walgate_core::error::{Error, Result};
+use walgate_core::mesh::{self, COPIED, Hop, NodeFilter};
+use walgate_core::model::{Action, OriginId, OriginNames, Xid};
+use walgate_core::user_text;
+
+use crate::pg::decode::change::RawChange;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::{historic, record};
+
+/// The server forgets some streamed transactions without a callback.
+const SWEEP_ABOVE: usize = 256;
+
+#[derive(Default)]
+pub struct Paths {
+    /// This node's name, if the filter needs it.
+    pub node: String,
+    stored: FxHashMap<Xid, Vec<Hop>>,
+}
+
+impl Paths {
+    pub fn new(node: String) -> Self {
+        Self { node, stored: FxHashMap::default() }
+    }
+
+    /// For the first change of a transaction that has an origin. Returns whether that is its path.
+    pub fn take(&mut self, context: Context, xid: Xid, raw: RawChange) -> Result<bool> {
+        let name = raw.relation().name();
+        let is_path = raw.action() == Action::Insert
+            && mesh::is_own_table(&name)
+            && name.table == mesh::PATHS.as_bytes();
+        let Some(json) = raw.tuples()[1].filter(|_| is_path).and_then(|it| it.last_json()) else {
+            return Ok(false);
+        };
+        if self.stored.len() > SWEEP_ABOVE {
+            self.stored.retain(|&xid, _| record::is_open(context, xid));
+        }
+        let path = serde_json::from_str(&user_text::from_bytes(json))
+            .map_err(|_| Error::UnreadableParcel)?;
+        self.stored.insert(xid, path);
+        Ok(true)
+    }
+
+    #[inline]
+    pub fn forget(&mut self, xid: Xid) {
+        if !self.stored.is_empty() {
+            self.stored.remove(&xid);
+        }
+    }
+
+    pub fn stored(&self, xid: Xid) -> Option<&[Hop]> {
+        self.stored.get(&xid).map(Vec::as_slice)
+    }
+
+    pub fn is_kept(
+        &self,
+        context: Context,
+        filter: &NodeFilter,
+        (xid, origin): (Xid, OriginId),
+    ) -> bool {
+        if let Some(path) = self.stored(xid).filter(|_| origin != 0) {
+            return filter.keeps(&Vec::from_iter(path.iter().map(|hop| &*hop.node)), &self.node);
+        }
+        let subscription = historic::origin_names(context, origin)
+            .subscription
+            .map(|it| user_text::from_bytes(&it));
+        filter.keeps(subscription.as_deref().as_slice(), &self.node)
+    }
+}
+
+/// The path of a transaction that a subscription has brought from a server with no mesh. Any other
+/// origin is this server's own affair, and gives none.
+pub fn from_subscription(txn: Txn, names: &OriginNames) -> Vec<Hop> {
+    let hop = |name: &Vec<u8>| Hop {
+        node: user_text::from_bytes(name),
+        lsn: txn.origin_lsn(),
+        // Only a table's first copy is committed with no position.
+        time: if txn.origin_lsn().0 == 0 { COPIED } else { txn.reported_time() },
+    };
+    names.subscription.iter().map(hop).collect()
+}

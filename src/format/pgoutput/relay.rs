@@ -1,0 +1,161 @@
+//! `relay-to`: rows for the subscriber's inbox, added to pgoutput's messages.
+//!
+//! A subscription ignores logical messages, but hands a row to its table's trigger. So a transaction
+//! starts with a row that has its path, and the changes to shared tables travel inside such rows.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use walgate_core::buffer::Buffer;
+use walgate_core::error::{Culprit, Error, Result};
+use walgate_core::mesh::{self, Header, Hop, Parcel};
+use walgate_core::model::Oid;
+use walgate_core::protocol::{self, Reader};
+
+use crate::format::event::Transaction;
+use crate::output::Output;
+use crate::pg::datum::relation::Relation;
+
+/// What the stream calls the inbox. No table has this oid, and a subscriber goes by the name.
+const INBOX_ID: Oid = 1;
+const BYTEA: Oid = 17;
+/// The subscriber sets itself up once for each parcel, which costs little beside this much.
+const FULL_PARCEL: usize = 64 << 10;
+
+pub struct Relay {
+    node: String,
+    /// For the current transaction.
+    header: Header,
+    is_path_sent: bool,
+    /// The tables that are shared upstream, as far as the current transaction has said.
+    shared_upstream: FxHashSet<Oid>,
+    parcel: Buffer,
+    /// Each relation's last Relation message, and those that the parcel has.
+    relations: FxHashMap<Oid, Vec<u8>>,
+    in_parcel: Vec<Oid>,
+    is_inbox_described: bool,
+}
+
+impl Relay {
+    pub fn new(node: String, to: String, slot: String) -> Result<Self> {
+        if mesh::is_same_node(&node, &to) {
+            return Err(Error::InvalidOption {
+                name: "relay-to".into(),
+                value: to,
+                detail: Some("That is this server's own walgate.node.".into()),
+                hint: "Give each server a walgate.node of its own, and name the subscriber's here."
+                    .into(),
+            });
+        }
+        Ok(Self {
+            node,
+            header: Header { path: vec![], to, slot, xid: 0 },
+            is_path_sent: false,
+            shared_upstream: FxHashSet::default(),
+            parcel: Buffer::default(),
+            relations: FxHashMap::default(),
+            in_parcel: vec![],
+            is_inbox_described: false,
+        })
+    }
+
+    pub fn begin(&mut self, txn: Transaction) {
+        let (mut path, given_time) = txn.origin.map_or((vec![], None), |it| (it.path, it.time));
+        // The first time must be the one that this server keeps as the commit's timestamp.
+        let time = given_time.filter(|_| path.is_empty()).unwrap_or(txn.local_time);
+        path.push(Hop { node: self.node.clone(), lsn: txn.commit_lsn, time });
+        (self.header.path, self.header.xid, self.is_path_sent) = (path, txn.xid, false);
+    }
+
+    pub fn note_shared(&mut self, table: Oid) {
+        self.shared_upstream.insert(table);
+    }
+
+    #[inline]
+    pub fn is_shared(&self, relation: Relation) -> bool {
+        relation.has_trigger(mesh::SHARED_TRIGGER) || self.shared_upstream.contains(&relation.oid())
+    }
+
+    pub fn note_relation(&mut self, id: Oid, message: &[u8]) {
+        self.relations.insert(id, message.into());
+        self.in_parcel.retain(|&known| known != id);
+    }
+
+    /// Takes an Insert, Update or Delete message in place of sending it.
+    #[inline]
+    pub fn take_row(&mut self, out: &mut Output, message: &[u8]) -> Result<()> {
+        self.add(message, Reader(&message[1..]).oid());
+        if self.parcel.len() >= FULL_PARCEL { self.flush(out) } else { Ok(()) }
+    }
+
+    /// The subscriber refuses it if one of the tables is shared there.
+    pub fn announce_truncation(&mut self, message: &[u8]) {
+        self.add(message, protocol::truncated_relations(&message[1..]));
+    }
+
+    /// For a change that is about to be sent as it is.
+    #[inline]
+    pub fn make_way(&mut self, out: &mut Output) -> Result<()> {
+        if !self.is_path_sent && self.parcel.is_empty() {
+            Parcel::start(&mut self.parcel, &self.header);
+        }
+        self.flush(out)
+    }
+
+    pub fn commit(&mut self, out: &mut Output) -> Result<()> {
+        self.shared_upstream.clear();
+        self.flush(out)
+    }
+
+    pub fn retract(&mut self) {
+        self.is_inbox_described = false;
+        self.parcel.clear();
+        self.shared_upstream.clear();
+    }
+
+    #[inline]
+    fn add(&mut self, message: &[u8], relations: impl IntoIterator<Item = Oid>) {
+        if self.parcel.is_empty() {
+            Parcel::start(&mut self.parcel, &self.header);
+            self.in_parcel.clear();
+        }
+        for id in relations {
+            if let Some(description) =
+                self.relations.get(&id).filter(|_| !self.in_parcel.contains(&id))
+            {
+                Parcel::add(&mut self.parcel, description);
+                self.in_parcel.push(id);
+            }
+        }
+        Parcel::add(&mut self.parcel, message);
+    }
+
+    #[inline]
+    fn flush(&mut self, out: &mut Output) -> Result<()> {
+        if self.parcel.overflowed() {
+            return Err(Error::RecordTooLarge(Culprit::default()));
+        } else if self.parcel.is_empty() {
+            return Ok(());
+        } else if !std::mem::replace(&mut self.is_inbox_described, true) {
+            describe_inbox(out.start_partial());
+            out.send()?;
+        }
+        // A subscriber takes a binary value whether or not it has asked for those.
+        let record = out.start_partial();
+        record.push(b'I');
+        record.extend(&INBOX_ID.to_be_bytes());
+        record.extend(b"N\0\x01b");
+        Parcel::add(record, self.parcel.as_slice());
+        self.parcel.clear();
+        self.parcel.shrink();
+        self.is_path_sent = true;
+        out.send()
+    }
+}
+
+/// A table with no replica identity and one column, which has no type modifier.
+fn describe_inbox(record: &mut Buffer) {
+    record.push(b'R');
+    record.extend(&INBOX_ID.to_be_bytes());
+    record.extend(format!("{}\0{}\0n\0\x01\0parcel\0", mesh::SCHEMA, mesh::INBOX).as_bytes());
+    record.extend(&BYTEA.to_be_bytes());
+    record.extend(&(-1_i32).to_be_bytes());
+}

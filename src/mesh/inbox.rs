@@ -1,0 +1,240 @@
+//! The trigger of the inbox: it stores a transaction's path, and applies its changes to shared tables.
+
+use walgate_core::error::{Error, Result, ServerError};
+use walgate_core::mesh::{self, Header, Parcel};
+use walgate_core::model::{Oid, TableName};
+use walgate_core::note::Note;
+use walgate_core::protocol::{self, Field, Relation, RowChange};
+use walgate_core::user_text::{self, quoted};
+
+use super::resolve::Resolver;
+use super::transaction;
+use super::versions::Provenance;
+use crate::pg::backend::{self, encoding, guard, latch, node, note};
+use crate::pg::catalog::Catalog;
+use crate::pg::mesh::subscription::Subscription;
+use crate::pg::mesh::target::Target;
+use crate::pg::mesh::trigger::Trigger;
+
+/// How much of each value an error shows.
+const SHOWN_LENGTH: usize = 64;
+
+/// A relation as the parcel has described it.
+struct Remote<'a> {
+    relation: Relation,
+    name: TableName,
+    /// `None` until its first change, and then whether the subscription applies those.
+    target: Option<Option<Target<'a>>>,
+}
+
+struct Inbox<'a> {
+    catalog: Catalog<'a>,
+    subscription: Subscription<'a>,
+    header: Header,
+    remotes: Vec<Remote<'a>>,
+    resolver: Option<Resolver<'a>>,
+}
+
+pub fn receive(trigger: &Trigger) -> Result<()> {
+    let (inbox, catalog) = (trigger.relation(), trigger.relation().catalog());
+    let subscription = Subscription::inserting_into(catalog, inbox.oid())
+        .filter(|_| mesh::is_own_table(&inbox.name()));
+    let subscription = subscription.ok_or_else(|| {
+        Error::Denied("for walgate_mesh.inbox, which only a subscription writes to".into())
+    })?;
+    let mut parcel = Parcel::open(trigger.inserted_bytes()?)?;
+    let mut inbox = Inbox {
+        catalog,
+        subscription,
+        header: parcel.header.clone(),
+        remotes: vec![],
+        resolver: None,
+    };
+    if transaction::with(|current| current.provenance.is_none()) {
+        inbox.store_path()?;
+    }
+    let mut run: Vec<RowChange> = vec![];
+    while let Some((kind, body)) = parcel.next_message()? {
+        let change = b"IUD"
+            .contains(&kind)
+            .then(|| RowChange::parse(kind, body).ok_or(Error::UnreadableParcel))
+            .transpose()?;
+        if run.last().map(|it| it.relation) != change.as_ref().map(|it| it.relation) {
+            inbox.apply(&std::mem::take(&mut run))?;
+        }
+        match (kind, change) {
+            (_, Some(change)) => run.push(change),
+            (b'R', _) => inbox.describe(Relation::parse(body).ok_or(Error::UnreadableParcel)?),
+            (b'T', _) => {
+                protocol::truncated_relations(body).try_for_each(|id| inbox.check_truncation(id))?
+            }
+            _ => return Err(Error::UnreadableParcel),
+        }
+    }
+    inbox.apply(&run)?;
+    inbox.remotes.into_iter().filter_map(|it| it.target?).for_each(Target::close);
+    Ok(())
+}
+
+impl Inbox<'_> {
+    fn store_path(&self) -> Result<()> {
+        let (Header { path, to, slot, .. }, node) = (&self.header, node::name()?);
+        // Under the wrong name, this node's own transactions would come back to it.
+        if !mesh::is_same_node(to, &node) {
+            return Err(Error::mesh(
+                format!(
+                    "slot {} of node {} relays to node {}, but this is node {}",
+                    quoted(slot),
+                    self.sender(),
+                    quoted(to),
+                    quoted(&node)
+                ),
+                None,
+                "Correct the slot's relay-to there, or walgate.node here.",
+            ));
+        }
+        let first = &path[0];
+        let provenance = Provenance {
+            node: first.node.clone(),
+            lsn: first.lsn,
+            time: Some(first.time),
+            path: Some(path.clone()),
+        };
+        provenance.store(self.catalog, backend::transaction::assign_ids().1)?;
+        transaction::with(|current| current.provenance = Some(provenance));
+        Ok(())
+    }
+
+    fn sender(&self) -> String {
+        self.header.path.last().map(|hop| quoted(&hop.node)).unwrap_or_default()
+    }
+
+    fn describe(&mut self, relation: Relation) {
+        if let Some(at) = self.remotes.iter().position(|it| it.relation.id == relation.id) {
+            self.remotes.swap_remove(at).target.flatten().into_iter().for_each(Target::close);
+        }
+        let name = TableName { schema: relation.schema.clone(), table: relation.table.clone() };
+        self.remotes.push(Remote { relation, name, target: None });
+    }
+
+    fn position(&self, id: Oid) -> Result<usize> {
+        self.remotes.iter().position(|it| it.relation.id == id).ok_or(Error::UnreadableParcel)
+    }
+
+    /// The table of that name, locked, unless the subscription leaves this transaction's changes to it out.
+    fn subscribed(&self, name: &TableName) -> Result<Option<Oid>> {
+        let table = self.subscription.lock_table(name).ok_or_else(|| {
+            Error::server(
+                "55000",
+                format!("logical replication target relation {name} does not exist"),
+            )
+        })?;
+        let commit = self.header.path.last().map(|hop| hop.lsn).unwrap_or_default();
+        Ok(Some(table).filter(|&table| {
+            self.subscription.applies_to(table, commit) && !mesh::is_own_table(name)
+        }))
+    }
+
+    fn check_truncation(&self, id: Oid) -> Result<()> {
+        let name = &self.remotes[self.position(id)?].name;
+        match self.subscribed(name)? {
+            Some(table) if self.catalog.has_trigger(table, mesh::SHARED_TRIGGER) => Err(Error::mesh(
+                format!("node {} has truncated shared table {name}", quoted(&self.header.path[0].node)),
+                Some("A TRUNCATE does not say which rows it removed, so the later writes cannot be kept.".into()),
+                &format!("To empty the table here too, unshare it until the subscription has gone on. {}", self.how_to_skip()),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// `run` is changes to one relation.
+    fn apply(&mut self, run: &[RowChange]) -> Result<()> {
+        let Some(first) = run.first() else { return Ok(()) };
+        let at = self.position(first.relation)?;
+        let table = match &self.remotes[at].target {
+            Some(target) => target.as_ref().map(|it| it.relation().oid()),
+            None => self.subscribed(&self.remotes[at].name)?,
+        };
+        let Some(table) = table else {
+            self.remotes[at].target = Some(None);
+            return Ok(());
+        };
+        let resolver = match &mut self.resolver {
+            Some(resolver) => resolver,
+            none => none.insert(Resolver::new(self.catalog, self.header.path[0].clone())?),
+        };
+        let (Remote { relation, target, .. }, mut failed) = (&mut self.remotes[at], None);
+        let applied = guard::catch(|| {
+            self.subscription.with_rights_on(table, || {
+                let target = match target.get_or_insert(None) {
+                    Some(target) => target,
+                    none => none.insert(open(self.catalog, table, relation)?),
+                };
+                run.iter().try_for_each(|change| {
+                    latch::check_for_interrupts();
+                    failed = Some(change);
+                    target.for_change(|target| resolver.apply(target, change))
+                })
+            })
+        });
+        applied.map_err(|error| match failed {
+            Some(change) => self.explain(error, &self.remotes[at], change),
+            None => error,
+        })
+    }
+
+    /// Adds the row and the ways past to an error that trying again is not likely to mend.
+    fn explain(&self, error: Error, remote: &Remote, change: &RowChange) -> Error {
+        if ["40", "53", "57"].iter().any(|class| error.sqlstate().starts_with(class)) {
+            return error;
+        }
+        let shown = |field: &Field| match *field {
+            Field::Null => "null".into(),
+            Field::Text(text) => user_text::quoted_bytes(encoding::clipped(text, SHOWN_LENGTH)),
+            Field::Unchanged | Field::Binary(_) => "?".into(),
+        };
+        let fields = change.new.as_ref().or(change.old.as_ref()).into_iter().flatten();
+        let row =
+            Vec::from_iter(remote.relation.columns.iter().zip(fields).map(|(name, field)| {
+                format!("{} = {}", user_text::from_bytes(name), shown(field))
+            }));
+        let remedy = error.hint().unwrap_or_else(|| {
+            "Change the rows here so that it fits, and the subscription goes on.".into()
+        });
+        Error::Mesh(Box::new(ServerError {
+            sqlstate: error.sqlstate().into(),
+            message: format!(
+                "could not apply a change from node {} to shared table {}: {error}",
+                quoted(&self.header.path[0].node),
+                remote.name
+            ),
+            detail: Some(
+                format!("{} The row has {}.", error.detail().unwrap_or_default(), row.join(", "))
+                    .trim_start()
+                    .into(),
+            ),
+            hint: Some(format!("{remedy} {}", self.how_to_skip())),
+        }))
+    }
+
+    fn how_to_skip(&self) -> String {
+        let Header { slot, xid, .. } = &self.header;
+        format!(
+            "Or leave the transaction out, and make the nodes equal by hand: disable the subscription, run SELECT walgate.skip('{}', {xid}) on node {}, and enable it again.",
+            slot.replace('\'', "''"),
+            self.sender()
+        )
+    }
+}
+
+/// A node that only reads a shared table still relays its changes as those of one.
+fn open<'a>(catalog: Catalog<'a>, table: Oid, relation: &Relation) -> Result<Target<'a>> {
+    let target = Target::open(catalog, table, &relation.columns)?;
+    if !target.relation().has_trigger(mesh::SHARED_TRIGGER)
+        && !transaction::with(|current| current.noted.contains(&table))
+    {
+        note::write(&Note::Shared(table));
+        transaction::with(|current| current.noted.push(table));
+    }
+    Ok(target)
+}

@@ -1,0 +1,16 @@
+//! The extension `walgate_mesh`: the inbox's trigger, and that of a shared table.
+//!
+//! Each key of a shared table has the version of its last write: its row's or, after a delete, its
+//! tombstone's. A change is applied only if its version is later, and only what is applied is relayed.
+//! So every node ends with the last write, in whatever order and however often the changes arrive.
+
+mod conflicts;
+mod inbox;
+mod resolve;
+mod shared;
+mod tombstones;
+mod transaction;
+mod versions;
+
+pub use self::inbox::receive;
+pub use self::shared::note_write;

@@ -1,0 +1,51 @@
+//! The trigger of a shared table. It sees every write but those of the inbox.
+
+use std::rc::Rc;
+
+use walgate_core::error::Result;
+
+use super::tombstones::Tombstones;
+use super::transaction;
+use super::versions::Versions;
+use crate::pg::mesh::commit;
+use crate::pg::mesh::key::PrimaryKey;
+use crate::pg::mesh::trigger::Trigger;
+
+/// Lasts for a statement.
+#[derive(Default)]
+struct Cache {
+    key: Option<Rc<PrimaryKey>>,
+    versions: Versions,
+}
+
+pub fn note_write(trigger: &Trigger) -> Result<()> {
+    trigger.require_after()?;
+    let (relation, has_origin) = (trigger.relation(), commit::session_origin().0 != 0);
+    // A local insert is later than any delete that has been applied, since that waited for the clock.
+    if trigger.old_writer().is_none() && !has_origin {
+        return Ok(());
+    }
+    let catalog = relation.catalog();
+    trigger.call.with_cache(|Cache { key, versions }| {
+        let key = match key {
+            Some(key) => key,
+            None => key.insert(PrimaryKey::of(relation)?),
+        };
+        let mut replaced = Vec::from_iter(trigger.old_writer());
+        let [old, new] = trigger.keys(key);
+        if !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.is_identical(new)) {
+            let tombstones = Tombstones::open(catalog)?;
+            old.map_or(Ok(()), |old| tombstones.add(&old))?;
+            if let Some(new) = new.filter(|_| has_origin) {
+                replaced.extend(tombstones.writers(&new)?);
+            }
+        }
+        transaction::with(|current| current.has_written = true);
+        for xid in replaced {
+            if let Some(version) = versions.of(catalog, xid)? {
+                transaction::with(|current| current.note_replaced(version, relation.oid()));
+            }
+        }
+        Ok(())
+    })
+}

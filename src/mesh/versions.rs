@@ -1,0 +1,128 @@
+//! The version of what a transaction wrote, from its commit timestamp and its row in `paths`.
+
+use rustc_hash::FxHashMap;
+use walgate_core::error::Result;
+use walgate_core::mesh::{self, COPIED, Hop, Version};
+use walgate_core::model::{Lsn, Timestamp, Xid};
+use walgate_core::user_text;
+
+use crate::pg::backend::{encoding, node, transaction};
+use crate::pg::catalog::Catalog;
+use crate::pg::mesh::commit;
+use crate::pg::mesh::own_table::{Field, OwnTable};
+
+/// The places of the columns of `paths`.
+const XID: usize = 0;
+const NODE: usize = 1;
+const LSN: usize = 2;
+const TIME: usize = 3;
+
+const MOST_REMEMBERED: usize = 4096;
+
+/// A row of `paths`.
+#[derive(Clone)]
+pub struct Provenance {
+    pub node: String,
+    pub lsn: Lsn,
+    /// `None` stands for the transaction's commit timestamp.
+    pub time: Option<Timestamp>,
+    /// `None` unless it came through the inbox.
+    pub path: Option<Vec<Hop>>,
+}
+
+impl Provenance {
+    pub fn store(&self, catalog: Catalog, xid: Xid) -> Result<()> {
+        // The sender's database may have another encoding.
+        let text = |text: &str| encoding::made_valid(user_text::to_bytes(text));
+        let path =
+            self.path.as_ref().map(|path| text(&serde_json::to_string(path).unwrap_or_default()));
+        OwnTable::open(catalog, mesh::PATHS)?.insert(&[
+            Field::Word(xid.into()),
+            Field::Bytes(&text(&self.node)),
+            Field::Word(self.lsn.0.cast_signed()),
+            self.time.map_or(Field::Null, |time| Field::Word(time.0)),
+            path.as_deref().map_or(Field::Null, Field::Bytes),
+        ])
+    }
+}
+
+#[derive(Default)]
+pub struct Versions {
+    known: FxHashMap<Xid, Version>,
+}
+
+impl Versions {
+    /// `None` for the current transaction.
+    #[inline]
+    pub fn of(&mut self, catalog: Catalog, xid: Xid) -> Result<Option<&Version>> {
+        if transaction::is_current(xid) {
+            return Ok(None);
+        } else if !self.known.contains_key(&xid) {
+            if self.known.len() >= MOST_REMEMBERED {
+                self.known.clear();
+            }
+            self.known.insert(xid, look_up(catalog, xid)?);
+        }
+        Ok(self.known.get(&xid))
+    }
+}
+
+/// A write whose node or time has been forgotten is older than any that is on its way.
+fn look_up(catalog: Catalog, xid: Xid) -> Result<Version> {
+    let unknown = |time| Version { node: String::new(), lsn: Lsn(0), time };
+    let Some((time, origin)) = commit::time_and_origin(xid) else { return Ok(unknown(COPIED)) };
+    if origin == 0 {
+        return Ok(Version { node: node::name()?, lsn: Lsn(0), time });
+    }
+    // After a wraparound an xid can have two rows, and then the later is its own.
+    let mut found: Option<Version> = None;
+    OwnTable::open(catalog, mesh::PATHS)?.scan(Some(("paths_xid", XID, xid.into())), |row| {
+        let version = Version {
+            node: user_text::from_bytes(&row.bytes(NODE).unwrap_or_default()),
+            lsn: Lsn(row.word(LSN).unwrap_or(0).cast_unsigned()),
+            time: row.word(TIME).map_or(time, Timestamp),
+        };
+        found = found.take().into_iter().chain([version]).max_by(Version::compare);
+        Ok(())
+    })?;
+    match found {
+        Some(version) => Ok(version),
+        // With no row it has been pruned, or it is a first copy, whose commit says nothing of its rows' age.
+        None => Ok(unknown(if time.0 < horizon(catalog)?.0 { time } else { COPIED })),
+    }
+}
+
+/// Whether another transaction has already brought the one with this version.
+pub fn has_arrived_before(catalog: Catalog, version: &Version) -> Result<bool> {
+    let mut is_found = false;
+    OwnTable::open(catalog, mesh::PATHS)?.scan(
+        Some(("paths_commit_time", TIME, version.time.0)),
+        |row| {
+            let is_same = row.word(LSN) == Some(version.lsn.0.cast_signed())
+                && row.bytes(NODE) == Some(user_text::to_bytes(&version.node));
+            is_found |= is_same && !transaction::is_current(row.writer());
+            Ok(())
+        },
+    )?;
+    Ok(is_found)
+}
+
+/// `walgate_mesh.prune` has forgotten what is older than this.
+pub fn horizon(catalog: Catalog) -> Result<Timestamp> {
+    read_horizon(&OwnTable::open_for_reading(catalog, mesh::HORIZON)?)
+}
+
+/// As [`horizon`], once no other subscription is writing shared tables and no `prune` runs. That lasts
+/// until the transaction ends. Row locks would not do, as a deleted key has no row to lock.
+pub fn take_turn(catalog: Catalog) -> Result<Timestamp> {
+    read_horizon(&OwnTable::open_exclusively(catalog, mesh::HORIZON)?)
+}
+
+fn read_horizon(table: &OwnTable) -> Result<Timestamp> {
+    let mut latest = i64::MIN;
+    table.scan(None, |row| {
+        latest = latest.max(row.word(0).unwrap_or(i64::MIN));
+        Ok(())
+    })?;
+    Ok(Timestamp(latest))
+}

@@ -1,0 +1,152 @@
+//! From the fields of a message to the values of a row, as an apply worker does it.
+
+use std::ffi::CStr;
+use std::{ptr, slice};
+
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
+use pgrx::pg_sys::{self, Datum};
+use walgate_core::error::{Error, Result};
+use walgate_core::protocol::Field;
+
+use crate::pg::backend::strings::name_bytes;
+
+/// All the values of the slot's row, and which are null.
+///
+/// # Safety
+/// The slot has a row, and nothing else uses it while the result lives.
+pub(super) unsafe fn of_slot<'a>(
+    slot: *mut pg_sys::TupleTableSlot,
+) -> (&'a mut [Datum], &'a mut [bool]) {
+    // SAFETY: the caller's promise. The arrays have an entry for each attribute.
+    unsafe {
+        let count = (*(*slot).tts_tupleDescriptor).natts;
+        if i32::from((*slot).tts_nvalid) < count {
+            pg_sys::slot_getsomeattrs_int(slot, count);
+        }
+        (
+            slice::from_raw_parts_mut((*slot).tts_values, count as usize),
+            slice::from_raw_parts_mut((*slot).tts_isnull, count as usize),
+        )
+    }
+}
+
+/// Makes a virtual slot hold a row of nulls, and returns that for filling in.
+///
+/// # Safety
+/// The slot is a virtual one, and nothing else uses it while the result lives.
+pub(super) unsafe fn fresh_row<'a>(
+    slot: *mut pg_sys::TupleTableSlot,
+) -> (&'a mut [Datum], &'a mut [bool]) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        pg_sys::ExecStoreAllNullTuple(slot);
+        of_slot(slot)
+    }
+}
+
+/// # Safety
+/// Both are values of a type with this layout.
+pub(super) unsafe fn are_identical((a, b): (Datum, Datum), by_value: bool, length: i16) -> bool {
+    unsafe extern "C-unwind" {
+        fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: i32) -> bool;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { pg_guard_ffi_boundary(|| datum_image_eq(a, b, by_value, length.into())) }
+}
+
+/// The row as `row_to_json` gives it.
+///
+/// # Safety
+/// The slot has a row of a table.
+pub(super) unsafe fn as_json(slot: *mut pg_sys::TupleTableSlot) -> Vec<u8> {
+    // SAFETY: the caller's promise. The function takes a row, and returns text.
+    unsafe {
+        let json = pgrx::direct_function_call_as_datum(
+            pg_sys::row_to_json,
+            &[Some(pg_sys::ExecFetchSlotHeapTupleDatum(slot))],
+        );
+        json.map_or(vec![], |json| {
+            CStr::from_ptr(pg_sys::text_to_cstring(json.cast_mut_ptr())).to_bytes().into()
+        })
+    }
+}
+
+/// A column of the table that the publisher sends.
+pub(super) struct SentColumn {
+    pub position: usize,
+    pub attribute: pg_sys::FormData_pg_attribute,
+    /// The input function and, once a binary value has come, the receive function.
+    readers: [pg_sys::FmgrInfo; 2],
+    memory: pg_sys::MemoryContext,
+    parameter: pg_sys::Oid,
+}
+
+impl SentColumn {
+    /// # Safety
+    /// The current memory context outlives the result.
+    pub unsafe fn new(attribute: pg_sys::FormData_pg_attribute) -> Self {
+        // SAFETY: a backend has one thread.
+        let memory = unsafe { pg_sys::CurrentMemoryContext };
+        Self {
+            position: attribute.attnum as usize - 1,
+            attribute,
+            readers: Default::default(),
+            memory,
+            parameter: pg_sys::InvalidOid,
+        }
+    }
+
+    pub fn name(&self) -> &[u8] {
+        name_bytes(&self.attribute.attname)
+    }
+
+    /// The value, in the current memory context. `None` for a null.
+    #[inline]
+    pub fn read(&mut self, field: Field) -> Result<Option<Datum>> {
+        let (bytes, is_binary) = match field {
+            Field::Text(bytes) => (bytes, false),
+            Field::Binary(bytes) => (bytes, true),
+            Field::Null | Field::Unchanged => return Ok(None),
+        };
+        let (reader, typmod) =
+            (&mut self.readers[usize::from(is_binary)], self.attribute.atttypmod);
+        // SAFETY: the functions are those of the column's type. Both want a terminated copy, which a value may point into.
+        unsafe {
+            if reader.fn_oid == pg_sys::InvalidOid {
+                let (mut function, look_up) = (
+                    pg_sys::InvalidOid,
+                    if is_binary {
+                        pg_sys::getTypeBinaryInputInfo
+                    } else {
+                        pg_sys::getTypeInputInfo
+                    },
+                );
+                look_up(self.attribute.atttypid, &mut function, &mut self.parameter);
+                pg_sys::fmgr_info_cxt(function, reader, self.memory);
+            }
+            let copy = pg_sys::palloc(bytes.len() + 1).cast::<u8>();
+            ptr::copy_nonoverlapping(bytes.as_ptr(), copy, bytes.len());
+            copy.add(bytes.len()).write(0);
+            if !is_binary {
+                return Ok(Some(pg_sys::InputFunctionCall(
+                    reader,
+                    copy.cast(),
+                    self.parameter,
+                    typmod,
+                )));
+            }
+            let length = bytes.len() as i32;
+            let mut message = pg_sys::StringInfoData {
+                data: copy.cast(),
+                len: length,
+                maxlen: length + 1,
+                cursor: 0,
+            };
+            let value = pg_sys::ReceiveFunctionCall(reader, &mut message, self.parameter, typmod);
+            match message.cursor == length {
+                true => Ok(Some(value)),
+                false => Err(Error::server("22P03", "incorrect binary data format".into())),
+            }
+        }
+    }
+}
