@@ -1,4 +1,4 @@
-# SECTIONS   any of: stream tcp sql race growth latency memory undo load rules alerts (default: all)
+# SECTIONS   any of: stream tcp sql race growth latency memory undo load rules alerts mesh (default: all)
 # REPEATS    rounds of interleaved runs
 # SCALE      multiplies the size of every workload
 # WORKLOADS  only these workloads

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use tempfile::TempDir;
 
 use crate::server::{give_to_server, has_plugin_allowlist, postmaster, run, send_signal, template};
-use crate::{Database, Signal, identifier, literal, server_program, wait_until};
+use crate::{Database, Signal, bindir, identifier, literal, server_program, wait_until};
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("wal_level", "logical"),
@@ -49,6 +49,7 @@ pub enum Stop {
 pub struct ClusterBuilder {
     settings: Vec<(String, String)>,
     tcp: bool,
+    bindir: Option<PathBuf>,
 }
 
 impl ClusterBuilder {
@@ -64,9 +65,17 @@ impl ClusterBuilder {
         self
     }
 
-    pub fn start(self) -> Cluster {
-        let cluster = Cluster::without_data();
-        run(Command::new("cp").arg("-a").arg(template()).arg(cluster.data_dir()));
+    /// Runs another staged server than the one under test.
+    pub fn programs(mut self, bindir: Option<PathBuf>) -> Self {
+        self.bindir = bindir;
+        self
+    }
+
+    pub fn start(mut self) -> Cluster {
+        let mut cluster = Cluster::without_data();
+        cluster.bindir = self.bindir.take().unwrap_or_else(bindir);
+        let template = template(&cluster.bindir);
+        run(Command::new("cp").arg("-a").arg(&template).arg(cluster.data_dir()));
         for (name, value) in DEFAULTS {
             cluster.configure(name, value);
         }
@@ -74,7 +83,7 @@ impl ClusterBuilder {
             let (name, value) = setting.split_once('=').expect("WALGATE_SETTINGS takes name=value");
             cluster.configure(name, value);
         }
-        if has_plugin_allowlist() {
+        if has_plugin_allowlist(&template) {
             let plugins = "pgoutput, test_decoding, walgate, wal2json";
             cluster.configure("output_plugin_libraries", plugins);
         }
@@ -113,6 +122,7 @@ impl ClusterBuilder {
 /// Dropping it fails the test if a server process crashed.
 pub struct Cluster {
     dir: TempDir,
+    bindir: PathBuf,
     postgres: Database,
     postmaster: Mutex<Option<Child>>,
     environment: Vec<(&'static str, PathBuf)>,
@@ -142,7 +152,7 @@ impl Cluster {
             name: "postgres".into(),
             user: "postgres".into(),
         };
-        Self { dir, postgres, postmaster: Mutex::new(None), environment: vec![] }
+        Self { dir, bindir: bindir(), postgres, postmaster: Mutex::new(None), environment: vec![] }
     }
 
     /// Holds the socket, the log and the data directory, and has room for a test's own files.
@@ -191,7 +201,7 @@ impl Cluster {
     /// Starts a stopped server, and waits until it takes connections.
     pub fn start_again(&self) {
         let log = File::options().create(true).append(true).open(self.dir().join("log")).unwrap();
-        let child = postmaster()
+        let child = postmaster(&self.bindir)
             .arg("-D")
             .arg(self.data_dir())
             .envs(self.environment.iter().cloned())

@@ -55,12 +55,12 @@ pub fn server_program(name: &str) -> Command {
 }
 
 /// The server itself, as the first argument of `WALGATE_SERVER_WRAPPER` if that is set.
-pub(crate) fn postmaster() -> Command {
+pub(crate) fn postmaster(bindir: &Path) -> Command {
     let Some(wrapper) = std::env::var_os("WALGATE_SERVER_WRAPPER") else {
-        return server_program("postgres");
+        return unprivileged(shielded(Command::new(bindir.join("postgres"))));
     };
     let mut command = unprivileged(shielded(Command::new(wrapper)));
-    command.arg(bindir().join("postgres"));
+    command.arg(bindir.join("postgres"));
     command
 }
 
@@ -79,33 +79,29 @@ pub(crate) fn give_to_server(path: &Path) {
 }
 
 /// Recent minor releases load only the output plugins that this setting lists.
-pub(crate) fn has_plugin_allowlist() -> bool {
-    static FOUND: LazyLock<bool> = LazyLock::new(|| {
-        run(program("postgres").arg("--describe-config")).contains("output_plugin_libraries")
-    });
-    *FOUND
+pub(crate) fn has_plugin_allowlist(template: &Path) -> bool {
+    fs::read_to_string(template.join("postgresql.conf"))
+        .unwrap()
+        .contains("output_plugin_libraries")
 }
 
 /// A data directory to copy, made once per staged server.
-pub(crate) fn template() -> &'static Path {
-    static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
-        let home = bindir().with_file_name("template");
-        fs::create_dir_all(&home).unwrap();
-        let lock = File::open(&home).unwrap();
-        lock.lock().unwrap();
-        let data = home.join("data");
-        if !data.exists() {
-            give_to_server(&home);
-            let unfinished = home.join(format!("initdb-{}", std::process::id()));
-            run(server_program("initdb")
-                .args(["-U", "postgres", "-A", "trust", "-E", "UTF8"])
-                .args(["--no-locale", "--no-sync"])
-                .arg(&unfinished));
-            fs::rename(unfinished, &data).unwrap();
-        }
-        data
-    });
-    &TEMPLATE
+pub(crate) fn template(bindir: &Path) -> PathBuf {
+    let home = bindir.with_file_name("template");
+    fs::create_dir_all(&home).unwrap();
+    let lock = File::open(&home).unwrap();
+    lock.lock().unwrap();
+    let data = home.join("data");
+    if !data.exists() {
+        give_to_server(&home);
+        let unfinished = home.join(format!("initdb-{}", std::process::id()));
+        run(unprivileged(shielded(Command::new(bindir.join("initdb"))))
+            .args(["-U", "postgres", "-A", "trust", "-E", "UTF8"])
+            .args(["--no-locale", "--no-sync"])
+            .arg(&unfinished));
+        fs::rename(unfinished, &data).unwrap();
+    }
+    data
 }
 
 /// Runs a command that must succeed, and returns its output.

@@ -18,6 +18,9 @@ pub fn slot_states(call: &Call) -> Result<()> {
     let conversion = Utf8Conversion::look_up(call.catalog());
     for slot in Slot::all()? {
         let slot = slot?;
+        if !slot.is_served() {
+            continue;
+        }
         let state = match State::read(slot.directory()) {
             Err(Error::SlotDropped(_)) => continue,
             // One damaged slot must not hide the others.

@@ -89,6 +89,7 @@ fn the_library_counts_under_another_name_and_another_library_does_not() {
     assert!(shop.value("SELECT data FROM walgate.get_changes('s')").starts_with("{\"change\":"));
 
     search("theirs");
+    assert_eq!(shop.show("s", "paused"), "");
     shop.exec("SELECT walgate.pause('s')");
     assert!(shop.notices().pop().unwrap().message.contains("will load the real \"wal2json\""));
     search("ours");

@@ -135,6 +135,9 @@ fn keys_are_compared_as_their_types_do_and_each_node_keeps_its_own_columns() {
                  CREATE TABLE part PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); ALTER TABLE part REPLICA IDENTITY FULL;
                  SELECT walgate_mesh.share('t')";
     let [a, b] = nodes(table);
+    for node in [&a, &b].into_iter().filter(|_| major() >= 18) {
+        node.exec("ALTER PUBLICATION p SET (publish_generated_columns = stored)");
+    }
     link_both_ways(&a, &b);
     concurrently(&[
         (&a, r#"INSERT INTO t VALUES (1.0, 5, 'a', NULL), (2, 5, 'a', '"\u0000"')"#),

@@ -16,13 +16,17 @@ const SHARED: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t
 const ROWS: &str = "SELECT id || '=' || v FROM t ORDER BY id";
 
 /// A server with both extensions, the schema, and a publication `p` of every table.
+/// `make test-mesh` gives some nodes another major.
 fn node(name: &str, schema: &str) -> Cluster {
-    let cluster = Cluster::with(&[
-        ("track_commit_timestamp", "on"),
-        ("cluster_name", name),
-        ("logical_decoding_work_mem", "64kB"),
-        ("deadlock_timeout", "200ms"),
-    ]);
+    let cluster = Cluster::builder()
+        .programs(
+            std::env::var_os(format!("WALGATE_BINDIR_{}", name.to_uppercase())).map(Into::into),
+        )
+        .set("track_commit_timestamp", "on")
+        .set("cluster_name", name)
+        .set("logical_decoding_work_mem", "64kB")
+        .set("deadlock_timeout", "200ms")
+        .start();
     cluster.exec("CREATE EXTENSION walgate; CREATE EXTENSION walgate_mesh; CREATE PUBLICATION p FOR ALL TABLES");
     cluster.exec(schema);
     cluster

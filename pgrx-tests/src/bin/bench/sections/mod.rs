@@ -5,6 +5,7 @@ mod growth;
 mod latency;
 mod load;
 mod memory;
+mod mesh;
 mod race;
 mod rules;
 mod throughput;
@@ -28,6 +29,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("load", load::run),
     ("rules", rules::run),
     ("alerts", alerts::run),
+    ("mesh", mesh::run),
 ];
 
 pub struct Bench {
