@@ -86,8 +86,8 @@ pub fn metric_states(call: &Call) -> Result<()> {
     })?;
     for (slot, metrics) in found {
         // Options that cannot be read may have a gate.
-        let has_gate = |state: State| state.paused || !state.options.is_empty();
-        let is_bypassed = slot.is_bypassed() && slot.state_in_force().map_or(true, has_gate);
+        let is_bypassed =
+            slot.is_bypassed() && slot.state_in_force().map_or(true, |it| it.asks_for_anything());
         let held = slot.reader_status().filter(|status| status.reason.is_some());
         rows.push(&[
             Field::Literal(slot.name().as_bytes()),

@@ -77,8 +77,9 @@ impl State {
         directory.read(FILE)?.map_or(Ok(Self::default()), |bytes| Self::parse(directory, &bytes))
     }
 
-    pub fn exists(directory: &SlotDirectory) -> bool {
-        directory.read(FILE).is_ok_and(|bytes| bytes.is_some())
+    /// Whether a reader that is not walgate would ignore something.
+    pub fn asks_for_anything(&self) -> bool {
+        self.paused || !self.options.is_empty()
     }
 
     /// With the declared options beneath the stored ones. This is what a reader goes by, and is never written.

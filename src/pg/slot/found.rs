@@ -102,17 +102,16 @@ impl Slot {
         self.shared.data.database != pg_sys::InvalidOid
     }
 
-    /// Under another name, that is so if some reader would load walgate, or if the slot has options
-    /// or a pause that are meant for one.
+    /// Under another name, that is so if walgate serves it, or if it has a gate that is being bypassed.
+    /// A running subscription's slot can also be given its gate before the reader restarts.
     fn is_walgate(&self) -> bool {
         let plugin = self.plugin();
-        plugin == library::OWN_NAME
-            || (self.is_logical()
-                && (self.has_own_reader()
-                    || State::exists(self.directory())
-                    || self.is_on_library_path()
-                    || (STOOD_IN_FOR.contains(&&*plugin)
-                        && self.declared().is_ok_and(|it| !it.options.is_empty()))))
+        self.is_logical()
+            && (self.is_served()
+                || (plugin == "pgoutput" && self.is_on_library_path())
+                || State::read(self.directory()).is_ok_and(|it| it.asks_for_anything())
+                || (STOOD_IN_FOR.contains(&&*plugin)
+                    && self.declared().is_ok_and(|it| !it.options.is_empty())))
     }
 
     fn has_own_reader(&self) -> bool {

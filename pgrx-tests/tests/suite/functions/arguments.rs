@@ -90,16 +90,7 @@ fn the_library_counts_under_another_name_and_another_library_does_not() {
 
     search("theirs");
     assert_eq!(shop.show("s", "paused"), "");
-    shop.exec("SELECT walgate.pause('s')");
-    assert!(shop.notices().pop().unwrap().message.contains("will load the real \"wal2json\""));
-    search("ours");
-    shop.create_slot_with("untouched", "wal2json");
-    search("theirs");
-    assert_eq!(shop.show("untouched", "paused"), "");
-    assert_eq!(
-        shop.error("SELECT walgate.pause('untouched')").detail,
-        "Its plugin is \"wal2json\"."
-    );
+    assert_eq!(shop.error("SELECT walgate.pause('s')").detail, "Its plugin is \"wal2json\".");
 }
 
 #[test]

@@ -49,7 +49,12 @@ fn a_running_subscription_gains_and_loses_the_gate_with_no_copy_and_no_gap() {
     wait_for_holds(&shop, 1);
     assert_eq!(guide.run("Check that the gate is in force"), "reports|0\n");
     assert_eq!(replica.connect().column(rows), ["1", "2"]);
-    assert_eq!(shop.value("SELECT sum(inserts) FROM walgate.pending('reports') WHERE relation = 'public.orders' AND xid = (SELECT held_xid FROM walgate.slots)"), "1");
+    assert_eq!(
+        shop.value(
+            "SELECT sum(inserts) FROM walgate.pending('reports') WHERE relation = 'public.later'"
+        ),
+        "1"
+    );
 
     // A table copy's slot loads walgate too.
     shop.exec(
