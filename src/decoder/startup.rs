@@ -77,7 +77,10 @@ impl Decoder {
                 hint: "Store it with walgate.configure, for a slot that nobody reads.".into(),
             });
         }
-        doubts::raise(&[&given[..], &declared_settings].concat(), &state.options)?;
+        doubts::raise(
+            &[&given[..], &declared.current.displaced, &declared_settings].concat(),
+            &state.options,
+        )?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
         existence::check_limits(catalog, &client_conditions.limits)?;
         if patience == Patience::Endless && !own.has_keep() {

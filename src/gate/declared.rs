@@ -14,7 +14,7 @@ pub struct DeclaredOptions {
     /// The slot's name or, for a copy, its original's.
     slot: String,
     /// The session's value when it was last read.
-    seen: Option<String>,
+    seen: String,
     pub current: Declared,
 }
 
@@ -34,8 +34,7 @@ impl DeclaredOptions {
         if value == self.seen {
             return Ok(false);
         }
-        let newer =
-            Declared::for_slot(value.as_deref().unwrap_or_default(), &self.slot, &ServerLiterals)?;
+        let newer = Declared::for_slot(&value, &self.slot, &ServerLiterals)?;
         self.current.take_gate_from(newer);
         self.seen = value;
         Ok(true)

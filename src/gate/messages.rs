@@ -23,7 +23,7 @@ pub fn log_skip(slot: &str, xid: Xid, lsn: Lsn) {
 pub fn warn_of_passed_hold(slot: &str, xid: Xid, lsn: Lsn, reason: Reason) {
     let message = format!(
         "the reader of slot \"{slot}\" starts beyond transaction {xid} at {lsn}, which was held by {} \
-         and never sent",
+         and never sent by walgate",
         reason.as_str(),
     );
     let hint = "The slot was advanced, or a client acknowledged or asked for a position that it had \

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::Options;
 use walgate_core::retention::Retention;
+use walgate_core::store::advice::HAS_CONSUMER;
 use walgate_core::store::state::{State, Writer};
 
-use crate::pg::backend::{latch, time};
+use crate::pg::backend::{latch, library, time};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::wal_reader::WalReader;
@@ -57,6 +58,12 @@ pub fn follow_declaration(slot: &Slot) -> Result<()> {
     if is_due(slot)?.is_none() {
         return Ok(());
     }
+    // A setting is changed far from the slot, so it must not take changes from a consumer that is away.
+    if is_due(slot)? == Some(true)
+        && (HAS_CONSUMER.read(slot.directory()) || slot.plugin() != library::OWN_NAME)
+    {
+        return Err(Error::KeepDeclaredForConsumer(slot.name().into()));
+    }
     let writer = lock(slot)?;
     let Some(has_keep) = is_due(&slot.refreshed()?)? else { return Ok(()) };
     let state = State { kept_since: has_keep.then(time::now), ..State::read(slot.directory())? };
@@ -76,6 +83,10 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
     let is_due = |cutoff: &Timestamp| state.kept_since.is_some_and(|since| since <= *cutoff);
     let Some(cutoff) = cutoff(&state)?.filter(is_due) else { return Ok(()) };
     slot.require_valid()?;
+    // The real plugin would let a consumer read on past the gap.
+    if !slot.is_served() {
+        return Ok(());
+    }
     let Some(target) = find_target(slot, cutoff)?.filter(|&target| target > slot.confirmed_lsn())
     else {
         return Ok(());

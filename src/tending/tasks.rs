@@ -66,7 +66,10 @@ fn survey(slot: &Slot) -> Result<()> {
     if DECLARED_OPTIONS.read::<(u32, Declared)>(slot.directory()).1 != declared {
         DECLARED_OPTIONS.write(slot.directory(), &(std::process::id(), declared))?;
     }
-    keep::follow_declaration(slot)
+    match keep::follow_declaration(slot) {
+        Err(Error::KeepDeclaredForConsumer(_)) => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Returns whether a slot with a limit has a reader.

@@ -166,8 +166,11 @@ impl Error {
             Self::RescueIsolation => "Start with BEGIN ISOLATION LEVEL READ COMMITTED.".into(),
             Self::KeptSlot(slot) => format!(
                 "Look at it with walgate.peek_changes, or give a consumer a slot of its own. To end \
-                 the protection: SELECT walgate.reset('{slot}', 'keep');"
+                 the protection, take keep out of walgate.slot_options or run SELECT walgate.reset('{slot}', 'keep');"
             ),
+            Self::KeepDeclaredForConsumer(_) => {
+                "Take keep out of its entry. If nobody will read it again, store keep with walgate.configure.".into()
+            }
             Self::KeepInUse(_) => "Create another slot for it, one that nobody reads.".into(),
             Self::ServerStopping
             | Self::ClientGone

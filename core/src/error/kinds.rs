@@ -220,6 +220,9 @@ pub enum Error {
     #[error("slot \"{0}\" is in use, so it cannot be given the option \"keep\"")]
     KeepInUse(String),
 
+    #[error("slot \"{0}\" may have a consumer, so walgate.slot_options cannot give it \"keep\"")]
+    KeepDeclaredForConsumer(String),
+
     #[error("another call is backfilling this table for slot \"{0}\"")]
     BackfillRunning(String),
     #[error("walgate.backfill cannot run inside a transaction block")]
@@ -308,7 +311,9 @@ impl Error {
             | Self::AlreadySkipped { .. }
             | Self::KeptSlot(_)
             | Self::Inexact { .. } => "55000",
-            Self::KeepInUse(_) | Self::BackfillRunning(_) => "55006",
+            Self::KeepInUse(_) | Self::KeepDeclaredForConsumer(_) | Self::BackfillRunning(_) => {
+                "55006"
+            }
             Self::AtomicCall => "25001",
             Self::AlteredSinceSnapshot(_) => "40001",
             Self::RescueIsolation => "25000",

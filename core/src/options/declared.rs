@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::input::Literals;
+use super::parsed::Options;
 use super::setting::Setting;
 use crate::error::{Error, Result};
 use crate::names;
@@ -23,6 +24,8 @@ pub struct Declared {
     pub is_named: bool,
     /// Each with the entry that it comes from.
     pub options: Vec<(Setting, String)>,
+    /// Those that another entry overrides.
+    pub displaced: Vec<Setting>,
 }
 
 impl Declared {
@@ -39,7 +42,9 @@ impl Declared {
         let mut declared = Self { is_named: !entries.is_empty(), ..Self::default() };
         for (name, options) in entries {
             for option in checked(&name, options, literals)? {
-                declared.options.retain(|(known, _)| known.name != option.name);
+                let displaced =
+                    declared.options.extract_if(.., |(known, _)| known.name == option.name);
+                declared.displaced.extend(displaced.map(|(known, _)| known));
                 declared.options.push((option, name.clone()));
             }
         }
@@ -111,14 +116,14 @@ fn checked(
                     format!("option {} is not a string, a number or a boolean", quoted(&name));
                 return Err(refuse(
                     &reason,
-                    r#"Write a list as one string, such as "orders, users"."#,
+                    r#"Leave out an option that is not wanted. Write a list as one string, such as "a, b"."#,
                 ));
             }
         };
         let typed = Setting { name, value: Some(value) };
-        let name = typed.for_storing(literals).map_err(explain)?.name;
+        let Setting { name, .. } = typed.for_storing(literals).map_err(explain)?;
         typed.misreading(literals).map_err(explain)?.map_or(Ok(()), |error| Err(explain(error)))?;
-        if typed.is_moving_moment() {
+        if typed.is_moving_moment() || lacks_zone(&typed, literals)? {
             return Err(refuse(
                 &format!("option {typed} would mean another moment to each reader"),
                 "Give a date, a time and a time zone.",
@@ -137,6 +142,14 @@ fn checked(
         settings.push(Setting { name, ..typed });
     }
     Ok(settings)
+}
+
+/// Such a moment would be read in each client's own time zone. The server refuses a second zone.
+fn lacks_zone(option: &Setting, literals: &dyn Literals) -> Result<bool> {
+    let moment = Options::parse([option].into_iter(), literals)?.gate.moment();
+    let is_moment = moment.is_some_and(|it| ![i64::MIN, i64::MAX].contains(&it.0));
+    let with_zone = format!("{} UTC", option.value.as_deref().unwrap_or_default());
+    Ok(is_moment && literals.timestamp(&with_zone)?.is_some())
 }
 
 /// An object's members in their order. A map would drop the first of two with one name, unseen.

@@ -19,6 +19,34 @@ pub fn is_defined(name: &CStr) -> bool {
     value(name).is_some() && flags & pg_sys::GUC_CUSTOM_PLACEHOLDER as i32 == 0
 }
 
+/// Where the setting's present value comes from.
+pub fn source(name: &CStr) -> pg_sys::GucSource::Type {
+    // SAFETY: the server gives that many settings, each with a name.
+    unsafe {
+        let (all, count) = cfg_select! {
+            any(feature = "pg14", feature = "pg15") => (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions()),
+            _ => {{
+                let mut count = 0;
+                (pg_sys::get_guc_variables(&mut count), count)
+            }}
+        };
+        let mut settings = std::slice::from_raw_parts(all, count as usize).iter().map(|&it| &*it);
+        let found = settings.find(|it| CStr::from_ptr(it.name) == name);
+        let source = found.map_or(pg_sys::GucSource::PGC_S_DEFAULT, |it| it.source);
+        // From 16 on, the array is a copy.
+        if pg_sys::PG_MAJORVERSION_NUM >= 16 {
+            pg_sys::pfree(all.cast());
+        }
+        source
+    }
+}
+
+/// Reads the configuration files again, for this process alone.
+pub fn reload() {
+    // SAFETY: at this level an error in a file is only logged.
+    unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) };
+}
+
 /// Runs `f` with these settings, as if it were a function with SET clauses. The caller needs the
 /// right to set them. After an error, the transaction's abort restores them.
 pub fn with<R>(settings: &[(&CStr, &CStr)], f: impl FnOnce() -> R) -> R {

@@ -1,6 +1,7 @@
 //! The setting `walgate.slot_options`.
 
 use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use pgrx::pg_sys::GucSource;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
@@ -16,11 +17,16 @@ const NAME: &CStr = c"walgate.slot_options";
 
 static SLOT_OPTIONS: GucSetting<Option<CString>> = GucSetting::<Option<CString>>::new(Some(c""));
 
+/// Until the library is loaded, any client can give the setting a value when it connects. The server
+/// then refuses that value, but has lost the one from `postgresql.conf`.
+static IS_DISPLACED: AtomicBool = AtomicBool::new(false);
+
 /// For `_PG_init`.
 pub fn define_setting() {
     if setting::is_defined(NAME) {
         return;
     }
+    let had_value = setting::value(NAME).is_some();
     // SAFETY: the hook has the server's signature, and raises errors through the guard.
     unsafe {
         GucRegistry::define_string_guc_with_hooks(
@@ -35,6 +41,8 @@ pub fn define_setting() {
             None,
         );
     }
+    IS_DISPLACED
+        .store(had_value && setting::source(NAME) == GucSource::PGC_S_DEFAULT, Ordering::Relaxed);
 }
 
 /// It refuses nothing, because the server would then use the default, which has no gate.
@@ -65,23 +73,24 @@ unsafe extern "C-unwind" fn warn_if_invalid(
     true
 }
 
-/// This session's value. `None` if it is empty.
-pub fn of_session() -> Option<String> {
-    setting::value(NAME)
-        .filter(|it| !it.trim_ascii().is_empty())
-        .map(|it| user_text::from_bytes(&it))
+/// This session's value.
+pub fn of_session() -> String {
+    if IS_DISPLACED.swap(false, Ordering::Relaxed) {
+        setting::reload();
+    }
+    user_text::from_bytes(&setting::value(NAME).unwrap_or_default())
 }
 
-/// The value for the slots of a database. A session that has none may be older than the `ALTER DATABASE`.
+/// The value for the slots of a database. What `ALTER DATABASE` has stored counts at once, though the
+/// server gives it only to new sessions: an old one must not go by a weaker gate or a shorter `keep`.
 pub fn of_database(catalog: Catalog, database: Oid) -> String {
-    let (own, session) = (worker::this_database(), of_session());
-    if let Some(session) = session.as_ref().filter(|_| database == own) {
-        return session.clone();
+    let (session, source) = (of_session(), setting::source(NAME));
+    if database == worker::this_database() && source > GucSource::PGC_S_DATABASE {
+        return session;
     }
-    let stored = catalog.stored_defaults(NAME);
-    let stored = |database| stored.iter().find(|it| it.database == database && it.role == 0);
-    match stored(database) {
+    match catalog.stored_defaults(NAME).iter().find(|it| it.database == database && it.role == 0) {
         Some(default) => user_text::from_bytes(&default.value),
-        None => session.filter(|_| stored(own).is_none()).unwrap_or_default(),
+        None if source < GucSource::PGC_S_DATABASE => session,
+        None => String::new(),
     }
 }

@@ -16,7 +16,7 @@ use crate::pg::backend::library;
 use crate::pg::backend::strings::{c_string, name_bytes};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::decode::compat::two_phase_since;
+use crate::pg::decode::compat::{is_synchronized, two_phase_since};
 use crate::pg::internals::required::slots::{self, SlotEntry};
 use crate::pg::internals::required::walsender;
 
@@ -111,7 +111,7 @@ impl Slot {
                 || (plugin == "pgoutput" && self.is_on_library_path())
                 || State::read(self.directory()).is_ok_and(|it| it.asks_for_anything())
                 || (STOOD_IN_FOR.contains(&&*plugin)
-                    && self.declared().is_ok_and(|it| !it.options.is_empty())))
+                    && self.declared().map_or(true, |it| !it.options.is_empty())))
     }
 
     fn has_own_reader(&self) -> bool {
@@ -130,7 +130,12 @@ impl Slot {
 
     /// Whether the slot has a reader that has loaded another plugin, which knows of no gate.
     pub fn is_bypassed(&self) -> bool {
-        self.plugin() != library::OWN_NAME && self.reader().is_some() && !self.has_own_reader()
+        // On a standby, the process that has a synchronized slot only moves it.
+        let is_being_synchronized = is_synchronized(&self.shared.data) && wal::is_standby();
+        self.plugin() != library::OWN_NAME
+            && self.reader().is_some()
+            && !self.has_own_reader()
+            && !is_being_synchronized
     }
 
     /// Whether its reader has loaded walgate or, with none, whether one can.

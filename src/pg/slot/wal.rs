@@ -75,3 +75,8 @@ pub fn request_checkpoint(is_fast: bool) {
     // SAFETY: the function only signals the checkpointer.
     unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as _)) };
 }
+
+pub(super) fn is_standby() -> bool {
+    // SAFETY: the function has no preconditions.
+    unsafe { pg_sys::RecoveryInProgress() }
+}

@@ -68,6 +68,7 @@ fn a_value_that_cannot_be_read_stops_the_stream_and_consumes_nothing() {
         (r#"{"s": {"tables": ["t"]}}"#, "not a string"),
         (r#"{"s": {"delay": "1h", "DELAY": "0"}}"#, "twice"),
         (r#"{"s": {"hold-after": "now"}}"#, "another moment"),
+        (r#"{"s": {"hold-after": "2027-01-15 09:00"}}"#, "another moment"),
         (r#"{"s*": {"keep": "1h"}}"#, "a pattern cannot"),
     ];
     for (json, words) in cases {
@@ -87,6 +88,16 @@ fn a_value_that_cannot_be_read_stops_the_stream_and_consumes_nothing() {
     }
     db.exec("SELECT walgate.pause('s'); SELECT walgate.resume('s')");
     assert_eq!(db.value("SELECT alerts FROM walgate.metrics"), "NULL");
+    for moment in [
+        "2099-01-15 09:00+01",
+        "2099-01-15T09:00:00Z",
+        "2099-01-15 09:00 Europe/Paris",
+        "Jan 15 2099 9:00 AM EST",
+        "infinity",
+    ] {
+        declare(&cluster, &format!(r#"{{"s": {{"hold-after": "{moment}"}}}}"#));
+        assert_eq!(marks(&db.peek("s", &[])), ["kept"]);
+    }
     declare(&cluster, " ");
     assert_eq!(marks(&cluster.connect().get("s", &[])), ["kept"]);
 }
@@ -140,4 +151,50 @@ fn the_background_worker_follows_a_declared_keep_and_limit() {
     db.wait_until("SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'walgate tend'");
     db.exec("SELECT walgate.tend(); INSERT INTO t VALUES (2)");
     assert!(db.get("safety", &[]).iter().any(|line| line.ends_with(":2")));
+}
+
+#[test]
+fn neither_a_client_nor_an_old_session_gets_round_the_value_in_force() {
+    let Source { cluster, db } = Source::start(
+        "CREATE ROLE reader LOGIN REPLICATION; ALTER TABLE t ADD secret text DEFAULT '<<secret>>'",
+    );
+    cluster.set("walgate.slot_options", r#"{"*": {"exclude-columns": "t.secret"}}"#);
+    db.exec(&insert("a"));
+    for value in ["{}", ""] {
+        let mut psql = cluster.as_user("reader").client("psql");
+        psql.env("PGOPTIONS", format!("-c walgate.slot_options={value}"));
+        let output = psql
+            .args(["-XAtc", "SELECT data FROM pg_logical_slot_peek_changes('s', NULL, NULL)"])
+            .output()
+            .unwrap();
+        assert_eq!(marks(&[output.stdout]), ["a"]);
+    }
+    declare(&cluster, "{}");
+    let old = cluster.connect();
+    declare(
+        &cluster,
+        r#"{"*": {"exclude-columns": "t.mark"}, "s": {"exclude-columns": "t.secret"}}"#,
+    );
+    assert_eq!(marks(&old.peek("s", &[])), ["a"]);
+    assert!(old.notices()[0].message.contains("\"t.mark\" is not in force"));
+}
+
+#[test]
+fn a_declared_keep_takes_nothing_from_a_consumer_that_is_away() {
+    let Source { cluster, db } = Source::start("CREATE EXTENSION walgate");
+    db.create_slot_with("real", "pgoutput");
+    drop(cluster.stream("s", &[]));
+    db.wait_for_free_slot("s");
+    declare(&cluster, r#"{"s": {"keep": 0}, "real": {"keep": 0}}"#);
+    let positions = || ["s", "real"].map(|slot| db.confirmed_lsn(slot));
+    let before = positions();
+    for _ in 0..3 {
+        db.exec(&insert("kept"));
+        db.exec("CHECKPOINT; SELECT walgate.tend()");
+    }
+    assert_eq!(positions(), before);
+    assert_eq!(
+        db.notices().iter().filter(|it| it.message.contains("may have a consumer")).count(),
+        6
+    );
 }

@@ -107,6 +107,8 @@ fn options_that_are_only_declared_are_reported_as_bypassed() {
     cluster.connect().create_slot_with("s", "pgoutput");
     let _real = cluster.stream("s", OPTIONS);
     assert_eq!(cluster.value("SELECT gate_bypassed FROM walgate.metrics"), "1");
+    cluster.set("walgate.slot_options", "{,}");
+    assert_eq!(cluster.value("SELECT gate_bypassed FROM walgate.metrics"), "1");
 }
 
 #[test]
