@@ -1,5 +1,12 @@
 \echo Use "CREATE EXTENSION walgate_mesh" to load this file. \quit
 
+-- The schema's owner could replace what the event triggers and apply workers use.
+DO $$ BEGIN
+    IF NOT (SELECT rolsuper FROM pg_catalog.pg_namespace JOIN pg_catalog.pg_roles ON pg_roles.oid = nspowner WHERE nspname = 'walgate_mesh') THEN
+        RAISE insufficient_privilege USING MESSAGE = 'schema "walgate_mesh" belongs to a role that is not a superuser',
+            HINT = 'Drop or rename it. The extension makes its own.';
+    END IF;
+END $$;
 GRANT USAGE ON SCHEMA walgate_mesh TO PUBLIC;
 
 CREATE TABLE walgate_mesh.inbox (parcel bytea);
@@ -21,8 +28,8 @@ CREATE TABLE walgate_mesh.conflicts (
 );
 COMMENT ON TABLE walgate_mesh.conflicts IS 'each conflict that this node has resolved';
 
-CREATE TABLE walgate_mesh.horizon (pruned_before timestamptz NOT NULL);
-COMMENT ON TABLE walgate_mesh.horizon IS 'how far prune has gone';
+CREATE TABLE walgate_mesh.horizon (pruned_before timestamptz NOT NULL, accepts_from timestamptz NOT NULL);
+COMMENT ON TABLE walgate_mesh.horizon IS 'how far prune has gone, and the oldest write that is applied in spite of that';
 
 CREATE FUNCTION walgate_mesh.receive() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_receive';
 REVOKE ALL ON FUNCTION walgate_mesh.receive FROM PUBLIC;
@@ -79,6 +86,28 @@ END $$;
 CREATE EVENT TRIGGER walgate_mesh_refuse_rewrite ON table_rewrite EXECUTE FUNCTION walgate_mesh.refuse_rewrite();
 ALTER EVENT TRIGGER walgate_mesh_refuse_rewrite ENABLE ALWAYS;
 
+-- A new partition does not inherit the replica identity, and ENABLE TRIGGER ALL turns ALWAYS off.
+CREATE FUNCTION walgate_mesh.keep_shared() RETURNS event_trigger
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    part regclass;
+BEGIN
+    FOR part IN
+        SELECT DISTINCT pg_class.oid FROM pg_event_trigger_ddl_commands() AS command
+        JOIN pg_trigger AS shared ON command.classid = 'pg_class'::regclass AND shared.tgrelid = command.objid AND shared.tgname = 'walgate_mesh_shared'
+        LEFT JOIN LATERAL pg_partition_tree(shared.tgrelid) AS tree ON true
+        JOIN pg_class ON pg_class.oid = coalesce(tree.relid, shared.tgrelid) AND relkind = 'r'
+        JOIN pg_trigger AS own ON own.tgrelid = pg_class.oid AND own.tgname = shared.tgname
+        WHERE relreplident <> 'f' OR own.tgenabled <> 'A'
+    LOOP
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL, ENABLE ALWAYS TRIGGER walgate_mesh_shared', part);
+        RAISE NOTICE 'shared table % keeps REPLICA IDENTITY FULL and its trigger walgate_mesh_shared', part;
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_keep_shared ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA')
+    EXECUTE FUNCTION walgate_mesh.keep_shared();
+ALTER EVENT TRIGGER walgate_mesh_keep_shared ENABLE ALWAYS;
+
 CREATE FUNCTION walgate_mesh.node() RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT nullif(btrim(coalesce(current_setting('walgate.node', true), current_setting('cluster_name')), E' \t\r\n'), '')
 $$;
@@ -126,7 +155,11 @@ BEGIN
          'this server does not keep commit timestamps', 'Set track_commit_timestamp = on, and restart.'),
         (3, walgate_mesh.node() IS NULL, 'this server has no node name', 'Set walgate.node to a name that no other server has.'),
         (4, NOT EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND indisprimary AND indimmediate AND NOT indisexclusion),
-         'it has no primary key, or a deferrable or temporal one', format('Run ALTER TABLE %s ADD PRIMARY KEY (...).', "table"))
+         'it has no primary key, or a deferrable or temporal one', format('Run ALTER TABLE %s ADD PRIMARY KEY (...).', "table")),
+        (5, current_setting('server_version_num')::int < 180000 AND EXISTS (
+             SELECT FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+             WHERE conrelid = "table" AND contype = 'p' AND attgenerated <> ''),
+         'its primary key has a generated column, which is not replicated', 'Use ALTER COLUMN ... DROP EXPRESSION, or another key.')
     ) AS it (rank, applies, problem, remedy) WHERE oid = "table" AND applies ORDER BY rank LIMIT 1;
     SELECT oid INTO part FROM pg_class WHERE relkind = 'r' AND relreplident <> 'f'
        AND (oid = "table" OR oid IN (SELECT relid FROM pg_partition_tree("table")));
@@ -138,11 +171,11 @@ BEGIN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('cannot share %s: %s', "table", problem), HINT = remedy;
     END IF;
     IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'walgate_mesh_shared') THEN
-        EXECUTE format('CREATE TRIGGER walgate_mesh_shared AFTER INSERT OR UPDATE OR DELETE ON %s
-                        FOR EACH ROW EXECUTE FUNCTION walgate_mesh.note_write()', "table");
+        EXECUTE format('CREATE TRIGGER walgate_mesh_shared AFTER INSERT OR UPDATE OR DELETE ON %1$s
+                            FOR EACH ROW EXECUTE FUNCTION walgate_mesh.note_write();
+                        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER walgate_mesh_shared', "table");
     END IF;
-    EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER walgate_mesh_shared', "table");
-    IF EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND (indisunique OR indisexclusion) AND NOT indisprimary) THEN
+    IF EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND (indisunique OR indisexclusion) AND indimmediate AND NOT indisprimary) THEN
         RAISE NOTICE 'a conflict on another constraint of % than its primary key will stop the subscription', "table";
     END IF;
 END $$;
@@ -177,8 +210,9 @@ BEGIN
     EXECUTE format('SELECT last_value::numeric * $1 - (NOT is_called)::int FROM %s', sequence) INTO drawn USING direction;
     -- Rows that were copied or replicated here have values that this sequence never gave.
     FOR used IN
-        SELECT attrelid::regclass AS relation, attname FROM pg_attribute
-        WHERE atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype, 'numeric'::regtype) AND (attrelid, attnum) IN (
+        SELECT attrelid::regclass AS relation, attname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+        -- A domain has its base type's output function.
+        WHERE typoutput = ANY ('{int2out, int4out, int8out, numeric_out}'::regproc[]) AND (attrelid, attnum) IN (
             SELECT refobjid, refobjsubid FROM pg_depend
             WHERE classid = 'pg_class'::regclass AND objid = sequence AND refclassid = 'pg_class'::regclass
             UNION SELECT adrelid, adnum FROM pg_depend JOIN pg_attrdef ON pg_attrdef.oid = objid
@@ -208,7 +242,7 @@ BEGIN
     -- A subscription has this lock while it resolves conflicts.
     LOCK TABLE walgate_mesh.horizon IN EXCLUSIVE MODE;
     DELETE FROM walgate_mesh.horizon WHERE pruned_before < cutoff;
-    INSERT INTO walgate_mesh.horizon SELECT cutoff WHERE NOT EXISTS (SELECT FROM walgate_mesh.horizon);
+    INSERT INTO walgate_mesh.horizon SELECT cutoff, cutoff WHERE NOT EXISTS (SELECT FROM walgate_mesh.horizon);
     DELETE FROM walgate_mesh.tombstones WHERE pg_xact_commit_timestamp(xmin) >= cutoff IS NOT TRUE;
     DELETE FROM walgate_mesh.paths WHERE coalesce(commit_time, pg_xact_commit_timestamp(xmin)) >= cutoff IS NOT TRUE;
     DELETE FROM walgate_mesh.conflicts WHERE resolved_at < cutoff;

@@ -2,9 +2,9 @@
 
 use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{self, Header, Parcel};
-use walgate_core::model::{Oid, TableName};
+use walgate_core::model::{Oid, TableName, Xid};
 use walgate_core::note::Note;
-use walgate_core::protocol::{self, Field, Relation, RowChange};
+use walgate_core::protocol::{self, Field, Reader, Relation, RowChange};
 use walgate_core::user_text::{self, quoted};
 
 use super::resolve::Resolver;
@@ -12,12 +12,15 @@ use super::transaction;
 use super::versions::Provenance;
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
+use crate::pg::mesh::commit;
 use crate::pg::mesh::subscription::Subscription;
 use crate::pg::mesh::target::Target;
 use crate::pg::mesh::trigger::Trigger;
 
 /// How much of each value an error shows.
 const SHOWN_LENGTH: usize = 64;
+
+const UNSHARE: &str = "stop the table's writers on every node, and unshare it here until the subscription has gone on. That can undo later writes here, so then compare the nodes.";
 
 /// A relation as the parcel has described it.
 struct Remote<'a> {
@@ -67,6 +70,9 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
             (b'R', _) => inbox.describe(Relation::parse(body).ok_or(Error::UnreadableParcel)?),
             (b'T', _) => {
                 protocol::truncated_relations(body).try_for_each(|id| inbox.check_truncation(id))?
+            }
+            (mesh::UNSHARED, _) => {
+                inbox.check_unshared(Reader(body).oid().ok_or(Error::UnreadableParcel)?)?
             }
             _ => return Err(Error::UnreadableParcel),
         }
@@ -135,16 +141,44 @@ impl Inbox<'_> {
         }))
     }
 
-    fn check_truncation(&self, id: Oid) -> Result<()> {
+    /// The table's name and the transaction that has shared it, if it is shared here.
+    fn shared(&self, id: Oid) -> Result<Option<(&TableName, Xid)>> {
         let name = &self.remotes[self.position(id)?].name;
-        match self.subscribed(name)? {
-            Some(table) if self.catalog.has_trigger(table, mesh::SHARED_TRIGGER) => Err(Error::mesh(
-                format!("node {} has truncated shared table {name}", quoted(&self.header.path[0].node)),
-                Some("A TRUNCATE does not say which rows it removed, so the later writes cannot be kept.".into()),
-                &format!("To empty the table here too, unshare it until the subscription has gone on. {}", self.how_to_skip()),
-            )),
-            _ => Ok(()),
+        let writer = self
+            .subscribed(name)?
+            .and_then(|table| self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER));
+        Ok(writer.map(|writer| (name, writer)))
+    }
+
+    fn check_truncation(&self, id: Oid) -> Result<()> {
+        let Some((name, _)) = self.shared(id)? else { return Ok(()) };
+        Err(Error::mesh(
+            format!("node {} has truncated shared table {name}", quoted(&self.header.path[0].node)),
+            Some("A TRUNCATE does not say which rows it removed, so the later writes cannot be kept.".into()),
+            &format!("To empty the table here too, {UNSHARE} {}", self.how_to_skip()),
+        ))
+    }
+
+    /// What was written before the table was shared here passes, since no two nodes share it at once.
+    fn check_unshared(&self, id: Oid) -> Result<()> {
+        let (Some((name, sharer)), first) = (self.shared(id)?, &self.header.path[0]) else {
+            return Ok(());
+        };
+        if commit::time_and_origin(sharer).is_some_and(|(since, _)| first.time.0 < since.0) {
+            return Ok(());
         }
+        Err(Error::mesh(
+            format!(
+                "node {} has written to shared table {name}, but does not share it",
+                quoted(&first.node)
+            ),
+            Some("Its changes carry too little to resolve a conflict.".into()),
+            &format!(
+                "Share the table on node {}. To apply the change as it is, {UNSHARE} {}",
+                self.sender(),
+                self.how_to_skip()
+            ),
+        ))
     }
 
     /// `run` is changes to one relation.
@@ -230,9 +264,7 @@ impl Inbox<'_> {
 /// A node that only reads a shared table still relays its changes as those of one.
 fn open<'a>(catalog: Catalog<'a>, table: Oid, relation: &Relation) -> Result<Target<'a>> {
     let target = Target::open(catalog, table, &relation.columns)?;
-    if !target.relation().has_trigger(mesh::SHARED_TRIGGER)
-        && !transaction::with(|current| current.noted.contains(&table))
-    {
+    if !target.is_shared() && !transaction::with(|current| current.noted.contains(&table)) {
         note::write(&Note::Shared(table));
         transaction::with(|current| current.noted.push(table));
     }

@@ -2,13 +2,14 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh::{self, COPIED, Version};
-use walgate_core::model::{Timestamp, Xid};
+use walgate_core::model::Xid;
 use walgate_core::protocol::RowChange;
 
 use super::conflicts::{self, Conflict};
 use super::tombstones::Tombstones;
 use super::transaction;
-use super::versions::{self, Versions};
+use super::versions::{self, Horizon, Versions};
+use crate::pg::backend::node;
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
 use crate::pg::mesh::target::{Row, Target};
@@ -17,7 +18,7 @@ pub struct Resolver<'a> {
     catalog: Catalog<'a>,
     /// That of every change in the transaction.
     version: Version,
-    horizon: Timestamp,
+    horizon: Horizon,
     tombstones: Tombstones<'a>,
     versions: Versions,
     /// Whether the transaction has come by another route already. `None` until that matters.
@@ -84,15 +85,14 @@ impl<'a> Resolver<'a> {
         let row = if write == Write::Delete { Row::Old } else { Row::New };
         let (latest_commit, writer) = (commit::latest(), target.lock_row(row)?);
         let last = match writer {
-            Some(writer) => self.last_of([writer])?,
+            Some(writer) => self.last_write(target, writer)?,
             None => self.last_delete(target, row)?,
         };
         let wins = match &last {
-            Last::None
-                if write != Write::Delete
-                    && self.version.time != COPIED
-                    && self.version.time.0 < self.horizon.0 =>
-            {
+            Last::None if write != Write::Delete && self.horizon.refuses(&self.version) => {
+                return Err(too_old());
+            }
+            Last::Other(last) if last.node.is_empty() && self.horizon.refuses(&self.version) => {
                 return Err(too_old());
             }
             Last::None | Last::Own => true,
@@ -129,6 +129,19 @@ impl<'a> Resolver<'a> {
             ));
         }
         Ok(())
+    }
+
+    /// A node that only reads the table has no say. Its own rows come from a rewrite or a restore.
+    #[inline]
+    fn last_write(&mut self, target: &Target, writer: Xid) -> Result<Last> {
+        let mut last = self.last_of([writer])?;
+        if let Last::Other(version) = &mut last
+            && !target.is_shared()
+            && mesh::is_same_node(&version.node, &node::name()?)
+        {
+            version.time = COPIED;
+        }
+        Ok(last)
     }
 
     #[inline]
@@ -192,8 +205,8 @@ impl<'a> Resolver<'a> {
 
 fn too_old() -> Error {
     Error::mesh(
-        "it is older than what walgate_mesh.prune has forgotten, so its key may have been deleted since".into(),
+        "it is older than what walgate_mesh.prune has forgotten, so its key may have been written or deleted since".into(),
         None,
-        "To apply it all the same, run DELETE FROM walgate_mesh.horizon. Give prune an age above the longest delay or outage of any link.",
+        "To apply it all the same, run UPDATE walgate_mesh.horizon SET accepts_from = '-infinity', and then compare the nodes. Give prune an age above the longest delay or outage of any link.",
     )
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 
 use super::tombstones::Tombstones;
 use super::transaction;
@@ -24,6 +24,13 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
     // A local insert is later than any delete that has been applied, since that waited for the clock.
     if trigger.old_writer().is_none() && !has_origin {
         return Ok(());
+    }
+    if trigger.is_nested() && transaction::with(|current| current.provenance.is_some()) {
+        return Err(Error::mesh(
+            format!("a trigger has written to shared table {} on a subscriber", relation.name()),
+            Some("The nodes that the transaction has passed would never get that write.".into()),
+            "Make the trigger fire only where a change is first made, with ALTER TABLE ... ENABLE TRIGGER.",
+        ));
     }
     let catalog = relation.catalog();
     trigger.call.with_cache(|Cache { key, versions }| {

@@ -11,7 +11,7 @@ use walgate_core::mesh::{COPIED, Version};
 use walgate_core::model::{Oid, Timestamp};
 use walgate_core::user_text::{self, quoted};
 
-use super::versions::Provenance;
+use super::versions::{Horizon, Provenance};
 use crate::pg::backend::{latch, node, time, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::{commit, subscription};
@@ -24,7 +24,7 @@ pub struct Current {
     /// `Some` once the inbox has stored it.
     pub provenance: Option<Provenance>,
     /// `Some` once it is this transaction's turn to resolve conflicts.
-    pub horizon: Option<Timestamp>,
+    pub horizon: Option<Horizon>,
     /// The tables for which it has written a note.
     pub noted: Vec<Oid>,
     /// Whether it has written to a shared table by any other way than the inbox.
@@ -75,7 +75,7 @@ pub fn wait_for_clock(moment: Timestamp, node: &str) -> Result<()> {
 fn before_commit() -> Result<()> {
     let Some(current) = CURRENT.take() else { return Ok(()) };
     Catalog::open(|catalog| {
-        let (origin, lsn, given_time) = commit::session_origin();
+        let (origin, lsn, mut given_time) = commit::session_origin();
         let mut xids = if origin == 0 { vec![] } else { commit::subtransactions() };
         let provenance = match current.provenance {
             Some(provenance) => Some(provenance),
@@ -84,6 +84,15 @@ fn before_commit() -> Result<()> {
                 xids.push(transaction::assign_ids().1);
                 let subscription =
                     subscription::name(catalog).map(|name| user_text::from_bytes(&name));
+                // The server gives every commit of such a writer the time of its first.
+                if subscription.is_none() && lsn.0 == 0 {
+                    current
+                        .replaced
+                        .iter()
+                        .try_for_each(|(it, _)| wait_for_clock(it.time, &it.node))?;
+                    given_time = time::now();
+                    commit::set_origin_time(given_time);
+                }
                 // Only a table's first copy is committed with no position.
                 let time = (subscription.is_some() && lsn.0 == 0).then_some(COPIED);
                 Some(Provenance {
@@ -124,6 +133,6 @@ fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &Version
             "It did not come through walgate_mesh.inbox, so the conflict cannot be resolved."
                 .into(),
         ),
-        "Share the table on every node that writes it, and store relay-to for each link. To go on, skip the transaction.",
+        "Share the table on every node that writes it, and store relay-to for each link. To go on, skip the transaction, with walgate.skip on the sender or ALTER SUBSCRIPTION ... SKIP here.",
     )
 }

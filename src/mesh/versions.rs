@@ -88,7 +88,7 @@ fn look_up(catalog: Catalog, xid: Xid) -> Result<Version> {
     match found {
         Some(version) => Ok(version),
         // With no row it has been pruned, or it is a first copy, whose commit says nothing of its rows' age.
-        None => Ok(unknown(if time.0 < horizon(catalog)?.0 { time } else { COPIED })),
+        None => Ok(unknown(if time.0 < horizon(catalog)?.pruned_before.0 { time } else { COPIED })),
     }
 }
 
@@ -107,22 +107,36 @@ pub fn has_arrived_before(catalog: Catalog, version: &Version) -> Result<bool> {
     Ok(is_found)
 }
 
-/// `walgate_mesh.prune` has forgotten what is older than this.
-pub fn horizon(catalog: Catalog) -> Result<Timestamp> {
+/// How far `walgate_mesh.prune` has gone.
+#[derive(Clone, Copy)]
+pub struct Horizon {
+    pruned_before: Timestamp,
+    /// Later writes are applied even where what they might lose to has been forgotten.
+    accepts_from: Timestamp,
+}
+
+impl Horizon {
+    pub fn refuses(&self, version: &Version) -> bool {
+        version.time != COPIED && version.time.0 < self.accepts_from.0
+    }
+}
+
+fn horizon(catalog: Catalog) -> Result<Horizon> {
     read_horizon(&OwnTable::open_for_reading(catalog, mesh::HORIZON)?)
 }
 
 /// As [`horizon`], once no other subscription is writing shared tables and no `prune` runs. That lasts
 /// until the transaction ends. Row locks would not do, as a deleted key has no row to lock.
-pub fn take_turn(catalog: Catalog) -> Result<Timestamp> {
+pub fn take_turn(catalog: Catalog) -> Result<Horizon> {
     read_horizon(&OwnTable::open_exclusively(catalog, mesh::HORIZON)?)
 }
 
-fn read_horizon(table: &OwnTable) -> Result<Timestamp> {
-    let mut latest = i64::MIN;
+fn read_horizon(table: &OwnTable) -> Result<Horizon> {
+    let mut horizon = Horizon { pruned_before: COPIED, accepts_from: COPIED };
     table.scan(None, |row| {
-        latest = latest.max(row.word(0).unwrap_or(i64::MIN));
+        let [pruned_before, accepts_from] = [0, 1].map(|at| row.word(at).map_or(COPIED, Timestamp));
+        horizon = Horizon { pruned_before, accepts_from };
         Ok(())
     })?;
-    Ok(Timestamp(latest))
+    Ok(horizon)
 }

@@ -5,7 +5,7 @@ mod parcel;
 mod path;
 
 pub use self::nodes::{NodeFilter, NodeList, is_same_node};
-pub use self::parcel::{Header, Parcel};
+pub use self::parcel::{Header, Parcel, UNSHARED};
 pub use self::path::{COPIED, Hop, Version};
 use crate::model::TableName;
 

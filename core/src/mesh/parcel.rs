@@ -12,6 +12,10 @@ use crate::protocol::Reader;
 
 const FORMAT_VERSION: u8 = 1;
 
+/// The kind of a message that pgoutput does not have. Its body is the id of a relation that is not
+/// shared on the sender, and whose changes follow outside the parcel.
+pub const UNSHARED: u8 = b'u';
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     /// From the first node to the sender. It is never empty.

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::mesh::{self, Header, Hop, Parcel};
-use walgate_core::model::Oid;
+use walgate_core::model::{Oid, Timestamp};
 use walgate_core::protocol::{self, Reader};
 
 use crate::format::event::Transaction;
@@ -19,6 +19,8 @@ const INBOX_ID: Oid = 1;
 const BYTEA: Oid = 17;
 /// The subscriber sets itself up once for each parcel, which costs little beside this much.
 const FULL_PARCEL: usize = 64 << 10;
+/// Microseconds of commit time. Announcing a table in every transaction would slow small ones down.
+const ANNOUNCEMENT_LASTS: u64 = 100_000;
 
 pub struct Relay {
     node: String,
@@ -27,6 +29,9 @@ pub struct Relay {
     is_path_sent: bool,
     /// The tables that are shared upstream, as far as the current transaction has said.
     shared_upstream: FxHashSet<Oid>,
+    /// When the subscriber was last told of each table that is not shared, and the current commit's time.
+    announced: FxHashMap<Oid, Timestamp>,
+    time: Timestamp,
     parcel: Buffer,
     /// Each relation's last Relation message, and those that the parcel has.
     relations: FxHashMap<Oid, Vec<u8>>,
@@ -50,6 +55,8 @@ impl Relay {
             header: Header { path: vec![], to, slot, xid: 0 },
             is_path_sent: false,
             shared_upstream: FxHashSet::default(),
+            announced: FxHashMap::default(),
+            time: Timestamp(0),
             parcel: Buffer::default(),
             relations: FxHashMap::default(),
             in_parcel: vec![],
@@ -63,6 +70,7 @@ impl Relay {
         let time = given_time.filter(|_| path.is_empty()).unwrap_or(txn.local_time);
         path.push(Hop { node: self.node.clone(), lsn: txn.commit_lsn, time });
         (self.header.path, self.header.xid, self.is_path_sent) = (path, txn.xid, false);
+        self.time = txn.local_time;
     }
 
     pub fn note_shared(&mut self, table: Oid) {
@@ -91,6 +99,16 @@ impl Relay {
         self.add(message, protocol::truncated_relations(&message[1..]));
     }
 
+    /// For a row of a table that is not shared here. The subscriber refuses it if it is shared there.
+    #[inline]
+    pub fn announce_unshared(&mut self, id: Oid) {
+        let is_recent = |at: &Timestamp| at.0.abs_diff(self.time.0) < ANNOUNCEMENT_LASTS;
+        if !self.announced.get(&id).is_some_and(is_recent) && self.relations.contains_key(&id) {
+            self.announced.insert(id, self.time);
+            self.add(&[&[mesh::UNSHARED], &id.to_be_bytes()[..]].concat(), [id]);
+        }
+    }
+
     /// For a change that is about to be sent as it is.
     #[inline]
     pub fn make_way(&mut self, out: &mut Output) -> Result<()> {
@@ -107,6 +125,7 @@ impl Relay {
 
     pub fn retract(&mut self) {
         self.is_inbox_described = false;
+        self.announced.clear();
         self.parcel.clear();
         self.shared_upstream.clear();
     }

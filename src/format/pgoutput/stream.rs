@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use walgate_core::buffer::{self, Buffer};
 use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::model::{Action, Boundary, Lsn, Oid};
-use walgate_core::protocol::Relation;
+use walgate_core::protocol::{Reader, Relation};
 
 use super::direct::{Direct, Route};
 use super::relay::Relay;
@@ -138,7 +138,10 @@ impl Pgoutput {
                         self.scratch.shrink();
                     }
                     relay => {
-                        relay.as_mut().map_or(Ok(()), |relay| relay.make_way(out))?;
+                        if let Some(relay) = relay {
+                            relay.announce_unshared(raw.relation().oid());
+                            relay.make_way(out)?;
+                        }
                         direct.write(out.start(), row);
                         out.send()?;
                     }
@@ -229,7 +232,10 @@ impl Pgoutput {
                         return relay.take_row(out, message);
                     }
                     Call::Truncate { .. } => relay.announce_truncation(message),
-                    _ => {}
+                    _ => Reader(&message[1..])
+                        .oid()
+                        .into_iter()
+                        .for_each(|id| relay.announce_unshared(id)),
                 }
                 relay.make_way(out)?;
             }

@@ -6,9 +6,9 @@
 
 use pgrx::pg_sys::{self, Datum};
 use rustc_hash::{FxHashMap, FxHashSet};
-use walgate_core::model::{Oid, TableName};
+use walgate_core::model::{Oid, TableName, Xid};
 
-use super::scan::Index;
+use super::scan::{Index, writers};
 use super::token::Catalog;
 use crate::pg::backend::strings::{c_string, name_bytes};
 
@@ -16,6 +16,8 @@ use crate::pg::backend::strings::{c_string, name_bytes};
 pub(super) const INHERITS: Index = Index::by_oid(2611, 2680, 1);
 /// `pg_inherits`, by parent.
 const INHERITORS: Index = Index::by_oid(2611, 2187, 2);
+/// `pg_trigger`, by table and name.
+const TRIGGERS: Index = Index::by_oid(2620, 2701, 2);
 /// `pg_attribute`, by table and number.
 pub(super) const ATTRIBUTES: Index = Index::by_oid(1249, 2659, 1);
 /// `pg_class`, by name and schema.
@@ -72,9 +74,19 @@ impl Catalog<'_> {
             == Some(true)
     }
 
-    pub fn has_trigger(self, table: Oid, name: &std::ffi::CStr) -> bool {
-        // SAFETY: a lookup by name, which only reads it.
-        unsafe { pg_sys::get_trigger_oid(table.into(), name.as_ptr(), true) != pg_sys::InvalidOid }
+    /// The transaction that has created or last altered a trigger, if the table has one of that name.
+    pub fn trigger_writer(self, table: Oid, name: &std::ffi::CStr) -> Option<Xid> {
+        let mut writer = None;
+        // SAFETY: the key is an oid, and the rows are those of `pg_trigger`.
+        unsafe {
+            self.scan_tuples(std::ptr::null_mut(), TRIGGERS, table.into(), |tuple| {
+                let trigger = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_trigger>(tuple);
+                if name_bytes(&trigger.tgname) == name.to_bytes() {
+                    writer = Some(writers(tuple)[0]);
+                }
+            });
+        }
+        writer
     }
 
     pub fn is_partition(self, table: Oid) -> bool {

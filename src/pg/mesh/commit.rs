@@ -38,6 +38,12 @@ pub fn session_origin() -> (OriginId, Lsn, Timestamp) {
     }
 }
 
+/// For the current transaction's commit, in a session that has an origin.
+pub fn set_origin_time(time: Timestamp) {
+    // SAFETY: a backend has one thread, and `pg_replication_origin_xact_setup` does the same.
+    unsafe { pg_sys::replorigin_session_origin_timestamp = time.0 };
+}
+
 /// The subtransactions that will commit with the current transaction.
 pub fn subtransactions() -> Vec<Xid> {
     let mut children = ptr::null_mut();

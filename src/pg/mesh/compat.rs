@@ -45,6 +45,19 @@ pub(super) unsafe fn start_recheck(recheck: *mut pg_sys::EPQState, state: *mut E
     }
 }
 
+/// Before PostgreSQL 16 the executor keeps one list of the generated columns to compute, and an
+/// update leaves some out of it. This has it made again.
+///
+/// # Safety
+/// `_result` is valid.
+pub(super) unsafe fn prepare_for_insert(_result: *mut pg_sys::ResultRelInfo) {
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
+    // SAFETY: the caller's promise. The executor makes the list when it finds none.
+    unsafe {
+        (*_result).ri_GeneratedExprs = ptr::null_mut();
+    }
+}
+
 /// Runs `f` as a table's owner, as an apply worker does from PostgreSQL 16 on. It raises an error
 /// unless the current user may become that role.
 pub(super) fn as_table_owner<R>(_owner: pg_sys::Oid, f: impl FnOnce() -> R) -> R {

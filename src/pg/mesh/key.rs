@@ -127,14 +127,14 @@ impl Key<'_> {
         self.key.table
     }
 
-    /// The same for keys that are equal, such as 1.0 and 1.00. It covers the table and the types, so
-    /// that a key from before a migration is not taken for one from after.
+    /// The same for keys that are equal, such as 1.0 and 1.00. It covers the table and the types' hash
+    /// functions, so a key outlasts a change from `varchar` to `text`, and is never read as an unrelated type.
     pub fn hash(&self) -> i64 {
         self.parts().fold(self.key.table.into(), |hash: i64, (column, value)| {
             // SAFETY: the function is the one for the value's type, and takes a seed.
             unsafe {
-                let seed = hash.rotate_left(29) ^ i64::from((*column.ty).type_id.to_u32());
                 let function = &raw mut (*column.ty).hash_extended_proc_finfo;
+                let seed = hash.rotate_left(29) ^ i64::from((*function).fn_oid.to_u32());
                 if (*function).fn_oid != pg_sys::InvalidOid {
                     return pg_sys::FunctionCall2Coll(function, column.collation, value, seed.into())
                         .value() as i64;
@@ -162,7 +162,10 @@ impl Key<'_> {
             texts.counted().is_some_and(|text| unsafe {
                 let (mut input, mut parameter, equals) =
                     (pg_sys::InvalidOid, pg_sys::InvalidOid, &raw mut (*column.ty).eq_opr_finfo);
-                if text == column.text(value) || (*equals).fn_oid == pg_sys::InvalidOid {
+                if text == column.text(value)
+                    || (*equals).fn_oid == pg_sys::InvalidOid
+                    || column.is_enum()
+                {
                     return text == column.text(value);
                 }
                 pg_sys::getTypeInputInfo((*column.ty).type_id, &mut input, &mut parameter);
@@ -193,9 +196,18 @@ impl Key<'_> {
 }
 
 impl KeyColumn {
+    fn is_enum(&self) -> bool {
+        self.output == pg_sys::F_ENUM_OUT.into()
+    }
+
+    /// An enum goes by its oid, since its label can be renamed.
+    ///
     /// # Safety
     /// `value` has the column's type.
     unsafe fn text(&self, value: Datum) -> Vec<u8> {
+        if self.is_enum() {
+            return (value.value() as Oid).to_string().into();
+        }
         // SAFETY: the caller's promise. An output function returns a string.
         Settings::Portable.apply(None, || unsafe {
             CStr::from_ptr(pg_sys::OidOutputFunctionCall(self.output, value)).to_bytes().into()

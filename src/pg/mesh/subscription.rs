@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, TableName};
 
-use super::{commit, compat};
+use super::{commit, compat, trigger};
 use crate::pg::backend::strings::c_string;
 use crate::pg::catalog::{Catalog, origins};
 
@@ -35,9 +35,8 @@ impl<'a> Subscription<'a> {
     pub fn inserting_into(catalog: Catalog<'a>, relation: Oid) -> Option<Self> {
         // SAFETY: these only read the process's state. A column that the catalog has is never null.
         unsafe {
-            let depth = pgrx::direct_function_call::<i32>(pg_sys::pg_trigger_depth, &[]);
             let origin = commit::session_origin().0;
-            if !pg_sys::IsLogicalWorker() || depth != Some(1) || origin == 0 {
+            if !pg_sys::IsLogicalWorker() || trigger::depth() != 1 || origin == 0 {
                 return None;
             }
             let (oid, cache) =

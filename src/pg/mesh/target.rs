@@ -6,7 +6,6 @@ use std::ffi::CStr;
 use std::ptr;
 use std::rc::Rc;
 
-use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, TupleTableSlot};
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh::SHARED_TRIGGER;
@@ -16,7 +15,7 @@ use walgate_core::user_text::quoted_bytes;
 
 use super::compat;
 use super::key::{Key, PrimaryKey};
-use super::values::{self, SentColumn};
+use super::values::{self, SentColumn, UnsentColumn};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::name_bytes;
 use crate::pg::catalog::Catalog;
@@ -37,14 +36,16 @@ pub struct Target<'a> {
     key: Rc<PrimaryKey>,
     /// In the publisher's order. `None` for one that is generated here.
     sent: Vec<Option<SentColumn>>,
-    /// The columns that the publisher lacks, each with its default if it has one.
-    unsent: Vec<(usize, *mut pg_sys::ExprState)>,
+    /// The columns that the publisher lacks, and those that are generated here.
+    unsent: Vec<UnsentColumn>,
+    is_shared: bool,
     state: *mut pg_sys::EState,
     result: *mut pg_sys::ResultRelInfo,
     recheck: *mut pg_sys::EPQState,
     /// By [`Row`]. Each always has a row of the table, if only one of nulls.
     slots: [*mut TupleTableSlot; 3],
     is_found: bool,
+    has_inserted: bool,
     /// For the values of one change.
     memory: MemoryContext,
 }
@@ -69,6 +70,15 @@ impl<'a> Target<'a> {
                 ));
             }
             let (key, descriptor) = (PrimaryKey::of(relation)?, (*relation.raw).rd_att);
+            let identity = pg_sys::RelationGetReplicaIndex(relation.raw);
+            if identity != pg_sys::InvalidOid && identity != key.index {
+                let message = format!(
+                    "the replica identity of shared table {} is not its primary key",
+                    relation.name()
+                );
+                return Err(Error::mesh(message, None, "Give it REPLICA IDENTITY FULL."));
+            }
+            let is_shared = relation.has_trigger(SHARED_TRIGGER);
             let mut attributes: Vec<_> = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
                 .iter()
                 .filter(|it| !it.attisdropped)
@@ -88,37 +98,32 @@ impl<'a> Target<'a> {
             };
             let state = pg_sys::CreateExecutorState();
             let outer = (&raw mut pg_sys::CurrentMemoryContext).replace((*state).es_query_cxt);
-            let (mut sent, mut updated) = (vec![], ptr::null_mut());
+            let (mut sent, mut unsent) = (vec![], vec![]);
             for name in columns {
                 let at = attributes.iter().position(|it| name_bytes(&it.attname) == name);
-                let attribute = attributes
-                    .swap_remove(at.ok_or_else(|| mismatch("does not exist here", name))?);
-                updated = pg_sys::bms_add_member(
-                    updated,
-                    i32::from(attribute.attnum) - pg_sys::FirstLowInvalidHeapAttributeNumber,
-                );
-                sent.push(
-                    (attribute.attgenerated == 0 || key.has(attribute.attnum))
-                        .then(|| SentColumn::new(attribute)),
-                );
+                let at = at.ok_or_else(|| mismatch("does not exist here", name))?;
+                let is_read = attributes[at].attgenerated == 0 || key.has(attributes[at].attnum);
+                sent.push(is_read.then(|| SentColumn::new(attributes.swap_remove(at))));
             }
-            if let Some(missing) = attributes.iter().find(|it| key.has(it.attnum)) {
-                return Err(mismatch(
-                    "is in its primary key, but is not sent",
-                    name_bytes(&missing.attname),
-                ));
+            let mut updated = Vec::from_iter(sent.iter().flatten().map(|it| it.attribute.attnum));
+            for attribute in attributes {
+                if key.has(attribute.attnum) {
+                    return Err(mismatch(
+                        "is in its primary key, but is not sent",
+                        name_bytes(&attribute.attname),
+                    ));
+                }
+                // The sender gives such a column its default once it adds it, so the nodes stay equal.
+                let is_reset = is_shared && attribute.attgenerated == 0;
+                updated.extend(is_reset.then_some(attribute.attnum));
+                unsent.push(UnsentColumn::new(relation.raw, attribute, is_reset));
             }
-            let with_default = |attribute: &pg_sys::FormData_pg_attribute| {
-                let default = pg_sys::build_column_default(relation.raw, attribute.attnum.into());
-                let planned = if default.is_null() {
-                    default.cast()
-                } else {
-                    pg_sys::expression_planner(default.cast())
-                };
-                (attribute.attnum as usize - 1, pg_sys::ExecInitExpr(planned, ptr::null_mut()))
-            };
-            let unsent =
-                attributes.iter().filter(|it| it.attgenerated == 0).map(with_default).collect();
+            let updated = updated.into_iter().fold(ptr::null_mut(), |set, number| {
+                pg_sys::bms_add_member(
+                    set,
+                    i32::from(number) - pg_sys::FirstLowInvalidHeapAttributeNumber,
+                )
+            });
 
             let entry = node::<pg_sys::RangeTblEntry>(pg_sys::NodeTag::T_RangeTblEntry);
             ((*entry).relid, (*entry).relkind, (*entry).rellockmode) =
@@ -161,11 +166,13 @@ impl<'a> Target<'a> {
                 key,
                 sent,
                 unsent,
+                is_shared,
                 state,
                 result,
                 recheck,
                 slots,
                 is_found: false,
+                has_inserted: false,
                 memory,
             })
         }
@@ -186,11 +193,16 @@ impl<'a> Target<'a> {
         self.relation
     }
 
-    /// Runs `f` for one change, and frees what that has allocated.
+    /// Whether this node shares the table. One that does not only reads it.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Runs `f` for one change, with a snapshot that shows the earlier ones, and frees what it has allocated.
     #[inline]
     pub fn for_change(&mut self, f: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         // SAFETY: the slots are emptied before the memory that they point into. After an error,
-        // the transaction's abort makes another context current.
+        // the transaction's abort makes another context current, and drops the snapshot.
         unsafe {
             let outer = (&raw mut pg_sys::CurrentMemoryContext).replace(self.memory.as_ptr());
             struct Restore(pg_sys::MemoryContext);
@@ -201,7 +213,9 @@ impl<'a> Target<'a> {
                 }
             }
             let restore = Restore(outer);
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
             f(self)?;
+            pg_sys::PopActiveSnapshot();
             drop(restore);
             self.is_found = false;
             pg_sys::ExecStoreAllNullTuple(self.slots[Row::Old as usize]);
@@ -286,21 +300,31 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Whether the row that was found has the old row's values in the columns that are sent.
+    /// Whether the row that was found has the old row's values, in each column that a write sets.
     pub fn is_found_as_old(&self) -> bool {
-        // SAFETY: both slots have a row of the table.
+        // SAFETY: both slots have a row of the table, and a default has its column's type.
         unsafe {
             let [(old, old_nulls), (found, found_nulls)] =
                 [Row::Old, Row::Found].map(|row| values::of_slot(self.slot(row)));
-            self.sent.iter().flatten().all(|&SentColumn { position: at, attribute, .. }| {
-                match (old_nulls[at], found_nulls[at]) {
-                    (false, false) => values::are_identical(
-                        (old[at], found[at]),
-                        attribute.attbyval,
-                        attribute.attlen,
-                    ),
-                    (old_is_null, found_is_null) => old_is_null == found_is_null,
-                }
+            let sent = self
+                .sent
+                .iter()
+                .flatten()
+                .map(|it| (&it.attribute, (old[it.position], old_nulls[it.position])));
+            let reset = self
+                .unsent
+                .iter()
+                .filter(|it| it.is_reset)
+                .map(|it| (&it.attribute, it.default(self.state)));
+            sent.chain(reset).all(|(attribute, (value, is_null))| {
+                let at = attribute.attnum as usize - 1;
+                is_null == found_nulls[at]
+                    && (is_null
+                        || values::are_identical(
+                            (value, found[at]),
+                            attribute.attbyval,
+                            attribute.attlen,
+                        ))
             })
         }
     }
@@ -347,15 +371,17 @@ impl<'a> Target<'a> {
         // SAFETY: the slots have the table's descriptor, and a default has its column's type.
         unsafe {
             let (values, nulls) = values::of_slot(new);
-            for &(at, default) in &self.unsent {
-                if self.is_found {
+            for column in &self.unsent {
+                let at = column.attribute.attnum as usize - 1;
+                (values[at], nulls[at]) = if self.is_found && !column.is_reset {
                     let (found, found_nulls) = values::of_slot(self.slot(Row::Found));
-                    (values[at], nulls[at]) = (found[at], found_nulls[at]);
-                } else if let Some(evaluate) = default.as_ref().and_then(|it| it.evalfunc) {
-                    values[at] = pg_guard_ffi_boundary(|| {
-                        evaluate(default, (*self.state).es_per_tuple_exprcontext, &mut nulls[at])
-                    });
-                }
+                    (found[at], found_nulls[at])
+                } else {
+                    column.default(self.state)
+                };
+            }
+            if !self.is_found && !std::mem::replace(&mut self.has_inserted, true) {
+                compat::prepare_for_insert(self.result);
             }
             (*self.recheck).origslot = new;
             self.as_command(|| match self.is_found {

@@ -38,6 +38,11 @@ impl<'a> Trigger<'a> {
         self.data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == operation
     }
 
+    /// Whether another trigger has made the change.
+    pub fn is_nested(&self) -> bool {
+        depth() > 1
+    }
+
     pub fn require_after(&self) -> Result<()> {
         (self.data.tg_event & pg_sys::TRIGGER_EVENT_TIMINGMASK == pg_sys::TRIGGER_EVENT_AFTER)
             .then_some(())
@@ -80,6 +85,12 @@ impl<'a> Trigger<'a> {
             }
         }
     }
+}
+
+/// How many triggers are running, one inside the other.
+pub(super) fn depth() -> i32 {
+    // SAFETY: the function takes no argument, and returns an integer.
+    unsafe { pgrx::direct_function_call(pg_sys::pg_trigger_depth, &[]) }.unwrap_or(0)
 }
 
 fn misplaced() -> Error {

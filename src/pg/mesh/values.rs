@@ -150,3 +150,54 @@ impl SentColumn {
         }
     }
 }
+
+/// A column of the table whose value does not come from the publisher.
+pub(super) struct UnsentColumn {
+    pub attribute: pg_sys::FormData_pg_attribute,
+    /// Whether an update gives it its default, in place of keeping its value.
+    pub is_reset: bool,
+    /// Null if it has none.
+    default: *mut pg_sys::ExprState,
+}
+
+impl UnsentColumn {
+    /// # Safety
+    /// The attribute is that open table's, and the current memory context outlives the result.
+    pub unsafe fn new(
+        table: pg_sys::Relation,
+        attribute: pg_sys::FormData_pg_attribute,
+        is_reset: bool,
+    ) -> Self {
+        let mut default = ptr::null_mut();
+        // SAFETY: the caller's promise. The executor computes a generated column itself.
+        unsafe {
+            if attribute.attgenerated == 0
+                && let Some(given) =
+                    pg_sys::build_column_default(table, attribute.attnum.into()).as_mut()
+            {
+                default = pg_sys::ExecInitExpr(
+                    pg_sys::expression_planner(ptr::from_mut(given).cast()),
+                    ptr::null_mut(),
+                );
+            }
+        }
+        Self { attribute, is_reset, default }
+    }
+
+    /// The default, and whether that is null.
+    ///
+    /// # Safety
+    /// `state` has its context for expressions.
+    pub unsafe fn default(&self, state: *mut pg_sys::EState) -> (Datum, bool) {
+        let mut is_null = true;
+        // SAFETY: the caller's promise.
+        let value = unsafe {
+            self.default.as_ref().and_then(|it| it.evalfunc).map_or(Datum::null(), |evaluate| {
+                pg_guard_ffi_boundary(|| {
+                    evaluate(self.default, (*state).es_per_tuple_exprcontext, &mut is_null)
+                })
+            })
+        };
+        (value, is_null)
+    }
+}

@@ -3,23 +3,14 @@
 use walgate_tests::{Cluster, major};
 
 use super::{
-    ROWS, SHARED, STOCK, assert_everywhere, for_each_slot, link, link_both_ways, node, nodes,
-    settle, skew_clock,
+    ROWS, SHARED, STOCK, assert_everywhere, concurrently, for_each_slot, link, link_both_ways,
+    node, nodes, settle, skew_clock,
 };
 use crate::replicas::guide::Guide;
 use crate::replicas::wait_for_rows;
 
 const CONFLICTS: &str = "SELECT concat_ws(' ', key->>'id', kind, coalesce(kept->>'v', '-'), kept_node, coalesce(lost->>'v', '-'), lost_node)
                          FROM walgate_mesh.conflicts WHERE kept_time > lost_time AND relation = 'public.t' ORDER BY 1";
-
-/// Runs each statement on its node, in this order, before any node hears of another's.
-fn concurrently(writes: &[(&Cluster, &str)]) {
-    let all = Vec::from_iter(writes.iter().map(|it| it.0));
-    settle(&all);
-    for_each_slot(&all, "pause");
-    writes.iter().for_each(|(node, sql)| node.exec(sql));
-    for_each_slot(&all, "resume");
-}
 
 #[test]
 fn the_guide_sets_up_two_nodes_that_resolve_a_conflict() {
@@ -130,7 +121,7 @@ fn a_delete_that_finds_no_row_is_relayed_through_a_node_that_only_reads() {
 }
 
 #[test]
-fn keys_are_compared_as_their_types_do_and_each_node_keeps_its_own_columns() {
+fn keys_are_compared_as_their_types_do() {
     let table = "CREATE TABLE t (id numeric, m money, v text, j json, twice numeric GENERATED ALWAYS AS (id * 2 + length(v)) STORED, PRIMARY KEY (m, id)) PARTITION BY HASH (id);
                  CREATE TABLE part PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); ALTER TABLE part REPLICA IDENTITY FULL;
                  SELECT walgate_mesh.share('t')";
@@ -144,11 +135,6 @@ fn keys_are_compared_as_their_types_do_and_each_node_keeps_its_own_columns() {
         (&b, "INSERT INTO t VALUES (1.00, 5, 'b'), (2.0, 5, 'bb'); DELETE FROM t WHERE id = 1"),
     ]);
     assert_everywhere(&[&a, &b], "SELECT concat_ws(':', id, v, twice) FROM t", "2.0:bb:6.0");
-
-    a.exec("ALTER SUBSCRIPTION from_b DISABLE");
-    b.exec("ALTER TABLE t ADD own text DEFAULT 'default'; UPDATE t SET own = 'kept'");
-    a.exec("UPDATE t SET v = 'new'; INSERT INTO t VALUES (3, 5, 'new')");
-    wait_for_rows(&b, "SELECT concat_ws(':', v, own) FROM t ORDER BY id", "new:kept new:default");
 }
 
 #[test]
@@ -167,78 +153,6 @@ fn a_node_whose_clock_is_behind_still_writes_after_what_it_has_seen() {
     assert!(
         a.error("UPDATE t SET v = 'set back'").message.contains("ahead of this server's clock")
     );
-}
-
-/// Follows the last hint in a subscriber's log.
-fn skip_as_hinted(subscriber: &Cluster, subscription: &str, (publisher, slot): (&Cluster, &str)) {
-    let log = subscriber.log();
-    let call =
-        log.rsplit_once("run SELECT walgate.skip").unwrap().1.split(" on node").next().unwrap();
-    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} DISABLE"));
-    subscriber.connect().wait_until("SELECT count(pid) = 0 FROM pg_stat_subscription");
-    publisher.connect().wait_for_free_slot(slot);
-    publisher.exec(&format!("SELECT walgate.skip{call}"));
-    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} ENABLE"));
-}
-
-#[test]
-fn what_cannot_be_resolved_stops_the_subscription_with_the_row_and_the_ways_past() {
-    let [a, b] = nodes(&format!("{SHARED}; CREATE UNIQUE INDEX ON t (v)"));
-    link_both_ways(&a, &b);
-    concurrently(&[
-        (&a, "INSERT INTO t VALUES (1, 'same')"),
-        (&b, "INSERT INTO t VALUES (2, 'same')"),
-    ]);
-    b.wait_for_log(
-        "could not apply a change from node \"a\" to shared table \"public.t\": duplicate key",
-    );
-    b.wait_for_log("The row has id = \"1\", v = \"same\"");
-    a.wait_for_log("run SELECT walgate.skip('to_a'");
-    skip_as_hinted(&a, "from_b", (&b, "to_a"));
-    b.exec("DELETE FROM t WHERE id = 2");
-    assert_everywhere(&[&a, &b], ROWS, "1=same");
-
-    a.exec("TRUNCATE t");
-    b.wait_for_log("node \"a\" has truncated shared table \"public.t\"");
-    assert_eq!(b.connect().column(ROWS), ["1=same"]);
-    b.exec("SELECT walgate_mesh.unshare('t')");
-    assert_everywhere(&[&a, &b], ROWS, "");
-}
-
-#[test]
-fn a_writer_that_does_not_share_the_table_is_stopped_only_at_a_conflict() {
-    let [a, b] = [node("a", STOCK), node("b", SHARED)];
-    link(&a, &b);
-    a.exec("INSERT INTO t VALUES (1, 'a')");
-    a.exec("UPDATE t SET v = 'again'");
-    concurrently(&[(&a, "UPDATE t SET v = 'earlier'"), (&b, "UPDATE t SET v = 'later'")]);
-    b.wait_for_log("would replace a later write by node \"b\" in shared table \"public.t\"");
-    assert_eq!(b.connect().column(ROWS), ["1=later"]);
-}
-
-#[test]
-fn prune_forgets_and_a_write_from_before_it_cannot_bring_a_key_back() {
-    let [a, b] = nodes(SHARED);
-    link_both_ways(&a, &b);
-    concurrently(&[
-        (&a, "INSERT INTO t VALUES (1, 'a'), (2, 'a')"),
-        (&b, "INSERT INTO t VALUES (1, 'b')"),
-    ]);
-    settle(&[&a, &b]);
-    a.exec("SELECT walgate.pause('to_b'); UPDATE t SET v = 'late' WHERE id = 1");
-    b.exec("DELETE FROM t WHERE id = 1");
-    let sizes = "SELECT concat_ws(' ', (SELECT count(*) FROM walgate_mesh.paths), (SELECT count(*) FROM walgate_mesh.tombstones), (SELECT count(*) FROM walgate_mesh.conflicts))";
-    b.exec("SELECT walgate_mesh.prune('1 hour')");
-    assert_eq!(b.value(sizes), "1 1 1");
-    assert_eq!(b.error("SELECT walgate_mesh.prune('-1 day')").code, "22023");
-    b.exec("SELECT walgate_mesh.prune('0')");
-    assert_eq!(b.value(sizes), "0 0 0");
-    assert_eq!(b.value("SELECT (walgate_mesh.origin_of(xmin)).node FROM t"), "NULL");
-    a.exec("SELECT walgate.resume('to_b')");
-    b.wait_for_log("older than what walgate_mesh.prune has forgotten");
-    skip_as_hinted(&b, "from_a", (&a, "to_b"));
-    a.exec("UPDATE t SET v = 'afterwards'");
-    assert_everywhere(&[&a, &b], ROWS, "2=afterwards");
 }
 
 #[test]
@@ -265,6 +179,12 @@ fn share_refuses_what_it_cannot_promise_and_names_the_remedy() {
             "ADD PRIMARY KEY",
         ));
     }
+    if major() < 18 {
+        cases.push((
+            "CREATE TABLE u (n int, id int GENERATED ALWAYS AS (n * 2) STORED PRIMARY KEY)",
+            "DROP EXPRESSION",
+        ));
+    }
     for (table, remedy) in cases {
         let error = a.error(&format!("{table}; SELECT walgate_mesh.share('u')"));
         assert!(error.code == "55000" && error.hint.contains(remedy), "{table}: {error:?}");
@@ -272,4 +192,31 @@ fn share_refuses_what_it_cannot_promise_and_names_the_remedy() {
     a.exec("SELECT walgate_mesh.share('t')");
     assert!(a.error("ALTER TABLE t ALTER id TYPE bigint").hint.contains("unshare"));
     a.exec("SELECT walgate_mesh.unshare('t'); ALTER TABLE t ALTER id TYPE bigint");
+}
+
+#[test]
+fn a_writer_with_an_origin_of_its_own_writes_at_the_present_time() {
+    let [a, b] = nodes(SHARED);
+    link_both_ways(&a, &b);
+    let writer = a.connect();
+    writer.exec("SELECT pg_replication_origin_create('app')");
+    writer.exec("SELECT pg_replication_origin_session_setup('app')");
+    writer.exec("INSERT INTO t VALUES (1, 'first')");
+    settle(&[&a, &b]);
+    b.exec("UPDATE t SET v = 'second'");
+    settle(&[&a, &b]);
+    writer.exec("UPDATE t SET v = 'third'");
+    writer.exec("UPDATE t SET v = 'fourth'");
+    assert_everywhere(&[&a, &b], ROWS, "1=fourth");
+}
+
+#[test]
+fn a_constraint_sees_the_transactions_earlier_rows() {
+    let [a, b] = nodes(&format!(
+        "{SHARED}; CREATE FUNCTION has(int) RETURNS bool STABLE LANGUAGE sql AS 'SELECT EXISTS (SELECT FROM public.t WHERE id = $1)';
+         ALTER TABLE t ADD CHECK (id = 1 OR has(id - 1))"
+    ));
+    link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'a'); INSERT INTO t VALUES (2, 'b')");
+    wait_for_rows(&b, ROWS, "1=a 2=b");
 }

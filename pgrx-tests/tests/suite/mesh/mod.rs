@@ -3,9 +3,11 @@
 mod conflicts;
 mod convergence;
 mod links;
+mod migrations;
 mod provenance;
 mod rights;
 mod sequences;
+mod stops;
 
 use walgate_tests::{Cluster, Database, compile_library, wait_until};
 
@@ -70,6 +72,15 @@ fn for_each_slot(nodes: &[&Cluster], function: &str) {
     for node in nodes {
         node.exec(&format!("SELECT walgate.{function}(slot_name) FROM walgate.slots"));
     }
+}
+
+/// Runs each statement on its node, in this order, before any node hears of another's.
+fn concurrently(writes: &[(&Cluster, &str)]) {
+    let all = Vec::from_iter(writes.iter().map(|it| it.0));
+    settle(&all);
+    for_each_slot(&all, "pause");
+    writes.iter().for_each(|(node, sql)| node.exec(sql));
+    for_each_slot(&all, "resume");
 }
 
 /// Waits until a whole round has passed in which each link was drained and no node applied anything.

@@ -1,6 +1,6 @@
 //! The inbox gives nobody a right that they lack.
 
-use walgate_tests::major;
+use walgate_tests::{Cluster, major};
 
 use super::{ROWS, SHARED, link, nodes, settle};
 use crate::replicas::wait_for_rows;
@@ -86,4 +86,11 @@ fn since_16_a_tables_triggers_run_as_its_owner() {
     link(&a, &b);
     a.exec("INSERT INTO t VALUES (1, 'a')");
     wait_for_rows(&b, ROWS, "1=app");
+}
+
+#[test]
+fn it_is_not_installed_in_a_schema_that_an_ordinary_role_owns() {
+    let cluster = Cluster::start();
+    cluster.exec("CREATE ROLE app; CREATE SCHEMA walgate_mesh AUTHORIZATION app");
+    assert_eq!(cluster.error("CREATE EXTENSION walgate_mesh").code, "42501");
 }

@@ -41,6 +41,12 @@ fn each_node_draws_its_own_values_above_all_so_far() {
         ),
         "53"
     );
+    assert_eq!(
+        next(
+            "CREATE SEQUENCE s; CREATE DOMAIN id AS int8; CREATE TABLE typed (id id DEFAULT nextval('s')); INSERT INTO typed VALUES (20)"
+        ),
+        "21"
+    );
     let cases = [
         ("'s', 0, 3", "22023"),
         ("'s', 4, 3", "22023"),
