@@ -25,7 +25,7 @@ fn a_column_is_added_on_one_node_after_the_other() {
 fn a_node_that_only_reads_keeps_its_own_columns_and_can_rewrite_the_table() {
     let [a, b] = [node("a", SHARED), node("b", STOCK)];
     b.exec(
-        "ALTER TABLE t ADD own int DEFAULT 7, ADD twice int GENERATED ALWAYS AS (own * 2) STORED",
+        "DROP PUBLICATION p; ALTER TABLE t ADD own int DEFAULT 7, ADD twice int GENERATED ALWAYS AS (own * 2) STORED",
     );
     link(&a, &b);
     a.exec("INSERT INTO t VALUES (1, 'old'), (2, 'old')");
