@@ -75,7 +75,9 @@ fn look_ahead(Fixture { cluster, session, end }: &Fixture) -> [f64; 4] {
     let start = session.confirmed_lsn(START_SLOT);
     let mut dump = server_program("pg_waldump");
     dump.args(["--stats", "-s", &start.to_string(), "-e", &end.to_string(), "-p"])
-        .arg(cluster.data_dir());
+        .arg(cluster.data_dir().join("pg_wal"));
+    // With no file named, it reads the segment size from any, which may be one that is still empty.
+    dump.args([&start, end].map(|lsn| session.value(&format!("SELECT pg_walfile_name('{lsn}')"))));
     session.exec(&format!(
         "SELECT pg_copy_logical_replication_slot('{START_SLOT}', 'copy', false, 'walgate')"
     ));

@@ -12,8 +12,7 @@ const SCHEMA: &str = "
     CREATE TABLE t (id int PRIMARY KEY, account int, total numeric, note text, at timestamptz);
     ALTER TABLE t REPLICA IDENTITY FULL;
     CREATE TABLE done (id int)";
-const INSERT: &str =
-    "INSERT INTO t SELECT n, n % 1000, n * 1.25, md5(n::text), now() FROM generate_series";
+const INSERT: &str = "INSERT INTO t SELECT n, n % 1000, n * 1.25, md5(n::text), to_timestamp(1.7e9 + n * 1.001) FROM generate_series";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Link {
@@ -95,6 +94,7 @@ fn apply(load: &Load, rows: u32, link: Link) -> (f64, f64) {
     let seconds = start.elapsed().as_secs_f64();
     let digest = "SELECT concat(count(*), ' ', sum(total)) FROM t";
     assert_eq!(target.value(digest), source.value(digest));
+    assert_eq!(target.value("SELECT count(*) FROM walgate_mesh.conflicts"), "0");
     let size = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relnamespace = 'walgate_mesh'::regnamespace AND relkind = 'r'";
     (seconds, target.value(size).parse().unwrap())
 }
