@@ -91,16 +91,19 @@ CREATE FUNCTION walgate_mesh.keep_shared() RETURNS event_trigger
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     part regclass;
+    is_enabled bool;
 BEGIN
-    FOR part IN
-        SELECT DISTINCT pg_class.oid FROM pg_event_trigger_ddl_commands() AS command
+    FOR part, is_enabled IN
+        SELECT DISTINCT pg_class.oid, own.tgenabled = 'A' FROM pg_event_trigger_ddl_commands() AS command
         JOIN pg_trigger AS shared ON command.classid = 'pg_class'::regclass AND shared.tgrelid = command.objid AND shared.tgname = 'walgate_mesh_shared'
         LEFT JOIN LATERAL pg_partition_tree(shared.tgrelid) AS tree ON true
         JOIN pg_class ON pg_class.oid = coalesce(tree.relid, shared.tgrelid) AND relkind = 'r'
         JOIN pg_trigger AS own ON own.tgrelid = pg_class.oid AND own.tgname = shared.tgname
         WHERE relreplident <> 'f' OR own.tgenabled <> 'A'
     LOOP
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL, ENABLE ALWAYS TRIGGER walgate_mesh_shared', part);
+        -- On PostgreSQL 14 only a superuser may name a partition's trigger.
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL%s', part,
+                       CASE WHEN NOT is_enabled THEN ', ENABLE ALWAYS TRIGGER walgate_mesh_shared' END);
         RAISE NOTICE 'shared table % keeps REPLICA IDENTITY FULL and its trigger walgate_mesh_shared', part;
     END LOOP;
 END $$;

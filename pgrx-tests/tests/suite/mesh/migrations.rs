@@ -64,7 +64,8 @@ fn a_deleted_key_outlasts_a_change_of_its_type() {
 #[test]
 fn a_new_partition_is_shared_in_full_and_no_alter_table_weakens_that() {
     let [a, b] = nodes(
-        "CREATE TABLE t (id int PRIMARY KEY, v text, big text) PARTITION BY LIST (id); SELECT walgate_mesh.share('t');
+        "CREATE ROLE app; GRANT CREATE ON SCHEMA public TO app; SET ROLE app;
+         CREATE TABLE t (id int PRIMARY KEY, v text, big text) PARTITION BY LIST (id); SELECT walgate_mesh.share('t');
          CREATE TABLE made PARTITION OF t FOR VALUES IN (1); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
          CREATE TABLE attached (LIKE t INCLUDING STORAGE); ALTER TABLE t ATTACH PARTITION attached DEFAULT",
     );
