@@ -8,7 +8,7 @@ from pydbzengine import BasePythonChangeHandler, DebeziumJsonEngine
 
 
 class Appender(BasePythonChangeHandler):
-    def handleJsonBatch(self, records):  # noqa: N802
+    def handleJsonBatch(self, records):
         with Path(sys.argv[2]).open("a", encoding="utf-8") as events:
             events.writelines(f"{record.value()}\n" for record in records)
 
