@@ -10,3 +10,5 @@ git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 cargo fmt --all --check
 server_cargo clippy --locked --workspace --all-targets -- --deny warnings
 server_cargo check --locked
+# The fuzzer has a lock file of its own, which a new version of walgate-core outdates.
+cargo fetch --locked --manifest-path fuzz/Cargo.toml
