@@ -21,6 +21,8 @@ fn start(cluster: &Cluster, name: &str) -> Client {
     });
     fs::write(file("json"), properties.to_string()).unwrap();
     let mut engine = connected(installed("requirements-debezium/bin/python"), cluster);
+    // The engine writes its log under the working directory.
+    engine.current_dir(cluster.dir());
     Client::spawn(
         engine.arg(in_checkout("clients/debezium.py")).args([file("json"), file("events")]),
     )
