@@ -93,6 +93,13 @@ impl Session {
         self.rows(sql);
     }
 
+    /// Runs a shell command as the server's user.
+    #[track_caller]
+    pub fn run_program(&self, command: &str) {
+        // Writing a row would fail if the program had already ended.
+        self.exec(&format!("COPY (SELECT WHERE false) TO PROGRAM {}", literal(command)));
+    }
+
     /// The first column of each row.
     #[track_caller]
     pub fn column(&self, sql: &str) -> Vec<String> {

@@ -23,7 +23,7 @@ fn a_copy_of_the_slot_that_cannot_be_written_leaves_nothing() {
     let (cluster, db) = start(&[]);
     let limit = |size: &str| {
         let pid = db.pid();
-        cluster.exec(&format!("COPY (SELECT WHERE false) TO PROGRAM 'prlimit -p {pid} -f{size}:'"));
+        cluster.connect().run_program(&format!("prlimit -p {pid} -f{size}:"));
     };
     limit("0");
     assert!(db.error("SELECT * FROM walgate.pending('s')").message.contains("could not write"));

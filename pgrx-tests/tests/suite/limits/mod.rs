@@ -24,7 +24,7 @@ fn a_record_too_large_for_memory_is_named_and_each_way_past_it_works() {
     let used_kb =
         db.value(r"SELECT substring(pg_read_file('/proc/self/status') FROM 'VmSize:\s*(\d+)')");
     let limit = (used_kb.parse::<u64>().unwrap() + 60_000) * 1024;
-    db.exec(&format!("COPY (SELECT WHERE false) TO PROGRAM 'prlimit --pid={pid} --as={limit}'"));
+    db.run_program(&format!("prlimit --pid={pid} --as={limit}"));
     let error = db.get_error("s", &["format=json"]);
     assert_eq!(error.code, "54000", "{error:?}");
     let culprit = format!(r#"column "huge" of table "public.t" in transaction {xid}"#);

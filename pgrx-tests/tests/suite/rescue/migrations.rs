@@ -51,7 +51,7 @@ fn an_undo_fits_the_table_as_it_is_now() {
 fn a_rewrite_in_or_just_before_the_accident_is_no_change_to_undo() {
     let (cluster, scene) = scene("");
     let folder = cluster.data_dir().with_file_name("space");
-    scene.db.exec(&format!("COPY (SELECT WHERE false) TO PROGRAM 'mkdir {}'", folder.display()));
+    scene.db.run_program(&format!("mkdir {}", folder.display()));
     scene.db.exec(&format!("CREATE TABLESPACE space LOCATION '{}'", folder.display()));
     let rewrites = [
         "CLUSTER t USING t_pkey",
