@@ -1,4 +1,7 @@
 //! A row's values, taken out of its tuple.
+//!
+//! Reading is always inlined. As calls, these functions return each row and value through memory,
+//! which makes a stream of wide rows a tenth slower.
 
 use pgrx::pg_sys;
 
@@ -92,7 +95,7 @@ pub struct Row<'a> {
 impl RowBuffer {
     /// The row as `table` shows it. Values above `max_size` are omitted, except in the key, since a
     /// part of a key would match other rows too.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(
         &'a mut self,
         tuple: Tuple<'a>,
@@ -162,7 +165,7 @@ impl RowBuffer {
         self.shown(table, memory.context, max_size)
     }
 
-    #[inline]
+    #[inline(always)]
     fn shown<'a>(
         &'a mut self,
         table: &'a Table,
@@ -192,13 +195,13 @@ impl<'a> Row<'a> {
     }
 
     /// The value of the table's `columns[position]`.
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, position: usize) -> Cell<'a> {
         self.cell_of(&self.columns[position])
     }
 
     /// `column` is one of the row's own.
-    #[inline]
+    #[inline(always)]
     fn cell_of(&self, column: &'a Column) -> Cell<'a> {
         let index = column.number as usize - 1;
         if self.values.nulls[index] {
