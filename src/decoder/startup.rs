@@ -44,6 +44,7 @@ impl Decoder {
     }
 
     fn for_client(context: Context, catalog: Catalog, patience: Patience) -> Result<Self> {
+        catalog.require_no_new_files()?;
         let (directory, given) = (SlotDirectory::open(&context.slot_name())?, context.options());
         if context.plugin_name() != library::OWN_NAME {
             reader::claim(&directory)?;
@@ -157,6 +158,7 @@ impl Decoder {
         observer: Box<dyn Observer>,
         (filter, renames): (Filter, Option<Renames>),
     ) -> Result<Self> {
+        catalog.require_no_new_files()?;
         context.forbid_streaming();
         let needs = Needs {
             rows: false,

@@ -161,6 +161,9 @@ impl Error {
             }
             Self::InvalidArgument { hint, .. } => (*hint).into(),
             Self::BackfillRunning(_) => "Wait for that call, or cancel it and call again.".into(),
+            Self::DecodingAfterRewrite(_) => {
+                "Commit that first, or empty the table with DELETE. The slot has not moved.".into()
+            }
             Self::AtomicCall => "It commits as it goes. Send the CALL by itself.".into(),
             Self::AlteredSinceSnapshot(_) => "Start the load again, or load this table with walgate.backfill.".into(),
             Self::RescueIsolation => "Start with BEGIN ISOLATION LEVEL READ COMMITTED.".into(),

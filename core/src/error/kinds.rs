@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::model::{Lsn, Oid, Xid};
+use crate::model::{Lsn, Oid, TableName, Xid};
 use crate::user_text::quoted;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -180,6 +180,9 @@ pub enum Error {
     #[error("cannot decode a slot while decoding another")]
     NestedDecoding,
 
+    #[error("cannot decode a slot in a transaction that has truncated or rewritten {0}")]
+    DecodingAfterRewrite(TableName),
+
     #[error("could not read the WAL: {0}")]
     UnreadableWal(String),
 
@@ -314,7 +317,7 @@ impl Error {
             Self::KeepInUse(_) | Self::KeepDeclaredForConsumer(_) | Self::BackfillRunning(_) => {
                 "55006"
             }
-            Self::AtomicCall => "25001",
+            Self::AtomicCall | Self::DecodingAfterRewrite(_) => "25001",
             Self::AlteredSinceSnapshot(_) => "40001",
             Self::RescueIsolation => "25000",
             Self::OutOfMemory => "53200",

@@ -8,6 +8,7 @@ mod defaults;
 pub mod definition;
 mod dependents;
 pub mod invalidation;
+mod new_files;
 pub(super) mod origins;
 pub mod outline;
 mod past_tables;

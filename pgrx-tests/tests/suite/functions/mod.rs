@@ -5,6 +5,7 @@ mod concurrent;
 mod damage;
 mod decisions;
 mod holding;
+mod own_rewrite;
 mod pending;
 mod polling;
 mod prepared;
