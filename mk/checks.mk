@@ -6,7 +6,7 @@ FUZZ_SECONDS ?= 300
 test-release: FUZZ_SECONDS = 20
 test-release: test test-plain test-majors test-clients test-mesh test-large test-upgrade test-packages fuzz ## Run all that CI leaves out for time
 
-test-upgrade: ## Test the upgrade from a build of the first release
+test-upgrade: ## Test the upgrade from a build of each earlier release
 	@checks/upgrade.sh
 
 test-packages: ## Install into the machine's own server in each way, and remove again (as root)

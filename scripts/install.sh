@@ -14,10 +14,8 @@ install -D -m 755 "$(built_library)" "$libdir/walgate.so"
 install -d -m 755 "$libdir/walgate"
 for plugin in pgoutput wal2json; do ln -sfn ../walgate.so "$libdir/walgate/$plugin.so"; done
 install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
-for upgrade in sql/walgate--*--*.sql; do
-    [[ ! -e $upgrade ]] || install -m 644 "$upgrade" "$extensions/"
-done
 install -m 644 sql/mesh/walgate_mesh.sql "$extensions/walgate_mesh--$version.sql"
+install -m 644 sql/walgate--*--*.sql sql/mesh/walgate_mesh--*--*.sql "$extensions/"
 for control in walgate.control sql/mesh/walgate_mesh.control; do
     sed "s/@CARGO_VERSION@/$version/" "$control" | install -m 644 /dev/stdin "$extensions/${control##*/}"
 done

@@ -20,24 +20,17 @@ CREATE FUNCTION walgate.resume(slot name) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_resume';
 COMMENT ON FUNCTION walgate.resume IS 'end the pause of a slot';
 
--- A transaction ID comes as xid, as xid8, as a number or in quotes, and no one type takes them all.
-CREATE FUNCTION walgate.approve(slot name, xid xid) RETURNS void
+-- anyelement takes a transaction ID as an xid, an xid8 or a number, or an array of those. A quoted
+-- literal has no type to resolve anyelement with, so each function that takes one also has a text form.
+CREATE FUNCTION walgate.approve(slot name, xid anyelement) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
-COMMENT ON FUNCTION walgate.approve IS 'let a pending transaction past the row limits';
-CREATE FUNCTION walgate.approve(slot name, xid xid8) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
-CREATE FUNCTION walgate.approve(slot name, xid bigint) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
+COMMENT ON FUNCTION walgate.approve IS 'let pending transactions past the row limits';
 CREATE FUNCTION walgate.approve(slot name, xid text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
 
-CREATE FUNCTION walgate.skip(slot name, xid xid) RETURNS void
+CREATE FUNCTION walgate.skip(slot name, xid anyelement) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
-COMMENT ON FUNCTION walgate.skip IS 'leave a pending transaction out of the stream';
-CREATE FUNCTION walgate.skip(slot name, xid xid8) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
-CREATE FUNCTION walgate.skip(slot name, xid bigint) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
+COMMENT ON FUNCTION walgate.skip IS 'leave pending transactions out of the stream';
 CREATE FUNCTION walgate.skip(slot name, xid text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
 
@@ -69,28 +62,10 @@ CREATE FUNCTION walgate.pending(slot name)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_pending';
 COMMENT ON FUNCTION walgate.pending IS 'what each unconfirmed transaction did to each table';
 
-CREATE FUNCTION walgate.undo(slot name, xid xid) RETURNS SETOF text
+CREATE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-COMMENT ON FUNCTION walgate.undo IS 'the script that reverses a pending transaction';
-CREATE FUNCTION walgate.undo(slot name, xid xid8) RETURNS SETOF text
-    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-CREATE FUNCTION walgate.undo(slot name, xid bigint) RETURNS SETOF text
-    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-CREATE FUNCTION walgate.undo(slot name, xid text) RETURNS SETOF text
-    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-
--- These take an array of transaction IDs, of any type that the other forms take.
-CREATE FUNCTION walgate.approve(slot name, xid anyarray) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_approve';
-CREATE FUNCTION walgate.skip(slot name, xid anyarray) RETURNS void
-    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
-CREATE FUNCTION walgate.undo(slot name, xid anyarray) RETURNS SETOF text
-    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-
--- anyelement takes one transaction ID or an array. A quoted one has no type, and goes to the text form.
-CREATE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text) RETURNS SETOF text
-    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-CREATE FUNCTION walgate.undo(slot name, xid text, on_conflict text) RETURNS SETOF text
+COMMENT ON FUNCTION walgate.undo IS 'the script that reverses pending transactions';
+CREATE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
 
 CREATE FUNCTION walgate.rescue(slot name, xid anyelement, on_conflict text DEFAULT 'fail')

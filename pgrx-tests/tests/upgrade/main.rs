@@ -1,17 +1,23 @@
-//! The upgrade from a real build of the first release. Run it with `make test-upgrade`.
+//! The upgrade from a real build of each earlier release. Run it with `make test-upgrade`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use walgate_tests::{Cluster, Session, program};
 
-/// Every object of the extension, with its definition, privileges and comment.
+/// Every object of the extensions, with its definition, privileges and comment, and their versions.
 const OBJECTS: &str = "
-    SELECT concat_ws(' ', pg_describe_object(classid, objid, 0), obj_description(objid, classid::regclass::name),
+    SELECT concat_ws(' ', extname, extversion, pg_describe_object(classid, objid, 0),
+        obj_description(objid, classid::regclass::name),
         (SELECT concat(pg_get_functiondef(oid), proacl) FROM pg_proc WHERE oid = objid),
-        (SELECT concat(pg_get_viewdef(oid), relacl) FROM pg_class WHERE oid = objid))
-    FROM pg_depend WHERE deptype = 'e' AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'walgate')
+        (SELECT concat(pg_get_viewdef(oid), relacl) FROM pg_class WHERE oid = objid),
+        (SELECT string_agg(concat_ws(' ', attname, format_type(atttypid, atttypmod), attnotnull), ', ' ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = objid AND attnum > 0))
+    FROM pg_depend JOIN pg_extension ON pg_extension.oid = refobjid
+    WHERE deptype = 'e' AND extname LIKE 'walgate%'
     ORDER BY 1";
+
+const STORED: &str = "SELECT paused, options FROM walgate.slots ORDER BY slot_name";
 
 fn folder(option: &str) -> PathBuf {
     String::from_utf8(program("pg_config").arg(option).output().unwrap().stdout)
@@ -27,25 +33,63 @@ fn install(content: &[u8], path: &Path) {
     fs::rename(draft, path).unwrap();
 }
 
+/// An earlier release in the staged server. Dropping it installs this checkout's library again.
+struct OldRelease {
+    library: PathBuf,
+    new_library: Vec<u8>,
+}
+
+impl OldRelease {
+    fn install(version: &str) -> Self {
+        let releases = std::env::var_os("WALGATE_RELEASED").expect("use `make test-upgrade`");
+        let release = Path::new(&releases).join(version);
+        let library = folder("--pkglibdir").join("walgate.so");
+        let new_library = fs::read(&library).unwrap();
+        install(&fs::read(release.join("walgate.so")).unwrap(), &library);
+        for (extension, source) in [("walgate", "sql"), ("walgate_mesh", "sql/mesh")] {
+            // 0.1.0 had no mesh.
+            if let Ok(script) = fs::read(release.join(format!("{source}/{extension}.sql"))) {
+                let name = format!("extension/{extension}--{version}.sql");
+                install(&script, &folder("--sharedir").join(name));
+            }
+        }
+        Self { library, new_library }
+    }
+}
+
+impl Drop for OldRelease {
+    fn drop(&mut self) {
+        install(&self.new_library, &self.library);
+    }
+}
+
 fn inserted(db: &Session) -> Vec<String> {
     db.column("SELECT data::json -> 'new' FROM walgate.get_changes('s') WHERE data::json ->> 'op' = 'insert'")
 }
 
-#[test]
-fn slots_scripts_and_the_extension_of_the_first_release_carry_over() {
-    let released =
-        PathBuf::from(std::env::var_os("WALGATE_RELEASED").expect("use `make test-upgrade`"));
-    let library = folder("--pkglibdir").join("walgate.so");
-    let new_library = fs::read(&library).unwrap();
-    install(&fs::read(released.join("walgate.so")).unwrap(), &library);
-    let script = fs::read(released.join("sql/walgate.sql")).unwrap();
-    install(&script, &folder("--sharedir").join("extension/walgate--0.1.0.sql"));
+fn stored_format(cluster: &Cluster, slot: &str) -> String {
+    let path = cluster.data_dir().join(format!("pg_replslot/{slot}/walgate.state"));
+    fs::read_to_string(path).unwrap().split(' ').nth(1).unwrap().into()
+}
 
-    let cluster = Cluster::start();
-    let old = cluster.connect();
+fn assert_same_objects_as_fresh(cluster: &Cluster, db: &Session, create: &str) {
+    let fresh = cluster.create_database("fresh").connect();
+    fresh.exec(create);
+    assert!(fresh.column(OBJECTS).len() > 20);
+    assert_eq!(db.column(OBJECTS), fresh.column(OBJECTS));
+}
+
+/// The transactions of [`fill_slot`] that are still pending once the slot has been read.
+struct Pending {
+    held: u32,
+    unkeyed: u32,
+}
+
+/// Leaves the slots `s` and `running` paused, and `s` with options, a skip, an approval and a hold.
+fn fill_slot(old: &Session) -> Pending {
     old.exec(
-        "CREATE EXTENSION walgate VERSION '0.1.0'; CREATE TABLE t (id int PRIMARY KEY, secret text);
-         ALTER TABLE t REPLICA IDENTITY FULL; CREATE TABLE plain (id int); INSERT INTO plain VALUES (7)",
+        "CREATE TABLE t (id int PRIMARY KEY, secret text); ALTER TABLE t REPLICA IDENTITY FULL;
+         CREATE TABLE plain (id int); INSERT INTO plain VALUES (7)",
     );
     ["s", "running"].into_iter().for_each(|slot| old.create_slot(slot));
     old.exec("CHECKPOINT");
@@ -63,36 +107,107 @@ fn slots_scripts_and_the_extension_of_the_first_release_carry_over() {
     old.exec(&format!(
         "SELECT walgate.skip('s', {skipped}), walgate.approve('s', {approved}), walgate.pause('s'), walgate.pause('running')"
     ));
-    let saved = old.column(&format!("SELECT walgate.undo('s', {held})")).join("\n");
-    let refusal = old.error(&format!("SELECT walgate.undo('s', {unkeyed})"));
-    assert!(format!("{refusal:?}").contains("REPLICA IDENTITY"), "this is not the first release");
-    let stored = "SELECT paused, options FROM walgate.slots ORDER BY slot_name";
-    let before = old.rows(stored);
-    let mut reader = cluster.recvlogical("running", &[]);
-    old.wait_until("SELECT held_xid IS NOT NULL FROM walgate.slots WHERE slot_name = 'running'");
+    Pending { held, unkeyed }
+}
 
-    // The new library, under the old SQL objects and beside a reader that runs the old one.
-    install(&new_library, &library);
-    let db = cluster.connect();
-    assert_eq!(db.rows(stored), before);
-    assert_eq!(inserted(&db), [""; 0]);
-    db.exec("SELECT walgate.resume('s'), walgate.resume('running')");
-    reader.wait_for_line("table public.plain: DELETE");
-    assert_eq!(inserted(&db), [1, 2, 4, 5, 6].map(|id| format!("{{\"id\":{id}}}")));
+/// Checks that what [`fill_slot`] stored is still in force, and that an old undo script still runs.
+fn assert_slot_carries_over(cluster: &Cluster, db: &Session, pending: &Pending, script: &str) {
+    let Pending { held, unkeyed } = pending;
+    assert_eq!(inserted(db), [""; 0]);
+    db.exec("SELECT walgate.resume('s')");
+    assert_eq!(inserted(db), [1, 2, 4, 5, 6].map(|id| format!("{{\"id\":{id}}}")));
     assert_eq!(
         db.column("SELECT xid FROM walgate.pending('s')"),
         [held, unkeyed].map(|it| it.to_string())
     );
-    cluster.psql(saved);
+    cluster.psql(script);
     assert_eq!(db.value("SELECT string_agg(secret, '' ORDER BY id) FROM t"), "cdef");
     cluster.psql(db.column(&format!("SELECT walgate.undo('s', {unkeyed})")).join("\n"));
     assert_eq!(db.value("TABLE plain"), "7");
+}
 
-    db.exec("ALTER EXTENSION walgate UPDATE");
-    let fresh = cluster.create_database("fresh").connect();
-    fresh.exec("CREATE EXTENSION walgate");
-    assert_eq!(db.column(OBJECTS), fresh.column(OBJECTS));
+fn assert_rescue_works(db: &Session) {
     let xid = db.transaction("UPDATE plain SET id = 8");
     db.exec(&format!("SELECT walgate.rescue('s', {xid})"));
     assert_eq!(db.value("TABLE plain"), "7");
+}
+
+#[test]
+fn slots_scripts_and_the_extension_of_0_1_0_carry_over() {
+    let release = OldRelease::install("0.1.0");
+    let cluster = Cluster::start();
+    let old = cluster.connect();
+    old.exec("CREATE EXTENSION walgate VERSION '0.1.0'");
+    let pending = fill_slot(&old);
+    let script = old.column(&format!("SELECT walgate.undo('s', {})", pending.held)).join("\n");
+    assert_eq!(stored_format(&cluster, "s"), "1");
+    let before = old.rows(STORED);
+    let _old_reader = cluster.recvlogical("running", &[]);
+    old.wait_until("SELECT held_xid IS NOT NULL FROM walgate.slots WHERE slot_name = 'running'");
+
+    // The new library runs under the old SQL objects, and beside a reader that has the old one.
+    drop(release);
+    let db = cluster.connect();
+    assert_eq!(db.rows(STORED), before);
+    assert_slot_carries_over(&cluster, &db, &pending, &script);
+
+    // That reader cannot read the latest format, so it stops. The next one misses nothing.
+    db.exec("SELECT walgate.resume('running')");
+    cluster.wait_for_log("format version 2");
+    db.wait_for_free_slot("running");
+    let mut reader = cluster.recvlogical("running", &[]);
+    reader.wait_for_line("table public.t: INSERT: id[integer]:1");
+    reader.wait_for_line("table public.plain: DELETE");
+
+    db.exec("ALTER EXTENSION walgate UPDATE");
+    assert_same_objects_as_fresh(&cluster, &db, "CREATE EXTENSION walgate");
+    assert_rescue_works(&db);
+}
+
+#[test]
+fn slots_scripts_and_the_extensions_of_0_2_0_carry_over() {
+    let release = OldRelease::install("0.2.0");
+    let cluster = Cluster::with(&[("track_commit_timestamp", "on"), ("cluster_name", "a")]);
+    let old = cluster.connect();
+    old.exec(
+        "CREATE EXTENSION walgate VERSION '0.2.0'; CREATE EXTENSION walgate_mesh VERSION '0.2.0'",
+    );
+    old.create_slot("away");
+    old.exec("SELECT walgate.get_changes('away')");
+    let pending = fill_slot(&old);
+    let script = old.column(&format!("SELECT walgate.undo('s', {})", pending.held)).join("\n");
+    let create_view = format!("CREATE VIEW script AS SELECT walgate.undo('s', {})", pending.held);
+    old.exec(&create_view);
+    assert_eq!(stored_format(&cluster, "s"), "2");
+    let before = old.rows(STORED);
+    let mut old_reader = cluster.recvlogical("running", &[]);
+    old.wait_until("SELECT held_xid IS NOT NULL FROM walgate.slots WHERE slot_name = 'running'");
+
+    drop(release);
+    let db = cluster.connect();
+    assert_eq!(db.rows(STORED), before);
+    assert_slot_carries_over(&cluster, &db, &pending, &script);
+    db.exec("SELECT walgate.resume('running')");
+    old_reader.wait_for_line("table public.plain: DELETE");
+
+    // The mark that 0.2.0 left on a slot with a consumer still counts.
+    db.exec(r#"SET walgate.slot_options = '{"away": {"keep": 0}}'"#);
+    db.exec("SELECT walgate.tend(); RESET walgate.slot_options");
+    assert!(db.notices().iter().any(|it| it.message.contains("\"away\" may have a consumer")));
+
+    // A view on a form that has been removed stops the update, and can be created again afterwards.
+    assert!(
+        db.error("ALTER EXTENSION walgate UPDATE").detail.contains("view public.script depends")
+    );
+    db.exec(
+        "DROP VIEW script; ALTER EXTENSION walgate UPDATE; ALTER EXTENSION walgate_mesh UPDATE",
+    );
+    db.exec(&create_view);
+    assert_ne!(db.value("SELECT count(*) FROM script"), "0");
+    assert_same_objects_as_fresh(
+        &cluster,
+        &db,
+        "CREATE EXTENSION walgate; CREATE EXTENSION walgate_mesh",
+    );
+    assert_rescue_works(&db);
 }
