@@ -46,7 +46,7 @@ impl Advice {
     }
 
     pub fn write(self, directory: &SlotDirectory, content: &impl Serialize) -> Result<()> {
-        directory.replace_unflushed(self.0, &envelope::seal(2, content))
+        directory.replace_unflushed(self.0, &envelope::seal(content))
     }
 
     /// Makes the processes that update the file take turns. It has no effect on the gate.

@@ -136,7 +136,7 @@ impl Draft {
         let mut checksum = crc32fast::Hasher::new();
         pieces(&mut |piece| checksum.update(piece));
         let mut out = std::io::BufWriter::with_capacity(1 << 16, &self.file);
-        let mut written = out.write_all(&envelope::seal(2, &(header, checksum.finalize())));
+        let mut written = out.write_all(&envelope::seal(&(header, checksum.finalize())));
         pieces(&mut |piece| {
             if written.is_ok() {
                 written = out.write_all(piece);
@@ -179,6 +179,6 @@ impl ProgressFile {
     }
 
     pub fn write(&self, progress: Option<&impl Serialize>) -> Result<()> {
-        self.directory.replace(&self.name, &envelope::seal(2, &progress)).map(drop)
+        self.directory.replace(&self.name, &envelope::seal(&progress)).map(drop)
     }
 }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The latest format version. Every release reads all earlier ones.
-pub const LATEST: u32 = 2;
+/// The format version that is written. All earlier ones are still read.
+const LATEST: u32 = 2;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -12,12 +12,10 @@ pub enum Fault {
     Damaged(String),
 }
 
-/// `version` is the earliest that has all of `record`. A process that still runs an earlier release
-/// then reads what it can honour, and refuses the rest.
-pub fn seal(version: u32, record: &impl Serialize) -> Vec<u8> {
+pub fn seal(record: &impl Serialize) -> Vec<u8> {
     // These records hold only strings and numbers, which always serialize.
     let json = serde_json::to_string(record).unwrap_or_default();
-    format!("walgate {version} {:08x} {json}\n", crc32fast::hash(json.as_bytes())).into_bytes()
+    format!("walgate {LATEST} {:08x} {json}\n", crc32fast::hash(json.as_bytes())).into_bytes()
 }
 
 pub fn open<T: DeserializeOwned>(line: &[u8]) -> Result<T, Fault> {
@@ -44,7 +42,7 @@ mod tests {
 
     #[test]
     fn no_cut_or_changed_byte_reads_as_another_value() {
-        let sealed = seal(1, &["delay", "3600"]);
+        let sealed = seal(&["delay", "3600"]);
         let read = |line: &[u8]| open::<Vec<String>>(line);
         assert_eq!(read(&sealed).unwrap(), ["delay", "3600"]);
         for at in 0..sealed.len() - 1 {

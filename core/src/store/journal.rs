@@ -16,7 +16,6 @@ const SMALLEST_GROWTH: usize = 256;
 pub struct Journal {
     directory: SlotDirectory,
     name: &'static str,
-    version: u32,
     /// Where lines wait, unsynced, for [`Self::settle`].
     tentative_name: Option<String>,
     /// `None` until the first rewrite, as a crash may have torn the last line.
@@ -25,17 +24,15 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Returns the lines too. `version` is the format version of those that will be added.
+    /// Returns the lines too.
     pub fn open<T: DeserializeOwned>(
         directory: &SlotDirectory,
         name: &'static str,
-        version: u32,
     ) -> Result<(Self, Vec<T>)> {
         let bytes = directory.read(name)?.unwrap_or_default();
         let lines = parse(&bytes).map_err(|fault| directory.unreadable(name, fault))?;
         let directory = directory.clone();
-        let journal =
-            Self { directory, name, version, tentative_name: None, file: None, appends_left: 0 };
+        let journal = Self { directory, name, tentative_name: None, file: None, appends_left: 0 };
         Ok((journal, lines))
     }
 
@@ -58,7 +55,7 @@ impl Journal {
 
     /// As [`Self::append`], and flushes the file to disk only if asked to.
     pub fn append_if_room(&mut self, lines: &[impl Serialize], flushes: bool) -> Result<bool> {
-        let bytes = self.seal(lines);
+        let bytes = seal(lines);
         let Some(file) = self.file.as_mut().filter(|_| self.appends_left >= lines.len()) else {
             return Ok(false);
         };
@@ -70,7 +67,7 @@ impl Journal {
     }
 
     pub fn rewrite(&mut self, lines: &[impl Serialize]) -> Result<()> {
-        let bytes = self.seal(lines);
+        let bytes = seal(lines);
         self.file = Some(match &self.tentative_name {
             Some(name) => self.directory.write(name, &bytes)?,
             None => self.directory.replace(self.name, &bytes)?,
@@ -78,10 +75,10 @@ impl Journal {
         self.appends_left = lines.len().max(SMALLEST_GROWTH);
         Ok(())
     }
+}
 
-    fn seal(&self, lines: &[impl Serialize]) -> Vec<u8> {
-        lines.iter().flat_map(|line| envelope::seal(self.version, line)).collect()
-    }
+fn seal(lines: &[impl Serialize]) -> Vec<u8> {
+    lines.iter().flat_map(envelope::seal).collect()
 }
 
 pub(super) fn parse<T: DeserializeOwned>(journal: &[u8]) -> Result<Vec<T>, Fault> {

@@ -30,7 +30,7 @@ pub struct PinJournal {
 
 impl PinJournal {
     pub fn open(directory: &SlotDirectory) -> Result<Self> {
-        let (journal, lines) = Journal::open(directory, FILE, 2)?;
+        let (journal, lines) = Journal::open(directory, FILE)?;
         Ok(Self {
             journal,
             lines: lines.into_iter().collect(),

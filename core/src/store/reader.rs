@@ -11,7 +11,7 @@ const FILE: &str = "walgate.reader";
 
 /// Not flushed to disk: it means nothing once the process has ended.
 pub fn claim(directory: &SlotDirectory) -> Result<()> {
-    directory.write(FILE, &envelope::seal(1, &std::process::id())).map(drop)
+    directory.write(FILE, &envelope::seal(&std::process::id())).map(drop)
 }
 
 pub fn last(directory: &SlotDirectory) -> Option<u32> {

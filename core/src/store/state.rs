@@ -37,13 +37,13 @@ pub struct State {
     /// In-progress streaming stays off for a reader that starts at or before this commit.
     pub unstreamed_through: Lsn,
     /// For each stored list of columns. Since format version 2.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub pins: Vec<StoredPins>,
     /// Since format version 2.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub rescues: Vec<Rescue>,
     /// When the slot was given the option `keep`, or was first seen to have it declared. Since format version 2.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub kept_since: Option<Timestamp>,
 }
 
@@ -144,10 +144,7 @@ impl<'a> Writer<'a> {
     pub fn write(&self, mut state: State, restart_lsn: Lsn) -> Result<()> {
         state.approved.retain(|decision| decision.still_applies(restart_lsn));
         state.skipped.retain(|decision| decision.still_applies(restart_lsn));
-        let is_first_format =
-            state.pins.is_empty() && state.rescues.is_empty() && state.kept_since.is_none();
-        let version = if is_first_format { 1 } else { 2 };
-        self.directory.replace(FILE, &envelope::seal(version, &state)).map(drop)
+        self.directory.replace(FILE, &envelope::seal(&state)).map(drop)
     }
 }
 
@@ -170,7 +167,6 @@ mod tests {
             ..State::default()
         };
         assert_eq!(state, expected);
-        assert_eq!(envelope::seal(1, &state), stored, "the first release must read it back");
     }
 
     #[test]

@@ -76,7 +76,7 @@ impl StatusFile {
         if self.file.is_none() {
             self.file = self.directory.open_file(FILE, OFlags::WRONLY | OFlags::CREATE).ok();
         }
-        let mut record = envelope::seal(1, &status);
+        let mut record = envelope::seal(&status);
         record.resize(RECORD_SIZE, b' ');
         self.is_behind =
             self.file.as_ref().is_none_or(|file| file.write_all_at(&record, 0).is_err());

@@ -28,7 +28,7 @@ pub struct StoredWindow {
 impl StoredWindow {
     /// A client can peek and then advance the slot, so what the last peek sent counts once it is `confirmed`.
     pub fn open(directory: &SlotDirectory, confirmed: Lsn, is_tentative: bool) -> Result<Self> {
-        let (journal, lines) = Journal::open::<Buckets>(directory, FILE, 2)?;
+        let (journal, lines) = Journal::open::<Buckets>(directory, FILE)?;
         let mut window = Window::default();
         lines.iter().for_each(|line| window.merge(line));
         let journalled = window.through;

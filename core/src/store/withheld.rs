@@ -39,7 +39,7 @@ pub struct Withheld {
 
 impl Withheld {
     pub fn open(directory: &SlotDirectory) -> Result<Self> {
-        let (journal, lines) = Journal::open::<Entry>(directory, FILE, 1)?;
+        let (journal, lines) = Journal::open::<Entry>(directory, FILE)?;
         // A later line for a transaction replaces an earlier one.
         let entries = lines.into_iter().map(|entry| (entry.prepare.xid, entry)).collect();
         Ok(Self { journal, entries, changed_at: None })

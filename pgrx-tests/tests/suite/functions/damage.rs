@@ -62,7 +62,7 @@ fn a_file_of_a_later_release_is_neither_used_nor_overwritten() {
     let shop = Shop::with_slot("s");
     shop.configure("s", &["delay=1h"]);
     let path = file(&shop, "walgate.state");
-    let later = fs::read_to_string(&path).unwrap().replace("walgate 1 ", "walgate 3 ");
+    let later = fs::read_to_string(&path).unwrap().replace("walgate 2 ", "walgate 3 ");
     fs::write(&path, &later).unwrap();
     for call in ["get_changes('s')", "reset('s')", "pause('s')"] {
         assert_report(&shop.error(&format!("SELECT walgate.{call}")), "55000", "format version 3");
