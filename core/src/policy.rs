@@ -22,15 +22,6 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn overlaid_with(&self, stored: Self) -> Self {
-        Self {
-            delay: stored.delay.or(self.delay),
-            until: stored.until.or(self.until),
-            hold_after: stored.hold_after.or(self.hold_after),
-            limits: self.limits.overlaid_with(stored.limits),
-        }
-    }
-
     /// The date and time among the conditions, if there is one.
     pub fn moment(&self) -> Option<Timestamp> {
         match self.until {

@@ -4,10 +4,8 @@ use std::time::{Duration, Instant};
 
 use walgate_core::alerts::{Alert, Lookahead};
 use walgate_core::error::Result;
-use walgate_core::limits::{Limit, Limits};
-use walgate_core::options::{Options, Setting};
-use walgate_core::store::advice::{ALERTS, CLIENT_OPTIONS};
-use walgate_core::store::directory::SlotDirectory;
+use walgate_core::limits::Limit;
+use walgate_core::store::advice::ALERTS;
 use walgate_core::store::state::State;
 use walgate_core::store::window::StoredWindow;
 use walgate_core::user_text::quoted;
@@ -21,18 +19,6 @@ use crate::pg::slot::Slot;
 
 /// A long check stores what it has found this often, so that the first alerts do not wait for it.
 const SLICE: Duration = Duration::from_secs(1);
-
-/// The limits that the slot's reader goes by: its client's, and over them those of the `state` in force.
-pub fn limits_of(directory: &SlotDirectory, state: &State) -> Result<(Vec<Setting>, Limits)> {
-    let mut settings: Vec<Setting> = match state.has_keep() {
-        true => vec![],
-        false => CLIENT_OPTIONS.read(directory),
-    };
-    settings.retain(Setting::is_limit);
-    settings.extend(state.options.iter().filter(|setting| setting.is_limit()).cloned());
-    let limits = Options::parse(settings.iter(), &ServerLiterals)?.gate.limits;
-    Ok((settings, limits))
-}
 
 /// For a slot of this database. It reads to the end of the WAL, unless `deadline` comes first.
 pub fn check(catalog: Catalog, slot: &Slot, deadline: Option<Instant>) -> Result<()> {
@@ -53,13 +39,16 @@ pub fn check(catalog: Catalog, slot: &Slot, deadline: Option<Instant>) -> Result
 fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
     let directory = slot.directory();
     if slot.require_valid().is_err()
-        || !limits_of(directory, &slot.state_in_force()?)?.1.are_active()
+        || !slot.options_in_force()?.limits(&ServerLiterals)?.are_active()
     {
         return Ok(true);
     }
     let _turn = ALERTS.lock(directory, latch::sleep)?;
-    let (slot, state) = (&slot.refreshed()?, slot.state_in_force()?);
-    let (settings, limits) = limits_of(directory, &state)?;
+    let slot = &slot.refreshed()?;
+    let state = State::read(directory)?;
+    let options = slot.options_in_force()?;
+    let settings = options.limit_settings();
+    let limits = options.limits(&ServerLiterals)?;
     let [mut decided, skipped] =
         decisions::in_force(&state, slot.restart_lsn(), slot.catalog_xmin());
     decided.extend(skipped);
@@ -72,7 +61,8 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
         lookahead.start_again(settings);
     }
     if lookahead.position < slot.restart_lsn() {
-        (lookahead.position, lookahead.open) = (slot.restart_lsn(), Default::default());
+        lookahead.position = slot.restart_lsn();
+        lookahead.open = Default::default();
     }
     // The gate's own window is exact, as far as it has come.
     let passed = StoredWindow::open(directory, slot.confirmed_lsn(), false)?.window;
@@ -93,7 +83,8 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
 
 fn log(slot: &str, alert: &Alert) {
     let Some(first) = alert.transactions.iter().find(|it| it.is_held) else { return };
-    let (xid, rows) = (first.xid, first.rows);
+    let xid = first.xid;
+    let rows = first.rows;
     let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
     let deed = match alert.limit() {
         Limit::Drops => format!("dropped or detached table{table}, or dropped a column of it"),

@@ -8,8 +8,8 @@ use walgate_core::note::Author;
 use walgate_core::store::advice::ALERTS;
 use walgate_core::store::state::State;
 
-use super::check::limits_of;
 use crate::gate::decisions;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::Slot;
 
 pub struct Row {
@@ -26,8 +26,9 @@ pub struct Row {
 
 /// For a slot of any database.
 pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
-    let (settings, limits) = limits_of(slot.directory(), state)?;
-    if !limits.are_active() || slot.require_valid().is_err() {
+    let options = slot.options_in_force()?;
+    let settings = options.limit_settings();
+    if !options.limits(&ServerLiterals)?.are_active() || slot.require_valid().is_err() {
         return Ok(vec![]);
     }
     let decided = decisions::in_force(state, slot.restart_lsn(), slot.catalog_xmin());

@@ -7,5 +7,5 @@ mod listing;
 mod scan;
 mod table_names;
 
-pub use self::check::{check, limits_of};
+pub use self::check::check;
 pub use self::listing::{Row, list};

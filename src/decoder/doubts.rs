@@ -1,16 +1,18 @@
 //! Options that can be read, but may not do what was meant.
 
 use walgate_core::error::Result;
-use walgate_core::options::Setting;
+use walgate_core::options::{Declared, OptionsInForce, Setting, Source};
 
 use crate::pg::backend::report;
 use crate::pg::datum::literals::ServerLiterals;
 
-/// Refuses or warns of the options that the client has `given`, and warns of those that are `stored`.
-pub fn raise(given: &[Setting], stored: &[Setting]) -> Result<()> {
-    check_durations(given, stored)?;
-    let is_in_force = |setting: &&Setting| stored.iter().all(|it| !setting.is_named(&it.name));
-    for setting in given.iter().filter(is_in_force) {
+/// Refuses or warns of the options that the client has `given` or that are `declared`, and warns of the stored ones.
+pub fn raise(given: &[Setting], declared: &Declared, in_force: &OptionsInForce) -> Result<()> {
+    let unchecked = [given, &declared.displaced, &declared.settings()].concat();
+    let stored: Vec<_> =
+        in_force.settings_from(|source| *source == Source::Stored).cloned().collect();
+    check_durations(&unchecked, &stored)?;
+    for setting in in_force.settings_from(|source| *source != Source::Stored) {
         if setting.is_moving_moment() {
             warn_of_moving_moment(setting);
         } else if setting.is_bare_delay_until()
@@ -19,7 +21,7 @@ pub fn raise(given: &[Setting], stored: &[Setting]) -> Result<()> {
             report::notice(&format!("option {setting} is read as {reading}"), None);
         }
     }
-    warn_of_displaced_exclusions(given, stored);
+    warn_of_displaced_exclusions(&unchecked, &stored);
     Ok(())
 }
 

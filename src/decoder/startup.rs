@@ -6,7 +6,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::StoredPins;
 use walgate_core::model::Span;
-use walgate_core::options::{self, FormatName, Options};
+use walgate_core::options::{FormatName, Options, OptionsInForce, Source};
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::reader;
@@ -45,28 +45,24 @@ impl Decoder {
 
     fn for_client(context: Context, catalog: Catalog, patience: Patience) -> Result<Self> {
         catalog.require_no_new_files()?;
-        let (directory, given) = (SlotDirectory::open(&context.slot_name())?, context.options());
+        let directory = SlotDirectory::open(&context.slot_name())?;
+        let given = context.options();
         if context.plugin_name() != library::OWN_NAME {
             reader::claim(&directory)?;
         }
         let state = State::read(&directory)?;
         let declared = DeclaredOptions::read(catalog, &directory)?;
-        let (own, declared_settings) =
-            (state.clone().over(&declared.current), declared.current.settings());
-        if context.is_synchronized_slot() && !own.configured {
+        let in_force = OptionsInForce::merge(&given, &declared.current, &state.options);
+        if context.is_synchronized_slot() && !state.configured && !declared.current.is_named {
             return Err(Error::UnconfiguredSyncedSlot { slot: context.slot_name() });
         }
-        let is_stored = |option: &str| state.options.iter().any(|stored| stored.is_named(option));
-        let (name, options) = Options::for_stream(
-            options::in_force(&given, &own.options),
-            &context.plugin_name(),
-            &ServerLiterals,
-        )?;
+        let is_stored = |option: &str| in_force.is_stored(option);
+        let (name, options) =
+            Options::for_stream(in_force.settings(), &context.plugin_name(), &ServerLiterals)?;
         let client_options = Options::parse(given.iter(), &ServerLiterals)?;
         validation::check_syntax(catalog, &client_options)?;
-        let client_conditions = client_options.gate;
         // Nothing has checked the declared options against this database, so they are treated as a client's.
-        let unchecked = declared_settings.iter().filter(|it| !is_stored(&it.name));
+        let unchecked = in_force.settings_from(|source| matches!(source, Source::Declared(_)));
         let declared_options = Options::parse(unchecked, &ServerLiterals)?;
         validation::check_syntax(catalog, &declared_options)?;
         existence::check_limits(catalog, &declared_options.gate.limits)?;
@@ -78,19 +74,16 @@ impl Decoder {
                 hint: "Store it with walgate.configure, for a slot that nobody reads.".into(),
             });
         }
-        doubts::raise(
-            &[&given[..], &declared.current.displaced, &declared_settings].concat(),
-            &state.options,
-        )?;
+        doubts::raise(&given, &declared.current, &in_force)?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
-        existence::check_limits(catalog, &client_conditions.limits)?;
-        if patience == Patience::Endless && !own.has_keep() {
+        existence::check_limits(catalog, &client_options.gate.limits)?;
+        if patience == Patience::Endless && !in_force.has_keep() {
             gate::publish_client_options(&directory, &given);
         }
-        let gate = Gate::open(context, directory.clone(), (client_conditions, declared), patience)?;
+        let gate = Gate::open(context, directory.clone(), &given, declared, patience)?;
 
-        let (conventions, is_pgoutput) =
-            (Conventions::of(name, &options), name == FormatName::Pgoutput);
+        let conventions = Conventions::of(name, &options);
+        let is_pgoutput = name == FormatName::Pgoutput;
         let nodes = &options.filter.nodes;
         let node = if nodes.is_active() { node::name()? } else { String::new() };
         let relay = nodes

@@ -18,13 +18,14 @@ fn current_alerts(call: &Call, slot: &Slot) -> Result<(State, Vec<Row>)> {
     if slot.require_this_database().is_ok() {
         alerts::check(call.catalog(), slot, None)?;
     }
-    let state = slot.state_in_force()?;
+    let state = State::read(slot.directory())?;
     let rows = alerts::list(&slot.refreshed()?, &state)?;
     Ok((state, rows))
 }
 
 pub fn alert_states(call: &Call) -> Result<()> {
-    let (mut rows, mut found) = (call.rows()?, vec![]);
+    let mut rows = call.rows()?;
+    let mut found = vec![];
     wal::flush();
     tending::each_slot("check", |slot| {
         found.push((slot.name().to_owned(), current_alerts(call, slot)?.1));
@@ -69,14 +70,17 @@ struct Metrics {
 }
 
 pub fn metric_states(call: &Call) -> Result<()> {
-    let (mut rows, mut found) = (call.rows()?, vec![]);
+    let mut rows = call.rows()?;
+    let mut found = vec![];
     wal::flush();
     tending::each_slot("check", |slot| {
         // A slot that cannot be checked still has its row.
         let metrics = &mut found.push_mut((slot.refreshed()?, Metrics::default())).1;
         let (state, alerts) = current_alerts(call, slot)?;
-        (metrics.is_paused, metrics.alerts) = (Some(state.paused), Some(alerts.len() as u64));
-        let (slot, has_consumer) = (slot.refreshed()?, !state.has_keep());
+        metrics.is_paused = Some(state.paused);
+        metrics.alerts = Some(alerts.len() as u64);
+        let has_consumer = !slot.options_in_force()?.has_keep();
+        let slot = slot.refreshed()?;
         if slot.require_valid().is_ok() {
             let lag = lag::of(&slot, has_consumer)?;
             metrics.lag_seconds = Some(age(lag.oldest_commit.filter(|_| has_consumer)));
@@ -86,8 +90,7 @@ pub fn metric_states(call: &Call) -> Result<()> {
     })?;
     for (slot, metrics) in found {
         // Options that cannot be read may have a gate.
-        let is_bypassed =
-            slot.is_bypassed() && slot.state_in_force().map_or(true, |it| it.asks_for_anything());
+        let is_bypassed = slot.is_bypassed() && has_gate(&slot).unwrap_or(true);
         let held = slot.reader_status().filter(|status| status.reason.is_some());
         rows.push(&[
             Field::Literal(slot.name().as_bytes()),
@@ -102,6 +105,11 @@ pub fn metric_states(call: &Call) -> Result<()> {
         ])?;
     }
     Ok(())
+}
+
+/// Whether the slot has a pause or options, which another plugin would ignore.
+fn has_gate(slot: &Slot) -> Result<bool> {
+    Ok(State::read(slot.directory())?.paused || slot.options_for(&[])?.settings().next().is_some())
 }
 
 /// In seconds, and 0 for no moment.

@@ -39,16 +39,13 @@ pub fn configure(call: &Call) -> Result<()> {
         slot.require_this_database()?;
         existence::check_limits(call.catalog(), &parsed.gate.limits)?;
     }
-    let stored = State::read(slot.directory())?.options;
-    let lists =
-        Options::parse(options::in_force(&stored, &settings), &ServerLiterals)?.filter.tables;
+    let mut to_store = State::read(slot.directory())?.options;
+    replace_settings(&mut to_store, &settings);
+    let lists = Options::parse(to_store.iter(), &ServerLiterals)?.filter.tables;
     validation::check(call.catalog(), &parsed, &lists)?;
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
     update_options(&slot, |state| {
-        for setting in &settings {
-            state.options.retain(|stored| stored.name != setting.name);
-            state.options.push(setting.clone());
-        }
+        replace_settings(&mut state.options, &settings);
         state.pins.retain(|stored| pins.iter().all(|new| new.option != stored.option));
         state.pins.extend(pins);
         if sets_keep && state.kept_since.is_none() {
@@ -82,6 +79,13 @@ pub fn configure(call: &Call) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn replace_settings(stored: &mut Vec<Setting>, new: &[Setting]) {
+    for setting in new {
+        stored.retain(|old| old.name != setting.name);
+        stored.push(setting.clone());
+    }
 }
 
 pub fn reset(call: &Call) -> Result<()> {
@@ -126,7 +130,8 @@ fn set_paused(call: &Call, paused: bool) -> Result<()> {
 pub(super) fn warn_unless_served(slot: &Slot) -> Result<()> {
     let slot = slot.refreshed()?;
     if !slot.is_served() {
-        let (name, plugin) = (slot.name(), quoted(&slot.plugin()));
+        let name = slot.name();
+        let plugin = quoted(&slot.plugin());
         let verb = if slot.is_bypassed() { "has loaded" } else { "will load" };
         report::warning(
             &format!(
@@ -178,7 +183,8 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
         Ok(())
     })?;
     if !unfollowed.is_empty() && slot.refreshed()?.reader().is_some() {
-        let (name, options) = (slot.name(), Vec::from_iter(unfollowed).join(", "));
+        let name = slot.name();
+        let options = Vec::from_iter(unfollowed).join(", ");
         report::notice(
             &format!(
                 "the reader of slot \"{name}\" keeps its {options} as before until it reconnects"
@@ -190,7 +196,8 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
 }
 
 fn replace_damaged_files(slot: &Slot) -> Result<()> {
-    let (directory, name) = (slot.directory(), slot.name());
+    let directory = slot.directory();
+    let name = slot.name();
     let writer = lock(slot)?;
     if let Err(Error::DamagedState { .. }) = State::read(directory) {
         writer.write(State::default(), slot.restart_lsn())?;
@@ -236,7 +243,8 @@ fn check_names(
     if tables.names_tables() || wal2json_entries.any(|entry| entry.foreign.is_some()) {
         slot.require_this_database()?;
     }
-    let (mut lists, mut warnings) = (vec![], vec![]);
+    let mut lists = vec![];
+    let mut warnings = vec![];
     for option in ColumnOption::ALL {
         let entries: Vec<_> = tables.column_entries().filter(|(of, _)| *of == option).collect();
         if entries.is_empty() {

@@ -2,8 +2,7 @@
 
 use serde_json::{Map, Value};
 use walgate_core::error::{Error, Result};
-use walgate_core::options::Setting;
-use walgate_core::store::advice::CLIENT_OPTIONS;
+use walgate_core::options::{Setting, Source};
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
@@ -48,43 +47,31 @@ pub fn slot_states(call: &Call) -> Result<()> {
 }
 
 pub fn option_states(call: &Call) -> Result<()> {
-    let (mut rows, conversion) = (call.rows()?, Utf8Conversion::look_up(call.catalog()));
+    let mut rows = call.rows()?;
+    let conversion = Utf8Conversion::look_up(call.catalog());
     let mut found = vec![];
     tending::each_slot("read the options of", |slot| {
-        let given: Vec<Setting> = CLIENT_OPTIONS.read(slot.directory());
-        let sources = (given.into_iter().map(|option| (option, "client", None)))
-            .chain(
-                slot.declared()?
-                    .options
-                    .into_iter()
-                    .map(|(option, entry)| (option, "walgate.slot_options", Some(entry))),
-            )
-            .chain(
-                State::read(slot.directory())?
-                    .options
-                    .into_iter()
-                    .map(|option| (option, "stored", None)),
-            );
-        let mut options: Vec<(&str, _, _, _)> = vec![];
-        for (option, source, entry) in sources {
-            let name = option.known_name()?;
-            // A client can give some lists more than once, and they add up.
-            options.retain(|known| known.0 != name || known.2 == source);
-            options.push((name, option.value, source, entry));
+        let mut options = vec![];
+        for (setting, source) in slot.options_in_force()?.with_sources() {
+            options.push((setting.known_name()?, setting.value.clone(), source.clone()));
         }
-        options.sort_by_key(|it| it.0);
+        options.sort_by_key(|&(name, ..)| name);
         found.push((slot.name().to_owned(), options));
         Ok(())
     })?;
     for (slot, options) in found {
-        for (name, value, source, entry) in options {
+        for (name, value, source) in options {
+            let entry = match &source {
+                Source::Declared(entry) => Field::Literal(entry.as_bytes()),
+                _ => Field::Null,
+            };
             let value = value.map(|value| conversion.made_safe(user_text::to_bytes(&value)));
             rows.push(&[
                 Field::Literal(slot.as_bytes()),
                 Field::Literal(name.as_bytes()),
                 value.as_deref().map_or(Field::Null, Field::Literal),
-                Field::Literal(source.as_bytes()),
-                entry.as_ref().map_or(Field::Null, |entry| Field::Literal(entry.as_bytes())),
+                Field::Literal(source.as_str().as_bytes()),
+                entry,
             ])?;
         }
     }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use walgate_core::error::{Error, Result};
 use walgate_core::limits::{Limit, Limits};
 use walgate_core::model::{Lsn, Timestamp, Xid};
-use walgate_core::options::Options;
-use walgate_core::policy::{Candidate, Clock, Conditions, Policy, Reason, Verdict};
+use walgate_core::options::{Options, OptionsInForce, Setting};
+use walgate_core::policy::{Candidate, Clock, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
 use walgate_core::store::follower::Follower;
 use walgate_core::store::state::{LEASE, LOCK_RETRY, State, Writer};
@@ -50,7 +50,8 @@ enum Claim {
 pub struct Gate {
     directory: SlotDirectory,
     patience: Patience,
-    client_conditions: Conditions,
+    /// The client's gate options, with each moment fixed when the reader started.
+    client_settings: Vec<Setting>,
     declared: DeclaredOptions,
     policy: Policy,
     stored: Follower,
@@ -72,9 +73,16 @@ impl Gate {
     pub fn open(
         context: Context,
         directory: SlotDirectory,
-        (client_conditions, declared): (Conditions, DeclaredOptions),
+        given: &[Setting],
+        declared: DeclaredOptions,
         patience: Patience,
     ) -> Result<Self> {
+        // They are parsed again whenever the state changes, and `now` must not move each time.
+        let client_settings = given
+            .iter()
+            .filter(|setting| setting.is_for_gate())
+            .map(|setting| setting.for_storing(&ServerLiterals))
+            .collect::<Result<_>>()?;
         let status = StatusFile::open(&directory);
         let mut gate = Self {
             logged: status.get().and_then(|status| Some((status.lsn, status.reason?))),
@@ -88,7 +96,7 @@ impl Gate {
             directory,
             patience,
             policy: Policy::default(),
-            client_conditions,
+            client_settings,
             declared,
             state: State::default(),
             decided_at: None,
@@ -294,13 +302,16 @@ impl Gate {
     fn load(&mut self, context: Context) -> Result<()> {
         let mut is_changed = self.declared.follow()?;
         self.stored.follow(|state| {
-            (self.state, self.decided_at, is_changed) = (state, None, true);
+            self.state = state;
+            self.decided_at = None;
+            is_changed = true;
             Ok(())
         })?;
         if is_changed {
             self.adopt_state()?;
         }
-        let (restart_lsn, catalog_xmin) = (context.restart_lsn(), context.catalog_xmin());
+        let restart_lsn = context.restart_lsn();
+        let catalog_xmin = context.catalog_xmin();
         let now =
             Some((restart_lsn, decisions::committed_rescues(&self.state, catalog_xmin).count()));
         if std::mem::replace(&mut self.decided_at, now) != now {
@@ -316,19 +327,21 @@ impl Gate {
         Ok(())
     }
 
-    /// Stored options override the declared ones, which override the client's.
     fn adopt_state(&mut self) -> Result<()> {
-        let state = self.state.clone().over(&self.declared.current);
+        let options = OptionsInForce::merge(
+            &self.client_settings,
+            &self.declared.current,
+            &self.state.options,
+        );
         // Only `walgate.peek_changes` is known to consume nothing.
-        if state.has_keep() && self.patience != Patience::None {
+        if options.has_keep() && self.patience != Patience::None {
             return Err(Error::KeptSlot(self.directory.slot().into()));
         } else if self.patience == Patience::Endless {
             self.declared.publish(&self.directory);
         }
-        let gate_options = state.options.iter().filter(|setting| setting.is_for_gate());
-        let own = Options::parse(gate_options, &ServerLiterals)?.gate;
-        self.policy.conditions = self.client_conditions.overlaid_with(own);
-        self.policy.paused = state.paused;
+        let gate_settings = options.settings().filter(|setting| setting.is_for_gate());
+        self.policy.conditions = Options::parse(gate_settings, &ServerLiterals)?.gate;
+        self.policy.paused = self.state.paused;
         Ok(())
     }
 
@@ -381,7 +394,8 @@ impl Gate {
         candidate: &Candidate,
         reason: Reason,
     ) -> Result<()> {
-        let (slot, xid) = (self.directory.slot(), candidate.xid_and_time().map(|(xid, _)| xid));
+        let slot = self.directory.slot();
+        let xid = candidate.xid_and_time().map(|(xid, _)| xid);
         let hold = Some((context.record_lsn(), reason));
         if std::mem::replace(&mut self.logged, hold) != hold && !context.is_ephemeral_slot() {
             messages::log_hold(slot, xid, reason);

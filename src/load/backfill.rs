@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid};
 use walgate_core::note::Note;
-use walgate_core::options::{self, FormatName, Options, Setting};
-use walgate_core::store::advice::CLIENT_OPTIONS;
+use walgate_core::options::{FormatName, Options, Setting};
 use walgate_core::store::backfill::{self, Draft, Header, PartKind, ProgressFile};
 
 use super::progress::{Leaf, Progress};
@@ -86,7 +85,8 @@ pub fn backfill(procedure: &mut Procedure, slot: &Slot, table: Oid) -> Result<()
 impl Backfill<'_> {
     /// Writes at most one part. Returns whether that was the end, and whether it got any further.
     fn step(&mut self, procedure: &mut Procedure, has_room: bool) -> Result<(bool, bool)> {
-        let (mut round, mut listed) = (Round::new(), vec![]);
+        let mut round = Round::new();
+        let mut listed = vec![];
         let (noted, end) = procedure.transaction(|catalog| {
             let noted = self.prepare(catalog, has_room.then_some(&mut round), &mut listed)?;
             // From before the commit, so that no update of a row that this round sends is followed.
@@ -148,8 +148,8 @@ impl Backfill<'_> {
     ) -> Result<Option<Noted>> {
         let mut found = source::leaves(catalog, self.table)?;
         found.iter().try_for_each(|(leaf, outline)| require_key(catalog, *leaf, outline))?;
-        let mut options = self.slot.refreshed()?.state_in_force()?.options;
-        options.retain(|setting| !setting.is_for_gate());
+        let in_force = self.slot.refreshed()?.options_for(&[])?;
+        let options: Vec<_> = in_force.settings().filter(|it| !it.is_for_gate()).cloned().collect();
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
             at.is_some_and(|at| leaf.still_fits(&found.swap_remove(at).1))
@@ -270,17 +270,19 @@ fn require_key(catalog: Catalog, table: Oid, outline: &Outline) -> Result<()> {
 /// Goes by the stored options and, while there is a reader, by its own. Returns the table's name.
 fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String> {
     slot.require_this_database()?;
-    let (state, leaves) = (slot.state_in_force()?, source::leaves(catalog, table)?);
+    let leaves = source::leaves(catalog, table)?;
     let outline = Outline::read(catalog, table).ok_or(Error::NoSuchTable(table))?;
-    if state.has_keep() {
+    let in_force = match slot.sent_lsn()? {
+        Some(_) => slot.options_in_force()?,
+        // A client that comes later can choose the format, unless one is stored.
+        None => {
+            slot.options_for(&[Setting { name: "format".into(), value: Some("json".into()) }])?
+        }
+    };
+    if in_force.has_keep() {
         return Err(Error::KeptSlot(slot.name().into()));
     }
-    // A client that comes later can choose the format, unless one is stored.
-    let given: Vec<Setting> = match slot.sent_lsn()? {
-        Some(_) => CLIENT_OPTIONS.read(slot.directory()),
-        None => vec![Setting { name: "format".into(), value: Some("json".into()) }],
-    };
-    let settings = options::in_force(&given, &state.options);
+    let settings = in_force.settings();
     let (format, options) = Options::for_stream(settings.clone(), &slot.plugin(), &ServerLiterals)?;
     let check_options = "Change the slot's options, and have its reader reconnect.";
     let refuse = |reason: &str| Err(refusal(&outline, reason, check_options));
@@ -295,8 +297,8 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String>
             "Backfill that table.",
         ));
     }
-    let ((mut stage, at), mut is_sent) =
-        (source::stage(catalog, slot, settings, options.filter)?, leaves.is_empty());
+    let (mut stage, at) = source::stage(catalog, slot, settings, options.filter)?;
+    let mut is_sent = leaves.is_empty();
     for (leaf, outline) in &leaves {
         require_key(catalog, *leaf, outline)?;
         let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };

@@ -28,18 +28,22 @@ impl Sink for Caller<'_> {
 
 pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result<()> {
     slot.require_this_database()?;
-    let stored = slot.state_in_force()?.options;
-    let mut options =
-        Options { include_transaction: None, ..Options::parse(stored.iter(), &ServerLiterals)? };
+    let in_force = slot.options_for(&[])?;
+    let mut options = Options {
+        include_transaction: None,
+        ..Options::parse(in_force.settings(), &ServerLiterals)?
+    };
     options.fit_filter_to(FormatName::Json);
-    let (mut json, leaves) = (Json::new(&options), source::leaves(catalog, table)?);
+    let mut json = Json::new(&options);
+    let leaves = source::leaves(catalog, table)?;
     if leaves.iter().all(|leaf| leaf.0 != table) && catalog.has_lost_partition(table) {
         return Err(Error::AlteredSinceSnapshot(
             catalog.table_name(table).ok_or(Error::NoSuchTable(table))?.to_string(),
         ));
     }
-    let (mut stage, at) = source::stage(catalog, slot, stored.iter(), options.filter)?;
-    let (mut records, mut caller) = (Records::new(None, Spool::new(catalog)), Caller(take));
+    let (mut stage, at) = source::stage(catalog, slot, in_force.settings(), options.filter)?;
+    let mut records = Records::new(None, Spool::new(catalog));
+    let mut caller = Caller(take);
     let mut out = records.output(&mut caller, (Lsn(0), 0), false);
     for (leaf, outline) in leaves {
         catalog.lock_for_reading(leaf);

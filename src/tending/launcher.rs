@@ -7,14 +7,15 @@ use std::time::{Duration, Instant};
 use walgate_core::error::Result;
 use walgate_core::model::Oid;
 use walgate_core::options::Declared;
+use walgate_core::store;
 use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::state::State;
 
-use crate::alerts;
 use crate::pg::backend::worker::{self, Task, Worker};
 use crate::pg::backend::{latch, report, time};
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::database_of;
 use crate::rescue::keep;
 
@@ -35,8 +36,8 @@ const WARNING_PERIOD: Duration = Duration::from_secs(60);
 /// advance delays no alert.
 pub fn launch() -> Result<()> {
     worker::connect(None);
-    let (mut started, mut running) =
-        (BTreeMap::<_, Instant>::new(), BTreeMap::<Task, Worker>::new());
+    let mut started = BTreeMap::<_, Instant>::new();
+    let mut running = BTreeMap::<Task, Worker>::new();
     let mut warned: Option<Instant> = None;
     loop {
         worker::reload_configuration();
@@ -69,15 +70,17 @@ pub fn launch() -> Result<()> {
 /// How often each task is due in each database. `keep` is tended ten times within its duration.
 fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
     let needs = |name: &str| -> Result<_> {
-        let ((database, has_known_plugin), directory) =
-            (database_of(name)?, SlotDirectory::open(name)?);
+        let (database, has_known_plugin) = database_of(name)?;
+        let directory = SlotDirectory::open(name)?;
         // A process with no database cannot see what ALTER DATABASE has set, so a worker looks now and then.
         let (_, declared): (u32, Declared) = DECLARED_OPTIONS.read(&directory);
-        let state = State::read(&directory)?.over(&declared);
+        let options = store::consumer_options(&directory, &declared)?;
+        let state =
+            State { options: options.slot_settings().cloned().collect(), ..State::default() };
         let kept = keep::cutoff(&state)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
         let keep = kept
             .map(|micros| Duration::from_micros(micros / 10).clamp(KEEP_PERIODS.0, KEEP_PERIODS.1));
-        let alerts = alerts::limits_of(&directory, &state)?.1.are_active().then_some(ALERTS_PERIOD);
+        let alerts = options.limits(&ServerLiterals)?.are_active().then_some(ALERTS_PERIOD);
         Ok([
             ((Task::Keep, database), keep),
             ((Task::Alerts, database), alerts),

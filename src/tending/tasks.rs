@@ -11,6 +11,7 @@ use crate::alerts;
 use crate::pg::backend::worker::{self, Task};
 use crate::pg::backend::{latch, report, transaction};
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{HeldSlot, Slot};
 use crate::rescue::keep;
 
@@ -59,7 +60,7 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
 
 fn survey(slot: &Slot) -> Result<()> {
     // A setting or a state that cannot be read shows in the views. A warning would be repeated for ever.
-    let (Ok(declared), Ok(_), None) = (slot.declared(), slot.state_in_force(), slot.reader())
+    let (Ok(declared), Ok(_), None) = (slot.declared(), slot.options_in_force(), slot.reader())
     else {
         return Ok(());
     };
@@ -77,9 +78,8 @@ fn look_ahead(catalog: Catalog) -> Result<bool> {
     let mut has_reader = false;
     each_slot_here(|slot| {
         // Damaged state shows in the views. A warning would be repeated every second.
-        let Ok(state) = slot.state_in_force() else { return Ok(()) };
-        has_reader |=
-            slot.reader().is_some() && alerts::limits_of(slot.directory(), &state)?.1.are_active();
+        let Ok(options) = slot.options_in_force() else { return Ok(()) };
+        has_reader |= slot.reader().is_some() && options.limits(&ServerLiterals)?.are_active();
         alerts::check(catalog, slot, Some(Instant::now() + TURN))
     })?;
     Ok(has_reader)

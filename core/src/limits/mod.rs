@@ -27,17 +27,6 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn overlaid_with(&self, stored: Self) -> Self {
-        Self {
-            deletes: stored.deletes.or_else(|| self.deletes.clone()),
-            updates: stored.updates.or_else(|| self.updates.clone()),
-            truncates: stored.truncates.or(self.truncates),
-            drops: stored.drops.or(self.drops),
-            conditions: stored.conditions.or_else(|| self.conditions.clone()),
-            window: stored.window.or(self.window),
-        }
-    }
-
     /// Whether they can hold a transaction.
     pub fn are_active(&self) -> bool {
         Limit::ALL.into_iter().any(|limit| self.has(limit))

@@ -1,8 +1,9 @@
-//! A stream's options: the client's, overlaid with those stored for the slot.
+//! A stream's options: the client's, overlaid with those that are declared or stored for the slot.
 
 mod declared;
 mod durations;
 mod expressions;
+mod in_force;
 mod input;
 mod parsed;
 mod setting;
@@ -11,6 +12,7 @@ mod table;
 mod wal2json;
 
 pub use self::declared::Declared;
+pub use self::in_force::{OptionsInForce, Source};
 pub use self::input::Literals;
 pub use self::parsed::{FormatName, Options, Version, Wal2jsonOptions};
-pub use self::setting::{Setting, check_format, in_force};
+pub use self::setting::{Setting, check_format};

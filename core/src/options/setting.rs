@@ -94,16 +94,6 @@ impl Options {
     }
 }
 
-/// The settings that a reader goes by. Some lists add up when they are repeated, so a stored option
-/// displaces the client's.
-pub fn in_force<'a>(
-    given: &'a [Setting],
-    stored: &'a [Setting],
-) -> impl Iterator<Item = &'a Setting> + Clone {
-    let is_stored = |option: &str| stored.iter().any(|stored| stored.is_named(option));
-    given.iter().filter(move |setting| !setting.known_name().is_ok_and(is_stored)).chain(stored)
-}
-
 /// Refuses the first setting that `format` cannot honour.
 pub fn check_format<'a>(
     settings: impl Iterator<Item = &'a Setting>,

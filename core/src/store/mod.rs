@@ -20,6 +20,19 @@ use self::window::StoredWindow;
 use self::withheld::Withheld;
 use crate::error::{Error, Result};
 use crate::model::Lsn;
+use crate::options::{Declared, OptionsInForce, Setting};
+
+/// The options in force for the slot's consumer: the one that is reading it, or else the last one.
+pub fn consumer_options(directory: &SlotDirectory, declared: &Declared) -> Result<OptionsInForce> {
+    let stored = state::State::read(directory)?.options;
+    let without_client = OptionsInForce::merge(&[], declared, &stored);
+    // A slot with `keep` has no consumer, so the options of an earlier one no longer count.
+    if without_client.has_keep() {
+        return Ok(without_client);
+    }
+    let client: Vec<Setting> = advice::CLIENT_OPTIONS.read(directory);
+    Ok(OptionsInForce::merge(&client, declared, &stored))
+}
 
 /// Gives a copy of a slot all that decides what a reader is sent. The copy does not outlive a
 /// crash, so nothing is synced.

@@ -14,7 +14,7 @@ use super::{envelope, status};
 use crate::error::Result;
 use crate::filter::pins::StoredPins;
 use crate::model::{Lsn, Timestamp, Xid};
-use crate::options::{Declared, Setting, in_force};
+use crate::options::Setting;
 
 pub const LEASE: Duration = Duration::from_millis(10);
 /// How soon to try again for a lock that is taken.
@@ -80,15 +80,6 @@ impl State {
     /// Whether a reader that is not walgate would ignore something.
     pub fn asks_for_anything(&self) -> bool {
         self.paused || !self.options.is_empty()
-    }
-
-    /// With the declared options beneath the stored ones. This is what a reader goes by, and is never written.
-    pub fn over(self, declared: &Declared) -> Self {
-        Self {
-            options: in_force(&declared.settings(), &self.options).cloned().collect(),
-            configured: self.configured || declared.is_named,
-            ..self
-        }
     }
 
     pub fn has_keep(&self) -> bool {

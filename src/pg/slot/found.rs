@@ -3,12 +3,12 @@
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
-use walgate_core::options::Declared;
+use walgate_core::options::{Declared, OptionsInForce, Setting};
 use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
-use walgate_core::store::reader;
 use walgate_core::store::state::State;
 use walgate_core::store::status::Status;
+use walgate_core::store::{self, reader};
 use walgate_core::user_text;
 
 use super::{compat, declared, wal};
@@ -154,9 +154,22 @@ impl Slot {
         Declared::for_slot(&text, self.name(), &ServerLiterals)
     }
 
-    /// The stored state, with the declared options beneath the stored ones. It is only for reading.
+    /// The options in force for a client that gives these.
+    pub fn options_for(&self, client: &[Setting]) -> Result<OptionsInForce> {
+        let stored = State::read(self.directory())?.options;
+        Ok(OptionsInForce::merge(client, &self.declared()?, &stored))
+    }
+
+    /// The options in force for the slot's present consumer, or else its last one.
+    pub fn options_in_force(&self) -> Result<OptionsInForce> {
+        store::consumer_options(self.directory(), &self.declared()?)
+    }
+
+    /// The stored state, with the declared options among its own. It must never be written back.
     pub fn state_in_force(&self) -> Result<State> {
-        Ok(State::read(self.directory())?.over(&self.declared()?))
+        let state = State::read(self.directory())?;
+        let options = OptionsInForce::merge(&[], &self.declared()?, &state.options);
+        Ok(State { options: options.settings().cloned().collect(), ..state })
     }
 
     pub fn require_this_database(&self) -> Result<()> {

@@ -198,3 +198,21 @@ fn a_declared_keep_takes_nothing_from_a_consumer_that_is_away() {
         6
     );
 }
+
+#[test]
+fn a_clients_now_stays_fixed_when_the_stored_state_changes() {
+    let Source { cluster, db } = Source::start("CREATE EXTENSION walgate");
+    let _reader = cluster.stream("s", &["hold-after=now"]);
+    db.wait_until("SELECT EXISTS (SELECT FROM walgate.options WHERE source = 'client')");
+    let xid = db.transaction(&insert("late"));
+    let is_held_for = |reason: &str| {
+        db.wait_until(&format!(
+            "SELECT held_xid = '{xid}' AND held_reason = '{reason}' FROM walgate.slots"
+        ));
+    };
+    is_held_for("hold-after");
+    db.exec("SELECT walgate.pause('s')");
+    is_held_for("paused");
+    db.exec("SELECT walgate.resume('s')");
+    is_held_for("hold-after");
+}
