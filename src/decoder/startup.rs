@@ -9,9 +9,9 @@ use walgate_core::model::Span;
 use walgate_core::options::{FormatName, Options, OptionsInForce, Source};
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::pins::PinJournal;
-use walgate_core::store::reader;
 use walgate_core::store::state::State;
 use walgate_core::store::withheld::Withheld;
+use walgate_core::store::{consumer, reader};
 
 use super::backfills::Backfills;
 use super::conventions::{Conventions, Prepares};
@@ -131,6 +131,11 @@ impl Decoder {
             writer
                 .client
                 .start_heartbeat(Duration::from_micros(micros.unsigned_abs()), format::heartbeat);
+        }
+        // The server's `peek` functions cannot be told from its `get` ones, so they count as consumers too.
+        // `walgate.get_changes` has marked the slot itself.
+        if patience != Patience::None {
+            consumer::mark(&directory)?;
         }
         let stage = RowStage::new(options.filter, renames, needs);
         let mut flow = Flow::new(conventions, Some(gate), writer);

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::options::Setting;
-use walgate_core::store::advice::{CLIENT_OPTIONS, HAS_CONSUMER};
+use walgate_core::store::advice::CLIENT_OPTIONS;
 use walgate_core::store::directory::SlotDirectory;
 
 use crate::pg::backend::report;
@@ -41,16 +41,9 @@ impl Lookout {
 
 /// Tells the look-ahead and `walgate.backfill` of a consumer's own options. A failure must not stop its stream.
 pub fn publish_client_options(directory: &SlotDirectory, given: &[Setting]) {
-    let publish = || {
-        if !HAS_CONSUMER.read::<bool>(directory) {
-            HAS_CONSUMER.write(directory, &true)?;
-        }
-        match CLIENT_OPTIONS.read::<Vec<Setting>>(directory) == given {
-            true => Ok(()),
-            false => CLIENT_OPTIONS.write(directory, &given),
-        }
-    };
-    if let Err(error) = publish() {
+    if CLIENT_OPTIONS.read::<Vec<Setting>>(directory) != given
+        && let Err(error) = CLIENT_OPTIONS.write(directory, &given)
+    {
         report::warning(&error.to_string(), None);
     }
 }

@@ -6,7 +6,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::Options;
 use walgate_core::retention::Retention;
-use walgate_core::store::advice::HAS_CONSUMER;
+use walgate_core::store::consumer;
 use walgate_core::store::state::{State, Writer};
 
 use crate::pg::backend::{latch, library, time};
@@ -60,7 +60,7 @@ pub fn follow_declaration(slot: &Slot) -> Result<()> {
     }
     // A setting is changed far from the slot, so it must not take changes from a consumer that is away.
     if is_due(slot)? == Some(true)
-        && (HAS_CONSUMER.read(slot.directory()) || slot.plugin() != library::OWN_NAME)
+        && (consumer::is_marked(slot.directory()) || slot.plugin() != library::OWN_NAME)
     {
         return Err(Error::KeepDeclaredForConsumer(slot.name().into()));
     }

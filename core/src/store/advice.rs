@@ -26,8 +26,6 @@ pub const CLIENT_OPTIONS: Advice = Advice("walgate.client");
 
 /// What `walgate.slot_options` gives the slot, after the process that has found so.
 pub const DECLARED_OPTIONS: Advice = Advice("walgate.declared");
-/// Whether the slot has ever had a consumer.
-pub const HAS_CONSUMER: Advice = Advice("walgate.consumed");
 /// What the last peek would add to the window.
 pub(super) const PEEKED: Advice = Advice("walgate.peeked");
 /// How far each backfill has been sent with no gap.

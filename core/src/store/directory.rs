@@ -163,6 +163,12 @@ impl SlotDirectory {
         self.handle.sync_all()
     }
 
+    /// Makes `file` and its name in this directory durable.
+    pub(super) fn sync_with(&self, file: &File) -> io::Result<()> {
+        file.sync_all()?;
+        self.handle.sync_all()
+    }
+
     pub(super) fn remove(&self, name: &str) {
         fs::unlinkat(&*self.handle, name, AtFlags::empty()).ok();
     }

@@ -3,6 +3,7 @@
 
 pub mod advice;
 pub mod backfill;
+pub mod consumer;
 pub mod directory;
 mod envelope;
 pub mod follower;

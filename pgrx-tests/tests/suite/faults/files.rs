@@ -41,6 +41,8 @@ fn an_sql_function_syncs_the_prepares_that_it_withheld_once() {
     cluster.restart_with("LD_PRELOAD", library);
     let db = cluster.connect();
     db.create_two_phase_slot("two", "walgate");
+    // The first reader syncs the mark that the slot has a consumer.
+    db.peek("two", &[]);
     let prepare = |n| format!("BEGIN; INSERT INTO t VALUES ({n}); PREPARE TRANSACTION 'p';");
     cluster.psql((0..600).map(|n| prepare(n) + "COMMIT PREPARED 'p';").collect::<String>());
     db.exec(&prepare(600));

@@ -1,5 +1,6 @@
 //! What goes wrong around a stream, and what must hold all the same.
 
+mod consumer_mark;
 mod errors;
 mod files;
 mod leaks;
