@@ -16,22 +16,18 @@ pub fn slot_argument(call: &Call) -> Result<Slot> {
 /// One transaction or an array of them, each as the 32 bits that a stream prints or as the 64 of
 /// `pg_current_xact_id()`.
 pub fn xids_argument(call: &Call) -> Result<BTreeSet<Xid>> {
-    let given = call.text(1, "xid")?;
-    let elements = given.trim_ascii().strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-    let xid = |text: &str| {
-        let number = text.trim_ascii().trim_matches('"').trim_ascii().parse::<u64>().ok();
-        let xid =
-            number.and_then(|number| number.try_into().ok().or_else(|| call::current_xid(number)));
-        xid.ok_or_else(|| Error::InvalidXid(text.into()))
-    };
-    match elements {
-        None => Ok([xid(&given)?].into()),
-        Some(list) if list.trim_ascii().is_empty() => Err(Error::InvalidXid(given)),
-        Some(list) if list.split(',').any(|element| element == "NULL") => {
-            Err(Error::NullElement("xid"))
-        }
-        Some(list) => list.split(',').map(xid).collect(),
+    let given = call.one_or_many(1, "xid")?;
+    if given.is_empty() {
+        return Err(Error::InvalidXid(call.text(1, "xid")?));
     }
+    given.into_iter().map(parse_xid).collect()
+}
+
+fn parse_xid(text: String) -> Result<Xid> {
+    let number = text.trim_ascii().parse::<u64>().ok();
+    let xid =
+        number.and_then(|number| number.try_into().ok().or_else(|| call::current_xid(number)));
+    xid.ok_or(Error::InvalidXid(text))
 }
 
 pub fn options_argument(call: &Call) -> Result<Vec<Setting>> {

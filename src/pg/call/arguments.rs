@@ -10,6 +10,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Oid, Timestamp, Xid};
 use walgate_core::user_text;
 
+use crate::pg::backend::strings::c_string;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::stored::StoredType;
 
@@ -30,13 +31,8 @@ impl Call {
     /// An argument of any type, as its type prints it. `name` is for the error if it is null.
     pub fn text(&self, index: usize, name: &'static str) -> Result<String> {
         let (datum, type_oid) = self.argument(index, name)?;
-        let (mut output, mut is_varlena) = (pg_sys::InvalidOid, false);
-        // SAFETY: the datum has this type, and an output function returns a C string.
-        let printed = unsafe {
-            pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut is_varlena);
-            CStr::from_ptr(pg_sys::OidOutputFunctionCall(output, datum))
-        };
-        Ok(user_text::from_bytes(printed.to_bytes()))
+        // SAFETY: the datum has this type.
+        Ok(unsafe { print(datum, type_oid) })
     }
 
     /// The elements of a `text[]` argument.
@@ -44,28 +40,34 @@ impl Call {
         let (datum, pg_sys::TEXTARRAYOID) = self.argument(index, name)? else {
             return Err(Error::MismatchedDeclaration);
         };
-        let (mut elements, mut nulls, mut count) = (ptr::null_mut(), ptr::null_mut(), 0);
-        // SAFETY: the datum is an array of text, for which the server fills in `count` entries.
+        // SAFETY: the datum is an array.
+        unsafe { print_elements(datum, name) }
+    }
+
+    /// An argument that is one value or an array of any type, with each value as its type prints it.
+    /// A quoted array literal arrives as `text`, and counts as an array too.
+    pub fn one_or_many(&self, index: usize, name: &'static str) -> Result<Vec<String>> {
+        let (datum, type_oid) = self.argument(index, name)?;
+        // SAFETY: an SQL function runs in a transaction, and a type with an element type is an array.
         unsafe {
-            pg_sys::deconstruct_array(
-                pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast(),
+            if pg_sys::get_base_element_type(type_oid) != pg_sys::InvalidOid {
+                return print_elements(datum, name);
+            }
+        }
+        let text = self.text(index, name)?;
+        if !text.trim_ascii_start().starts_with(['{', '[']) {
+            return Ok(vec![text]);
+        }
+        let literal = c_string(&user_text::to_bytes(&text));
+        // SAFETY: `array_in` only reads the string, and returns an array or raises an error.
+        unsafe {
+            let array = pg_sys::OidInputFunctionCall(
+                pg_sys::F_ARRAY_IN.into(),
+                literal.as_ptr().cast_mut(),
                 pg_sys::TEXTOID,
                 -1,
-                false,
-                pg_sys::TYPALIGN_INT as _,
-                &mut elements,
-                &mut nulls,
-                &mut count,
             );
-            (0..count as usize)
-                .map(|at| {
-                    if *nulls.add(at) {
-                        return Err(Error::NullElement(name));
-                    }
-                    let element = pg_sys::text_to_cstring((*elements.add(at)).cast_mut_ptr());
-                    Ok(user_text::from_bytes(CStr::from_ptr(element).to_bytes()))
-                })
-                .collect()
+            print_elements(array, name)
         }
     }
 
@@ -76,7 +78,8 @@ impl Call {
 
     /// The type of an argument in this call, which may be null.
     pub fn argument_type(&self, index: usize) -> Result<Oid> {
-        let (mut types, mut count) = (ptr::null_mut(), 0);
+        let mut types = ptr::null_mut();
+        let mut count = 0;
         // SAFETY: the call is in progress, and the server fills in `count` types.
         unsafe {
             let function = (*self.0).flinfo;
@@ -159,6 +162,54 @@ impl Call {
 }
 
 type Cache = Cell<Option<Box<dyn Any>>>;
+
+/// # Safety
+/// `datum` has this type, and a transaction is open.
+unsafe fn print(datum: pg_sys::Datum, type_oid: pg_sys::Oid) -> String {
+    let mut output = pg_sys::InvalidOid;
+    let mut is_varlena = false;
+    // SAFETY: the caller's promise, and an output function returns a C string.
+    let printed = unsafe {
+        pg_sys::getTypeOutputInfo(type_oid, &mut output, &mut is_varlena);
+        CStr::from_ptr(pg_sys::OidOutputFunctionCall(output, datum))
+    };
+    user_text::from_bytes(printed.to_bytes())
+}
+
+/// `name` is the argument's, for the error if an element is null.
+///
+/// # Safety
+/// `array` is an array, and a transaction is open.
+unsafe fn print_elements(array: pg_sys::Datum, name: &'static str) -> Result<Vec<String>> {
+    let mut length = 0;
+    let mut is_by_value = false;
+    let mut alignment = 0;
+    let mut elements = ptr::null_mut();
+    let mut nulls = ptr::null_mut();
+    let mut count = 0;
+    // SAFETY: an array names the type of its elements, and the server fills in `count` of them.
+    unsafe {
+        let array = pg_sys::pg_detoast_datum(array.cast_mut_ptr()).cast::<pg_sys::ArrayType>();
+        let element_type = (*array).elemtype;
+        pg_sys::get_typlenbyvalalign(element_type, &mut length, &mut is_by_value, &mut alignment);
+        pg_sys::deconstruct_array(
+            array,
+            element_type,
+            length.into(),
+            is_by_value,
+            alignment,
+            &mut elements,
+            &mut nulls,
+            &mut count,
+        );
+        (0..count as usize)
+            .map(|at| match *nulls.add(at) {
+                true => Err(Error::NullElement(name)),
+                false => Ok(print(*elements.add(at), element_type)),
+            })
+            .collect()
+    }
+}
 
 /// The xid that a 64-bit transaction ID has in the stream. `None` if it is of another epoch, and
 /// so would stand for a different transaction.

@@ -137,6 +137,12 @@ fn null_and_unpaired_arguments_are_errors() {
         ("skip('s', NULL)", "22004", "\"xid\" must not be null"),
         ("approve('s', NULL::xid)", "22004", "\"xid\" must not be null"),
         ("skip('s', 'seven')", "22023", "\"seven\" is not a recent transaction ID"),
+        ("skip('s', ARRAY[3, NULL])", "22004", "\"xid\" must not contain nulls"),
+        ("skip('s', '{3, null}')", "22004", "\"xid\" must not contain nulls"),
+        ("skip('s', '{}'::xid[])", "22023", "\"{}\" is not a recent transaction ID"),
+        ("skip('s', ARRAY['3,4'])", "22023", "\"3,4\" is not a recent transaction ID"),
+        ("skip('s', '{3,')", "22P02", "malformed array literal"),
+        ("skip('s', true)", "22023", "\"t\" is not a recent transaction ID"),
         ("skip('s', -1)", "22023", "\"-1\" is not a recent transaction ID"),
     ];
     for (call, code, words) in cases {
@@ -167,12 +173,20 @@ fn an_xid_is_taken_in_every_form_but_not_from_another_epoch() {
         "FULL",
         "'FULL'",
         "'FULL'::xid8",
+        "'SHORT'::varchar",
+        "xid => SHORT",
+        "ARRAY[SHORT, FULL]",
+        "ARRAY[['SHORT'::xid]]",
+        "ARRAY['FULL']",
+        "'[0:0]={FULL}'::xid8[]",
+        "' { SHORT, \"FULL\" } '",
     ];
     for form in forms {
         let full = shop.value(&format!("{} RETURNING pg_current_xact_id()", insert("skipped")));
         let short = full.parse::<u64>().unwrap() % EPOCH;
         let xid = form.replace("SHORT", &short.to_string()).replace("FULL", &full);
         shop.exec(&format!("SELECT walgate.approve('s', {xid}), walgate.skip('s', {xid})"));
+        assert!(shop.column(&format!("SELECT walgate.undo('s', {xid})")).len() > 1, "{form}");
     }
     let kept = u64::from(shop.insert("kept"));
     for epoch in [2, 4] {
