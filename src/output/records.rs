@@ -3,6 +3,7 @@
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::model::{Lsn, Xid};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::sink::{Address, HEADROOM, Sink};
 use super::spool::Spool;
@@ -152,15 +153,25 @@ impl Output<'_> {
     }
 }
 
-/// A spooled record has its address in its headroom.
+/// An [`Address`] as a spooled record has it, at the start of its headroom.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct SpooledAddress {
+    streamed: u64,
+    lsn: u64,
+    xid: Xid,
+}
+
+const _: () = assert!(size_of::<SpooledAddress>() <= HEADROOM);
+
 fn store_address(address: Address, record: &mut [u8]) {
-    record[..8].copy_from_slice(&address.streamed.0.to_ne_bytes());
-    record[8..16].copy_from_slice(&address.lsn.0.to_ne_bytes());
-    record[16..20].copy_from_slice(&address.xid.to_ne_bytes());
+    let spooled =
+        SpooledAddress { streamed: address.streamed.0, lsn: address.lsn.0, xid: address.xid };
+    record[..size_of::<SpooledAddress>()].copy_from_slice(spooled.as_bytes());
 }
 
 fn load_address(record: &[u8]) -> Address {
-    let (longs, words) = (record.as_chunks().0, record.as_chunks().0);
-    let lsn = |index: usize| Lsn(u64::from_ne_bytes(longs[index]));
-    Address { streamed: lsn(0), lsn: lsn(1), xid: u32::from_ne_bytes(words[4]) }
+    let (spooled, _) =
+        SpooledAddress::read_from_prefix(record).expect("a record starts with its headroom");
+    Address { streamed: Lsn(spooled.streamed), lsn: Lsn(spooled.lsn), xid: spooled.xid }
 }

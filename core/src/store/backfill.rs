@@ -10,6 +10,8 @@ use std::rc::Rc;
 use rustix::fs::OFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::directory::{Lock, SlotDirectory};
 use super::envelope;
@@ -39,9 +41,17 @@ pub struct Header {
     pub leaves: Vec<Oid>,
 }
 
+/// What comes before each tuple in a part's body.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RowHeader {
+    table: U32,
+    length: U32,
+}
+
 pub struct Part {
     pub header: Header,
-    /// Each row: its table and its length, in four bytes each, and its tuple.
+    /// For each row, a [`RowHeader`] and its tuple.
     body: Vec<u8>,
 }
 
@@ -49,11 +59,10 @@ impl Part {
     pub fn rows(&self) -> impl Iterator<Item = (Oid, &[u8])> {
         let mut rest = &self.body[..];
         std::iter::from_fn(move || {
-            let (table, after) = rest.split_first_chunk()?;
-            let (length, after) = after.split_first_chunk()?;
-            let tuple;
-            (tuple, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            Some((Oid::from_le_bytes(*table), tuple))
+            let (header, after) = RowHeader::read_from_prefix(rest).ok()?;
+            rest = after;
+            let tuple = rest.split_off(..header.length.get() as usize)?;
+            Some((header.table.get(), tuple))
         })
     }
 }
@@ -128,9 +137,9 @@ impl Draft {
     ) -> Result<()> {
         let pieces = |take: &mut dyn FnMut(&[u8])| {
             for (table, tuple) in rows.clone() {
-                [&table.to_le_bytes()[..], &(tuple.len() as u32).to_le_bytes(), tuple]
-                    .into_iter()
-                    .for_each(&mut *take);
+                let header = RowHeader { table: table.into(), length: (tuple.len() as u32).into() };
+                take(header.as_bytes());
+                take(tuple);
             }
         };
         let mut checksum = crc32fast::Hasher::new();
@@ -180,5 +189,19 @@ impl ProgressFile {
 
     pub fn write(&self, progress: Option<&impl Serialize>) -> Result<()> {
         self.directory.replace(&self.name, &envelope::seal(&progress)).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_rows_are_a_little_endian_table_and_length_and_then_the_tuple() {
+        let header =
+            Header { kind: PartKind::Rows, run: Lsn(1), number: 0, table: 1, leaves: vec![] };
+        let body = b"\x01\x40\0\0\x02\0\0\0ab\x02\x40\0\0\x01\0\0\0c".to_vec();
+        let part = Part { header, body };
+        assert_eq!(Vec::from_iter(part.rows()), [(0x4001, &b"ab"[..]), (0x4002, b"c")]);
     }
 }

@@ -16,6 +16,8 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Timestamp};
+use zerocopy::network_endian::{I64, U64};
+use zerocopy::{Immutable, IntoBytes, Unaligned};
 
 use super::heartbeat::Heartbeat;
 use crate::pg::backend::local::Local;
@@ -37,8 +39,17 @@ const COPY_DATA: c_char = b'd' as c_char;
 const COPY_DONE: c_char = b'c' as c_char;
 const COMMAND_COMPLETE: c_char = b'C' as c_char;
 
-/// `k`, a position, a time, and whether a reply is asked for.
-type Keepalive = [u8; 18];
+const KEEPALIVE: u8 = b'k';
+
+/// The protocol's "primary keepalive message". Any bytes of its length are a valid value, at any address.
+#[derive(Clone, Copy, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct Keepalive {
+    kind: u8,
+    position: U64,
+    send_time: I64,
+    wants_reply: u8,
+}
 
 static HOOKS: Methods =
     Methods { reset, flush, flush_if_writable, is_send_pending, put, put_without_blocking };
@@ -175,13 +186,15 @@ impl Connection {
 
     /// Queues a keepalive, unless the client has ended the stream. An open batch stays open.
     pub fn queue_keepalive(&self, position: Lsn, wants_reply: bool) {
-        let mut message: Keepalive = [b'k'; _];
-        message[1..9].copy_from_slice(&position.0.to_be_bytes());
-        message[9..17].copy_from_slice(&time::now().0.to_be_bytes());
-        message[17] = wants_reply.into();
+        let message = Keepalive {
+            kind: KEEPALIVE,
+            position: position.0.into(),
+            send_time: time::now().0.into(),
+            wants_reply: wants_reply.into(),
+        };
         if !self.is_client_done() {
             let batch = STATE.batch.get();
-            queue(COPY_DATA, &message);
+            queue(COPY_DATA, message.as_bytes());
             STATE.batch.set(batch);
         }
     }
@@ -381,7 +394,8 @@ unsafe extern "C-unwind" fn put_without_blocking(
         unsafe {
             let is_short_data = kind == COPY_DATA && length == size_of::<Keepalive>();
             let keepalive = is_short_data.then(|| up_to_date(bytes.cast::<Keepalive>().read()));
-            let bytes = keepalive.as_ref().map_or(bytes, |message| message.as_ptr().cast());
+            let bytes =
+                keepalive.as_ref().map_or(bytes, |message| message.as_bytes().as_ptr().cast());
             (server().put_without_blocking)(kind, bytes, length);
         }
     }
@@ -389,9 +403,8 @@ unsafe extern "C-unwind" fn put_without_blocking(
 
 /// Gives a keepalive the position that it would have if the walsender had decoded every record.
 fn up_to_date(mut message: Keepalive) -> Keepalive {
-    let decoded = STATE.read_ahead_to.get().0.to_be_bytes();
-    if message[0] == b'k' && message[1..9] < decoded[..] {
-        message[1..9].copy_from_slice(&decoded);
+    if message.kind == KEEPALIVE {
+        message.position = message.position.max(STATE.read_ahead_to.get().0.into());
     }
     message
 }
