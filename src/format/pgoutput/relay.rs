@@ -12,11 +12,11 @@ use walgate_core::protocol::{self, Reader};
 
 use crate::format::event::Transaction;
 use crate::output::Output;
+use crate::pg::catalog::oids::BYTEAOID;
 use crate::pg::datum::relation::Relation;
 
 /// What the stream calls the inbox. No table has this oid, and a subscriber goes by the name.
 const INBOX_ID: Oid = 1;
-const BYTEA: Oid = 17;
 /// The subscriber sets itself up once for each parcel, which costs little beside this much.
 const FULL_PARCEL: usize = 64 << 10;
 /// Microseconds of commit time. Announcing a table in every transaction would slow small ones down.
@@ -175,6 +175,6 @@ fn describe_inbox(record: &mut Buffer) {
     record.push(b'R');
     record.extend(&INBOX_ID.to_be_bytes());
     record.extend(format!("{}\0{}\0n\0\x01\0parcel\0", mesh::SCHEMA, mesh::INBOX).as_bytes());
-    record.extend(&BYTEA.to_be_bytes());
+    record.extend(&BYTEAOID.to_be_bytes());
     record.extend(&(-1_i32).to_be_bytes());
 }

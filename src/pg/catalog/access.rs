@@ -4,6 +4,7 @@ use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 
+use super::oids;
 use super::tables::{ATTRIBUTES, CLASSES_BY_OID};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
@@ -59,8 +60,10 @@ impl Catalog<'_> {
 
     /// Whether a partition that it had under the calling statement's snapshot has been detached or dropped.
     pub fn has_lost_partition(self, table: Oid) -> bool {
-        const INHERITS_BY_PARENT: (Oid, Oid) = (2611, 2187);
-        let (now, mut has_lost) = (self.descendants(table), false);
+        const INHERITS_BY_PARENT: (Oid, Oid) =
+            (oids::InheritsRelationId, oids::InheritsParentIndexId);
+        let now = self.descendants(table);
+        let mut has_lost = false;
         for &parent in now.iter().chain([&table]) {
             // SAFETY: this is the index's column, and a row of pg_inherits starts with the child.
             unsafe {

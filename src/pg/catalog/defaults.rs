@@ -6,12 +6,10 @@ use std::ptr;
 use pgrx::pg_sys;
 use walgate_core::model::Oid;
 
+use super::oids;
 use super::scan::scan_rows;
 use super::token::Catalog;
 use crate::pg::backend::strings::copied;
-
-/// `pg_db_role_setting`: a database, a role, and an array of `name=value`.
-const DEFAULTS: Oid = 2964;
 
 /// A value for the sessions of a database and a role. 0 stands for all of either.
 pub struct StoredDefault {
@@ -25,7 +23,8 @@ impl Catalog<'_> {
         let (name, mut found) = (setting.to_bytes(), vec![]);
         // SAFETY: a row is two oids and then, unless that is null, an array of text with no nulls.
         unsafe {
-            scan_rows(ptr::null_mut(), DEFAULTS, None, &mut [], |tuple| {
+            // A row has a database, a role, and an array of `name=value`.
+            scan_rows(ptr::null_mut(), oids::DbRoleSettingRelationId, None, &mut [], |tuple| {
                 if pg_sys::heap_attisnull(tuple, 3, ptr::null_mut()) {
                     return;
                 }

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use pgrx::pg_sys;
 use walgate_core::model::{Oid, Xid};
 
+use super::oids;
 use super::outline::{LABELS, TYPES};
 use super::scan::{scan_rows, writers};
 use super::tables::{CLASSES_BY_OID, NAMESPACES};
 use super::token::Catalog;
 
 /// `pg_depend`, by the object that is depended on.
-const DEPENDENTS: (Oid, Oid) = (2608, 2674);
+const DEPENDENTS: (Oid, Oid) = (oids::DependRelationId, oids::DependReferenceIndexId);
 
 /// A catalog, and a row of it.
 type Object = (Oid, Oid);

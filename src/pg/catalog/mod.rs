@@ -9,6 +9,7 @@ pub mod definition;
 mod dependents;
 pub mod invalidation;
 mod new_files;
+pub mod oids;
 pub(super) mod origins;
 pub mod outline;
 mod past_tables;

@@ -12,7 +12,11 @@ use super::token::Catalog;
 use crate::pg::backend::strings::{c_string, copied};
 
 /// `pg_replication_origin`, by id.
-const ORIGINS: Index = Index::by_oid(6000, 6001, 1);
+const ORIGINS: Index = Index::by_oid(
+    pg_sys::ReplicationOriginRelationId.to_u32(),
+    pg_sys::ReplicationOriginIdentIndex,
+    1,
+);
 
 unsafe extern "C-unwind" {
     fn get_subscription_name(subscription: Oid, missing_ok: bool) -> *mut c_char;

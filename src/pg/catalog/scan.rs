@@ -8,7 +8,7 @@ use walgate_core::model::{Oid, Xid};
 
 use super::token::Catalog;
 
-/// An index of a catalog. The bindings lack most of these oids, which no release changes.
+/// An index of a catalog.
 #[derive(Clone, Copy)]
 pub(in crate::pg) struct Index {
     pub catalog: Oid,

@@ -8,25 +8,36 @@ use pgrx::pg_sys::{self, Datum};
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::model::{Oid, TableName, Xid};
 
+use super::oids;
 use super::scan::{Index, writers};
 use super::token::Catalog;
 use crate::pg::backend::strings::{c_string, name_bytes};
 
 /// `pg_inherits`, by child and order.
-pub(super) const INHERITS: Index = Index::by_oid(2611, 2680, 1);
+pub(super) const INHERITS: Index =
+    Index::by_oid(oids::InheritsRelationId, oids::InheritsRelidSeqnoIndexId, 1);
 /// `pg_inherits`, by parent.
-const INHERITORS: Index = Index::by_oid(2611, 2187, 2);
+const INHERITORS: Index = Index::by_oid(oids::InheritsRelationId, oids::InheritsParentIndexId, 2);
 /// `pg_trigger`, by table and name.
-const TRIGGERS: Index = Index::by_oid(2620, 2701, 2);
+const TRIGGERS: Index =
+    Index::by_oid(pg_sys::TriggerRelationId.to_u32(), pg_sys::TriggerRelidNameIndexId, 2);
 /// `pg_attribute`, by table and number.
-pub(super) const ATTRIBUTES: Index = Index::by_oid(1249, 2659, 1);
+pub(super) const ATTRIBUTES: Index =
+    Index::by_oid(pg_sys::AttributeRelationId.to_u32(), pg_sys::AttributeRelidNumIndexId, 1);
 /// `pg_class`, by name and schema.
-const CLASSES: Index = Index { catalog: 1259, index: 2663, column: 2, equals: pg_sys::F_NAMEEQ };
+const CLASSES: Index = Index {
+    catalog: pg_sys::RelationRelationId.to_u32(),
+    index: pg_sys::ClassNameNspIndexId,
+    column: 2,
+    equals: pg_sys::F_NAMEEQ,
+};
 
 /// `pg_class`, by oid.
-pub(super) const CLASSES_BY_OID: Index = Index::by_oid(1259, 2662, 1);
+pub(super) const CLASSES_BY_OID: Index =
+    Index::by_oid(pg_sys::RelationRelationId.to_u32(), pg_sys::ClassOidIndexId, 1);
 /// `pg_namespace`, by oid.
-pub(super) const NAMESPACES: Index = Index::by_oid(2615, 2685, 1);
+pub(super) const NAMESPACES: Index =
+    Index::by_oid(pg_sys::NamespaceRelationId.to_u32(), pg_sys::NamespaceOidIndexId, 1);
 
 /// The start of a row of `pg_namespace`.
 #[repr(C)]

@@ -14,12 +14,10 @@ use super::tree::{self, Form};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::{guard, list};
 use crate::pg::catalog::settings::Settings;
-use crate::pg::catalog::{Catalog, invalidation};
+use crate::pg::catalog::{Catalog, invalidation, oids};
 use crate::pg::datum::row::Memory;
 use crate::pg::datum::types::Type;
 use crate::pg::datum::value::Cell;
-
-const INTERNAL_LANGUAGE: Oid = 12;
 
 #[derive(Clone, Copy)]
 pub enum Wanted {
@@ -278,7 +276,7 @@ unsafe fn setup_for(catalog: Catalog, node: *mut Node) -> Setup {
                     pg_sys::SysCacheIdentifier::PROCOID,
                     function,
                     |it: &pg_sys::FormData_pg_proc| it.prolang.to_u32(),
-                ) == Some(INTERNAL_LANGUAGE)
+                ) == Some(oids::INTERNALlanguageId)
         };
         match (*node).type_ {
             NodeTag::T_CoerceToDomain => Setup::Sandbox,

@@ -9,9 +9,7 @@ use walgate_core::model::{Lsn, Oid, TableName};
 
 use super::{commit, compat, trigger};
 use crate::pg::backend::strings::c_string;
-use crate::pg::catalog::{Catalog, origins};
-
-const PG_SUBSCRIPTION: Oid = 6100;
+use crate::pg::catalog::{Catalog, oids, origins};
 
 unsafe extern "C-unwind" {
     fn GetSubscriptionRelState(subscription: Oid, table: Oid, lsn: *mut u64) -> c_char;
@@ -43,7 +41,7 @@ impl<'a> Subscription<'a> {
                 (origins::owner(&catalog.origin_name(origin)?)?, Cache::SUBSCRIPTIONOID as i32);
             let row = pg_sys::SearchSysCache1(cache, oid.into()).as_mut()?;
             let mut column = |name: &CStr| {
-                let number = pg_sys::get_attnum(PG_SUBSCRIPTION.into(), name.as_ptr());
+                let number = pg_sys::get_attnum(oids::SubscriptionRelationId.into(), name.as_ptr());
                 (number != 0)
                     .then(|| pg_sys::SysCacheGetAttr(cache, row, number, &mut false).value())
             };
