@@ -57,7 +57,7 @@ impl Relation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field<'a> {
+pub enum ColumnValue<'a> {
     Null,
     /// A TOASTed value that an update has left as it was.
     Unchanged,
@@ -70,9 +70,9 @@ pub struct RowChange<'a> {
     pub relation: Oid,
     pub is_insert: bool,
     /// Only the key has values, unless `is_old_whole`.
-    pub old: Option<Vec<Field<'a>>>,
+    pub old: Option<Vec<ColumnValue<'a>>>,
     pub is_old_whole: bool,
-    pub new: Option<Vec<Field<'a>>>,
+    pub new: Option<Vec<ColumnValue<'a>>>,
 }
 
 impl<'a> RowChange<'a> {
@@ -91,10 +91,10 @@ impl<'a> RowChange<'a> {
             let mut fields = Vec::with_capacity(count);
             for _ in 0..count {
                 fields.push(match body.byte()? {
-                    b'n' => Field::Null,
-                    b'u' => Field::Unchanged,
-                    b't' => Field::Text(body.counted()?),
-                    b'b' => Field::Binary(body.counted()?),
+                    b'n' => ColumnValue::Null,
+                    b'u' => ColumnValue::Unchanged,
+                    b't' => ColumnValue::Text(body.counted()?),
+                    b'b' => ColumnValue::Binary(body.counted()?),
                     _ => return None,
                 });
             }
@@ -105,7 +105,7 @@ impl<'a> RowChange<'a> {
             }
         }
         for (old, new) in change.old.iter().flatten().zip(change.new.iter_mut().flatten()) {
-            if *new == Field::Unchanged && *old != Field::Null {
+            if *new == ColumnValue::Unchanged && *old != ColumnValue::Null {
                 *new = *old;
             }
         }

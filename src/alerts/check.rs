@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use walgate_core::alerts::{Alert, Lookahead};
 use walgate_core::error::Result;
 use walgate_core::limits::Limit;
-use walgate_core::store::advice::ALERTS;
 use walgate_core::store::state::State;
+use walgate_core::store::unflushed::ALERTS;
 use walgate_core::store::window::StoredWindow;
 use walgate_core::user_text::quoted;
 

@@ -5,8 +5,8 @@ use walgate_core::error::Result;
 use walgate_core::limits::Limit;
 use walgate_core::model::{TableName, Timestamp, Xid};
 use walgate_core::note::Author;
-use walgate_core::store::advice::ALERTS;
 use walgate_core::store::state::State;
+use walgate_core::store::unflushed::ALERTS;
 
 use crate::gate::decisions;
 use crate::pg::datum::literals::ServerLiterals;

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, Xid};
-use walgate_core::store::advice::{BACKFILLS_SENT, ORIGINAL};
 use walgate_core::store::backfill::{self, Header, PartKind};
 use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::unflushed::{BACKFILLS_SENT, ORIGINAL};
 
 use crate::pg::decode::context::Context;
 

@@ -1,4 +1,4 @@
-//! Sends the part of a backfill that a note stands for.
+//! On decoding a backfill's logical message, sends the part file that the message's LSN names.
 
 use std::rc::Rc;
 

@@ -21,7 +21,7 @@ use super::paths::Paths;
 use super::stream::Decoder;
 use super::writer::{Observer, Target, Writer};
 use crate::format::{self, Pgoutput, Relay};
-use crate::gate::{self, DeclaredOptions, Gate, Patience};
+use crate::gate::{self, DeclaredOptions, Gate, ReaderKind};
 use crate::output::{Client, Records, Spool};
 use crate::pg::backend::{library, node};
 use crate::pg::catalog::Catalog;
@@ -35,15 +35,15 @@ use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
 impl Decoder {
     /// For the startup callback. `is_poll` says that `walgate.get_changes` or its kin is reading.
     pub fn start(context: Context, is_poll: bool) -> Result<Self> {
-        let patience = match is_poll {
-            true => Patience::None,
-            false if context.is_replication_stream() => Patience::Endless,
-            false => Patience::UntilRelease,
+        let reader_kind = match is_poll {
+            true => ReaderKind::Poll,
+            false if context.is_replication_stream() => ReaderKind::Stream,
+            false => ReaderKind::ServerFunction,
         };
-        context.with_present_catalog(|catalog| Self::for_client(context, catalog, patience))
+        context.with_present_catalog(|catalog| Self::for_client(context, catalog, reader_kind))
     }
 
-    fn for_client(context: Context, catalog: Catalog, patience: Patience) -> Result<Self> {
+    fn for_client(context: Context, catalog: Catalog, reader_kind: ReaderKind) -> Result<Self> {
         catalog.require_no_new_files()?;
         let directory = SlotDirectory::open(&context.slot_name())?;
         let given = context.options();
@@ -77,10 +77,10 @@ impl Decoder {
         doubts::raise(&given, &declared.current, &in_force)?;
         let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
         existence::check_limits(catalog, &client_options.gate.limits)?;
-        if patience == Patience::Endless && !in_force.has_keep() {
+        if reader_kind == ReaderKind::Stream && !in_force.has_keep() {
             gate::publish_client_options(&directory, &given);
         }
-        let gate = Gate::open(context, directory.clone(), &given, declared, patience)?;
+        let gate = Gate::open(context, directory.clone(), &given, declared, reader_kind)?;
 
         let conventions = Conventions::of(name, &options);
         let is_pgoutput = name == FormatName::Pgoutput;
@@ -134,7 +134,7 @@ impl Decoder {
         }
         // The server's `peek` functions cannot be told from its `get` ones, so they count as consumers too.
         // `walgate.get_changes` has marked the slot itself.
-        if patience != Patience::None {
+        if reader_kind != ReaderKind::Poll {
             consumer::mark(&directory)?;
         }
         let stage = RowStage::new(options.filter, renames, needs);

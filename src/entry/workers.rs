@@ -26,5 +26,5 @@ export! {
     walgate_tend_main => Keep,
     walgate_alerts_main => Alerts,
     walgate_lookout_main => Lookout,
-    walgate_survey_main => Survey,
+    walgate_declarations_main => Declarations,
 }

@@ -2,8 +2,8 @@
 
 use walgate_core::error::Result;
 use walgate_core::options::Declared;
-use walgate_core::store::advice::{DECLARED_OPTIONS, ORIGINAL};
 use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::unflushed::{DECLARED_OPTIONS, ORIGINAL};
 
 use crate::pg::backend::{report, worker};
 use crate::pg::catalog::Catalog;

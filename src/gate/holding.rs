@@ -30,15 +30,16 @@ const HOLD_TICK: Duration = Duration::from_millis(100);
 const LONG_HOLD: Duration = Duration::from_secs(1);
 const CLOCK: Clock = Clock { now: time::now, add: time::add };
 
-/// How long a reader will wait at the gate.
+/// How a slot is being read, which decides what happens at a hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    /// A replication connection.
-    Endless,
-    /// The server's SQL functions, which can neither stop short nor be left hanging.
-    UntilRelease,
-    /// `walgate.get_changes`.
-    None,
+pub enum ReaderKind {
+    /// A replication connection. It waits for as long as the hold lasts.
+    Stream,
+    /// One of the server's SQL functions. It cannot return early, so it waits for a hold that has a
+    /// release time, and fails at one that has none.
+    ServerFunction,
+    /// `walgate.get_changes` or its kin. It returns what it has, without waiting.
+    Poll,
 }
 
 /// Shows that the policy is current, and stays so while this lives. See [`walgate_core::store::state`].
@@ -49,15 +50,16 @@ enum Claim {
 
 pub struct Gate {
     directory: SlotDirectory,
-    patience: Patience,
+    reader_kind: ReaderKind,
     /// The client's gate options, with each moment fixed when the reader started.
     client_settings: Vec<Setting>,
     declared: DeclaredOptions,
     policy: Policy,
     stored: Follower,
-    /// As it was last read, for its decisions.
+    /// The stored state as it was last read.
     state: State,
-    /// The slot's `restart_lsn` and the number of committed rescues for which the policy has those.
+    /// The slot's `restart_lsn` and the number of committed rescues when the policy's approvals and skips
+    /// were last worked out. They are worked out again when either changes.
     decided_at: Option<(Lsn, usize)>,
     window: StoredWindow,
     lookout: Lookout,
@@ -75,7 +77,7 @@ impl Gate {
         directory: SlotDirectory,
         given: &[Setting],
         declared: DeclaredOptions,
-        patience: Patience,
+        reader_kind: ReaderKind,
     ) -> Result<Self> {
         // They are parsed again whenever the state changes, and `now` must not move each time.
         let client_settings = given
@@ -91,10 +93,10 @@ impl Gate {
             window: StoredWindow::open(
                 &directory,
                 context.confirmed_lsn(),
-                patience != Patience::Endless,
+                reader_kind != ReaderKind::Stream,
             )?,
             directory,
-            patience,
+            reader_kind,
             policy: Policy::default(),
             client_settings,
             declared,
@@ -143,7 +145,7 @@ impl Gate {
                     if release_at.is_none() {
                         self.report_endless_hold(context, candidate, reason)?;
                     }
-                    if self.patience == Patience::None {
+                    if self.reader_kind == ReaderKind::Poll {
                         return Ok(Pass::Halt);
                     } else if since.elapsed() >= LONG_HOLD {
                         self.status.make_durable();
@@ -318,7 +320,7 @@ impl Gate {
             [self.policy.approved, self.policy.skipped] =
                 decisions::in_force(&self.state, restart_lsn, catalog_xmin);
         }
-        if self.patience == Patience::Endless {
+        if self.reader_kind == ReaderKind::Stream {
             self.lookout.ensure(self.policy.conditions.limits.are_active(), self.directory.slot());
         }
         if self.policy.can_hold() && walsender::is_synchronous_standby(context)? {
@@ -333,10 +335,10 @@ impl Gate {
             &self.declared.current,
             &self.state.options,
         );
-        // Only `walgate.peek_changes` is known to consume nothing.
-        if options.has_keep() && self.patience != Patience::None {
+        // A slot with `keep` may only be peeked at. A poll that consumes has been refused by its caller.
+        if options.has_keep() && self.reader_kind != ReaderKind::Poll {
             return Err(Error::KeptSlot(self.directory.slot().into()));
-        } else if self.patience == Patience::Endless {
+        } else if self.reader_kind == ReaderKind::Stream {
             self.declared.publish(&self.directory);
         }
         let gate_settings = options.settings().filter(|setting| setting.is_for_gate());
@@ -400,7 +402,7 @@ impl Gate {
         if std::mem::replace(&mut self.logged, hold) != hold && !context.is_ephemeral_slot() {
             messages::log_hold(slot, xid, reason);
         }
-        if self.patience != Patience::UntilRelease {
+        if self.reader_kind != ReaderKind::ServerFunction {
             return Ok(());
         }
         Err(Error::HeldWithNoEnd {

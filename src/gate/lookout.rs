@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::options::Setting;
-use walgate_core::store::advice::CLIENT_OPTIONS;
 use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::unflushed::CLIENT_OPTIONS;
 
 use crate::pg::backend::report;
 use crate::pg::backend::worker::{self, Task, Worker};
 
-/// A worker may have been stopped, or have found no room. One too many ends by itself.
+/// How often to start the worker again. It may have been killed, or lacked a worker slot. A duplicate exits.
 const RETRY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -7,5 +7,5 @@ mod lookout;
 pub mod messages;
 
 pub use self::declared::DeclaredOptions;
-pub use self::holding::{Gate, Patience};
+pub use self::holding::{Gate, ReaderKind};
 pub use self::lookout::publish_client_options;

@@ -28,8 +28,8 @@ const ROUNDS_BEFORE_LOCKING: u32 = 5;
 const NAP: Duration = Duration::from_millis(20);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// What one transaction has noted, to be finished once it has committed.
-struct Noted {
+/// A part whose logical message has been written. Its file is finished once that has committed.
+struct OpenPart {
     draft: Draft,
     lsn: Lsn,
     kind: PartKind,
@@ -87,16 +87,16 @@ impl Backfill<'_> {
     fn step(&mut self, procedure: &mut Procedure, has_room: bool) -> Result<(bool, bool)> {
         let mut round = Round::new();
         let mut listed = vec![];
-        let (noted, end) = procedure.transaction(|catalog| {
-            let noted = self.prepare(catalog, has_room.then_some(&mut round), &mut listed)?;
+        let (part, end) = procedure.transaction(|catalog| {
+            let part = self.prepare(catalog, has_room.then_some(&mut round), &mut listed)?;
             // From before the commit, so that no update of a row that this round sends is followed.
-            Ok((noted, wal::next_record()))
+            Ok((part, wal::next_record()))
         })?;
         let Some(progress) = &mut self.progress else { return Ok((false, false)) };
         procedure.transaction(|catalog| round.check(catalog, &progress.leaves))?;
         wal::flush();
-        let kind = noted.as_ref().map(|noted| noted.kind);
-        if let Some(Noted { draft, lsn, kind, leaves }) = noted {
+        let kind = part.as_ref().map(|part| part.kind);
+        if let Some(OpenPart { draft, lsn, kind, leaves }) = part {
             match kind {
                 PartKind::Start => (progress.run, progress.followed) = (lsn, lsn),
                 // A second end would make a consumer delete every row, so a crash here loses the first.
@@ -124,7 +124,7 @@ impl Backfill<'_> {
         }
         let has_advanced =
             kind.is_some() || !round.settled.is_empty() || listed != progress.listed();
-        // A place may have been taken by a newer version since it was looked at.
+        // A newer row version may have reused a TID since this round examined it.
         let found = progress.follow(end, &listed)?;
         round.settled.retain(|&(leaf, place)| !found.contains(&(progress.leaves[leaf].oid, place)));
         for (leaf, place) in
@@ -139,13 +139,13 @@ impl Backfill<'_> {
         Ok((false, has_advanced))
     }
 
-    /// Decides on the next part, and writes its note. Without a `round`, no rows may be read.
+    /// Decides on the next part, and writes its logical message. Without a `round`, no rows may be read.
     fn prepare(
         &mut self,
         catalog: Catalog,
         round: Option<&mut Round>,
         listed: &mut Vec<u32>,
-    ) -> Result<Option<Noted>> {
+    ) -> Result<Option<OpenPart>> {
         let mut found = source::leaves(catalog, self.table)?;
         found.iter().try_for_each(|(leaf, outline)| require_key(catalog, *leaf, outline))?;
         let in_force = self.slot.refreshed()?.options_for(&[])?;
@@ -196,7 +196,7 @@ impl Backfill<'_> {
             return Ok(None);
         }
         let lsn = note::write(&Note::Backfill);
-        Ok(Some(Noted { draft: Draft::create(self.slot.directory(), lsn)?, lsn, kind, leaves }))
+        Ok(Some(OpenPart { draft: Draft::create(self.slot.directory(), lsn)?, lsn, kind, leaves }))
     }
 }
 

@@ -1,13 +1,13 @@
 //! The table `conflicts`.
 
 use walgate_core::error::Result;
-use walgate_core::mesh::{self, COPIED, Version};
+use walgate_core::mesh::{self, COPIED, WriteVersion};
 use walgate_core::model::TableName;
 
 use crate::pg::backend::strings::quote_identifier;
 use crate::pg::backend::{note, time};
 use crate::pg::catalog::Catalog;
-use crate::pg::mesh::own_table::{Field, OwnTable};
+use crate::pg::mesh::own_table::{OwnTable, OwnValue};
 use crate::pg::mesh::target::{Row, Target};
 
 pub struct Conflict<'a> {
@@ -16,13 +16,13 @@ pub struct Conflict<'a> {
     pub row: Row,
     pub has_local_row: bool,
     /// `None` if this node knows of no write to the key.
-    pub local: Option<&'a Version>,
-    pub remote: &'a Version,
+    pub local: Option<&'a WriteVersion>,
+    pub remote: &'a WriteVersion,
     pub remote_wins: bool,
 }
 
 pub fn record(catalog: Catalog, target: &Target, conflict: &Conflict) -> Result<()> {
-    let side = |row: Option<Row>, version: Option<&Version>| {
+    let side = |row: Option<Row>, version: Option<&WriteVersion>| {
         let node = version.map(|it| note::shown(&it.node)).filter(|it| !it.is_empty());
         (
             row.map(|row| target.as_json(row)),
@@ -39,16 +39,18 @@ pub fn record(catalog: Catalog, target: &Target, conflict: &Conflict) -> Result<
         target.key_as_json(conflict.row),
     );
     let mut fields = vec![
-        Field::Word(time::now().0),
-        Field::Bytes(&relation),
-        Field::Jsonb(&key),
-        Field::Bytes(conflict.kind.as_bytes()),
+        OwnValue::Word(time::now().0),
+        OwnValue::Bytes(&relation),
+        OwnValue::Jsonb(&key),
+        OwnValue::Bytes(conflict.kind.as_bytes()),
     ];
-    fields.extend([&kept, &lost].map(|(row, ..)| row.as_deref().map_or(Field::Null, Field::Jsonb)));
+    fields.extend(
+        [&kept, &lost].map(|(row, ..)| row.as_deref().map_or(OwnValue::Null, OwnValue::Jsonb)),
+    );
     for (_, node, time) in [&kept, &lost] {
         fields.extend([
-            node.as_deref().map_or(Field::Null, Field::Bytes),
-            time.map_or(Field::Null, |it| Field::Word(it.0)),
+            node.as_deref().map_or(OwnValue::Null, OwnValue::Bytes),
+            time.map_or(OwnValue::Null, |it| OwnValue::Word(it.0)),
         ]);
     }
     OwnTable::open(catalog, mesh::CONFLICTS)?.insert(&fields)

@@ -4,7 +4,7 @@ use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{self, Header, Parcel};
 use walgate_core::model::{Oid, TableName, Xid};
 use walgate_core::note::Note;
-use walgate_core::protocol::{self, Field, Reader, Relation, RowChange};
+use walgate_core::protocol::{self, ColumnValue, Reader, Relation, RowChange};
 use walgate_core::user_text::{self, quoted};
 
 use super::resolve::Resolver;
@@ -159,7 +159,7 @@ impl Inbox<'_> {
         ))
     }
 
-    /// What was written before the table was shared here passes, since no two nodes share it at once.
+    /// Nodes call `share()` at different times, so accept writes from before this node's call.
     fn check_unshared(&self, id: Oid) -> Result<()> {
         let (Some((name, sharer)), first) = (self.shared(id)?, &self.header.path[0]) else {
             return Ok(());
@@ -222,10 +222,12 @@ impl Inbox<'_> {
         if ["40", "53", "57"].iter().any(|class| error.sqlstate().starts_with(class)) {
             return error;
         }
-        let shown = |field: &Field| match *field {
-            Field::Null => "null".into(),
-            Field::Text(text) => user_text::quoted_bytes(encoding::clipped(text, SHOWN_LENGTH)),
-            Field::Unchanged | Field::Binary(_) => "?".into(),
+        let shown = |field: &ColumnValue| match *field {
+            ColumnValue::Null => "null".into(),
+            ColumnValue::Text(text) => {
+                user_text::quoted_bytes(encoding::clipped(text, SHOWN_LENGTH))
+            }
+            ColumnValue::Unchanged | ColumnValue::Binary(_) => "?".into(),
         };
         let fields = change.new.as_ref().or(change.old.as_ref()).into_iter().flatten();
         let row =

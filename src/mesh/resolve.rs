@@ -1,7 +1,7 @@
 //! Applies a change to a shared table if it is the last write to its key.
 
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::{self, COPIED, Version};
+use walgate_core::mesh::{self, COPIED, WriteVersion};
 use walgate_core::model::Xid;
 use walgate_core::protocol::RowChange;
 
@@ -17,7 +17,7 @@ use crate::pg::mesh::target::{Row, Target};
 pub struct Resolver<'a> {
     catalog: Catalog<'a>,
     /// That of every change in the transaction.
-    version: Version,
+    version: WriteVersion,
     horizon: Horizon,
     tombstones: Tombstones<'a>,
     versions: Versions,
@@ -38,11 +38,11 @@ enum Last {
     None,
     /// By the transaction that is being applied.
     Own,
-    Other(Version),
+    Other(WriteVersion),
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(catalog: Catalog<'a>, version: Version) -> Result<Self> {
+    pub fn new(catalog: Catalog<'a>, version: WriteVersion) -> Result<Self> {
         let horizon = match transaction::with(|current| current.horizon) {
             Some(horizon) => horizon,
             None => {

@@ -8,7 +8,7 @@ use walgate_core::model::Xid;
 
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::key::Key;
-use crate::pg::mesh::own_table::{Field, OwnTable, StoredRow};
+use crate::pg::mesh::own_table::{OwnTable, OwnValue, StoredRow};
 
 const HASH: usize = 0;
 const RELATION: usize = 1;
@@ -23,9 +23,9 @@ impl<'a> Tombstones<'a> {
 
     pub fn add(&self, key: &Key) -> Result<()> {
         self.0.insert(&[
-            Field::Word(key.hash()),
-            Field::Word(key.table().into()),
-            Field::Bytes(&key.stored_form()),
+            OwnValue::Word(key.hash()),
+            OwnValue::Word(key.table().into()),
+            OwnValue::Bytes(&key.stored_form()),
         ])
     }
 

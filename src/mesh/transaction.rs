@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::{COPIED, Version};
+use walgate_core::mesh::{COPIED, WriteVersion};
 use walgate_core::model::{Oid, Timestamp};
 use walgate_core::user_text::{self, quoted};
 
@@ -30,7 +30,7 @@ pub struct Current {
     /// Whether it has written to a shared table by any other way than the inbox.
     pub has_written: bool,
     /// The last of the writes that those have replaced, and its table.
-    replaced: Option<(Version, Oid)>,
+    replaced: Option<(WriteVersion, Oid)>,
 }
 
 thread_local! {
@@ -44,7 +44,7 @@ pub fn with<R>(f: impl FnOnce(&mut Current) -> R) -> R {
 }
 
 impl Current {
-    pub fn note_replaced(&mut self, version: &Version, table: Oid) {
+    pub fn note_replaced(&mut self, version: &WriteVersion, table: Oid) {
         if self.replaced.as_ref().is_none_or(|(known, _)| known.time.0 < version.time.0) {
             self.replaced = Some((version.clone(), table));
         }
@@ -121,7 +121,7 @@ fn before_commit() -> Result<()> {
     })
 }
 
-fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &Version) -> Error {
+fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVersion) -> Error {
     let table = catalog.table_name(table).map(|it| it.to_string()).unwrap_or_default();
     Error::mesh(
         format!(

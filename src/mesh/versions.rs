@@ -2,14 +2,14 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
-use walgate_core::mesh::{self, COPIED, Hop, Version};
+use walgate_core::mesh::{self, COPIED, Hop, WriteVersion};
 use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::user_text;
 
 use crate::pg::backend::{encoding, node, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
-use crate::pg::mesh::own_table::{Field, OwnTable};
+use crate::pg::mesh::own_table::{OwnTable, OwnValue};
 
 /// The places of the columns of `paths`.
 const XID: usize = 0;
@@ -37,24 +37,24 @@ impl Provenance {
         let path =
             self.path.as_ref().map(|path| text(&serde_json::to_string(path).unwrap_or_default()));
         OwnTable::open(catalog, mesh::PATHS)?.insert(&[
-            Field::Word(xid.into()),
-            Field::Bytes(&text(&self.node)),
-            Field::Word(self.lsn.0.cast_signed()),
-            self.time.map_or(Field::Null, |time| Field::Word(time.0)),
-            path.as_deref().map_or(Field::Null, Field::Bytes),
+            OwnValue::Word(xid.into()),
+            OwnValue::Bytes(&text(&self.node)),
+            OwnValue::Word(self.lsn.0.cast_signed()),
+            self.time.map_or(OwnValue::Null, |time| OwnValue::Word(time.0)),
+            path.as_deref().map_or(OwnValue::Null, OwnValue::Bytes),
         ])
     }
 }
 
 #[derive(Default)]
 pub struct Versions {
-    known: FxHashMap<Xid, Version>,
+    known: FxHashMap<Xid, WriteVersion>,
 }
 
 impl Versions {
     /// `None` for the current transaction.
     #[inline]
-    pub fn of(&mut self, catalog: Catalog, xid: Xid) -> Result<Option<&Version>> {
+    pub fn of(&mut self, catalog: Catalog, xid: Xid) -> Result<Option<&WriteVersion>> {
         if transaction::is_current(xid) {
             return Ok(None);
         } else if !self.known.contains_key(&xid) {
@@ -68,21 +68,21 @@ impl Versions {
 }
 
 /// A write whose node or time has been forgotten is older than any that is on its way.
-fn look_up(catalog: Catalog, xid: Xid) -> Result<Version> {
-    let unknown = |time| Version { node: String::new(), lsn: Lsn(0), time };
+fn look_up(catalog: Catalog, xid: Xid) -> Result<WriteVersion> {
+    let unknown = |time| WriteVersion { node: String::new(), lsn: Lsn(0), time };
     let Some((time, origin)) = commit::time_and_origin(xid) else { return Ok(unknown(COPIED)) };
     if origin == 0 {
-        return Ok(Version { node: node::name()?, lsn: Lsn(0), time });
+        return Ok(WriteVersion { node: node::name()?, lsn: Lsn(0), time });
     }
     // After a wraparound an xid can have two rows, and then the later is its own.
-    let mut found: Option<Version> = None;
+    let mut found: Option<WriteVersion> = None;
     OwnTable::open(catalog, mesh::PATHS)?.scan(Some(("paths_xid", XID, xid.into())), |row| {
-        let version = Version {
+        let version = WriteVersion {
             node: user_text::from_bytes(&row.bytes(NODE).unwrap_or_default()),
             lsn: Lsn(row.word(LSN).unwrap_or(0).cast_unsigned()),
             time: row.word(TIME).map_or(time, Timestamp),
         };
-        found = found.take().into_iter().chain([version]).max_by(Version::compare);
+        found = found.take().into_iter().chain([version]).max_by(WriteVersion::compare);
         Ok(())
     })?;
     match found {
@@ -93,7 +93,7 @@ fn look_up(catalog: Catalog, xid: Xid) -> Result<Version> {
 }
 
 /// Whether another transaction has already brought the one with this version.
-pub fn has_arrived_before(catalog: Catalog, version: &Version) -> Result<bool> {
+pub fn has_arrived_before(catalog: Catalog, version: &WriteVersion) -> Result<bool> {
     let mut is_found = false;
     OwnTable::open(catalog, mesh::PATHS)?.scan(
         Some(("paths_commit_time", TIME, version.time.0)),
@@ -116,7 +116,7 @@ pub struct Horizon {
 }
 
 impl Horizon {
-    pub fn refuses(&self, version: &Version) -> bool {
+    pub fn refuses(&self, version: &WriteVersion) -> bool {
         version.time != COPIED && version.time.0 < self.accepts_from.0
     }
 }

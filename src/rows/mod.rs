@@ -9,11 +9,14 @@ pub mod rules;
 mod schema;
 mod shapes;
 mod stage;
-pub mod survey;
+pub mod table_lookup;
 mod tables;
 
 pub use self::renames::Renames;
 pub use self::schema::{Moment, Schemas};
 pub use self::stage::{RowStage, Staged};
-pub use self::survey::Position;
+pub use self::table_lookup::Position;
 pub use self::tables::Needs;
+
+// The former name, for the modules that still import it.
+pub use self::table_lookup as survey;

@@ -14,7 +14,7 @@ use walgate_core::store::pins::PinJournal;
 use walgate_core::user_text::{quoted, quoted_bytes};
 
 use super::existence::Unconfirmed;
-use super::survey::{self, Position};
+use super::table_lookup::{self, Position};
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::invalidation::Stale;
@@ -111,7 +111,7 @@ impl Renames {
         committed: Option<&[Oid]>,
     ) -> Result<()> {
         let mut tables = self.unexamined.replace(BTreeSet::new()).unwrap_or_else(|| {
-            let mut named = survey::named_tables(catalog, filter);
+            let mut named = table_lookup::named_tables(catalog, filter);
             named.extend(self.pins.tables().chain(self.listed.keys().copied()));
             named
         });
@@ -152,7 +152,7 @@ impl Renames {
         at: Position,
         compares_names: bool,
     ) -> Option<Verdict> {
-        let lineage = survey::lineage(catalog, filter, table);
+        let lineage = table_lookup::lineage(catalog, filter, table);
         let is_partition = lineage.len() > 1 && catalog.is_partition(table);
         let goes_by_root = filter.partition_root && is_partition;
         let name = &lineage.first()?.name;

@@ -10,7 +10,7 @@ use walgate_core::note::Author;
 
 use super::renames::{Renames, Verdict};
 use super::rules::{Buffers, Fate, Holds, Images};
-use super::survey::Position;
+use super::table_lookup::Position;
 use super::tables::{Described, Needs, Tables};
 use crate::format::{Authorship, Change, Truncate};
 use crate::pg::backend::report;

@@ -14,7 +14,7 @@ use walgate_core::model::Oid;
 
 use super::renames::{Renames, Verdict};
 use super::rules::{Holds, TableRules};
-use super::survey::{self, Position};
+use super::table_lookup::{self, Position};
 use crate::pg::backend::socket;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::invalidation::{Stale, Watch};
@@ -193,9 +193,9 @@ impl Describer {
         {
             return Ok(None);
         }
-        let original = survey::repacked_table(catalog, &table.name);
+        let original = table_lookup::repacked_table(catalog, &table.name);
         table.is_repack_copy = original.is_some();
-        table.lineage = survey::names_in_lineage(catalog, table.oid, table.name.clone());
+        table.lineage = table_lookup::names_in_lineage(catalog, table.oid, table.name.clone());
         self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));
         let (mut left_out, mut formulas, mut root_columns) = (vec![], Formulas::default(), None);
         if let Some(renames) = &mut self.renames {

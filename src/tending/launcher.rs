@@ -8,9 +8,9 @@ use walgate_core::error::Result;
 use walgate_core::model::Oid;
 use walgate_core::options::Declared;
 use walgate_core::store;
-use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::state::State;
+use walgate_core::store::unflushed::DECLARED_OPTIONS;
 
 use crate::pg::backend::worker::{self, Task, Worker};
 use crate::pg::backend::{latch, report, time};
@@ -24,9 +24,10 @@ const NAP: Duration = Duration::from_millis(500);
 
 const ALERTS_PERIOD: Duration = Duration::from_millis(1500);
 
-const SURVEY_PERIOD: Duration = Duration::from_secs(10);
+/// How often a worker reads `walgate.slot_options` in each database that has a slot.
+const DECLARATIONS_PERIOD: Duration = Duration::from_secs(10);
 
-/// The server lets go of WAL only at checkpoints, so more often than the second would gain nothing.
+/// The shortest and the longest time between two advances of a slot with `keep`.
 const KEEP_PERIODS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
 
 /// How often to say that there is no room for a worker.
@@ -51,9 +52,9 @@ pub fn launch() -> Result<()> {
             .collect();
         due.sort_by_key(|job| started.get(job).copied());
         for job @ (task, database) in due {
-            let Entry::Vacant(place) = running.entry(task) else { continue };
+            let Entry::Vacant(vacancy) = running.entry(task) else { continue };
             if let Some(worker) = Worker::start(task, database) {
-                place.insert(worker);
+                vacancy.insert(worker);
                 started.insert(job, Instant::now());
             } else if warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
                 warned = Some(Instant::now());
@@ -84,7 +85,7 @@ fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
         Ok([
             ((Task::Keep, database), keep),
             ((Task::Alerts, database), alerts),
-            ((Task::Survey, database), has_known_plugin.then_some(SURVEY_PERIOD)),
+            ((Task::Declarations, database), has_known_plugin.then_some(DECLARATIONS_PERIOD)),
         ])
     };
     let mut periods = BTreeMap::new();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 use walgate_core::options::Declared;
-use walgate_core::store::advice::DECLARED_OPTIONS;
+use walgate_core::store::unflushed::DECLARED_OPTIONS;
 
 use crate::alerts;
 use crate::pg::backend::worker::{self, Task};
@@ -54,11 +54,11 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
         Task::Keep => Catalog::open(|catalog| each_slot_here(|slot| keep::advance(catalog, slot))),
         Task::Alerts => Catalog::open(look_ahead).map(drop),
         Task::Lookout => look_out(),
-        Task::Survey => Catalog::open(|_| each_slot_here(survey)),
+        Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
     }
 }
 
-fn survey(slot: &Slot) -> Result<()> {
+fn record_declared_options(slot: &Slot) -> Result<()> {
     // A setting or a state that cannot be read shows in the views. A warning would be repeated for ever.
     let (Ok(declared), Ok(_), None) = (slot.declared(), slot.options_in_force(), slot.reader())
     else {
@@ -86,7 +86,7 @@ fn look_ahead(catalog: Catalog) -> Result<bool> {
 }
 
 fn look_out() -> Result<()> {
-    // The last lookout may have just decided to end.
+    // The previous lookout may hold the lock while it is exiting, so try for a while before giving up.
     let start = Instant::now();
     while !worker::become_lookout() {
         if start.elapsed() > TURN {

@@ -1,6 +1,6 @@
 //! Errors in PostgreSQL's style: a message, an SQLSTATE, a detail and a hint.
 
-mod advice;
+mod hints;
 mod kinds;
 
 pub use self::kinds::{Culprit, Error, Result, RuleError, ServerError};

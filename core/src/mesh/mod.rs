@@ -6,7 +6,7 @@ mod path;
 
 pub use self::nodes::{NodeFilter, NodeList, is_same_node};
 pub use self::parcel::{Header, Parcel, UNSHARED};
-pub use self::path::{COPIED, Hop, Version};
+pub use self::path::{COPIED, Hop, WriteVersion};
 use crate::model::TableName;
 
 pub const SCHEMA: &str = "walgate_mesh";

@@ -18,10 +18,10 @@ pub struct Hop {
     pub time: Timestamp,
 }
 
-/// A write goes by the first hop of its path.
-pub type Version = Hop;
+/// Orders the writes to one key. It is the first hop of the path: the commit on the node that made the write.
+pub type WriteVersion = Hop;
 
-impl Version {
+impl WriteVersion {
     /// By time, and then by node. The position orders one node's commits within a microsecond.
     pub fn compare(&self, other: &Self) -> Ordering {
         if self.time == COPIED && other.time == COPIED {
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn writes_are_ordered_by_time_then_node_then_position() {
-        let version = |time, node: &str, lsn| Version {
+        let version = |time, node: &str, lsn| WriteVersion {
             node: node.into(),
             lsn: Lsn(lsn),
             time: Timestamp(time),

@@ -14,5 +14,5 @@ mod wal2json;
 pub use self::declared::Declared;
 pub use self::in_force::{OptionsInForce, Source};
 pub use self::input::Literals;
-pub use self::parsed::{FormatName, Options, Version, Wal2jsonOptions};
+pub use self::parsed::{FormatName, Options, Wal2jsonOptions, Wal2jsonVersion};
 pub use self::setting::{Setting, check_format};

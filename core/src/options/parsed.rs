@@ -54,7 +54,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
+pub enum Wal2jsonVersion {
     /// One record for each transaction.
     One,
     /// One record for each change.
@@ -63,7 +63,7 @@ pub enum Version {
 
 #[derive(Clone)]
 pub struct Wal2jsonOptions {
-    pub version: Version,
+    pub version: Wal2jsonVersion,
     pub include_lsn: bool,
     pub include_origin: bool,
     pub include_schemas: bool,
@@ -82,7 +82,7 @@ pub struct Wal2jsonOptions {
 impl Default for Wal2jsonOptions {
     fn default() -> Self {
         Self {
-            version: Version::One,
+            version: Wal2jsonVersion::One,
             include_lsn: false,
             include_origin: false,
             include_schemas: true,

@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use super::parsed::FormatName::{self, Wal2json};
-use super::parsed::Version;
+use super::parsed::Wal2jsonVersion;
 use super::spec::{Spec, append, set, spec};
 use crate::error::Result;
 use crate::filter::wal2json::TableChoice;
@@ -44,11 +44,11 @@ pub(super) const SPECS: &[Spec] = &[
     spec("add-tables", ONLY, |o, v| append(o.filter.tables.add_tables.insert(vec![]), v, tables)),
 ];
 
-fn version(input: &Input) -> Result<Version> {
+fn version(input: &Input) -> Result<Wal2jsonVersion> {
     let forms = "1 or 2";
     match input.value.map_or(Ok(2), |_| input.count(forms))? {
-        1 => Ok(Version::One),
-        2 => Ok(Version::Two),
+        1 => Ok(Wal2jsonVersion::One),
+        2 => Ok(Wal2jsonVersion::Two),
         _ => Err(input.invalid(forms)),
     }
 }

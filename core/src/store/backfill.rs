@@ -1,7 +1,7 @@
-//! A backfill's files. The WAL has only a note for each part, so no other slot is given its rows.
+//! A backfill's files. The WAL has only a logical message for each part, so no other slot is given its rows.
 //!
-//! A part is named by the position of its note. It is finished only after the note has committed, so a
-//! reader that comes early waits for as long as the draft is locked.
+//! A part's file is named by the LSN of its message. The file is finished only after the message has
+//! committed, so a reader that decodes the message earlier waits for as long as the draft is locked.
 
 use std::fs::File;
 use std::io::Write;
@@ -71,16 +71,16 @@ pub enum Lookup {
     Found(Part),
     /// Its writer is still at work.
     NotYet,
-    /// The note is another slot's, or its writer gave up and the rows come in a later part.
+    /// The message is another slot's, or its writer gave up and the rows come in a later part.
     Absent,
 }
 
-fn name_of(note: Lsn) -> String {
-    format!("{PART}{:016X}", note.0)
+fn name_of(message: Lsn) -> String {
+    format!("{PART}{:016X}", message.0)
 }
 
-pub fn look_up(directory: &SlotDirectory, note: Lsn) -> Result<Lookup> {
-    let name = name_of(note);
+pub fn look_up(directory: &SlotDirectory, message: Lsn) -> Result<Lookup> {
+    let name = name_of(message);
     let draft = directory.open_file(&format!("{name}.new"), OFlags::RDONLY);
     if draft.is_ok_and(|draft| draft.try_lock_shared().is_err()) {
         return Ok(Lookup::NotYet);
@@ -105,15 +105,15 @@ pub fn prune(directory: &SlotDirectory, restart_lsn: Lsn, confirmed: Lsn) -> Res
             .and_then(|hex| u64::from_str_radix(hex, 16).ok())
             .map(Lsn)
         {
-            Some(note) if note < restart_lsn => directory.remove(&name),
-            Some(note) if note > confirmed => waiting += size,
+            Some(message) if message < restart_lsn => directory.remove(&name),
+            Some(message) if message > confirmed => waiting += size,
             _ => {}
         }
     }
     Ok(waiting)
 }
 
-/// A part whose note has been written, and has yet to commit.
+/// A part whose message has been written, and has yet to commit.
 pub struct Draft {
     directory: SlotDirectory,
     name: String,
@@ -121,15 +121,15 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn create(directory: &SlotDirectory, note: Lsn) -> Result<Self> {
-        let name = format!("{}.new", name_of(note));
+    pub fn create(directory: &SlotDirectory, message: Lsn) -> Result<Self> {
+        let name = format!("{}.new", name_of(message));
         directory.require_not_dropped()?;
         let file = directory.write(&name, b"")?;
         file.lock().map_err(|source| directory.error("lock", &name, source))?;
         Ok(Self { directory: directory.clone(), name, file })
     }
 
-    /// The note's commit must have been flushed.
+    /// The message's commit must have been flushed.
     pub fn finish<'a>(
         self,
         header: &Header,

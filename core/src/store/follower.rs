@@ -15,10 +15,10 @@ use crate::error::Result;
 pub struct Follower {
     directory: SlotDirectory,
     handle: Rc<File>,
-    adopted: Option<Version>,
+    adopted: Option<AdoptedFile>,
 }
 
-struct Version {
+struct AdoptedFile {
     stamp: Stamp,
     /// While this is open no later file can have its inode, however coarse the file system's clock.
     _file: File,
@@ -54,24 +54,24 @@ impl Follower {
     pub fn follow(&mut self, adopt: impl FnOnce(State) -> Result<()>) -> Result<()> {
         let found = if_found(fs::statat(&*self.handle, FILE, AtFlags::empty()).map_err(Into::into));
         let found = found.map_err(|source| self.directory.error("read", FILE, source))?;
-        if found.map(Stamp::of) != self.adopted.as_ref().map(|version| version.stamp) {
-            let (state, version) = self.read()?;
+        if found.map(Stamp::of) != self.adopted.as_ref().map(|adopted| adopted.stamp) {
+            let (state, adopted) = self.read()?;
             adopt(state)?;
-            self.adopted = Some(version);
+            self.adopted = Some(adopted);
         }
         Ok(())
     }
 
     #[cold]
-    fn read(&self) -> Result<(State, Version)> {
+    fn read(&self) -> Result<(State, AdoptedFile)> {
         let mut bytes = Vec::new();
-        let version = self.directory.open_file(FILE, OFlags::RDONLY).and_then(|mut file| {
+        let adopted = self.directory.open_file(FILE, OFlags::RDONLY).and_then(|mut file| {
             let stamp = Stamp::of(fs::fstat(&file)?);
             file.read_to_end(&mut bytes)?;
-            Ok(Version { stamp, _file: file })
+            Ok(AdoptedFile { stamp, _file: file })
         });
-        match if_found(version).map_err(|source| self.directory.error("read", FILE, source))? {
-            Some(version) => Ok((State::parse(&self.directory, &bytes)?, version)),
+        match if_found(adopted).map_err(|source| self.directory.error("read", FILE, source))? {
+            Some(adopted) => Ok((State::parse(&self.directory, &bytes)?, adopted)),
             None => Err(self.directory.damaged(FILE, "it has disappeared")),
         }
     }

@@ -1,7 +1,6 @@
 //! What walgate keeps for a slot: files in the slot's own directory, which the server removes
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
-pub mod advice;
 pub mod backfill;
 pub mod consumer;
 pub mod directory;
@@ -12,8 +11,12 @@ pub mod pins;
 pub mod reader;
 pub mod state;
 pub mod status;
+pub mod unflushed;
 pub mod window;
 pub mod withheld;
+
+// The former name, for the modules that still import it.
+pub use self::unflushed as advice;
 
 use self::directory::SlotDirectory;
 use self::pins::PinJournal;
@@ -31,7 +34,7 @@ pub fn consumer_options(directory: &SlotDirectory, declared: &Declared) -> Resul
     if without_client.has_keep() {
         return Ok(without_client);
     }
-    let client: Vec<Setting> = advice::CLIENT_OPTIONS.read(directory);
+    let client: Vec<Setting> = unflushed::CLIENT_OPTIONS.read(directory);
     Ok(OptionsInForce::merge(&client, declared, &stored))
 }
 
@@ -44,11 +47,11 @@ pub fn copy(from: &SlotDirectory, to: &SlotDirectory) -> Result<()> {
     PinJournal::open(from)?;
     StoredWindow::open(from, Lsn(0), true)?;
     for name in
-        [state::FILE, withheld::FILE, pins::FILE, window::FILE, advice::BACKFILLS_SENT.name()]
+        [state::FILE, withheld::FILE, pins::FILE, window::FILE, unflushed::BACKFILLS_SENT.name()]
     {
         from.read(name)?.map(|bytes| to.write(name, &bytes)).transpose()?;
     }
-    advice::ORIGINAL.write(to, &Some(from.slot()))
+    unflushed::ORIGINAL.write(to, &Some(from.slot()))
 }
 
 pub enum JournalKind {

@@ -1,6 +1,7 @@
 //! Where a slot's reader stands at the gate, for other backends and for the next reader.
 //!
-//! It is advice: a failure to write it never stops a stream, and a torn read counts as none.
+//! Nothing that is sent depends on it, so a failure to write it never stops a stream, and a torn read
+//! counts as no status.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,8 +1,8 @@
 //! A slot's window, which must outlast the transactions that are in it.
 
-use super::advice::PEEKED;
 use super::directory::SlotDirectory;
 use super::journal::Journal;
+use super::unflushed::PEEKED;
 use crate::error::Result;
 use crate::limits::{Buckets, Charge, Window};
 use crate::model::{Lsn, Timestamp};

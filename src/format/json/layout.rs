@@ -14,9 +14,9 @@ pub struct Layout {
     /// `,"schema":"public","table":"t"`
     pub name: Snippet,
     /// The columns of `new` and `old`.
-    pub fields: Vec<Field>,
+    pub fields: Vec<ColumnLayout>,
     /// Those of `key`.
-    pub key: Vec<Field>,
+    pub key: Vec<ColumnLayout>,
     pub definition: OnceCell<Definition>,
 }
 
@@ -28,7 +28,7 @@ pub struct Definition {
 }
 
 #[derive(Clone)]
-pub struct Field {
+pub struct ColumnLayout {
     /// `,"name":`
     pub label: Snippet,
     /// Among the table's columns.
@@ -45,7 +45,7 @@ impl Layout {
 
     #[cold]
     fn new(table: &Table) -> Self {
-        let field = |(position, column): (usize, &Column)| Field {
+        let field = |(position, column): (usize, &Column)| ColumnLayout {
             label: Snippet::build(|label| {
                 label.push(b',');
                 json_string(label, &column.name);

@@ -8,7 +8,7 @@ use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
 use walgate_core::model::{Oid, TableName};
 
-use super::layout::{Definition, Field, Layout};
+use super::layout::{ColumnLayout, Definition, Layout};
 use super::shape::write_shape;
 use crate::format::event::{ColumnShape, Shape};
 use crate::output::Output;
@@ -62,7 +62,7 @@ impl Definition {
     fn new(table: &Table, layout: &Layout, catalog: Catalog) -> Self {
         let id = table.root.unwrap_or(table.oid);
         let defaults = DefaultTree::all_of(catalog, id);
-        let column = |field: &Field| {
+        let column = |field: &ColumnLayout| {
             let column = &table.columns[field.position];
             let default = defaults.iter().find(|it| {
                 it.column == column.id && column.generated.is_none() && !column.is_replaced()

@@ -5,7 +5,7 @@ use walgate_core::model::Action;
 use walgate_core::options::Options;
 use walgate_core::spelling::escape::json_string;
 
-use super::layout::{Field, Layout};
+use super::layout::{ColumnLayout, Layout};
 use super::syntax::write_list;
 use crate::format::value::write_json;
 use crate::pg::datum::row::Row;
@@ -15,12 +15,12 @@ use crate::pg::datum::value::Cell;
 pub struct RowWriter {
     numbers_as_strings: bool,
     /// About the change being written.
-    notes: Vec<(Note, usize)>,
+    notes: Vec<(ColumnRemark, usize)>,
 }
 
 /// What there is to say of the column at some position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Note {
+enum ColumnRemark {
     Unchanged,
     Omitted,
     JsonNull(Part),
@@ -87,7 +87,7 @@ impl RowWriter {
         &mut self,
         record: &mut Buffer,
         part: Part,
-        fields: impl Iterator<Item = &'a Field>,
+        fields: impl Iterator<Item = &'a ColumnLayout>,
         row: &Row,
         earlier: Option<&Row>,
     ) {
@@ -107,11 +107,11 @@ impl RowWriter {
                     continue;
                 }
                 Cell::Unchanged => {
-                    self.notes.push((Note::Unchanged, field.position));
+                    self.notes.push((ColumnRemark::Unchanged, field.position));
                     continue;
                 }
                 Cell::Omitted => {
-                    self.notes.push((Note::Omitted, field.position));
+                    self.notes.push((ColumnRemark::Omitted, field.position));
                     continue;
                 }
             };
@@ -123,7 +123,7 @@ impl RowWriter {
                 && part != Part::Key
                 && record.as_slice()[value_start..].trim_ascii() == b"null"
             {
-                self.notes.push((Note::JsonNull(part), field.position));
+                self.notes.push((ColumnRemark::JsonNull(part), field.position));
             }
         }
         // The first label's comma becomes the brace.
@@ -145,15 +145,15 @@ impl RowWriter {
                 json_string(record, &table.columns[position].name);
             });
         };
-        if has(Note::Unchanged) {
-            write_names(record, b",\"unchanged\":", Note::Unchanged);
+        if has(ColumnRemark::Unchanged) {
+            write_names(record, b",\"unchanged\":", ColumnRemark::Unchanged);
         }
-        if has(Note::Omitted) {
-            write_names(record, b",\"omitted\":", Note::Omitted);
+        if has(ColumnRemark::Omitted) {
+            write_names(record, b",\"omitted\":", ColumnRemark::Omitted);
         }
-        if has(Note::JsonNull(Part::New)) || has(Note::JsonNull(Part::Old)) {
-            write_names(record, b",\"json_nulls\":{\"new\":", Note::JsonNull(Part::New));
-            write_names(record, b",\"old\":", Note::JsonNull(Part::Old));
+        if has(ColumnRemark::JsonNull(Part::New)) || has(ColumnRemark::JsonNull(Part::Old)) {
+            write_names(record, b",\"json_nulls\":{\"new\":", ColumnRemark::JsonNull(Part::New));
+            write_names(record, b",\"old\":", ColumnRemark::JsonNull(Part::Old));
             record.push(b'}');
         }
     }

@@ -1,7 +1,7 @@
 //! What wal2json says about a column, and how it writes the column's values.
 
 use walgate_core::buffer::Buffer;
-use walgate_core::options::Version;
+use walgate_core::options::Wal2jsonVersion;
 use walgate_core::spelling::digits::write_integer;
 use walgate_core::spelling::escape::json_string;
 use walgate_core::spelling::hex::write_hex;
@@ -34,7 +34,7 @@ pub fn describe_all(config: &Config, table: &Table, catalog: Catalog) -> Vec<Des
 
 fn describe(config: &Config, table: &Table, column: &Column, catalog: Catalog) -> Description {
     let options = &config.own;
-    let is_version_1 = options.version == Version::One;
+    let is_version_1 = options.version == Wal2jsonVersion::One;
     let declared = column.declared();
     let names_base = options.include_types && options.include_domain_data_type;
     let named = catalog.domain_base(declared.oid).filter(|_| names_base).unwrap_or(declared);

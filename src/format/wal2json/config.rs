@@ -1,6 +1,6 @@
 //! The options, with wal2json's defaults.
 
-use walgate_core::options::{Options, Version, Wal2jsonOptions};
+use walgate_core::options::{Options, Wal2jsonOptions, Wal2jsonVersion};
 
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::table::{ReplicaIdentity, Table};
@@ -30,7 +30,7 @@ impl Config {
     /// Version 1 shows a key only while it is the replica identity by default.
     pub fn shows_primary_key(&self, table: &Table, catalog: Catalog) -> bool {
         self.own.include_pk
-            && (self.own.version == Version::Two
+            && (self.own.version == Wal2jsonVersion::Two
                 || table.replica_identity == ReplicaIdentity::Default)
             && catalog.has_immediate_primary_key(table.oid)
     }

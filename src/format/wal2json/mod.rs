@@ -7,7 +7,7 @@ mod syntax;
 mod v1;
 mod v2;
 
-use walgate_core::options::{Options, Version};
+use walgate_core::options::{Options, Wal2jsonVersion};
 
 use self::config::Config;
 use super::event::Format;
@@ -15,7 +15,7 @@ use super::event::Format;
 pub fn open(options: &Options, skips_empty: bool) -> Box<dyn Format> {
     let config = Config::new(options, skips_empty);
     match config.own.version {
-        Version::One => Box::new(v1::Version1::new(config)),
-        Version::Two => Box::new(v2::Version2::new(config)),
+        Wal2jsonVersion::One => Box::new(v1::Version1::new(config)),
+        Wal2jsonVersion::Two => Box::new(v2::Version2::new(config)),
     }
 }

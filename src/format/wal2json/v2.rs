@@ -26,16 +26,16 @@ pub(super) struct Version2 {
 struct Layout {
     /// `,"schema":…,"table":…`
     name: Snippet,
-    columns: Fields,
-    identity: Fields,
-    primary_key: Option<Fields>,
+    columns: ColumnTemplates,
+    identity: ColumnTemplates,
+    primary_key: Option<ColumnTemplates>,
 }
 
 /// The columns that one of a record's arrays shows.
-struct Fields(Vec<Field>);
+struct ColumnTemplates(Vec<ColumnTemplate>);
 
 /// A column's object, split around its value.
-struct Field {
+struct ColumnTemplate {
     /// In the table's `columns`.
     position: usize,
     /// `{"name":"id","type":"integer","value":`
@@ -78,7 +78,7 @@ fn write_table_name(out: &mut Buffer, config: &Config, name: &TableName) {
     json_string(out, &name.table);
 }
 
-impl Field {
+impl ColumnTemplate {
     fn new(position: usize, column: &Description, detail: Detail) -> Self {
         let spelling = (detail != Detail::NameAndType).then_some(column.spelling);
         let head = Snippet::build(|out| {
@@ -99,14 +99,16 @@ impl Field {
     }
 }
 
-impl Fields {
+impl ColumnTemplates {
     fn new(
         columns: &[Description],
         detail: Detail,
         is_shown: impl Fn(&Description) -> bool,
     ) -> Self {
         let shown = columns.iter().enumerate().filter(|(_, column)| is_shown(column));
-        Self(shown.map(|(position, column)| Field::new(position, column, detail)).collect())
+        Self(
+            shown.map(|(position, column)| ColumnTemplate::new(position, column, detail)).collect(),
+        )
     }
 
     /// Writes the objects and the `]` that follows them.
@@ -137,11 +139,12 @@ impl Layout {
     fn new(config: &Config, table: &Table, catalog: Catalog) -> Self {
         let columns = column::describe_all(config, table, catalog);
         let has_key = config.shows_primary_key(table, catalog);
-        let key = || Fields::new(&columns, Detail::NameAndType, |c| has_key && c.in_primary_key);
+        let key =
+            || ColumnTemplates::new(&columns, Detail::NameAndType, |c| has_key && c.in_primary_key);
         Self {
             name: Snippet::build(|out| write_table_name(out, config, &table.name)),
-            columns: Fields::new(&columns, Detail::Full, |_| true),
-            identity: Fields::new(&columns, Detail::Value, |c| c.in_identity),
+            columns: ColumnTemplates::new(&columns, Detail::Full, |_| true),
+            identity: ColumnTemplates::new(&columns, Detail::Value, |c| c.in_identity),
             primary_key: config.own.include_pk.then(key),
         }
     }

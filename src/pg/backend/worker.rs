@@ -45,8 +45,8 @@ pub enum Task {
     Alerts,
     /// Keeps the alerts up to date while a slot with a limit has a reader.
     Lookout,
-    /// Notes what `walgate.slot_options` gives the slots that have no reader, once.
-    Survey,
+    /// Records what `walgate.slot_options` gives the slots that have no reader, once.
+    Declarations,
 }
 
 pub struct Worker {
@@ -62,7 +62,7 @@ impl Worker {
             Task::Keep => worker("walgate tend", "walgate_tend_main"),
             Task::Alerts => worker("walgate alerts", "walgate_alerts_main"),
             Task::Lookout => worker("walgate lookout", "walgate_lookout_main"),
-            Task::Survey => worker("walgate survey", "walgate_survey_main"),
+            Task::Declarations => worker("walgate table_lookup", "walgate_declarations_main"),
         };
         // The launcher is woken when its worker ends. A reader has no use for that.
         let starter = if task == Task::Lookout { 0 } else { std::process::id().cast_signed() };

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use pgrx::pg_sys;
 
 use super::array::Array;
-use super::types::{Field, Kind, Labels, RowType, Type};
+use super::types::{CompositeField, Kind, Labels, RowType, Type};
 use super::value::Value;
 use super::varlena;
 use super::zone::Offsets;
@@ -141,7 +141,9 @@ pub struct Composite<'a> {
 
 impl<'a> Composite<'a> {
     /// The fields that have not been dropped, each with its value unless that is null.
-    pub fn fields(&self) -> impl Iterator<Item = (&'a Field, Option<Value<'a>>)> + use<'a> {
+    pub fn fields(
+        &self,
+    ) -> impl Iterator<Item = (&'a CompositeField, Option<Value<'a>>)> + use<'a> {
         let (count, memory) = (self.row.fields.len(), self.value.memory);
         let mut datums = vec![pg_sys::Datum::null(); count];
         let mut nulls = vec![true; count];

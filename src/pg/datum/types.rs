@@ -69,10 +69,10 @@ pub struct Labels(pub(super) RefCell<FxHashMap<u32, Rc<[u8]>>>);
 pub struct RowType {
     pub(super) descriptor: pg_sys::TupleDesc,
     /// One for each attribute of the descriptor; `None` for a dropped one.
-    pub(super) fields: Vec<Option<Field>>,
+    pub(super) fields: Vec<Option<CompositeField>>,
 }
 
-pub struct Field {
+pub struct CompositeField {
     pub name: Box<[u8]>,
     pub ty: Rc<Type>,
 }
@@ -157,7 +157,7 @@ impl Type {
             let fields = pgrx::PgTupleDesc::from_pg_unchecked(descriptor)
                 .iter()
                 .map(|attribute| {
-                    (!attribute.attisdropped).then(|| Field {
+                    (!attribute.attisdropped).then(|| CompositeField {
                         name: name_bytes(&attribute.attname).into(),
                         ty: types.get(catalog, attribute.atttypid.to_u32()),
                     })

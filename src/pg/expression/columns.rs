@@ -100,13 +100,13 @@ impl Resolver<'_> {
             _ => (None, None),
         };
         let Some((side, number)) = side.zip(number) else {
-            let advice = if scope.has_sides && parts.len() == 1 {
+            let hint = if scope.has_sides && parts.len() == 1 {
                 " (write old. or new. before a column)"
             } else {
                 ""
             };
             let name = quoted_bytes(&parts.join(&b'.'));
-            return Err(Error::server("42703", format!("column {name} does not exist{advice}")));
+            return Err(Error::server("42703", format!("column {name} does not exist{hint}")));
         };
         self.column(side, number)
     }

@@ -15,7 +15,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::catalog::scan::writers;
 
 #[derive(Clone, Copy)]
-pub enum Field<'a> {
+pub enum OwnValue<'a> {
     Null,
     /// For a `bigint`, a `pg_lsn` or a `timestamptz`.
     Word(i64),
@@ -75,17 +75,17 @@ impl<'a> OwnTable<'a> {
             .collect()
     }
 
-    pub fn insert(&self, fields: &[Field]) -> Result<()> {
+    pub fn insert(&self, fields: &[OwnValue]) -> Result<()> {
         let types = self.types();
-        let datum = |(field, ty): (&Field, &pg_sys::Oid)| match *field {
-            Field::Null => Ok(Datum::null()),
-            Field::Word(word) if WORDS.contains(ty) => Ok(word.into()),
-            Field::Bytes(bytes) if BYTES.contains(ty) => Ok(varlena(bytes)),
-            Field::Jsonb(text) if *ty == pg_sys::JSONBOID => jsonb(text),
+        let datum = |(field, ty): (&OwnValue, &pg_sys::Oid)| match *field {
+            OwnValue::Null => Ok(Datum::null()),
+            OwnValue::Word(word) if WORDS.contains(ty) => Ok(word.into()),
+            OwnValue::Bytes(bytes) if BYTES.contains(ty) => Ok(varlena(bytes)),
+            OwnValue::Jsonb(text) if *ty == pg_sys::JSONBOID => jsonb(text),
             _ => Err(Error::MismatchedDeclaration),
         };
         let mut datums = fields.iter().zip(&types).map(datum).collect::<Result<Vec<_>>>()?;
-        let mut nulls = Vec::from_iter(fields.iter().map(|it| matches!(it, Field::Null)));
+        let mut nulls = Vec::from_iter(fields.iter().map(|it| matches!(it, OwnValue::Null)));
         if fields.len() != types.len() {
             return Err(Error::MismatchedDeclaration);
         }

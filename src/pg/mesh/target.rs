@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, TupleTableSlot};
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh::SHARED_TRIGGER;
 use walgate_core::model::{Oid, Xid};
-use walgate_core::protocol::Field;
+use walgate_core::protocol::ColumnValue;
 use walgate_core::user_text::quoted_bytes;
 
 use super::compat;
@@ -238,7 +238,7 @@ impl<'a> Target<'a> {
 
     /// Fills the old or the new row, within [`Self::for_change`].
     #[inline]
-    pub fn load(&mut self, row: Row, fields: &[Field]) -> Result<()> {
+    pub fn load(&mut self, row: Row, fields: &[ColumnValue]) -> Result<()> {
         if fields.len() != self.sent.len() || row == Row::Found {
             return Err(Error::UnreadableParcel);
         }
@@ -246,7 +246,7 @@ impl<'a> Target<'a> {
         let (values, nulls) = unsafe { values::fresh_row(self.slots[row as usize]) };
         for (column, &field) in self.sent.iter_mut().zip(fields) {
             let Some(column) = column else { continue };
-            if field == Field::Unchanged {
+            if field == ColumnValue::Unchanged {
                 let message =
                     format!("the value of column {} was not sent", quoted_bytes(column.name()));
                 return Err(Error::mesh(

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Datum};
 use walgate_core::error::{Error, Result};
-use walgate_core::protocol::Field;
+use walgate_core::protocol::ColumnValue;
 
 use crate::pg::backend::strings::name_bytes;
 
@@ -102,11 +102,11 @@ impl SentColumn {
 
     /// The value, in the current memory context. `None` for a null.
     #[inline]
-    pub fn read(&mut self, field: Field) -> Result<Option<Datum>> {
+    pub fn read(&mut self, field: ColumnValue) -> Result<Option<Datum>> {
         let (bytes, is_binary) = match field {
-            Field::Text(bytes) => (bytes, false),
-            Field::Binary(bytes) => (bytes, true),
-            Field::Null | Field::Unchanged => return Ok(None),
+            ColumnValue::Text(bytes) => (bytes, false),
+            ColumnValue::Binary(bytes) => (bytes, true),
+            ColumnValue::Null | ColumnValue::Unchanged => return Ok(None),
         };
         let (reader, typmod) =
             (&mut self.readers[usize::from(is_binary)], self.attribute.atttypmod);

@@ -4,10 +4,10 @@ use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
 use walgate_core::options::{Declared, OptionsInForce, Setting};
-use walgate_core::store::advice::DECLARED_OPTIONS;
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::state::State;
 use walgate_core::store::status::Status;
+use walgate_core::store::unflushed::DECLARED_OPTIONS;
 use walgate_core::store::{self, reader};
 use walgate_core::user_text;
 

@@ -15,7 +15,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::types::Types;
 use crate::pg::expression::{self, Mistake};
-use crate::rows::survey;
+use crate::rows::table_lookup;
 
 /// Each with its tables and, for `replace`, its columns.
 fn rules(
@@ -43,7 +43,7 @@ pub fn check(catalog: Catalog, options: &Options, lists: &TableFilter) -> Result
     let tables = std::cell::LazyCell::new(|| catalog.tables());
     for (formula, pattern, columns) in rules(options) {
         for (oid, name) in tables.iter().filter(|(_, name)| pattern.matches(name)) {
-            let lineage = survey::names_in_lineage(catalog, *oid, name.clone());
+            let lineage = table_lookup::names_in_lineage(catalog, *oid, name.clone());
             if !lists.keeps(lists.lists_matching(&lineage, name)) || !catalog.is_streamed(*oid) {
                 continue;
             }
@@ -91,13 +91,13 @@ fn refusal(formula: &Formula, place: &str, mistake: Mistake) -> Error {
     if !compiled::is_about_the_rule(&mistake.error) {
         return *mistake.error;
     }
-    let advice = || {
+    let hint = || {
         "Give one SQL expression over the row's columns. It may call immutable functions, such as your own.".into()
     };
     invalid(
         formula,
         compiled::explain(formula, &mistake) + place,
-        mistake.error.hint().unwrap_or_else(advice),
+        mistake.error.hint().unwrap_or_else(hint),
     )
 }
 

@@ -49,19 +49,19 @@ fn several_peeks_at_once_all_work() {
 #[test]
 fn changing_an_option_that_a_running_reader_has_fixed_says_how_to_reconnect() {
     let shop = Shop::with_slot("s");
-    let advice = |call: &str| {
+    let hint = |call: &str| {
         shop.exec(call);
         let mut notices = shop.notices();
         notices.retain(|notice| notice.message.contains("reconnects"));
         notices.pop()
     };
-    assert_eq!(advice(&configure("s", &["tables=t"])), None);
+    assert_eq!(hint(&configure("s", &["tables=t"])), None);
     let _reader = shop.read("s", &[]);
-    assert_eq!(advice(&configure("s", &["tables=t", "delay=1s"])), None);
-    let notice = advice(&configure("s", &["only-local"])).unwrap();
+    assert_eq!(hint(&configure("s", &["tables=t", "delay=1s"])), None);
+    let notice = hint(&configure("s", &["only-local"])).unwrap();
     assert!(notice.message.contains("\"only-local\""), "{notice:?}");
-    assert!(advice("SELECT walgate.reset('s', 'tables')").is_some());
-    assert!(advice("SELECT walgate.reset('s')").is_some());
+    assert!(hint("SELECT walgate.reset('s', 'tables')").is_some());
+    assert!(hint("SELECT walgate.reset('s')").is_some());
     shop.exec(&notice.hint[notice.hint.find("SELECT").unwrap()..]);
     shop.wait_for_free_slot("s");
 }

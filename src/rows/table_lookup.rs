@@ -1,4 +1,4 @@
-//! Applies the lists of tables and columns to the catalog.
+//! Looks up in the catalog which tables and columns the lists name, and what those tables inherit from.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use walgate_core::user_text::{self, quoted_bytes};
 
 use crate::pg::catalog::Catalog;
 
-/// A place in the WAL, and how far back the slot could be read from again.
+/// A position in the WAL, and how far back the slot could be read from again.
 #[derive(Clone, Copy)]
 pub struct Position {
     pub lsn: Lsn,

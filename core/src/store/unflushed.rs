@@ -15,25 +15,25 @@ use super::state::LOCK_RETRY;
 use crate::error::Result;
 
 #[derive(Clone, Copy)]
-pub struct Advice(&'static str);
+pub struct UnflushedFile(&'static str);
 
 /// The look-ahead's position and what it has found.
-pub const ALERTS: Advice = Advice("walgate.alerts");
+pub const ALERTS: UnflushedFile = UnflushedFile("walgate.alerts");
 /// The oldest pending commit.
-pub const LAG: Advice = Advice("walgate.lag");
+pub const LAG: UnflushedFile = UnflushedFile("walgate.lag");
 /// The options that the slot's last consumer gave.
-pub const CLIENT_OPTIONS: Advice = Advice("walgate.client");
+pub const CLIENT_OPTIONS: UnflushedFile = UnflushedFile("walgate.client");
 
-/// What `walgate.slot_options` gives the slot, after the process that has found so.
-pub const DECLARED_OPTIONS: Advice = Advice("walgate.declared");
+/// The id of a process, and the options that `walgate.slot_options` gave the slot in that process.
+pub const DECLARED_OPTIONS: UnflushedFile = UnflushedFile("walgate.declared");
 /// What the last peek would add to the window.
-pub(super) const PEEKED: Advice = Advice("walgate.peeked");
+pub(super) const PEEKED: UnflushedFile = UnflushedFile("walgate.peeked");
 /// How far each backfill has been sent with no gap.
-pub const BACKFILLS_SENT: Advice = Advice("walgate.backfilled");
+pub const BACKFILLS_SENT: UnflushedFile = UnflushedFile("walgate.backfilled");
 /// In a copy of a slot, the name of the original.
-pub const ORIGINAL: Advice = Advice("walgate.original");
+pub const ORIGINAL: UnflushedFile = UnflushedFile("walgate.original");
 
-impl Advice {
+impl UnflushedFile {
     pub(super) fn name(self) -> &'static str {
         self.0
     }
