@@ -31,5 +31,5 @@ test-discard-caches: test-build ## Run the suite with debug_discard_caches, on a
 debug-server: ## Build a server with assertions from the PostgreSQL source in SOURCE
 	@checks/build-server.sh "$(SOURCE)"
 
-fuzz: ## Fuzz the option, name-list and stored-state parsers for FUZZ_SECONDS
+fuzz: ## Fuzz the parsers that need no server for FUZZ_SECONDS
 	@checks/fuzz.sh $(FUZZ_SECONDS)

@@ -3,6 +3,7 @@
 #![no_main]
 
 mod literals;
+mod messages;
 mod properties;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -13,6 +14,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [b'S', rest @ ..] => properties::state(&properties::sealed(rest)),
         [b'j', rest @ ..] => properties::journals(rest),
         [b'J', rest @ ..] => properties::journals(&properties::sealed(rest)),
+        [b'p', rest @ ..] => messages::parcel(rest),
+        [b'm', rest @ ..] => messages::message(rest),
         _ => {}
     }
 });
