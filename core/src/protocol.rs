@@ -45,10 +45,15 @@ impl Relation {
     /// `body` is what follows the message's kind and, in a streamed block, its xid.
     pub fn parse(body: &[u8]) -> Option<Self> {
         let mut body = Reader(body);
-        let (id, schema, table) = (body.oid()?, body.string()?, body.string()?);
-        let (identity, count) = (body.byte()?, u16::from_be_bytes(body.array()?));
+        let id = body.oid()?;
+        let schema = body.string()?;
+        let table = body.string()?;
+        let identity = body.byte()?;
+        let count = u16::from_be_bytes(body.array()?);
         let column = |_| {
-            let (_flags, name, _type) = (body.byte()?, body.string()?, body.array::<8>()?);
+            let _flags = body.byte()?;
+            let name = body.string()?;
+            let _type = body.array::<8>()?;
             Some(name)
         };
         let columns = (0..count).map(column).collect::<Option<_>>()?;

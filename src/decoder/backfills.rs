@@ -101,7 +101,8 @@ impl Backfills {
         if let Some(run) =
             self.runs.iter_mut().find(|run| run.start == header.run && run.parts >= header.number)
         {
-            (run.parts, run.last) = (run.parts.max(header.number + 1), run.last.max(commit));
+            run.parts = run.parts.max(header.number + 1);
+            run.last = run.last.max(commit);
             let missed =
                 Vec::from_iter(missed.into_iter().filter(|table| !run.missed.contains(table)));
             run.missed.extend(missed);

@@ -90,7 +90,8 @@ impl Decoder {
         At { context, txn, is_streamed, catalog }: At,
         part: &Part,
     ) -> Result<Vec<Oid>> {
-        let (mut rows, mut missed) = (part.rows().peekable(), vec![]);
+        let mut rows = part.rows().peekable();
+        let mut missed = vec![];
         while let Some(&(leaf, _)) = rows.peek() {
             let mut heap = Heap::open(catalog, leaf)?;
             let table = self
@@ -127,7 +128,8 @@ impl Decoder {
         At { context, txn, is_streamed, catalog }: At,
         header: &Header,
     ) -> Result<Vec<Oid>> {
-        let (mut tables, mut missed): (Vec<Rc<Table>>, _) = (vec![], vec![]);
+        let mut tables: Vec<Rc<Table>> = vec![];
+        let mut missed = vec![];
         for &leaf in &header.leaves {
             // A start locks no partition, so one may have been dropped.
             let heap = catalog.is_table(leaf).then(|| Heap::open(catalog, leaf)).transpose()?;
@@ -139,10 +141,8 @@ impl Decoder {
                 None => missed.push(leaf),
             }
         }
-        let (step, oids) = (
-            if header.kind == PartKind::End { Step::End } else { Step::Start },
-            Vec::from_iter(tables.iter().map(|it| it.oid)),
-        );
+        let step = if header.kind == PartKind::End { Step::End } else { Step::Start };
+        let oids = Vec::from_iter(tables.iter().map(|it| it.oid));
         if let (Step::End, Some(table), Some(backfills)) = (step, tables.first(), &self.backfills)
             && !backfills.is_complete(header, &oids)
         {

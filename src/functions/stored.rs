@@ -261,7 +261,7 @@ fn check_names(
         wal::flush();
         let now = Position { lsn: wal::end(), restart_lsn: slot.restart_lsn() };
         let (list, released) =
-            table_lookup::pins_to_store(catalog, (tables, option), earlier, found.pins(), now);
+            table_lookup::pins_to_store(catalog, tables, option, earlier, found.pins(), now);
         let deed = if option == ColumnOption::Replace { "replaces" } else { "leaves out" };
         for column in released {
             let hint = "It has been renamed, and the new list does not cover its present name. Rows \

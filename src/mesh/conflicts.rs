@@ -34,10 +34,8 @@ pub fn record(catalog: Catalog, target: &Target, conflict: &Conflict) -> Result<
     let local = side(conflict.has_local_row.then_some(Row::Found), conflict.local);
     let [kept, lost] = if conflict.remote_wins { [remote, local] } else { [local, remote] };
     let TableName { schema, table } = target.relation().name();
-    let (relation, key) = (
-        [quote_identifier(&schema), quote_identifier(&table)].join(&b'.'),
-        target.key_as_json(conflict.row),
-    );
+    let relation = [quote_identifier(&schema), quote_identifier(&table)].join(&b'.');
+    let key = target.key_as_json(conflict.row);
     let mut fields = vec![
         OwnValue::Word(time::now().0),
         OwnValue::Bytes(&relation),

@@ -39,7 +39,8 @@ struct Inbox<'a> {
 }
 
 pub fn receive(trigger: &Trigger) -> Result<()> {
-    let (inbox, catalog) = (trigger.relation(), trigger.relation().catalog());
+    let inbox = trigger.relation();
+    let catalog = trigger.relation().catalog();
     let subscription = Subscription::inserting_into(catalog, inbox.oid())
         .filter(|_| mesh::is_own_table(&inbox.name()));
     let subscription = subscription.ok_or_else(|| {
@@ -84,7 +85,8 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
 
 impl Inbox<'_> {
     fn store_path(&self) -> Result<()> {
-        let (Header { path, to, slot, .. }, node) = (&self.header, node::name()?);
+        let Header { path, to, slot, .. } = &self.header;
+        let node = node::name()?;
         // Under the wrong name, this node's own transactions would come back to it.
         if !mesh::is_same_node(to, &node) {
             return Err(Error::mesh(
@@ -161,9 +163,8 @@ impl Inbox<'_> {
 
     /// Nodes call `share()` at different times, so accept writes from before this node's call.
     fn check_unshared(&self, id: Oid) -> Result<()> {
-        let (Some((name, sharer)), first) = (self.shared(id)?, &self.header.path[0]) else {
-            return Ok(());
-        };
+        let Some((name, sharer)) = self.shared(id)? else { return Ok(()) };
+        let first = &self.header.path[0];
         if commit::time_and_origin(sharer).is_some_and(|(since, _)| first.time.0 < since.0) {
             return Ok(());
         }
@@ -197,7 +198,8 @@ impl Inbox<'_> {
             Some(resolver) => resolver,
             none => none.insert(Resolver::new(self.catalog, self.header.path[0].clone())?),
         };
-        let (Remote { relation, target, .. }, mut failed) = (&mut self.remotes[at], None);
+        let Remote { relation, target, .. } = &mut self.remotes[at];
+        let mut failed = None;
         let applied = guard::catch(|| {
             self.subscription.with_rights_on(table, || {
                 let target = match target.get_or_insert(None) {

@@ -83,7 +83,8 @@ impl<'a> Resolver<'a> {
     #[inline]
     fn resolve(&mut self, target: &mut Target, change: &RowChange, write: Write) -> Result<()> {
         let row = if write == Write::Delete { Row::Old } else { Row::New };
-        let (latest_commit, writer) = (commit::latest(), target.lock_row(row)?);
+        let latest_commit = commit::latest();
+        let writer = target.lock_row(row)?;
         let last = match writer {
             Some(writer) => self.last_write(target, writer)?,
             None => self.last_delete(target, row)?,
@@ -98,7 +99,7 @@ impl<'a> Resolver<'a> {
             Last::None | Last::Own => true,
             Last::Other(last) => self.version.compare(last).is_gt(),
         };
-        if let Some(kind) = self.conflict(target, change, write, (&last, writer.is_some()), wins)? {
+        if let Some(kind) = self.conflict(target, change, write, &last, writer.is_some(), wins)? {
             let local = if let Last::Other(version) = &last { Some(version) } else { None };
             let conflict = Conflict {
                 kind,
@@ -170,7 +171,8 @@ impl<'a> Resolver<'a> {
         target: &mut Target,
         change: &RowChange,
         write: Write,
-        (last, has_row): (&Last, bool),
+        last: &Last,
+        has_row: bool,
         wins: bool,
     ) -> Result<Option<&'static str>> {
         let is_unseen = match last {

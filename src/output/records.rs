@@ -99,7 +99,8 @@ impl Output<'_> {
     #[inline]
     fn restart(&mut self, streamed_lsn: Lsn, given_lsn: Option<Lsn>) -> &mut Buffer {
         let records = &mut *self.records;
-        (records.streamed_lsn, records.given_lsn) = (streamed_lsn, given_lsn);
+        records.streamed_lsn = streamed_lsn;
+        records.given_lsn = given_lsn;
         records.converted = records.converted.and(Some(HEADROOM));
         records.record.clear();
         records.record.extend(&[0; HEADROOM]);
@@ -138,8 +139,8 @@ impl Output<'_> {
 
     pub fn send(&mut self) -> Result<()> {
         self.check()?;
-        let (Records { record, streamed_lsn, given_lsn, spool, .. }, (lsn, xid)) =
-            (&mut *self.records, self.position);
+        let Records { record, streamed_lsn, given_lsn, spool, .. } = &mut *self.records;
+        let (lsn, xid) = self.position;
         let address = Address { streamed: *streamed_lsn, lsn: given_lsn.unwrap_or(lsn), xid };
         if self.is_spooling {
             store_address(address, record.as_mut_slice());

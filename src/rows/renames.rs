@@ -177,7 +177,8 @@ impl Renames {
                 }
             }
         }
-        let (is_kept, left_out) = (filter.keeps(lists), columns.left_out);
+        let is_kept = filter.keeps(lists);
+        let left_out = columns.left_out;
         Some(Verdict { lineage, goes_by_root, is_kept, left_out, formulas: columns.formulas })
     }
 

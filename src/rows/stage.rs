@@ -40,7 +40,8 @@ pub struct RowStage {
 impl RowStage {
     /// `renames` is needed if the filter has a list of tables or columns, or `partition-root`.
     pub fn new(filter: Filter, renames: Option<Renames>, needs: Needs) -> Self {
-        let (tables, reads_rows) = (Tables::new(renames, needs), needs.rows);
+        let tables = Tables::new(renames, needs);
+        let reads_rows = needs.rows;
         Self {
             filter,
             tables,
@@ -81,7 +82,8 @@ impl RowStage {
         at: Position,
         streamed_in: Option<Xid>,
     ) -> Result<Staged<'a>> {
-        let (filter, action) = (&self.filter, raw.action());
+        let filter = &self.filter;
+        let action = raw.action();
         if !filter.keeps_action(action) {
             return Ok(Staged::Dropped);
         }
@@ -94,8 +96,9 @@ impl RowStage {
             return Ok(Staged::Dropped);
         }
         let tuples = if self.reads_rows { raw.tuples() } else { [None; 2] };
-        let ((xid, lsn), catalog, max_size) =
-            (raw.source(), raw.relation().catalog(), filter.max_value_size);
+        let (xid, lsn) = raw.source();
+        let catalog = raw.relation().catalog();
+        let max_size = filter.max_value_size;
         let mut change = Change {
             action,
             table,
@@ -109,8 +112,8 @@ impl RowStage {
         };
         if let Some(rules) = &described.rules {
             let Buffers { inputs, originals, key } = &mut self.buffers;
-            let (images, memory) =
-                (Images::read(inputs, &rules.inputs, action, tuples), raw.memory());
+            let images = Images::read(inputs, &rules.inputs, action, tuples);
+            let memory = raw.memory();
             change.action = match rules.fate(&images, memory, key)? {
                 Fate::Dropped => return Ok(Staged::Dropped),
                 Fate::Elsewhere => return Ok(Staged::OnlyCounted),
@@ -151,12 +154,13 @@ impl RowStage {
         tuple: Tuple<'a>,
         described: &'a Described,
     ) -> Result<Option<Row<'a>>> {
-        let (table, max_size) = (&*described.table, self.filter.max_value_size);
+        let table = &*described.table;
+        let max_size = self.filter.max_value_size;
         if let Some(rules) = &described.rules {
-            let (Buffers { inputs, originals, key }, tuples) =
-                (&mut self.buffers, [None, Some(tuple)]);
-            let (images, memory) =
-                (Images::read(inputs, &rules.inputs, Action::Insert, tuples), tuple.memory());
+            let Buffers { inputs, originals, key } = &mut self.buffers;
+            let tuples = [None, Some(tuple)];
+            let images = Images::read(inputs, &rules.inputs, Action::Insert, tuples);
+            let memory = tuple.memory();
             if rules.fate(&images, memory, key)? != Fate::SentAs(Action::Insert) {
                 return Ok(None);
             } else if rules.replaces() {

@@ -69,7 +69,8 @@ fn is_listed(filter: &TableFilter, oid: Oid, name: TableName) -> bool {
 /// Also returns the renamed columns that were left out until now, and no longer are.
 pub fn pins_to_store<'a>(
     catalog: Catalog,
-    (filter, option): (&TableFilter, ColumnOption),
+    filter: &TableFilter,
+    option: ColumnOption,
     earlier: Option<&'a StoredPins>,
     found: impl Iterator<Item = (&'a Pin, Lsn)>,
     now: Position,

@@ -187,7 +187,8 @@ impl Describer {
     ) -> Result<Option<Described>> {
         // These lookups can wait for a lock on a catalog.
         socket::flush();
-        let (catalog, mut table) = (relation.catalog(), relation.describe());
+        let catalog = relation.catalog();
+        let mut table = relation.describe();
         if (table.is_materialized_view && filter.drops_materialized_views)
             || mesh::is_own_table(&table.name)
         {
@@ -197,7 +198,9 @@ impl Describer {
         table.is_repack_copy = original.is_some();
         table.lineage = table_lookup::names_in_lineage(catalog, table.oid, table.name.clone());
         self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));
-        let (mut left_out, mut formulas, mut root_columns) = (vec![], Formulas::default(), None);
+        let mut left_out = vec![];
+        let mut formulas = Formulas::default();
+        let mut root_columns = None;
         if let Some(renames) = &mut self.renames {
             // The log has whole rows in one column, so a copy is sent only if all of its table is.
             if let Some(original) = original {
@@ -217,10 +220,12 @@ impl Describer {
             if !verdict.is_kept {
                 return Ok(None);
             } else if let Some(root) = verdict.lineage.last().filter(|_| verdict.goes_by_root) {
-                (table.root, table.name) = (Some(root.oid), root.name.clone());
+                table.root = Some(root.oid);
+                table.name = root.name.clone();
                 root_columns = Some(catalog.columns(root.oid));
             }
-            (left_out, formulas) = (verdict.left_out, verdict.formulas);
+            left_out = verdict.left_out;
+            formulas = verdict.formulas;
         }
         if self.wants_columns {
             relation.add_columns(&mut table, &mut self.types, &left_out);

@@ -67,7 +67,8 @@ impl Limits {
 
     /// What a transaction adds to each counter, in the order of [`Limit::ALL`].
     pub fn charges(&self, tally: &Tally) -> Vec<Charge> {
-        let (mut charges, mut positions) = (Vec::<Charge>::new(), FxHashMap::default());
+        let mut charges = Vec::<Charge>::new();
+        let mut positions = FxHashMap::default();
         for limit in Limit::ALL.into_iter().filter(|&it| self.has(it) && !tally.is_expected) {
             for (lineage, rows) in tally.of(limit, self.conditions.as_deref()) {
                 let allowance = self.counts(limit).map_or(Some((0, 0)), |it| it.of(lineage));

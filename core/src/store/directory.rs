@@ -182,7 +182,8 @@ impl SlotDirectory {
     }
 
     pub(super) fn damaged(&self, name: &str, reason: impl ToString) -> Error {
-        let (slot, path) = (self.slot().into(), self.path(name));
+        let slot = self.slot().into();
+        let path = self.path(name);
         Error::DamagedState { slot, path, reason: reason.to_string() }
     }
 

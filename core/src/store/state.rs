@@ -113,7 +113,8 @@ impl<'a> Writer<'a> {
         mut sleep: impl FnMut(Duration) -> Result<()>,
         is_idle: impl FnOnce() -> Result<bool>,
     ) -> Result<Self> {
-        let (handle, start) = (directory.open_for_locking()?, Instant::now());
+        let handle = directory.open_for_locking()?;
+        let start = Instant::now();
         let lock = loop {
             // Writers that follow each other closely would otherwise keep the reader out.
             let yields = start.elapsed() < LONGEST_YIELD && status::is_reader_queued(directory);
@@ -122,7 +123,8 @@ impl<'a> Writer<'a> {
             }
             sleep(LOCK_RETRY)?;
         };
-        let (locked_at, lease) = (Instant::now(), if is_idle()? { Duration::ZERO } else { LEASE });
+        let locked_at = Instant::now();
+        let lease = if is_idle()? { Duration::ZERO } else { LEASE };
         while let Some(remaining) =
             lease.checked_sub(locked_at.elapsed()).filter(|it| !it.is_zero())
         {

@@ -78,7 +78,8 @@ impl Definition {
                 default: default.and_then(|it| it.text(catalog)),
             }
         };
-        let (name, columns) = (table.name.clone(), layout.fields.iter().map(column).collect());
+        let name = table.name.clone();
+        let columns = layout.fields.iter().map(column).collect();
         let mut record = Buffer::default();
         record.extend(b"{\"op\":\"relation\",");
         write_shape(

@@ -69,7 +69,9 @@ impl Relay {
         // The first time must be the one that this server keeps as the commit's timestamp.
         let time = given_time.filter(|_| path.is_empty()).unwrap_or(txn.local_time);
         path.push(Hop { node: self.node.clone(), lsn: txn.commit_lsn, time });
-        (self.header.path, self.header.xid, self.is_path_sent) = (path, txn.xid, false);
+        self.header.path = path;
+        self.header.xid = txn.xid;
+        self.is_path_sent = false;
         self.time = txn.local_time;
     }
 

@@ -109,7 +109,8 @@ pub fn connect(database: Option<Oid>) {
         libc::signal(libc::SIGTERM, die as *const () as libc::sighandler_t);
         libc::signal(libc::SIGHUP, SignalHandlerForConfigReload as *const () as libc::sighandler_t);
         pg_sys::BackgroundWorkerUnblockSignals();
-        let (database, flags) = (database.unwrap_or(0).into(), pg_sys::BGWORKER_BYPASS_ALLOWCONN);
+        let database = database.unwrap_or(0).into();
+        let flags = pg_sys::BGWORKER_BYPASS_ALLOWCONN;
         pg_sys::BackgroundWorkerInitializeConnectionByOid(database, pg_sys::InvalidOid, flags);
     }
 }

@@ -26,7 +26,8 @@ impl Catalog<'_> {
     /// snapshot. `None` if it did not exist then.
     pub fn is_as_in_snapshot(self, table: Oid) -> Option<bool> {
         let outline = |snapshot| {
-            let (mut class, mut columns) = (None, vec![]);
+            let mut class = None;
+            let mut columns = vec![];
             // SAFETY: both keys are the table's oid, and the rows are those of pg_class and pg_attribute.
             unsafe {
                 self.scan_as_of(

@@ -20,7 +20,8 @@ pub struct StoredDefault {
 
 impl Catalog<'_> {
     pub fn stored_defaults(self, setting: &CStr) -> Vec<StoredDefault> {
-        let (name, mut found) = (setting.to_bytes(), vec![]);
+        let name = setting.to_bytes();
+        let mut found = vec![];
         // SAFETY: a row is two oids and then, unless that is null, an array of text with no nulls.
         unsafe {
             // A row has a database, a role, and an array of `name=value`.
@@ -29,8 +30,10 @@ impl Catalog<'_> {
                     return;
                 }
                 let row = pg_sys::heap_tuple_get_struct::<[Oid; 2]>(tuple);
-                let ([database, role], array) = (*row, pg_sys::pg_detoast_datum(row.add(1).cast()));
-                let (mut entries, mut count) = (ptr::null_mut(), 0);
+                let [database, role] = *row;
+                let array = pg_sys::pg_detoast_datum(row.add(1).cast());
+                let mut entries = ptr::null_mut();
+                let mut count = 0;
                 let alignment = pg_sys::TYPALIGN_INT as _;
                 pg_sys::deconstruct_array(
                     array.cast(),

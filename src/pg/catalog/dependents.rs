@@ -47,7 +47,8 @@ impl Catalog<'_> {
         relations: impl Iterator<Item = Oid>,
         objects: Vec<Object>,
     ) -> BTreeSet<Oid> {
-        let (classes, types) = (CLASSES_BY_OID.catalog, TYPES.catalog);
+        let classes = CLASSES_BY_OID.catalog;
+        let types = TYPES.catalog;
         let mut open: Vec<_> = relations.map(|oid| (classes, oid)).chain(objects).collect();
         let mut seen = BTreeSet::new();
         while let Some(object @ (class, oid)) = open.pop() {

@@ -83,8 +83,8 @@ impl Catalog<'_> {
         columns: [(u32, Oid); N],
         visit: impl FnMut(&mut pg_sys::HeapTupleData),
     ) {
-        let (mut keys, strategy) =
-            ([pg_sys::ScanKeyData::default(); N], pg_sys::BTEqualStrategyNumber as u16);
+        let mut keys = [pg_sys::ScanKeyData::default(); N];
+        let strategy = pg_sys::BTEqualStrategyNumber as u16;
         // SAFETY: the caller's promise.
         unsafe {
             for (key, (column, value)) in keys.iter_mut().zip(columns) {
@@ -140,8 +140,10 @@ pub(super) unsafe fn scan_rows(
     keys: &mut [pg_sys::ScanKeyData],
     mut visit: impl FnMut(&mut pg_sys::HeapTupleData),
 ) {
-    let (lock, has_index) = (pg_sys::AccessShareLock as i32, index.is_some());
-    let (index, count) = (index.unwrap_or(0).into(), keys.len() as c_int);
+    let lock = pg_sys::AccessShareLock as i32;
+    let has_index = index.is_some();
+    let index = index.unwrap_or(0).into();
+    let count = keys.len() as c_int;
     // SAFETY: as for the callers. After an error, the transaction's abort ends the scan.
     unsafe {
         let relation = pg_sys::table_open(catalog.into(), lock);

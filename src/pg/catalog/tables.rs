@@ -116,7 +116,8 @@ impl Catalog<'_> {
 
     /// Follows `pg_inherits` from the column that `index` starts with to the other one.
     fn relatives(self, table: Oid, index: Index, other: fn(&Inheritance) -> Oid) -> Vec<Oid> {
-        let (mut found, mut seen) = (vec![table], FxHashSet::default());
+        let mut found = vec![table];
+        let mut seen = FxHashSet::default();
         let mut next = 0;
         while let Some(&from) = found.get(next) {
             let visit =
@@ -135,10 +136,12 @@ impl Catalog<'_> {
 
     /// The users' tables and materialized views, but for temporary ones.
     pub fn tables(self) -> Vec<(Oid, TableName)> {
-        let (mut found, mut schemas) = (vec![], FxHashMap::default());
+        let mut found = vec![];
+        let mut schemas = FxHashMap::default();
         let visit = |class: &pg_sys::FormData_pg_class| {
             if is_users_table(class) {
-                let (oid, table) = (class.relnamespace, name_bytes(&class.relname).into());
+                let oid = class.relnamespace;
+                let table = name_bytes(&class.relname).into();
                 let schema = schemas.entry(oid).or_insert_with(|| self.schema_name(oid)).clone();
                 found.push((class.oid.to_u32(), TableName { schema, table }));
             }
@@ -163,7 +166,8 @@ impl Catalog<'_> {
 
     /// The tables of this name, in one schema or in all.
     pub fn tables_named(self, schema: Option<&[u8]>, table: &[u8]) -> Vec<Oid> {
-        let (mut name, mut found) = (pg_sys::NameData::default(), vec![]);
+        let mut name = pg_sys::NameData::default();
+        let mut found = vec![];
         let visit = |class: &pg_sys::FormData_pg_class| {
             if b"rpm".contains(&(class.relkind as u8))
                 && name_bytes(&class.relname) == table

@@ -144,7 +144,8 @@ impl<'a> Composite<'a> {
     pub fn fields(
         &self,
     ) -> impl Iterator<Item = (&'a CompositeField, Option<Value<'a>>)> + use<'a> {
-        let (count, memory) = (self.row.fields.len(), self.value.memory);
+        let count = self.row.fields.len();
+        let memory = self.value.memory;
         let mut datums = vec![pg_sys::Datum::null(); count];
         let mut nulls = vec![true; count];
         // SAFETY: a composite datum is a tuple of its type's descriptor, for each of whose

@@ -208,8 +208,12 @@ impl Types {
 
     fn load(&mut self, oid: pg_sys::Oid) -> Type {
         check_stack_depth();
-        let (mut length, mut by_value, mut alignment, mut delimiter) = (0, false, 0, 0);
-        let (mut parameter, mut function) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
+        let mut length = 0;
+        let mut by_value = false;
+        let mut alignment = 0;
+        let mut delimiter = 0;
+        let mut parameter = pg_sys::InvalidOid;
+        let mut function = pg_sys::InvalidOid;
         // SAFETY: the pointers are to locals. An unknown oid raises an error. A domain has its base
         // type's layout and output function.
         let base = unsafe {

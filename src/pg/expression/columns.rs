@@ -120,8 +120,8 @@ impl Resolver<'_> {
     }
 
     fn column(&mut self, side: Side, number: i16) -> Result<*mut Node> {
-        let (table, mut ty) =
-            (self.scope.table.into(), (pg_sys::InvalidOid, -1, pg_sys::InvalidOid));
+        let table = self.scope.table.into();
+        let mut ty = (pg_sys::InvalidOid, -1, pg_sys::InvalidOid);
         // SAFETY: lookups of a column that exists.
         unsafe {
             if pg_sys::get_attgenerated(table, number) as u8 == b'v' {
@@ -147,8 +147,8 @@ impl Resolver<'_> {
             let ty = pg_sys::get_rel_type_id(table.into());
             let descriptor = pg_sys::lookup_rowtype_tupdesc_copy(ty, -1);
             let mut row = pg_sys::RowExpr { row_typeid: ty, location: -1, ..Default::default() };
-            (row.xpr.type_, row.row_format) =
-                (NodeTag::T_RowExpr, pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+            row.xpr.type_ = NodeTag::T_RowExpr;
+            row.row_format = pg_sys::CoercionForm::COERCE_IMPLICIT_CAST;
             for number in 1..=(*descriptor).natts as i16 {
                 let argument = match columns.iter().any(|column| column.0 == number) {
                     true => self.column(side, number)?,

@@ -160,7 +160,8 @@ impl Expression {
                     None
                 }
             };
-            let (value, isnull) = (datum.unwrap_or(Datum::null()), datum.is_none());
+            let value = datum.unwrap_or(Datum::null());
+            let isnull = datum.is_none();
             // SAFETY: the list was made with room for each input.
             unsafe {
                 let parameters = (*(*self.context).ecxt_param_list_info).params.as_mut_ptr();
@@ -197,7 +198,8 @@ impl Expression {
     fn run(&self, part: &Part, memory: Memory) -> Result<Option<Datum>> {
         // SAFETY: this is what `ExecEvalExpr` does. The parameters point into rows that are still there.
         let call = || unsafe {
-            let (mut is_null, evaluate) = (true, (*part.state).evalfunc);
+            let mut is_null = true;
+            let evaluate = (*part.state).evalfunc;
             let datum = memory.context.run(|| {
                 pg_guard_ffi_boundary(|| {
                     evaluate.map(|it| it(part.state, self.context, &mut is_null))
@@ -252,11 +254,10 @@ unsafe fn coerce(
             return Ok(pg_sys::coerce_to_boolean(state, node, c"the rule".as_ptr()));
         };
         // Neither a length nor a domain's constraints need hold for what replaces a value.
-        let (from, to) = (pg_sys::exprType(node), pg_sys::getBaseType(ty.into()));
-        let (context, form) = (
-            pg_sys::CoercionContext::COERCION_IMPLICIT,
-            pg_sys::CoercionForm::COERCE_IMPLICIT_CAST,
-        );
+        let from = pg_sys::exprType(node);
+        let to = pg_sys::getBaseType(ty.into());
+        let context = pg_sys::CoercionContext::COERCION_IMPLICIT;
+        let form = pg_sys::CoercionForm::COERCE_IMPLICIT_CAST;
         match pg_sys::coerce_to_target_type(state, node, from, to, -1, context, form, -1) {
             coerced if !coerced.is_null() => Ok(coerced),
             _ if pg_sys::get_typtype(from) as u8 != b'p' => Ok(node),

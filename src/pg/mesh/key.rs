@@ -186,7 +186,8 @@ impl Key<'_> {
             // SAFETY: both are values of this type.
             unsafe {
                 super::values::are_identical(
-                    (value, other),
+                    value,
+                    other,
                     (*column.ty).typbyval,
                     (*column.ty).typlen,
                 )

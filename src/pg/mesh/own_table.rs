@@ -109,7 +109,8 @@ impl<'a> OwnTable<'a> {
         key: Option<(&str, usize, i64)>,
         mut visit: impl FnMut(StoredRow) -> Result<()>,
     ) -> Result<()> {
-        let (mut condition, mut index) = (pg_sys::ScanKeyData::default(), pg_sys::InvalidOid);
+        let mut condition = pg_sys::ScanKeyData::default();
+        let mut index = pg_sys::InvalidOid;
         // SAFETY: every such column compares as a `bigint`. After an error, the abort ends the scan.
         unsafe {
             if let Some((name, column, value)) = key {

@@ -37,16 +37,16 @@ impl<'a> Subscription<'a> {
             if !pg_sys::IsLogicalWorker() || trigger::depth() != 1 || origin == 0 {
                 return None;
             }
-            let (oid, cache) =
-                (origins::owner(&catalog.origin_name(origin)?)?, Cache::SUBSCRIPTIONOID as i32);
+            let oid = origins::owner(&catalog.origin_name(origin)?)?;
+            let cache = Cache::SUBSCRIPTIONOID as i32;
             let row = pg_sys::SearchSysCache1(cache, oid.into()).as_mut()?;
             let mut column = |name: &CStr| {
                 let number = pg_sys::get_attnum(oids::SubscriptionRelationId.into(), name.as_ptr());
                 (number != 0)
                     .then(|| pg_sys::SysCacheGetAttr(cache, row, number, &mut false).value())
             };
-            let (owner, runs_as_owner) =
-                (column(c"subowner"), column(c"subrunasowner").is_none_or(|it| it != 0));
+            let owner = column(c"subowner");
+            let runs_as_owner = column(c"subrunasowner").is_none_or(|it| it != 0);
             pg_sys::ReleaseSysCache(row);
             let owner = pg_sys::Oid::from(owner? as Oid);
             let is_worker = pg_sys::GetUserId()
@@ -58,10 +58,8 @@ impl<'a> Subscription<'a> {
     /// Locks the table for writing. `None` if there is none of that name.
     pub fn lock_table(&self, name: &TableName) -> Option<Oid> {
         // The protocol leaves this schema's name out.
-        let (schema, table) = (
-            c_string(if name.schema.is_empty() { b"pg_catalog" } else { &name.schema }),
-            c_string(&name.table),
-        );
+        let schema = c_string(if name.schema.is_empty() { b"pg_catalog" } else { &name.schema });
+        let table = c_string(&name.table);
         // SAFETY: the names outlive the lookup, which only reads them.
         let found = self.as_owner(|| unsafe {
             let name =
@@ -133,7 +131,8 @@ impl<'a> Subscription<'a> {
     }
 
     fn as_owner<R>(&self, f: impl FnOnce() -> R) -> R {
-        let (mut user, mut context) = (pg_sys::InvalidOid, 0);
+        let mut user = pg_sys::InvalidOid;
+        let mut context = 0;
         // SAFETY: the calls are paired. After an error, the transaction's abort restores the user.
         unsafe {
             pg_sys::GetUserIdAndSecContext(&mut user, &mut context);

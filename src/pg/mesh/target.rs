@@ -69,7 +69,8 @@ impl<'a> Target<'a> {
                     hint,
                 ));
             }
-            let (key, descriptor) = (PrimaryKey::of(relation)?, (*relation.raw).rd_att);
+            let key = PrimaryKey::of(relation)?;
+            let descriptor = (*relation.raw).rd_att;
             let identity = pg_sys::RelationGetReplicaIndex(relation.raw);
             if identity != pg_sys::InvalidOid && identity != key.index {
                 let message = format!(
@@ -98,7 +99,8 @@ impl<'a> Target<'a> {
             };
             let state = pg_sys::CreateExecutorState();
             let outer = (&raw mut pg_sys::CurrentMemoryContext).replace((*state).es_query_cxt);
-            let (mut sent, mut unsent) = (vec![], vec![]);
+            let mut sent = vec![];
+            let mut unsent = vec![];
             for name in columns {
                 let at = attributes.iter().position(|it| name_bytes(&it.attname) == name);
                 let at = at.ok_or_else(|| mismatch("does not exist here", name))?;
@@ -126,8 +128,9 @@ impl<'a> Target<'a> {
             });
 
             let entry = node::<pg_sys::RangeTblEntry>(pg_sys::NodeTag::T_RangeTblEntry);
-            ((*entry).relid, (*entry).relkind, (*entry).rellockmode) =
-                (table.into(), b'r' as _, pg_sys::AccessShareLock as i32);
+            (*entry).relid = table.into();
+            (*entry).relkind = b'r' as _;
+            (*entry).rellockmode = pg_sys::AccessShareLock as i32;
             compat::set_range_table(state, entry, updated);
             let result = node::<pg_sys::ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
             pg_sys::InitResultRelInfo(result, relation.raw, 1, ptr::null_mut(), 0);
@@ -255,7 +258,8 @@ impl<'a> Target<'a> {
                     "Give the table REPLICA IDENTITY FULL on every node.",
                 ));
             } else if let Some(value) = column.read(field)? {
-                (values[column.position], nulls[column.position]) = (value, false);
+                values[column.position] = value;
+                nulls[column.position] = false;
             }
         }
         Ok(())
@@ -283,8 +287,8 @@ impl<'a> Target<'a> {
     #[inline]
     pub fn lock_row(&mut self, row: Row) -> Result<Option<Xid>> {
         self.key(row)?;
-        let (found, mode) =
-            (self.slots[Row::Found as usize], pg_sys::LockTupleMode::LockTupleExclusive);
+        let found = self.slots[Row::Found as usize];
+        let mode = pg_sys::LockTupleMode::LockTupleExclusive;
         // SAFETY: the index is the table's, and the slots have its descriptor.
         unsafe {
             self.is_found = pg_sys::RelationFindReplTupleByIndex(
@@ -321,7 +325,8 @@ impl<'a> Target<'a> {
                 is_null == found_nulls[at]
                     && (is_null
                         || values::are_identical(
-                            (value, found[at]),
+                            value,
+                            found[at],
                             attribute.attbyval,
                             attribute.attlen,
                         ))
@@ -338,10 +343,8 @@ impl<'a> Target<'a> {
     pub fn key_as_json(&self, row: Row) -> Vec<u8> {
         // SAFETY: the new row type has the types of the values that it is given.
         unsafe {
-            let (descriptor, (from, from_nulls)) = (
-                pg_sys::CreateTemplateTupleDesc(self.key.columns.len() as i32),
-                values::of_slot(self.slot(row)),
-            );
+            let descriptor = pg_sys::CreateTemplateTupleDesc(self.key.columns.len() as i32);
+            let (from, from_nulls) = values::of_slot(self.slot(row));
             for (number, column) in (1..).zip(&self.key.columns) {
                 pg_sys::TupleDescCopyEntry(
                     descriptor,
@@ -356,7 +359,8 @@ impl<'a> Target<'a> {
             );
             let (values, nulls) = values::fresh_row(slot);
             for (at, column) in self.key.columns.iter().enumerate() {
-                (values[at], nulls[at]) = (from[column.position], from_nulls[column.position]);
+                values[at] = from[column.position];
+                nulls[at] = from_nulls[column.position];
             }
             let json = values::as_json(slot);
             pg_sys::ExecDropSingleTupleTableSlot(slot);

@@ -46,7 +46,7 @@ pub(super) unsafe fn fresh_row<'a>(
 
 /// # Safety
 /// Both are values of a type with this layout.
-pub(super) unsafe fn are_identical((a, b): (Datum, Datum), by_value: bool, length: i16) -> bool {
+pub(super) unsafe fn are_identical(a: Datum, b: Datum, by_value: bool, length: i16) -> bool {
     unsafe extern "C-unwind" {
         fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: i32) -> bool;
     }
@@ -108,19 +108,17 @@ impl SentColumn {
             ColumnValue::Binary(bytes) => (bytes, true),
             ColumnValue::Null | ColumnValue::Unchanged => return Ok(None),
         };
-        let (reader, typmod) =
-            (&mut self.readers[usize::from(is_binary)], self.attribute.atttypmod);
+        let reader = &mut self.readers[usize::from(is_binary)];
+        let typmod = self.attribute.atttypmod;
         // SAFETY: the functions are those of the column's type. Both want a terminated copy, which a value may point into.
         unsafe {
             if reader.fn_oid == pg_sys::InvalidOid {
-                let (mut function, look_up) = (
-                    pg_sys::InvalidOid,
-                    if is_binary {
-                        pg_sys::getTypeBinaryInputInfo
-                    } else {
-                        pg_sys::getTypeInputInfo
-                    },
-                );
+                let mut function = pg_sys::InvalidOid;
+                let look_up = if is_binary {
+                    pg_sys::getTypeBinaryInputInfo
+                } else {
+                    pg_sys::getTypeInputInfo
+                };
                 look_up(self.attribute.atttypid, &mut function, &mut self.parameter);
                 pg_sys::fmgr_info_cxt(function, reader, self.memory);
             }

@@ -98,7 +98,8 @@ impl Connection {
             return Ok(None);
         }
         let walsender = if reads_ahead { layout::own_walsender()? } else { ptr::null_mut() };
-        let (memory, size) = (context.fields().context, size_of::<pg_sys::MemoryContextCallback>());
+        let memory = context.fields().context;
+        let size = size_of::<pg_sys::MemoryContextCallback>();
         // SAFETY: the callback is in the memory that it is registered with. The hooks pass every
         // call on, and a backend has one thread.
         unsafe {
