@@ -79,7 +79,8 @@ impl Gate {
         declared: DeclaredOptions,
         reader_kind: ReaderKind,
     ) -> Result<Self> {
-        // They are parsed again whenever the state changes, and `now` must not move each time.
+        // They are parsed again whenever the state changes, and a moment must not move if the
+        // session's time zone has changed by then.
         let client_settings = given
             .iter()
             .filter(|setting| setting.is_for_gate())

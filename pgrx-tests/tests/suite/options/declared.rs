@@ -200,10 +200,11 @@ fn a_declared_keep_takes_nothing_from_a_consumer_that_is_away() {
 }
 
 #[test]
-fn a_clients_now_stays_fixed_when_the_stored_state_changes() {
+fn a_clients_moment_stays_fixed_when_the_time_zone_and_the_stored_state_change() {
     let Source { cluster, db } = Source::start("CREATE EXTENSION walgate");
-    let _reader = cluster.stream("s", &["hold-after=now"]);
-    db.wait_until("SELECT EXISTS (SELECT FROM walgate.options WHERE source = 'client')");
+    cluster.set("timezone", "UTC");
+    let moment = db.value("SELECT now() AT TIME ZONE 'UTC'");
+    let _reader = cluster.stream("s", &[&format!("hold-after={moment}")]);
     let xid = db.transaction(&insert("late"));
     let is_held_for = |reason: &str| {
         db.wait_until(&format!(
@@ -211,6 +212,8 @@ fn a_clients_now_stays_fixed_when_the_stored_state_changes() {
         ));
     };
     is_held_for("hold-after");
+    // In this zone the same words would mean twelve hours later.
+    cluster.set("timezone", "Etc/GMT+12");
     db.exec("SELECT walgate.pause('s')");
     is_held_for("paused");
     db.exec("SELECT walgate.resume('s')");
