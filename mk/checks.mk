@@ -1,7 +1,7 @@
 # Checks that are too slow for the suite.
 ROUNDS ?= 100
 FUZZ_SECONDS ?= 300
-.PHONY: test-release test-upgrade test-packages test-faults test-mesh test-large test-valgrind test-discard-caches debug-server fuzz
+.PHONY: test-release test-upgrade test-packages test-faults test-migrations test-mesh test-large test-valgrind test-discard-caches debug-server fuzz
 
 test-release: FUZZ_SECONDS = 20
 test-release: test test-plain test-majors test-clients test-mesh test-large test-upgrade test-packages fuzz ## Run all that CI leaves out for time
@@ -15,6 +15,9 @@ test-packages: ## Install into the machine's own server in each way, and remove 
 
 test-faults: test-build ## Run the fault test for ROUNDS rounds, and print its counts
 	@WALGATE_FAULT_ROUNDS=$(ROUNDS) scripts/test.sh run faults::storm --nocapture
+
+test-migrations: test-build ## Check as_of and rescue under generated migrations, with ROUNDS seeds for each test
+	@WALGATE_MIGRATION_ROUNDS=$(ROUNDS) scripts/test.sh run rescue::generated::the_past
 
 test-mesh: test-build ## Run the mesh's convergence test for ROUNDS rounds, on mixed majors
 	@checks/mesh.sh $(ROUNDS)

@@ -265,6 +265,24 @@ impl Cluster {
         assert_eq!(self.value("SELECT pg_promote()"), "t");
     }
 
+    /// Restarts as a standby of nothing and is promoted, which starts a timeline and keeps the slots.
+    pub fn restart_and_promote(&self) {
+        self.stop(Stop::Fast);
+        let signal = self.data_dir().join("standby.signal");
+        File::create(&signal).unwrap();
+        give_to_server(&signal);
+        self.start_again();
+        self.promote();
+    }
+
+    /// Creates a tablespace in a folder beside the data directory.
+    pub fn create_tablespace(&self, name: &str) {
+        let folder = self.dir().join(name);
+        fs::create_dir(&folder).unwrap();
+        give_to_server(&folder);
+        self.exec(&format!("CREATE TABLESPACE {name} LOCATION '{}'", folder.display()));
+    }
+
     /// The server's log so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.dir().join("log")).unwrap_or_default()).into_owned()

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod database;
+pub mod migrations;
 mod recvlogical;
 mod replication;
 mod server;

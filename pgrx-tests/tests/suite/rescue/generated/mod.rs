@@ -1,0 +1,163 @@
+//! Under generated migrations and writes, `as_of`, `rescue` and a saved script are exact or refuse,
+//! and they do not refuse after migrations that are harmless.
+
+mod past;
+mod undoing;
+
+use std::collections::BTreeMap;
+
+use walgate_tests::migrations::{Generator, Row};
+use walgate_tests::{Cluster, Rng, seeded};
+
+/// The accidents on one cluster. Each is followed by a few other steps.
+const ACCIDENTS: usize = 20;
+
+/// The SQLSTATE of a refusal.
+const REFUSED: &str = "55000";
+
+/// How a server is protected, and how the calls name that protection.
+struct Setup {
+    settings: &'static [(&'static str, &'static str)],
+    /// A script that runs once the tables are filled.
+    prepare: &'static str,
+    /// What comes before the other arguments of each call, with its comma.
+    slot_argument: &'static str,
+}
+
+const KEEP_SLOT: Setup = Setup {
+    settings: &[],
+    prepare: "CREATE EXTENSION walgate;
+              SELECT pg_create_logical_replication_slot('safety', 'walgate');
+              SELECT walgate.configure('safety', 'keep', '1 day');",
+    slot_argument: "'safety', ",
+};
+
+/// One generator on one cluster, and what the checks have found.
+struct Trial<'a> {
+    cluster: &'a Cluster,
+    setup: &'a Setup,
+    generator: Generator<'a>,
+    /// The checks have random numbers of their own, so that changing them changes no migration.
+    rng: Rng,
+    tally: BTreeMap<&'static str, usize>,
+    failures: Vec<String>,
+}
+
+impl Trial<'_> {
+    fn count(&mut self, outcome: &'static str) {
+        *self.tally.entry(outcome).or_default() += 1;
+    }
+
+    /// The trial goes on, since one run then shows every kind of failure that it meets.
+    fn fail(&mut self, failure: String) {
+        let step = self.generator.steps().len() - 1;
+        self.generator.note(&format!("FAILED: {failure}"));
+        self.failures.push(format!("after step {step}: {failure}"));
+    }
+
+    fn run(&mut self) {
+        for _ in 0..ACCIDENTS {
+            let accident = self.have_accident();
+            for _ in 0..self.rng.u32(1..=5) {
+                self.generator.step();
+                self.check_past();
+                self.rehearse_rescue(&accident);
+            }
+            self.undo_for_good(&accident);
+            self.generator.release_lanes();
+            self.generator.step();
+            self.check_past();
+        }
+        self.check_whole_past();
+    }
+
+    fn assert_passed(&self) {
+        println!("{:#?}", self.tally);
+        let shown = &self.failures[..self.failures.len().min(20)];
+        assert!(shown.is_empty(), "{} checks failed:\n{}", self.failures.len(), shown.join("\n"));
+        for (outcome, least) in [
+            ("as_of exact", 500),
+            ("as_of exact, of changed rows", 100),
+            ("rescue exact", 20),
+            ("script exact", 2),
+        ] {
+            let count = self.tally.get(outcome).copied().unwrap_or_default();
+            assert!(count >= least, "only {count} checks ended as \"{outcome}\"");
+        }
+    }
+}
+
+/// The rows that `rows` has more often than `others`.
+fn without(rows: &[Row], others: &[Row]) -> Vec<Row> {
+    let mut rest = rows.to_vec();
+    for other in others {
+        if let Some(at) = rest.iter().position(|row| row == other) {
+            rest.remove(at);
+        }
+    }
+    rest
+}
+
+/// Says how two sets of rows differ, if they do.
+fn compare(expected: &[Row], found: &[Row]) -> Result<(), String> {
+    let show = |rows: Vec<Row>| {
+        let first = Vec::from_iter(rows.iter().take(3).map(|row| row.values.join("|")));
+        format!("{} {first:?}", rows.len())
+    };
+    let missing = without(expected, found);
+    let extra = without(found, expected);
+    if missing.is_empty() && extra.is_empty() {
+        return Ok(());
+    }
+    Err(format!("missing {}, extra {}", show(missing), show(extra)))
+}
+
+/// Runs one trial, or as many as `WALGATE_MIGRATION_ROUNDS` says, each with the next seed.
+fn run(setup: &Setup, seed: u64) {
+    let rounds = std::env::var("WALGATE_MIGRATION_ROUNDS")
+        .map_or(1, |text| text.parse().expect("WALGATE_MIGRATION_ROUNDS is not a number"));
+    let first = seeded(seed).get_seed();
+    for seed in first..first + rounds {
+        let cluster = Cluster::with(setup.settings);
+        let mut trial = Trial {
+            cluster: &cluster,
+            setup,
+            generator: Generator::new(&cluster, seed, setup.prepare),
+            rng: Rng::with_seed(!seed),
+            tally: BTreeMap::new(),
+            failures: Vec::new(),
+        };
+        trial.run();
+        trial.assert_passed();
+    }
+}
+
+#[test]
+fn the_past_is_exact_or_refused_with_the_first_seed() {
+    run(&KEEP_SLOT, 1_000_000);
+}
+
+#[test]
+fn the_past_is_exact_or_refused_with_the_second_seed() {
+    run(&KEEP_SLOT, 2_000_000);
+}
+
+#[test]
+fn the_past_is_exact_or_refused_with_compressed_page_images() {
+    run(
+        &Setup { settings: &[("wal_compression", "on"), ("wal_log_hints", "on")], ..KEEP_SLOT },
+        3_000_000,
+    );
+}
+
+/// The generator drops what the server rejects, so a mistake in it could drop a kind for good.
+#[test]
+fn the_server_takes_every_kind_of_generated_statement() {
+    let cluster = Cluster::start();
+    let mut generator = Generator::new(&cluster, seeded(4_000_000).get_seed(), "");
+    while !generator.unused_kinds().is_empty() {
+        assert!(generator.steps().len() < 3000, "never taken: {:?}", generator.unused_kinds());
+        generator.step();
+    }
+    println!("it took {} steps", generator.steps().len());
+}
