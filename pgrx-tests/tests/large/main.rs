@@ -1,5 +1,7 @@
 //! Transactions and values around a gigabyte. Too slow for the suite: `make test-large` runs them.
 
+mod partitions;
+
 use walgate_tests::{Cluster, Event, Options, Report, Session};
 
 const TEXT: Options = &["format=text"];

@@ -4,6 +4,7 @@ mod conflicts;
 mod convergence;
 mod links;
 mod migrations;
+mod past;
 mod provenance;
 mod rights;
 mod sequences;

@@ -1,13 +1,18 @@
 //! Undo under any replica identity: `rescue`, `history`, `as_of` and the option `keep`.
 
 mod conflicts;
+mod exactness;
 mod generated;
 mod history;
+mod index;
 mod keep;
 mod live;
+mod losses;
 mod migrations;
+mod overloads;
 mod partitions;
 mod property;
+mod resources;
 mod sessions;
 mod values;
 mod wal;
