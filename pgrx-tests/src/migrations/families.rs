@@ -14,13 +14,14 @@ pub(super) const KINDS: &[Kind] = &[
     Kind::new(1, "create a child", create_child),
     Kind::new(1, "disinherit", disinherit),
     Kind::new(1, "inherit", inherit),
+    Kind::new(1, "create, fill and inherit", create_fill_and_inherit),
     Kind::new(3, "drop a table", drop_table),
     Kind::new(1, "replace a table by a copy", replace_by_copy),
     Kind::new(1, "exchange the names of tables", exchange_names),
 ];
 
-const MOST_TABLES: usize = 14;
-const FEWEST_TABLES: usize = 8;
+const MOST_TABLES: usize = 18;
+const FEWEST_TABLES: usize = 10;
 
 /// Gives nothing if there are enough tables.
 fn new_name(draw: &mut Draw) -> Option<String> {
@@ -154,6 +155,21 @@ fn inherit(draw: &mut Draw) -> Option<Statement> {
     let table = draw.table(|table| could_join(table, parent))?;
     let sql = format!("ALTER TABLE {} INHERIT {}", table.name, parent.name);
     Some(regroup(draw, table, Some(parent), sql))
+}
+
+fn create_fill_and_inherit(draw: &mut Draw) -> Option<Statement> {
+    let table = draw.table(is_ordinary)?;
+    let parent = &table.name;
+    let name = new_name(draw)?;
+    let columns = table.stored_columns();
+    let rows = draw.some_rows(table);
+    let sql = format!(
+        "CREATE TABLE {name} (LIKE {parent} INCLUDING CONSTRAINTS INCLUDING GENERATED); \
+         WITH moved AS (DELETE FROM {parent} WHERE {rows} RETURNING {columns}) \
+         INSERT INTO {name} ({columns}) TABLE moved; \
+         ALTER TABLE {name} INHERIT {parent}"
+    );
+    Some(Statement::new(Effect::Harmful, vec![table.oid], sql))
 }
 
 /// A hash partition stays, because its parent would reject rows without it.

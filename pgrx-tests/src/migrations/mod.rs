@@ -19,7 +19,7 @@ mod upkeep;
 mod values;
 mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 pub use catalog::{Catalog, Column, Oid, Table};
 use draw::{Draw, Kind, Statement};
@@ -32,10 +32,16 @@ use crate::{Cluster, Rng, Session};
 pub const LANES: u32 = 4;
 
 const MIGRATIONS: &[&[Kind]] = &[columns::KINDS, tables::KINDS, types::KINDS, families::KINDS];
+const WRITES: &[&[Kind]] = &[writes::INSERTS, writes::CHANGES, writes::DELETES];
+
+fn all_kinds() -> impl Iterator<Item = &'static Kind> {
+    let lists = MIGRATIONS.iter().chain(WRITES).chain([&upkeep::KINDS]);
+    lists.flat_map(|list| list.iter()).filter(|kind| kind.is_available())
+}
 
 /// One transaction, or one event between transactions.
 pub struct Step {
-    /// The transaction, if one committed.
+    /// The transaction, if the step was a generated one that committed.
     pub xid: Option<u32>,
     /// One for each statement that took effect.
     pub labels: Vec<Label>,
@@ -74,8 +80,8 @@ pub struct Generator<'a> {
     focus: Option<Oid>,
     steps: Vec<Step>,
     log: Vec<String>,
-    /// How often the server took each kind of statement.
-    accepted: BTreeMap<&'static str, u32>,
+    /// The kinds of statement that the server has taken.
+    accepted: BTreeSet<&'static str>,
 }
 
 impl<'a> Generator<'a> {
@@ -93,7 +99,7 @@ impl<'a> Generator<'a> {
             focus: None,
             steps: Vec::new(),
             log: Vec::new(),
-            accepted: BTreeMap::new(),
+            accepted: BTreeSet::new(),
         };
         generator.exec(include_str!("schema.sql"));
         generator.exec("BEGIN");
@@ -131,9 +137,15 @@ impl<'a> Generator<'a> {
 
     /// The kinds of statement that the server has never taken, among those that its major has.
     pub fn unused_kinds(&self) -> Vec<&'static str> {
-        let lists = MIGRATIONS.iter().chain([&writes::INSERTS, &writes::CHANGES, &upkeep::KINDS]);
-        let kinds = lists.flat_map(|list| list.iter()).filter(|kind| kind.is_available());
-        kinds.map(|kind| kind.name).filter(|name| !self.accepted.contains_key(name)).collect()
+        all_kinds().map(|kind| kind.name).filter(|name| !self.accepted.contains(name)).collect()
+    }
+
+    /// Takes a step with one statement of the named kind, or with none if the schema has no place for it.
+    pub fn step_of_kind(&mut self, name: &str) {
+        let kind = all_kinds().find(|kind| kind.name == name).expect("there is no such kind");
+        self.move_focus();
+        let applied = self.attempt(&[std::slice::from_ref(kind)], false);
+        self.finish_step(None, applied.as_slice(), None);
     }
 
     /// Takes one step of any kind.
@@ -250,7 +262,7 @@ impl<'a> Generator<'a> {
         let kinds = match mix {
             Mix::MigrationsAndWrites if self.rng.u32(..3) != 0 => MIGRATIONS,
             Mix::Deletes => &[writes::DELETES],
-            _ => &[writes::INSERTS, writes::CHANGES, writes::DELETES],
+            _ => WRITES,
         };
         (0..3).find_map(|_| self.attempt(kinds, true))
     }
@@ -296,7 +308,7 @@ impl<'a> Generator<'a> {
         if !self.try_statement(&statement.sql, in_transaction) {
             return None;
         }
-        *self.accepted.entry(kind.name).or_default() += 1;
+        self.accepted.insert(kind.name);
         let may_rewrite = matches!(statement.effect, Effect::AddColumn | Effect::ChangeType);
         let rewrote = may_rewrite && catalog.has_other_files_now(&self.db);
         Some(Applied { statement, rewrote })

@@ -158,11 +158,20 @@ fn the_past_is_exact_or_refused_with_compressed_page_images() {
 /// The generator drops what the server rejects, so a mistake in it could drop a kind for good.
 #[test]
 fn the_server_takes_every_kind_of_generated_statement() {
-    let cluster = Cluster::start();
-    let mut generator = Generator::new(&cluster, seeded(4_000_000).get_seed(), "");
-    while !generator.unused_kinds().is_empty() {
-        assert!(generator.steps().len() < 3000, "never taken: {:?}", generator.unused_kinds());
-        generator.step();
+    let mut rng = seeded(4_000_000);
+    let mut unused: Option<Vec<&str>> = None;
+    // One kind can take away what another needs, so those that are left get a fresh schema.
+    for _ in 0..8 {
+        let cluster = Cluster::start();
+        let mut generator = Generator::new(&cluster, rng.u64(..), "");
+        let kinds = unused.get_or_insert_with(|| generator.unused_kinds());
+        for _ in 0..5 {
+            kinds.iter().for_each(|kind| generator.step_of_kind(kind));
+            kinds.retain(|kind| generator.unused_kinds().contains(kind));
+        }
+        if kinds.is_empty() {
+            return;
+        }
     }
-    println!("it took {} steps", generator.steps().len());
+    panic!("the server never took: {unused:?}");
 }
