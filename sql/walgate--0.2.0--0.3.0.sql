@@ -22,3 +22,9 @@ CREATE OR REPLACE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict t
 COMMENT ON FUNCTION walgate.undo(name, anyelement, text) IS 'the script that reverses pending transactions';
 CREATE OR REPLACE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+
+-- It writes with its caller's own privileges, so any role may call it.
+CREATE FUNCTION walgate.run_undo(header text)
+    RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_run_undo';
+COMMENT ON FUNCTION walgate.run_undo IS 'apply the plan that a script of walgate.undo has loaded';

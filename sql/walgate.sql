@@ -76,6 +76,12 @@ CREATE FUNCTION walgate.rescue(slot name, xid text, on_conflict text DEFAULT 'fa
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
 
+-- It writes with its caller's own privileges, so any role may call it.
+CREATE FUNCTION walgate.run_undo(header text)
+    RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_run_undo';
+COMMENT ON FUNCTION walgate.run_undo IS 'apply the plan that a script of walgate.undo has loaded';
+
 CREATE FUNCTION walgate.history(slot name, row_type anyelement)
     RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_history';

@@ -10,7 +10,10 @@
 //! | `tending` | The upkeep of slots, and the background workers |
 //! | `alerts` | What the limits will hold |
 //! | `load` | A table's existing rows: snapshots and backfills |
-//! | `rescue` | What a pending transaction did, and its undo |
+//! | `undo` | Reversing transactions |
+//! | `past` | What transactions did, and what the tables were before |
+//! | `retention` | How long the past is kept |
+//! | `wal` | The only reader of the WAL, and its index |
 //! | `decoder` | One stream, and the order of the steps below |
 //! | `rows` | All that is dropped or altered |
 //! | `gate` | When a transaction may leave |
@@ -32,8 +35,11 @@ mod gate;
 mod load;
 mod mesh;
 mod output;
+mod past;
 #[allow(unsafe_code)]
 mod pg;
-mod rescue;
+mod retention;
 mod rows;
 mod tending;
+mod undo;
+mod wal;

@@ -39,6 +39,32 @@ impl Timestamp {
     pub const INFINITY: Self = Self(i64::MAX);
 }
 
+/// The file that holds a relation's rows, within its database. A rewrite gives the relation another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RelFileNode {
+    pub tablespace: Oid,
+    pub number: Oid,
+}
+
+/// Where a version of a row is in its file: its `ctid`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Tid {
+    pub block: u32,
+    pub offset: u16,
+}
+
+impl Tid {
+    pub fn new(block: u32, offset: u16) -> Self {
+        Self { block, offset }
+    }
+}
+
+impl fmt::Display for Tid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({},{})", self.block, self.offset)
+    }
+}
+
 /// A length of time. A day is 24 hours; months follow the calendar in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -73,7 +99,8 @@ impl fmt::Display for Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Action {
     Insert,
     Update,
@@ -91,13 +118,20 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn add(&mut self, action: Action) {
+    pub fn add(&mut self, action: Action, count: u64) {
         match action {
-            Action::Insert => self.inserts += 1,
-            Action::Update => self.updates += 1,
-            Action::Delete => self.deletes += 1,
-            Action::Truncate => self.truncates += 1,
+            Action::Insert => self.inserts += count,
+            Action::Update => self.updates += count,
+            Action::Delete => self.deletes += count,
+            Action::Truncate => self.truncates += count,
         }
+    }
+
+    pub fn add_all(&mut self, other: Self) {
+        self.inserts += other.inserts;
+        self.updates += other.updates;
+        self.deletes += other.deletes;
+        self.truncates += other.truncates;
     }
 
     pub fn rows(&self) -> u64 {
@@ -116,6 +150,14 @@ pub struct OriginNames {
 pub struct TableName {
     pub schema: Vec<u8>,
     pub table: Vec<u8>,
+}
+
+impl TableName {
+    /// The table that `pg_repack` has made this one for, if it is `repack.table_OID` or `repack.log_OID`.
+    pub fn repacks(&self) -> Option<Oid> {
+        let name = str::from_utf8(&self.table).ok().filter(|_| self.schema == b"repack")?;
+        name.strip_prefix("table_").or_else(|| name.strip_prefix("log_"))?.parse().ok()
+    }
 }
 
 /// Quoted, for messages.

@@ -5,25 +5,7 @@
 //! before the first change of every transaction that is to be kept.
 
 use crate::model::{Lsn, Timestamp, Xid, precedes};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Checkpoint {
-    pub redo: Lsn,
-    /// No commit before the redo point has a later time.
-    pub time: Timestamp,
-    /// Every transaction that wrote before the redo point has an earlier xid.
-    pub next_xid: Xid,
-    pub has_full_page_writes: bool,
-}
-
-/// A WAL record that shows how far time or the transactions have come.
-#[derive(Clone, Copy, Debug)]
-pub enum Landmark {
-    Commit(Timestamp),
-    Checkpoint(Checkpoint),
-    /// All transactions before this one have ended.
-    OldestRunning(Xid),
-}
+use crate::wal::record::{Checkpoint, Outcome, Record};
 
 pub struct Retention {
     /// Commits after this moment are kept.
@@ -39,13 +21,14 @@ impl Retention {
         Self { cutoff, candidates: vec![], oldest_running: None, target: None }
     }
 
-    /// Takes the landmarks in the WAL's order. Returns whether a later one could move the target.
-    pub fn note(&mut self, landmark: Landmark) -> bool {
-        match landmark {
-            Landmark::Commit(time) => return time <= self.cutoff,
-            Landmark::Checkpoint(checkpoint) if checkpoint.time > self.cutoff => return false,
-            Landmark::Checkpoint(checkpoint) => self.candidates.push(checkpoint),
-            Landmark::OldestRunning(xid) => self.oldest_running = Some(xid),
+    /// Takes the records in the WAL's order. Returns whether a later one could move the target.
+    pub fn note(&mut self, record: &Record) -> bool {
+        match *record {
+            Record::End(it) if it.outcome == Outcome::Commit => return it.time <= self.cutoff,
+            Record::Checkpoint(checkpoint) if checkpoint.time > self.cutoff => return false,
+            Record::Checkpoint(checkpoint) => self.candidates.push(checkpoint),
+            Record::RunningXacts(running) => self.oldest_running = Some(running.oldest),
+            _ => return true,
         }
         let is_clear = |checkpoint: &mut Checkpoint| {
             self.oldest_running.is_some_and(|oldest| !precedes(oldest, checkpoint.next_xid))
@@ -58,31 +41,53 @@ impl Retention {
 
 #[cfg(test)]
 mod tests {
-    use super::Landmark::{Commit, OldestRunning};
     use super::*;
+    use crate::wal::record::{Ending, RunningXacts};
 
-    fn checkpoint(redo: u64, time: i64, next_xid: Xid) -> Landmark {
-        let (redo, time) = (Lsn(redo), Timestamp(time));
-        Landmark::Checkpoint(Checkpoint { redo, time, next_xid, has_full_page_writes: true })
+    fn checkpoint(redo: u64, time: i64, next_xid: Xid) -> Record<'static> {
+        Record::Checkpoint(Checkpoint {
+            redo: Lsn(redo),
+            time: Timestamp(time),
+            next_xid,
+            has_full_page_writes: true,
+            is_shutdown: false,
+        })
     }
 
-    fn target(landmarks: &[Landmark]) -> Option<u64> {
+    fn oldest_running(oldest: Xid) -> Record<'static> {
+        Record::RunningXacts(RunningXacts { oldest, next_xid: 99 })
+    }
+
+    fn commit(time: i64) -> Record<'static> {
+        Record::End(Ending {
+            outcome: Outcome::Commit,
+            was_prepared: false,
+            xid: 6,
+            subtransactions: &[],
+            database: 0,
+            time: Timestamp(time),
+            invalidations: &[],
+            dropped_files: &[],
+        })
+    }
+
+    fn target(records: &[Record]) -> Option<u64> {
         let mut retention = Retention::new(Timestamp(100));
-        landmarks.iter().all(|&landmark| retention.note(landmark));
+        records.iter().all(|record| retention.note(record));
         retention.target.map(|lsn| lsn.0)
     }
 
     #[test]
     fn a_slot_stays_before_a_transaction_that_began_long_ago_and_committed_lately() {
         let start =
-            [OldestRunning(5), checkpoint(1, 10, 5), OldestRunning(6), checkpoint(2, 20, 9)];
-        let then = |time| [&start[..], &[Commit(Timestamp(time)), OldestRunning(9)]].concat();
+            [oldest_running(5), checkpoint(1, 10, 5), oldest_running(6), checkpoint(2, 20, 9)];
+        let then = |time| [&start[..], &[commit(time), oldest_running(9)]].concat();
         assert_eq!(target(&then(101)), Some(1));
         assert_eq!(target(&then(99)), Some(2));
     }
 
     #[test]
     fn a_recent_checkpoint_is_not_reached_even_with_no_commit_before_it() {
-        assert_eq!(target(&[OldestRunning(5), checkpoint(1, 101, 5)]), None);
+        assert_eq!(target(&[oldest_running(5), checkpoint(1, 101, 5)]), None);
     }
 }

@@ -40,6 +40,13 @@ pub fn to_bytes(text: &str) -> Vec<u8> {
     bytes
 }
 
+/// Text for a message, with its control characters escaped so that it cannot forge a log entry.
+pub fn on_one_line(text: &str) -> String {
+    let escaped =
+        |it: char| if it.is_ascii_control() { it.escape_default().to_string() } else { it.into() };
+    text.chars().map(escaped).collect()
+}
+
 /// Text in double quotes for a message: on one line, so that it cannot forge a log entry.
 pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 200;

@@ -6,18 +6,16 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
-use walgate_core::heap::record::{FileId, HeapRecord};
-use walgate_core::heap::tuple::UNLOGGED;
 use walgate_core::limits::{HoldRules, Lineage};
-use walgate_core::model::{Action, Xid, precedes};
+use walgate_core::model::{Action, RelFileNode, Xid, precedes};
 
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::definition::Definition;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::row::RowBuffer;
 use crate::pg::expression;
 use crate::rows::rules::{Holds, Images};
+use crate::wal::WalRecord;
 
 struct Compiled {
     holds: Holds,
@@ -29,7 +27,7 @@ pub struct Conditions<'a> {
     catalog: Catalog<'a>,
     rules: &'a HoldRules,
     /// `None` where the rules cannot be applied to the file's rows.
-    compiled: FxHashMap<FileId, Option<Rc<Compiled>>>,
+    compiled: FxHashMap<RelFileNode, Option<Rc<Compiled>>>,
     /// After an error, which is slow, the rest of a transaction is not looked at.
     failed: FxHashSet<Xid>,
     buffers: [RowBuffer; 2],
@@ -53,13 +51,14 @@ impl<'a> Conditions<'a> {
     /// How many of the record's changes are caught.
     pub fn count(
         &mut self,
-        xid: Xid,
-        record: HeapRecord,
+        record: &WalRecord,
+        file: RelFileNode,
         action: Action,
         lineage: &Lineage,
     ) -> Result<usize> {
+        let xid = record.xid;
         let Some(compiled) =
-            self.compiled(record.block.file, lineage, xid)?.filter(|_| !self.failed.contains(&xid))
+            self.compiled(file, lineage, xid)?.filter(|_| !self.failed.contains(&xid))
         else {
             return Ok(1);
         };
@@ -71,13 +70,11 @@ impl<'a> Conditions<'a> {
         let (catalog, buffers) = (self.catalog, &mut self.buffers);
         let mut count = || {
             let (mut heap, mut caught) = (Heap::open(catalog, lineage[0].oid)?, 0);
-            for change in record.changes().into_iter().flatten() {
-                let whole_old = change.old.and_then(|it| it.tuple);
-                let logged = [whole_old.or(record.old_key()), change.new.and_then(|it| it.tuple)];
-                let copies =
-                    logged.map(|tuple| tuple.map(|bytes| [&[0; UNLOGGED], bytes].concat()));
+            for change in record.changes() {
+                let change = change?;
+                let whole_old = change.old.and_then(|(_, tuple)| tuple);
                 caught += usize::from(heap.with_copies(
-                    copies.each_ref().map(Option::as_deref),
+                    [whole_old.or(record.old_key()), change.new.and_then(|(_, it)| it.whole())],
                     |tuples, memory| {
                         let mut images = Images::read(buffers, &holds.inputs, action, tuples);
                         // Here a value that was written to a TOAST table looks the same as one that was left alone.
@@ -97,7 +94,7 @@ impl<'a> Conditions<'a> {
     /// A change of rows that the WAL does not have.
     pub fn catch_truncate(&mut self, xid: Xid, lineage: &Lineage) -> Result<bool> {
         let catalog = self.catalog;
-        let Some(file) = Definition::read(catalog, lineage[0].oid).and_then(|it| it.file) else {
+        let Some(file) = catalog.table_schema(lineage[0].oid).and_then(|it| it.file) else {
             return Ok(true);
         };
         let Some(compiled) = self.compiled(file, lineage, xid)? else { return Ok(true) };
@@ -114,7 +111,7 @@ impl<'a> Conditions<'a> {
     /// `None` if the conditions cannot judge the rows that `xid` wrote to this file.
     fn compiled(
         &mut self,
-        file: FileId,
+        file: RelFileNode,
         lineage: &Lineage,
         xid: Xid,
     ) -> Result<Option<Rc<Compiled>>> {
@@ -124,11 +121,10 @@ impl<'a> Conditions<'a> {
         }
         let (catalog, table) = (self.catalog, lineage[0].oid);
         // Only a rewrite changes how a column's values are stored, and that gives the table another file.
-        let compile =
-            || match Definition::read(catalog, table).is_some_and(|it| it.file == Some(file)) {
-                true => Holds::compile(Heap::open(catalog, table)?.relation(), lineage, self.rules),
-                false => Ok(None),
-            };
+        let compile = || match catalog.table_schema(table).is_some_and(|it| it.file == Some(file)) {
+            true => Holds::compile(Heap::open(catalog, table)?.relation(), lineage, self.rules),
+            false => Ok(None),
+        };
         let holds = match catalog.try_lock_for_reading(table) {
             true => transaction::attempt(|| expression::as_nobody(compile))?.ok().flatten(),
             false => None,

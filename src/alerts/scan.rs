@@ -7,17 +7,18 @@ use walgate_core::alerts::{Listed, Lookahead, Target, Work};
 use walgate_core::error::Result;
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::{Limit, Limits, Lineage, Tally};
-use walgate_core::model::{Lsn, Timestamp, Xid};
+use walgate_core::model::{Action, Lsn, Timestamp, Xid};
 use walgate_core::note::Note;
-use walgate_core::retention::Landmark;
+use walgate_core::wal::heap::{HeapRecord, Operation};
+use walgate_core::wal::record::{Ending, Outcome, Record};
 
 use super::conditions::Conditions;
 use super::table_names::TableNames;
 use crate::pg::backend::time;
 use crate::pg::catalog::Catalog;
-use crate::pg::slot::wal_reader::{WalReader, WalRecord};
 use crate::pg::slot::{Slot, wal};
-use crate::rows::survey;
+use crate::rows::table_lookup;
+use crate::wal::{Wal, WalRecord};
 
 pub struct Scan<'a> {
     catalog: Catalog<'a>,
@@ -42,82 +43,108 @@ impl<'a> Scan<'a> {
 
     /// Returns whether it has reached the end that the WAL had when it began.
     pub fn run(&mut self, lookahead: &mut Lookahead, longest: Duration) -> Result<bool> {
-        let (end, deadline) = (wal::end(), time::coarse_uptime() + longest);
-        if lookahead.position >= end {
+        let deadline = time::coarse_uptime() + longest;
+        if lookahead.position >= wal::end() {
             return Ok(true);
         }
-        let mut reader = WalReader::new(lookahead.position)?;
-        while let Some(wal) = reader.read()? {
-            if self.conditions.is_some() {
-                self.apply_conditions(lookahead, &wal)?;
-            }
-            self.take(lookahead, &wal);
-            lookahead.position = wal.end;
-            if wal.end >= end || time::coarse_uptime() >= deadline {
-                return Ok(wal.end >= end);
+        let database = self.slot.database();
+        let wal = Wal::open()?;
+        let mut scan = wal.scan(lookahead.position..wal.end);
+        // Another database's WAL has nothing to judge, but it may show that a transaction has ended.
+        while scan.next_chunk(|chunk| {
+            chunk.databases.contains(database)
+                || chunk.files_of(database).next().is_some()
+                || chunk.has_messages
+                || chunk.next_xid.is_some()
+        })? {
+            while let Some(record) = scan.read()? {
+                if self.conditions.is_some() {
+                    self.apply_conditions(lookahead, &record)?;
+                }
+                self.take(lookahead, &record);
+                lookahead.position = record.end;
+                if time::coarse_uptime() >= deadline {
+                    return Ok(false);
+                }
             }
         }
+        lookahead.position = lookahead.position.max(wal.last_record_end()?);
         Ok(true)
     }
 
-    fn apply_conditions(
-        &mut self,
-        lookahead: &mut Lookahead,
-        &WalRecord { record, .. }: &WalRecord,
-    ) -> Result<()> {
-        let (Some(conditions), xid) = (&mut self.conditions, record.xid()) else { return Ok(()) };
-        let change = record.heap().and_then(|heap| Some((heap, heap.action()?)));
-        let truncated = record.truncated_tables().into_iter().flatten().map(Target::Table);
-        for target in change.map(|it| Target::File(it.0.block.file)).into_iter().chain(truncated) {
-            let Some((now, then)) = self.tables.of(target, xid) else { continue };
+    fn apply_conditions(&mut self, lookahead: &mut Lookahead, wal: &WalRecord) -> Result<()> {
+        let Some(conditions) = &mut self.conditions else { return Ok(()) };
+        let database = self.slot.database();
+        let (change, truncated) = match wal.record {
+            Record::Heap(heap) if heap.block.database == database => {
+                (written(heap).map(|action| (heap.block.file, action)), &[][..])
+            }
+            Record::Truncate { database: of, tables } if of == database => (None, tables),
+            _ => return Ok(()),
+        };
+        let truncated = truncated.iter().map(|&table| Target::Table(table));
+        for target in change.map(|(file, _)| Target::File(file)).into_iter().chain(truncated) {
+            let Some((now, then)) = self.tables.of(target, wal.xid) else { continue };
             let Some(lineage) =
                 then.as_ref().into_iter().chain([now]).find(|it| conditions.name(it))
             else {
                 continue;
             };
             let caught = match change {
-                Some((heap, action)) => conditions.count(xid, heap, action, lineage)?,
-                None => conditions.catch_truncate(xid, lineage)?.into(),
+                Some((file, action)) => conditions.count(wal, file, action, lineage)?,
+                None => conditions.catch_truncate(wal.xid, lineage)?.into(),
             };
-            (0..caught).for_each(|_| lookahead.open.count(xid, target, Limit::Where));
+            (0..caught).for_each(|_| lookahead.open.count(wal.xid, target, Limit::Where));
         }
         Ok(())
     }
 
     #[inline]
-    fn take(&mut self, lookahead: &mut Lookahead, &WalRecord { lsn, record, .. }: &WalRecord) {
+    fn take(&mut self, lookahead: &mut Lookahead, wal: &WalRecord) {
         let open = &mut lookahead.open;
-        if let Some(heap) = record.heap() {
-            if let Some(limit) = heap.action().and_then(Limit::of).filter(|&it| self.limits.has(it))
-            {
-                open.count(record.xid(), Target::File(heap.block.file), limit);
+        let own = self.slot.database();
+        match wal.record {
+            Record::Heap(heap) if heap.block.database == own => {
+                if let Some(limit) =
+                    heap.action().and_then(Limit::of).filter(|&it| self.limits.has(it))
+                {
+                    open.count(wal.xid, Target::File(heap.block.file), limit);
+                }
             }
-        } else if let Some(ending) = record.ending() {
-            let mut work = open.end(ending.xids());
-            let is_to_judge = ending.committed_in == Some(self.slot.database())
-                && self.slot.is_pending(lsn)
-                && !self.decided.contains(&ending.xid);
-            let Some(time) = record.time().filter(|_| is_to_judge) else { return };
-            if self.limits.has(Limit::Drops) && ending.invalidated_relations().next().is_some() {
-                let drops = survey::drops(
-                    self.catalog,
-                    &Vec::from_iter(ending.xids()),
-                    ending.invalidated_relations(),
-                );
-                let drops =
-                    drops.iter().map(|lineage| (Target::Table(lineage[0].oid), Limit::Drops, 1));
-                work.get_or_insert_default().changes.extend(drops);
+            Record::End(ending) if ending.outcome != Outcome::Prepare => {
+                self.end(lookahead, wal.lsn, &ending);
             }
-            if let Some(work) = work {
-                self.judge(lookahead, ending.xid, (lsn, time), work);
+            Record::Truncate { database, tables } if database == own => {
+                tables
+                    .iter()
+                    .for_each(|&it| open.count(wal.xid, Target::Table(it), Limit::Truncates));
             }
-        } else if let Some(tables) = record.truncated_tables() {
-            tables
-                .for_each(|table| open.count(record.xid(), Target::Table(table), Limit::Truncates));
-        } else if let Some(note) = record.note().and_then(Note::parse) {
-            open.note(record.xid(), note);
-        } else if let Some(Landmark::OldestRunning(xid)) = record.landmark() {
-            open.forget_before(xid);
+            Record::Message { database, content } if database == own => {
+                Note::parse(content).into_iter().for_each(|note| open.note(wal.xid, note));
+            }
+            Record::RunningXacts(running) => open.forget_before(running.oldest),
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, lookahead: &mut Lookahead, lsn: Lsn, ending: &Ending) {
+        let mut work = lookahead.open.end(ending.xids());
+        let is_to_judge = ending.outcome == Outcome::Commit
+            && ending.database == self.slot.database()
+            && self.slot.is_pending(lsn)
+            && !self.decided.contains(&ending.xid);
+        if !is_to_judge {
+            return;
+        }
+        if self.limits.has(Limit::Drops) && ending.invalidated_relations().next().is_some() {
+            let xids = Vec::from_iter(ending.xids());
+            let drops = table_lookup::drops(self.catalog, &xids, ending.invalidated_relations());
+            let drops =
+                drops.iter().map(|lineage| (Target::Table(lineage[0].oid), Limit::Drops, 1));
+            work.get_or_insert_default().changes.extend(drops);
+        }
+        if let Some(work) = work {
+            self.judge(lookahead, ending.xid, (lsn, ending.time), work);
         }
     }
 
@@ -163,5 +190,14 @@ impl<'a> Scan<'a> {
             };
             lookahead.alerts.add(listed, charge, work.author.as_ref().map(|it| &*it.1), window);
         }
+    }
+}
+
+/// The change whose row a record has. That of `INSERT … ON CONFLICT` is in its speculative insert.
+fn written(heap: HeapRecord) -> Option<Action> {
+    match heap.operation {
+        Operation::SpeculativeInsert => Some(Action::Insert),
+        Operation::Confirm => None,
+        _ => heap.action(),
     }
 }

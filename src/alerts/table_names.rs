@@ -8,7 +8,7 @@ use walgate_core::mesh;
 use walgate_core::model::{Oid, TableName, Xid, precedes};
 
 use crate::pg::catalog::Catalog;
-use crate::rows::survey::{self, repacked_table};
+use crate::rows::table_lookup::{self, repacked_table};
 
 pub struct TableNames<'a> {
     catalog: Catalog<'a>,
@@ -33,7 +33,7 @@ impl<'a> TableNames<'a> {
                 .last_table_name(table)
                 .filter(|it| repacked_table(catalog, it).is_none() && !mesh::is_own_table(it))?;
             Some((
-                survey::names_in_lineage(catalog, table, name),
+                table_lookup::names_in_lineage(catalog, table, name),
                 earlier_lineage(catalog, table, None).1,
             ))
         };

@@ -16,7 +16,7 @@ use crate::pg::datum::row::Memory;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
-use crate::pg::internals::required::record::Record;
+use crate::pg::internals::required::record::RawRecord;
 use crate::rows::Staged;
 
 impl Decoder {
@@ -150,7 +150,7 @@ impl Decoder {
             }
             None => {
                 is_kept
-                    && self.keeps_origin(context, Record::current(context).origin)
+                    && self.keeps_origin(context, RawRecord::current(context).origin)
                     && self.flow.pass(context, &Candidate::Message)? == Pass::Send
             }
         };

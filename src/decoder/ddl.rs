@@ -4,12 +4,11 @@ use walgate_core::error::Result;
 use walgate_core::limits::Limit;
 
 use super::flow::Flow;
-use super::writer::Target;
 use crate::format::SchemaChange;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage};
-use crate::rows::{Position, RowStage, survey};
+use crate::rows::{Position, RowStage, table_lookup};
 
 impl Flow {
     /// For a transaction whose origin is kept.
@@ -38,21 +37,19 @@ impl Flow {
     ) -> Result<()> {
         let is_wanted = match &mut self.gate {
             Some(gate) => self.state.is_spooled() || gate.may_have(context, Limit::Drops)?,
-            None => true,
+            None => false,
         };
         if !is_wanted {
             return Ok(());
         }
         let (xids, mut drops) = (txn.xids(), vec![]);
         stages::at(context, &xids, Stage::Before, |staged| -> Result<()> {
-            for lineage in survey::drops(staged.catalog, &xids, txn.invalidated_relations()) {
+            for lineage in table_lookup::drops(staged.catalog, &xids, txn.invalidated_relations()) {
                 drops.extend(stage.judge(staged.catalog, lineage[0].oid, at)?.map(|_| lineage));
             }
             Ok(())
         })?;
-        if let Target::Observer(observer) = &mut self.writer.target {
-            drops.iter().for_each(|lineage| observer.dropped(&lineage[0]));
-        } else if !drops.is_empty() && self.admit(context, txn)? {
+        if !drops.is_empty() && self.admit(context, txn)? {
             self.open_tally(context)?;
             drops.iter().for_each(|lineage| self.tally.add(lineage, Limit::Drops, 1));
         }

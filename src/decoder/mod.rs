@@ -20,6 +20,4 @@ mod stream;
 mod streamed;
 mod writer;
 
-pub use self::sampler::Sampler;
 pub use self::stream::Decoder;
-pub use self::writer::Observer;

@@ -16,6 +16,7 @@ use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::table::Table;
+use crate::pg::datum::tuple::StoredTuple;
 use crate::pg::decode::change::Message;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
@@ -90,7 +91,7 @@ impl Decoder {
         At { context, txn, is_streamed, catalog }: At,
         part: &Part,
     ) -> Result<Vec<Oid>> {
-        let mut rows = part.rows().peekable();
+        let mut rows = StoredTuple::in_part(part).peekable();
         let mut missed = vec![];
         while let Some(&(leaf, _)) = rows.peek() {
             let mut heap = Heap::open(catalog, leaf)?;
@@ -99,12 +100,12 @@ impl Decoder {
                 .table(heap.relation(), position(context))?
                 .filter(|it| is_whole(&it.table, &part.header));
             missed.extend(table.is_none().then_some(leaf));
-            while let Some((_, bytes)) = rows.next_if(|(next, _)| *next == leaf) {
+            while let Some((_, stored)) = rows.next_if(|(next, _)| *next == leaf) {
                 self.flow.attend(context, txn)?;
                 let Some(table) = table.as_ref().filter(|_| !self.flow.state.is_left_out()) else {
                     continue;
                 };
-                heap.with_copy(bytes, |tuple| match self.stage.read(tuple, table)? {
+                heap.with_copy(stored, |tuple| match self.stage.read(tuple, table)? {
                     Some(row) if self.flow.begin(context, txn)? => {
                         let load = Load {
                             step: Step::Read(row),

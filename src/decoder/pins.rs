@@ -12,37 +12,39 @@ use walgate_core::store;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::State;
 
-use super::reading;
 use super::sampler::Sampler;
-use super::writer::Observer;
+use super::stream::Decoder;
 use crate::pg::catalog::Catalog;
-use crate::pg::internals::required::record::Record;
-use crate::pg::slot::{HeldSlot, Slot};
+use crate::pg::decode::state;
+use crate::pg::internals::required::record::RawRecord;
+use crate::pg::slot::reading::{Purpose, Reading};
+use crate::pg::slot::{HeldSlot, Slot, wal};
 use crate::rows::Renames;
 
 /// The slot's journal of pins, as it would be after a reader with `filter` had read all that is pending.
 pub fn look_ahead(catalog: Catalog, slot: &Slot, filter: Filter) -> Result<PinJournal> {
-    let (sampler, mut found) = (Rc::new(RefCell::new(Sampler::default())), None);
+    let mut found = None;
     HeldSlot::with_copy(slot, true, |copy, directory| {
         store::copy(slot.directory(), &directory)?;
         let (stored, journal) = (State::read(&directory)?.pins, PinJournal::open(&directory)?);
-        let stage = (filter, Some(Renames::new(stored, Some(journal), vec![]).without_warnings()));
-        let observer = Box::new(Sampled(Rc::clone(&sampler)));
-        reading::read_copy(catalog, (slot, copy), observer, stage, |record| {
-            sampler.borrow_mut().note(record);
-            false
+        let renames = Renames::new(stored, Some(journal), vec![]).without_warnings();
+        let sampler = Rc::new(RefCell::new(Sampler::default()));
+        wal::flush();
+        Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
+            let context = reading.context();
+            let shared = Rc::clone(&sampler);
+            state::attach(
+                context,
+                Decoder::for_sampling(context, catalog, shared, filter, renames)?,
+            );
+            let after_record = || {
+                sampler.borrow_mut().note(RawRecord::current(context));
+                Ok(false)
+            };
+            reading.run(&mut |_, _, _| Ok(()), |_| true, after_record)
         })?;
         found = Some(PinJournal::open(&directory)?);
         Ok(())
     })?;
     found.map_or_else(|| PinJournal::open(slot.directory()), Ok)
-}
-
-/// The row stage does the work, so this only chooses what it is shown.
-struct Sampled(Rc<RefCell<Sampler>>);
-
-impl Observer for Sampled {
-    fn wants(&mut self, record: Record) -> bool {
-        self.0.borrow_mut().wants(record)
-    }
 }

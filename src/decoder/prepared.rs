@@ -14,7 +14,7 @@ use super::stream::Decoder;
 use super::writer::local_time;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
-use crate::pg::internals::required::record::{Record, RecordKind};
+use crate::pg::internals::required::record::{RawRecord, RecordKind};
 
 impl Decoder {
     /// Whether a prepared transaction is decoded as an ordinary one, at its commit. The server asks
@@ -23,7 +23,8 @@ impl Decoder {
         let (defers, lsn) =
             (self.flow.conventions.decodes_at_commit(gid.to_bytes()), context.record_lsn());
         let was_deferred = self.unsent(context, xid) == Some(Unsent::Deferred);
-        if Record::current(context).kind() == RecordKind::Prepare && !context.starts_beyond(lsn) {
+        if RawRecord::current(context).kind() == RecordKind::Prepare && !context.starts_beyond(lsn)
+        {
             if defers || was_deferred {
                 self.journal(context, Decision { xid, lsn }, defers.then_some(Unsent::Deferred))?;
             }

@@ -3,20 +3,13 @@
 use std::cell::Cell;
 
 use walgate_core::error::{Error, Result};
-use walgate_core::filter::Filter;
-use walgate_core::model::Lsn;
 use walgate_core::options::Setting;
 use walgate_core::store;
 
 use super::stream::Decoder;
-use super::writer::Observer;
 use crate::gate;
-use crate::pg::catalog::Catalog;
-use crate::pg::decode::state;
-use crate::pg::internals::required::record::Record;
 use crate::pg::slot::reading::{Purpose, Reading, RecordSink};
-use crate::pg::slot::{HeldSlot, Slot, wal};
-use crate::rows::Renames;
+use crate::pg::slot::{HeldSlot, Slot};
 
 const IN_USE: &str = "55006";
 
@@ -31,8 +24,12 @@ impl Poll {
         let has_started = Cell::new(false);
         let mut read = |held: &HeldSlot| {
             has_started.set(true);
-            if self.consumes && slot.state_in_force()?.has_keep() {
-                return Err(Error::KeptSlot(slot.name().into()));
+            if self.consumes {
+                // A call that is refused must leave no mark, or a declared `keep` would never take effect.
+                if slot.options_for(&[])?.has_keep() {
+                    return Err(Error::KeptSlot(slot.name().into()));
+                }
+                store::consumer::mark(slot.directory())?;
             }
             Reading::with((held, slot.name()), Purpose::Poll, options, |reading| {
                 if reading.is_binary() && !self.takes_binary {
@@ -61,54 +58,4 @@ impl Poll {
             read(copy)
         })
     }
-}
-
-/// The part of the WAL in which a slot's pending transactions commit.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    /// Where the reading started.
-    pub restart: Lsn,
-    pub confirmed: Lsn,
-    pub end: Lsn,
-}
-
-/// Shows `observer` the slot's pending transactions, until `is_done` says so after a WAL record. The
-/// slot itself is left alone, and its WAL stays until `then` has run.
-pub fn observe(
-    catalog: Catalog,
-    slot: &Slot,
-    observer: Box<dyn Observer>,
-    is_done: impl FnMut(Record) -> bool,
-    then: impl FnOnce(Extent) -> Result<()>,
-) -> Result<()> {
-    HeldSlot::with_copy(slot, true, |copy, _| {
-        then(read_copy(
-            catalog,
-            (slot, copy),
-            observer,
-            (Filter { keeps_authors: true, ..Filter::default() }, None),
-            is_done,
-        )?)
-    })
-}
-
-/// `stage` is the filter that comes before the observer, with what follows its names.
-pub(super) fn read_copy(
-    catalog: Catalog,
-    (slot, copy): (&Slot, &HeldSlot),
-    observer: Box<dyn Observer>,
-    stage: (Filter, Option<Renames>),
-    mut is_done: impl FnMut(Record) -> bool,
-) -> Result<Extent> {
-    wal::flush();
-    Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {
-        let context = reading.context();
-        state::attach(context, Decoder::for_observer(context, catalog, observer, stage)?);
-        let end = reading.run(
-            &mut |_, _, _| Ok(()),
-            |_| true,
-            || Ok(is_done(Record::current(context))),
-        )?;
-        Ok(Extent { restart: context.restart_lsn(), confirmed: context.confirmed_lsn(), end })
-    })
 }

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::filter::pins::StoredPins;
@@ -18,8 +21,9 @@ use super::conventions::{Conventions, Prepares};
 use super::doubts;
 use super::flow::Flow;
 use super::paths::Paths;
+use super::sampler::Sampler;
 use super::stream::Decoder;
-use super::writer::{Observer, Target, Writer};
+use super::writer::{Target, Writer};
 use crate::format::{self, Pgoutput, Relay};
 use crate::gate::{self, DeclaredOptions, Gate, ReaderKind};
 use crate::output::{Client, Records, Spool};
@@ -150,11 +154,12 @@ impl Decoder {
     }
 
     /// A stream with no format or gate.
-    pub(super) fn for_observer(
+    pub(super) fn for_sampling(
         context: Context,
         catalog: Catalog,
-        observer: Box<dyn Observer>,
-        (filter, renames): (Filter, Option<Renames>),
+        sampler: Rc<RefCell<Sampler>>,
+        filter: Filter,
+        renames: Renames,
     ) -> Result<Self> {
         catalog.require_no_new_files()?;
         context.forbid_streaming();
@@ -165,20 +170,14 @@ impl Decoder {
             invalidations: false,
             fast_paths: fast::is_enabled(),
         };
-        let prepares =
-            if observer.sees_prepares() { Prepares::AtPrepare } else { Prepares::AtCommit };
-        let conventions = Conventions {
-            prepares,
-            names_origins: observer.names_origins(),
-            ..Conventions::default()
-        };
+        let conventions = Conventions { prepares: Prepares::AtCommit, ..Conventions::default() };
         let writer = Writer {
             position: None,
-            target: Target::Observer(observer),
+            target: Target::Sampler(sampler),
             records: Records::new(None, Spool::new(catalog)),
             client: Client::new(context, false, false)?,
         };
-        let stage = RowStage::new(filter, renames, needs);
+        let stage = RowStage::new(filter, Some(renames), needs);
         Ok(Self::new(stage, Flow::new(conventions, None, writer), None))
     }
 

@@ -20,7 +20,7 @@ use crate::pg::decode::compat::ABORTS_STREAM_OF_DROPPED_COMMIT;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
-use crate::pg::internals::required::record::{self, Record, RecordKind};
+use crate::pg::internals::required::record::{self, RawRecord, RecordKind};
 use crate::rows::{Moment, Position, RowStage, Schemas, existence};
 
 pub struct Decoder {
@@ -62,14 +62,14 @@ impl Decoder {
         if context.is_streaming_allowed() {
             self.stop_streaming_if_gated(context)?;
         }
-        if let Target::Observer(observer) = &mut self.flow.writer.target
-            && !observer.wants(Record::current(context))
+        if let Target::Sampler(sampler) = &self.flow.writer.target
+            && !sampler.borrow_mut().wants(RawRecord::current(context))
         {
             return Ok(true);
         } else if origin == 0 {
             return Ok(false);
         }
-        let record = Record::current(context);
+        let record = RawRecord::current(context);
         let can_drop = match record.kind() {
             RecordKind::Change => {
                 self.seen_origins.note(context, record.xid(), origin)?;
@@ -86,7 +86,7 @@ impl Decoder {
     }
 
     pub fn begin(&mut self, context: Context, txn: Txn) -> Result<()> {
-        let origin = match Record::current(context).kind() {
+        let origin = match RawRecord::current(context).kind() {
             // The record has the origin of the session that committed, not of the one that wrote.
             RecordKind::Outcome => self.seen_origins.of(txn),
             _ => txn.reported_origin(),

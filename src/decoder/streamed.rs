@@ -8,7 +8,7 @@ use super::flow::candidate;
 use super::stream::Decoder;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
-use crate::pg::internals::required::record::{self, Record, RecordKind};
+use crate::pg::internals::required::record::{self, RawRecord, RecordKind};
 
 impl Decoder {
     pub fn stream_start(&mut self, context: Context, txn: Txn) -> Result<()> {
@@ -85,7 +85,7 @@ impl Decoder {
     /// Returns whether `ending` was sent, which it is if any block was.
     fn end_stream(&mut self, context: Context, txn: Txn, ending: Boundary) -> Result<bool> {
         let (origin, state) = self.streamed.remove(&txn.xid()).unwrap_or((0, State::Arrived));
-        let record = Record::current(context);
+        let record = RawRecord::current(context);
         let final_origin =
             if record.kind() == RecordKind::Outcome { origin } else { record.origin };
         self.flow.start(state, txn, final_origin, ending);

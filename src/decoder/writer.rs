@@ -1,60 +1,30 @@
-//! Hands each event to what the stream was opened with: a format, pgoutput or an observer.
+//! Hands each event to what the stream was opened with: a format or pgoutput.
+
+use std::cell::RefCell;
+use std::rc::Rc;
 
 use walgate_core::error::Result;
-use walgate_core::filter::tables::Member;
 use walgate_core::mesh::{self, Hop};
 use walgate_core::model::{Action, Boundary, Lsn, Oid, OriginId, Timestamp};
 
 use super::paths;
+use super::sampler::Sampler;
 use crate::format::{
     Authorship, Change, Format, Load, Origin, Pgoutput, SchemaChange, Transaction, Truncate,
 };
 use crate::output::{Client, Output, Records};
-use crate::pg::catalog::Catalog;
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
 use crate::pg::internals::required::pgoutput::Call;
-use crate::pg::internals::required::record::Record;
-
-/// Sees every pending transaction of a slot, with no filter or gate, and without the values of its rows.
-pub trait Observer {
-    /// Whether the server is to decode this WAL record's change. The rest are passed over cheaply.
-    fn wants(&mut self, _: Record) -> bool {
-        true
-    }
-    /// Whether a prepared transaction is seen at its PREPARE. If not, it is seen at its commit.
-    fn sees_prepares(&self) -> bool {
-        false
-    }
-    fn names_origins(&self) -> bool {
-        false
-    }
-    /// The catalog does not show the transaction's own changes yet.
-    fn begin(&mut self, _: &Transaction, _: Txn, _: Catalog) {}
-
-    /// The catalog is as the transaction leaves it.
-    fn end(&mut self, _: &Transaction, _: Boundary, _: Catalog) {}
-
-    fn change(&mut self, _: &Change) -> Result<()> {
-        Ok(())
-    }
-
-    fn truncate(&mut self, _: &Truncate) -> Result<()> {
-        Ok(())
-    }
-
-    fn author(&mut self, _: &Authorship) {}
-
-    /// For a table that was dropped or detached, or that lost a column.
-    fn dropped(&mut self, _: &Member) {}
-}
+use crate::pg::internals::required::record::RawRecord;
 
 pub enum Target {
     Format(Box<dyn Format>),
     Pgoutput(Box<Pgoutput>),
-    Observer(Box<dyn Observer>),
+    /// Nothing is written, and the server is spared most changes.
+    Sampler(Rc<RefCell<Sampler>>),
 }
 
 pub struct Writer {
@@ -99,15 +69,7 @@ impl Writer {
         self.write(route, |target, out| match target {
             Target::Format(format) => format.boundary(out, &plain(), boundary),
             Target::Pgoutput(pgoutput) => pgoutput.boundary(context, out, (txn, boundary), plain),
-            Target::Observer(observer) => {
-                historic::with_catalog(context, |catalog| match boundary {
-                    Boundary::Begin | Boundary::BeginPrepare => {
-                        observer.begin(&plain(), txn, catalog)
-                    }
-                    _ => observer.end(&plain(), boundary, catalog),
-                });
-                Ok(())
-            }
+            Target::Sampler(_) => Ok(()),
         })
     }
 
@@ -123,7 +85,7 @@ impl Writer {
         self.write(route, |target, out| {
             match target {
                 Target::Format(format) => format.change(out, change).and_then(|()| out.check())?,
-                Target::Observer(observer) => observer.change(change)?,
+                Target::Sampler(_) => {}
                 Target::Pgoutput(pgoutput) => {
                     return pgoutput.change(route.context, out, (txn, raw), change);
                 }
@@ -144,7 +106,7 @@ impl Writer {
         self.write(route, |target, out| {
             match target {
                 Target::Format(format) => format.truncate(out, truncate)?,
-                Target::Observer(observer) => observer.truncate(truncate)?,
+                Target::Sampler(_) => {}
                 Target::Pgoutput(pgoutput) => {
                     let call = Call::Truncate {
                         txn,
@@ -167,18 +129,14 @@ impl Writer {
                     .write(route.context, out, within, Call::Message(txn, message), |_| Ok(()))
                     .map(drop)
             }
-            Target::Observer(_) => Ok(()),
+            Target::Sampler(_) => Ok(()),
         })
     }
 
     pub fn author(&mut self, route: Route, author: &Authorship) -> Result<()> {
         self.write(route, |target, out| match target {
             Target::Format(format) => format.author(out, author),
-            Target::Observer(observer) => {
-                observer.author(author);
-                Ok(())
-            }
-            Target::Pgoutput(_) => Ok(()),
+            _ => Ok(()),
         })
     }
 
@@ -212,7 +170,7 @@ impl Writer {
         match &mut self.target {
             Target::Format(format) => format.retract(),
             Target::Pgoutput(pgoutput) => pgoutput.retract(),
-            Target::Observer(_) => {}
+            Target::Sampler(_) => {}
         }
     }
 
@@ -221,7 +179,7 @@ impl Writer {
             Target::Pgoutput(pgoutput) => {
                 pgoutput.write(context, out, None, Call::Shutdown, |_| Ok(())).map(drop)
             }
-            Target::Format(_) | Target::Observer(_) => Ok(()),
+            Target::Format(_) | Target::Sampler(_) => Ok(()),
         })
     }
 }
@@ -229,7 +187,7 @@ impl Writer {
 /// When the transaction ended by this server's clock, whatever an origin supplied.
 #[inline]
 pub fn local_time(context: Context, txn: Txn) -> Timestamp {
-    Record::current(context).time().unwrap_or_else(|| txn.reported_time())
+    RawRecord::current(context).time().unwrap_or_else(|| txn.reported_time())
 }
 
 #[inline]

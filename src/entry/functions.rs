@@ -28,7 +28,7 @@ macro_rules! export {
     )*};
 }
 
-export! { Granted: expect }
+export! { Granted: expect, run_undo }
 export! { Monitor: alert_states, metric_states }
 export! {
     Replication:
@@ -68,18 +68,6 @@ unsafe extern "C-unwind" fn walgate_backfill(info: pg_sys::FunctionCallInfo) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn pg_finfo_walgate_backfill() -> &'static pg_sys::Pg_finfo_record {
-    &pg_sys::Pg_finfo_record { api_version: 1 }
-}
-
-/// An undo script declares this itself, for a value that has no exact text.
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn walgate_stored_value(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
-    // SAFETY: the server calls this, and the frame owns nothing.
-    unsafe { guard::entry(|| Call::new(info).stored_value()) }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn pg_finfo_walgate_stored_value() -> &'static pg_sys::Pg_finfo_record {
     &pg_sys::Pg_finfo_record { api_version: 1 }
 }
 

@@ -6,10 +6,10 @@ use walgate_core::user_text;
 
 use super::arguments::slot_argument;
 use crate::format::Authorship;
+use crate::past;
 use crate::pg::backend::note;
 use crate::pg::call::{Call, Field};
 use crate::pg::catalog::conversion::Utf8Conversion;
-use crate::rescue;
 
 pub fn expect(call: &Call) -> Result<()> {
     note::write(&Note::Expect(note::clipped(&user_text::to_bytes(&call.text(0, "reason")?))));
@@ -19,9 +19,9 @@ pub fn expect(call: &Call) -> Result<()> {
 pub fn authors(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let (mut rows, conversion) = (call.rows()?, Utf8Conversion::look_up(call.catalog()));
-    rescue::authors::for_each(call.catalog(), &slot, |author| {
-        let texts = author_texts(Some(&author), &conversion);
-        rows.push(&[&[Field::Xid(author.xid)][..], &texts.each_ref().map(literal)].concat())
+    past::pending::authors(call.catalog(), &slot, |xid, author| {
+        let texts = author_texts(Some(&author.into()), &conversion);
+        rows.push(&[&[Field::Xid(xid)][..], &texts.each_ref().map(literal)].concat())
     })
 }
 

@@ -1,10 +1,8 @@
 //! `approve` and `skip`: decisions on pending transactions.
 
-use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid};
 use walgate_core::store::state::{Decision, LOCK_RETRY};
@@ -13,13 +11,13 @@ use walgate_core::store::withheld::{Unsent, Withheld};
 
 use super::arguments::{slot_argument, xids_argument};
 use super::stored;
+use crate::past::pending::{self, Position};
 use crate::pg::backend::{latch, report};
 use crate::pg::call::Call;
 use crate::pg::slot::{Slot, wal};
-use crate::rescue::pending::{self, Summary};
 
 /// How long a reader may take to show where it stands. Its gate is shut for that time.
-const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_WAIT: Duration = Duration::from_secs(2);
 
 /// A pending transaction.
 #[derive(Clone, Copy)]
@@ -35,15 +33,6 @@ impl Found {
         let was_two_phase = |prepare| slot.two_phase_since().is_some_and(|since| prepare >= since);
         self.earlier_prepare.is_some_and(was_two_phase) && !was_deferred(slot, self.decision.xid)
     }
-}
-
-/// What the earlier calls of one query have decoded, so that a call for each row need not start again.
-#[derive(Default)]
-struct Seen {
-    /// The slot's name and confirmed position, for which the rest holds.
-    position: (String, Lsn),
-    has_read: bool,
-    transactions: FxHashMap<Xid, Found>,
 }
 
 pub fn approve(call: &Call) -> Result<()> {
@@ -112,41 +101,14 @@ fn find(call: &Call, slot: &Slot) -> Result<Vec<Found>> {
     {
         return Ok(vec![Found { decision: Decision { xid, lsn }, earlier_prepare: None }]);
     }
-    call.with_cache(|seen: &mut Seen| {
-        let position = (slot.name().into(), slot.confirmed_lsn());
-        if seen.position != position {
-            (seen.position, seen.transactions) = (position, FxHashMap::default());
-        }
-        let mut missing: BTreeSet<_> =
-            xids.iter().filter(|xid| !seen.transactions.contains_key(xid)).collect();
-        if !missing.is_empty() {
-            // A second reading shows that more calls are to come, so that one notes every transaction.
-            let notes_all = std::mem::replace(&mut seen.has_read, true);
-            pending::for_each(
-                call.catalog(),
-                slot,
-                |Summary { xid, lsn, earlier_prepare, .. }| {
-                    if missing.remove(&xid) || notes_all {
-                        seen.transactions.insert(
-                            xid,
-                            Found { decision: Decision { xid, lsn }, earlier_prepare },
-                        );
-                    }
-                    Ok(if missing.is_empty() && !notes_all {
-                        ControlFlow::Break(())
-                    } else {
-                        ControlFlow::Continue(())
-                    })
-                },
-            )?;
-        }
-        xids.iter()
-            .map(|&xid| seen.transactions.get(&xid).copied().ok_or_else(|| not_pending(slot, xid)))
-            .collect()
-    })
+    let found = |it: Position| Found {
+        decision: Decision { xid: it.xid, lsn: it.lsn },
+        earlier_prepare: it.earlier_prepare,
+    };
+    Ok(pending::find(slot, &xids)?.into_iter().map(found).collect())
 }
 
-/// The usual case needs no decoding and no spare slot: the gate last stopped at this transaction.
+/// The usual case needs no search, and works from any database: the gate last stopped at this transaction.
 fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
     let status = Status::read(slot.directory())?;
     // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
@@ -179,7 +141,7 @@ fn is_ahead_of_reader(slot: &Slot, Decision { xid, lsn }: Decision) -> Result<bo
         match slot.sent_lsn()? {
             Some(end) if end > lsn => return Ok(false),
             Some(end) if wal::has_record_between(end, lsn) => return Ok(true),
-            _ if start.elapsed() > READER_PATIENCE => {
+            _ if start.elapsed() > READER_WAIT => {
                 return Err(Error::ReaderBusy { slot: slot.name().into(), xid });
             }
             _ => latch::sleep(LOCK_RETRY),

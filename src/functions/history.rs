@@ -5,14 +5,15 @@ use walgate_core::model::{Action, Oid};
 use walgate_core::user_text;
 
 use super::arguments::slot_argument;
+use crate::past::history;
 use crate::pg::call::{Call, Field};
-use crate::pg::datum::stored::RowType;
-use crate::rescue::history;
+use crate::pg::datum::row_type::RowType;
 
 pub fn history(call: &Call) -> Result<()> {
-    let (slot, (table, row_type)) = (slot_argument(call)?, table_argument(call)?);
+    let slot = slot_argument(call)?;
+    let (table, row_type) = table_argument(call)?;
     let mut rows = call.rows()?;
-    history::changes(call.catalog(), &slot, table, |commit, action, versions| {
+    history::changes(call.catalog(), &slot, table, &mut |commit, action, versions| {
         let op = match action {
             Action::Insert => "insert",
             Action::Update => "update",
@@ -34,21 +35,23 @@ pub fn history(call: &Call) -> Result<()> {
 }
 
 pub fn as_of(call: &Call) -> Result<()> {
-    let (slot, (table, row_type)) = (slot_argument(call)?, table_argument(call)?);
-    let (moment, mut rows) = (call.timestamp(2, "moment")?, call.rows()?);
-    history::rows_at(call.catalog(), &slot, (table, moment), |row| rows.push_row(&row_type, &row))
+    let slot = slot_argument(call)?;
+    let (table, row_type) = table_argument(call)?;
+    let moment = call.timestamp(2, "moment")?;
+    let mut rows = call.rows()?;
+    history::rows_at(call.catalog(), &slot, table, moment, |row| rows.push_row(&row_type, &row))
 }
 
 /// Locks the table, so that its row type stays as it is.
 fn table_argument(call: &Call) -> Result<(Oid, RowType)> {
     let (catalog, ty) = (call.catalog(), call.argument_type(1)?);
     let table = catalog.relation_of_type(ty).inspect(|&table| catalog.lock_for_reading(table));
-    let table = table.filter(|&table| history::is_table(catalog, table)).ok_or_else(|| {
-        Error::InvalidArgument {
+    let table = table
+        .filter(|&table| catalog.class(table).is_some_and(|it| it.table_kind().is_some()))
+        .ok_or_else(|| Error::InvalidArgument {
             name: "row_type",
             value: format!("NULL::{}", user_text::from_bytes(&catalog.type_name(ty))),
             hint: "Give a null of one of your tables' row types, such as NULL::orders.",
-        }
-    })?;
-    Ok((table, RowType::new(catalog, ty)))
+        })?;
+    Ok((table, RowType::of_table(catalog, table)))
 }

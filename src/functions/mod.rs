@@ -20,5 +20,5 @@ pub use self::load::{backfill, snapshot};
 pub use self::monitoring::{alert_states, metric_states};
 pub use self::pending::pending;
 pub use self::stored::{configure, pause, reset, resume, tend};
-pub use self::undo::{rescue, undo};
+pub use self::undo::{rescue, run_undo, undo};
 pub use self::view::{option_states, slot_states};

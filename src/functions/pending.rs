@@ -1,17 +1,15 @@
 //! The rows of `walgate.pending`.
 
-use std::ops::ControlFlow;
-
 use walgate_core::error::Result;
 
 use super::arguments::slot_argument;
+use crate::past;
 use crate::pg::call::{Call, Field};
-use crate::rescue;
 
 pub fn pending(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let mut rows = call.rows()?;
-    rescue::pending::for_each(call.catalog(), &slot, |transaction| {
+    past::pending::for_each(call.catalog(), &slot, |transaction| {
         for (table, counts) in &transaction.tables {
             rows.push(&[
                 Field::Xid(transaction.xid),
@@ -25,6 +23,6 @@ pub fn pending(call: &Call) -> Result<()> {
                 Field::Boolean(counts.truncates > 0),
             ])?;
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(())
     })
 }

@@ -19,7 +19,7 @@ use crate::pg::call::Call;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
-use crate::rescue::keep;
+use crate::retention::keep;
 use crate::rows::rules::validation;
 use crate::rows::{Position, existence, table_lookup};
 use crate::tending;

@@ -21,7 +21,7 @@ use crate::output::{Client, Presence};
 use crate::pg::backend::time;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
-use crate::pg::internals::required::record::Record;
+use crate::pg::internals::required::record::RawRecord;
 use crate::pg::internals::required::walsender;
 
 /// How often a hold looks at the stored state, the client and the server.
@@ -410,7 +410,7 @@ impl Gate {
             slot: slot.into(),
             held: messages::describe(xid),
             reason: reason.as_str(),
-            upto_lsn: Record::current(context).upto_lsn_before(),
+            upto_lsn: RawRecord::current(context).upto_lsn_before(),
             release: messages::how_to_release(slot, xid.unwrap_or_default(), reason),
         })
     }

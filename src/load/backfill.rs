@@ -6,6 +6,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid};
 use walgate_core::note::Note;
 use walgate_core::options::{FormatName, Options, Setting};
+use walgate_core::schema::TableSchema;
 use walgate_core::store::backfill::{self, Draft, Header, PartKind, ProgressFile};
 
 use super::progress::{Leaf, Progress};
@@ -14,7 +15,6 @@ use super::source;
 use crate::pg::backend::{latch, note, report, transaction};
 use crate::pg::call::Procedure;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::outline::Outline;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, wal};
@@ -126,11 +126,11 @@ impl Backfill<'_> {
             kind.is_some() || !round.settled.is_empty() || listed != progress.listed();
         // A newer row version may have reused a TID since this round examined it.
         let found = progress.follow(end, &listed)?;
-        round.settled.retain(|&(leaf, place)| !found.contains(&(progress.leaves[leaf].oid, place)));
-        for (leaf, place) in
-            round.settled.into_iter().chain(round.rows.iter().map(|row| (row.leaf, row.place)))
+        round.settled.retain(|&(leaf, tid)| !found.contains(&(progress.leaves[leaf].oid, tid)));
+        for (leaf, tid) in
+            round.settled.into_iter().chain(round.rows.iter().map(|row| (row.leaf, row.tid)))
         {
-            progress.leaves[leaf].unsent.remove(&place);
+            progress.leaves[leaf].unsent.remove(&tid);
         }
         progress.rows_sent += round.rows.len() as u64;
         if kind.is_some() {
@@ -147,12 +147,12 @@ impl Backfill<'_> {
         listed: &mut Vec<u32>,
     ) -> Result<Option<OpenPart>> {
         let mut found = source::leaves(catalog, self.table)?;
-        found.iter().try_for_each(|(leaf, outline)| require_key(catalog, *leaf, outline))?;
+        found.iter().try_for_each(|(_, schema)| require_key(schema))?;
         let in_force = self.slot.refreshed()?.options_for(&[])?;
         let options: Vec<_> = in_force.settings().filter(|it| !it.is_for_gate()).cloned().collect();
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
-            at.is_some_and(|at| leaf.still_fits(&found.swap_remove(at).1))
+            at.is_some_and(|at| leaf.still_fits(found.swap_remove(at).1))
         };
         if let Some(progress) = &mut self.progress
             && !(progress.options == options
@@ -176,7 +176,7 @@ impl Backfill<'_> {
             options,
         });
         let known = progress.leaves.len();
-        progress.leaves.extend(found.iter().map(|(oid, outline)| Leaf::new(*oid, outline)));
+        progress.leaves.extend(found.iter().map(|(_, schema)| Leaf::new(schema)));
         *listed = progress.listed();
         let all = progress.leaves.len();
         let (kind, leaves) = match round {
@@ -203,7 +203,7 @@ impl Backfill<'_> {
 /// Returns whether the leaf, now that it is locked, still fits.
 fn lock(catalog: Catalog, leaf: &mut Leaf) -> bool {
     catalog.lock_for_reading(leaf.oid);
-    Outline::read(catalog, leaf.oid).is_some_and(|outline| leaf.still_fits(&outline))
+    catalog.streamed_schema(leaf.oid).is_some_and(|schema| leaf.still_fits(schema))
 }
 
 fn measure(catalog: Catalog, leaf: &mut Leaf) -> Result<()> {
@@ -245,21 +245,21 @@ fn read(
     Ok(())
 }
 
-fn refusal(outline: &Outline, reason: &str, hint: &str) -> Error {
+fn refusal(schema: &TableSchema, reason: &str, hint: &str) -> Error {
     Error::Inexact {
-        message: format!("cannot backfill table {}: {reason}", outline.definition.name),
+        message: format!("cannot backfill table {}: {reason}", schema.name),
         detail: None,
         hint: hint.into(),
     }
 }
 
 /// Under a deferrable key, two rows can have one key for a moment, and an upsert would lose one.
-fn require_key(catalog: Catalog, table: Oid, outline: &Outline) -> Result<()> {
-    let is_deferrable =
-        outline.replica_identity == b'f' && !catalog.has_immediate_primary_key(table);
-    match outline.key.is_empty() || is_deferrable {
+fn require_key(schema: &TableSchema) -> Result<()> {
+    let is_deferrable = schema.replica_identity == b'f'
+        && schema.primary_key.as_ref().is_none_or(|key| key.is_deferrable);
+    match schema.identity_key.is_empty() || is_deferrable {
         true => Err(refusal(
-            outline,
+            schema,
             "its changes have no key",
             "Give it a primary key that is not deferrable or a replica identity index, or load it with walgate.snapshot.",
         )),
@@ -271,7 +271,7 @@ fn require_key(catalog: Catalog, table: Oid, outline: &Outline) -> Result<()> {
 fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String> {
     slot.require_this_database()?;
     let leaves = source::leaves(catalog, table)?;
-    let outline = Outline::read(catalog, table).ok_or(Error::NoSuchTable(table))?;
+    let schema = catalog.streamed_schema(table).ok_or(Error::NoSuchTable(table))?;
     let in_force = match slot.sent_lsn()? {
         Some(_) => slot.options_in_force()?,
         // A client that comes later can choose the format, unless one is stored.
@@ -285,30 +285,28 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String>
     let settings = in_force.settings();
     let (format, options) = Options::for_stream(settings.clone(), &slot.plugin(), &ServerLiterals)?;
     let check_options = "Change the slot's options, and have its reader reconnect.";
-    let refuse = |reason: &str| Err(refusal(&outline, reason, check_options));
+    let refuse = |reason: &str| Err(refusal(&schema, reason, check_options));
     if format != FormatName::Json {
         return refuse(&format!("the slot's format is {}, not json", format.as_str()));
     } else if !options.filter.origins.keeps_id(0, |_| Default::default()) {
         return refuse("the slot drops local transactions");
-    } else if options.filter.tables.partition_root && outline.definition.is_partition {
+    } else if options.filter.tables.partition_root && schema.is_partition {
         return Err(refusal(
-            &outline,
+            &schema,
             "its rows go by its top-level table's name",
             "Backfill that table.",
         ));
     }
     let (mut stage, at) = source::stage(catalog, slot, settings, options.filter)?;
     let mut is_sent = leaves.is_empty();
-    for (leaf, outline) in &leaves {
-        require_key(catalog, *leaf, outline)?;
+    for (leaf, schema) in &leaves {
+        require_key(schema)?;
         let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };
-        let is_left_out = |&number: &i16| {
-            verdict.left_out.contains(&outline.definition.attributes[number as usize - 1].name)
-        };
-        if outline.key.iter().any(is_left_out) {
+        let is_left_out = |&at: &usize| verdict.left_out.contains(&schema.columns[at].name);
+        if schema.identity_key.iter().any(is_left_out) {
             return refuse("the slot leaves out a column of its key");
         }
         is_sent = true;
     }
-    if is_sent { Ok(outline.definition.name.to_string()) } else { refuse("the slot leaves it out") }
+    if is_sent { Ok(schema.name.to_string()) } else { refuse("the slot leaves it out") }
 }

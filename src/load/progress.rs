@@ -10,15 +10,15 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use walgate_core::error::Result;
-use walgate_core::heap::record::FileId;
-use walgate_core::heap::tuple;
-use walgate_core::model::{Action, Lsn, Oid, Xid};
+use walgate_core::model::{Lsn, Oid, RelFileNode, Tid, Xid};
 use walgate_core::options::Setting;
+use walgate_core::schema::{Difference, NewFile, TableSchema, diff};
+use walgate_core::wal::heap::Operation;
+use walgate_core::wal::record::Record;
+use walgate_core::wal::tuple;
 
-use crate::pg::catalog::outline::Outline;
-use crate::pg::datum::heap::Place;
-use crate::pg::slot::wal;
-use crate::pg::slot::wal_reader::WalReader;
+use crate::pg::backend::worker;
+use crate::wal::{self, Reader};
 
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
@@ -37,10 +37,11 @@ pub struct Progress {
 #[derive(Serialize, Deserialize)]
 pub struct Leaf {
     pub oid: Oid,
-    file: Option<FileId>,
-    key: Vec<i16>,
-    /// For each column, a digest of how its values are written.
-    columns: Vec<u32>,
+    file: Option<RelFileNode>,
+    /// As it was last seen. Only a digest of that is stored, since a table can have many partitions.
+    #[serde(skip)]
+    schema: Option<TableSchema>,
+    digest: u64,
     /// Whether the stream can show an update without all of its values.
     is_followed: bool,
     /// Its size and the next xid, just after its start committed.
@@ -50,15 +51,15 @@ pub struct Leaf {
     pub next_block: u32,
     /// With whether the version lacks a value in the stream, and so must be sent however new it is.
     #[serde(with = "as_list")]
-    pub unsent: BTreeMap<Place, bool>,
+    pub unsent: BTreeMap<Tid, bool>,
 }
 
-/// JSON has no maps whose keys are pairs.
+/// JSON has no maps whose keys are TIDs.
 mod as_list {
-    use super::{BTreeMap, Deserialize, Place};
+    use super::{BTreeMap, Deserialize, Tid};
 
     pub fn serialize<S: serde::Serializer>(
-        map: &BTreeMap<Place, bool>,
+        map: &BTreeMap<Tid, bool>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         to.collect_seq(map)
@@ -66,32 +67,32 @@ mod as_list {
 
     pub fn deserialize<'a, D: serde::Deserializer<'a>>(
         from: D,
-    ) -> Result<BTreeMap<Place, bool>, D::Error> {
-        Vec::<(Place, bool)>::deserialize(from).map(BTreeMap::from_iter)
+    ) -> Result<BTreeMap<Tid, bool>, D::Error> {
+        Vec::<(Tid, bool)>::deserialize(from).map(BTreeMap::from_iter)
     }
 }
 
-fn has_partial_updates(outline: &Outline) -> bool {
-    outline.definition.toast.is_some() || outline.replica_identity == b'f'
+fn has_partial_updates(schema: &TableSchema) -> bool {
+    schema.toast.is_some() || schema.replica_identity == b'f'
 }
 
-fn column_digests(outline: &Outline) -> impl Iterator<Item = u32> {
-    outline.types.iter().map(|ty| {
-        let mut hasher = rustc_hash::FxHasher::default();
-        (ty.base, &ty.spelling).hash(&mut hasher);
-        hasher.finish() as u32
-    })
+/// Of all that the rows which have been sent depend on.
+fn digest(schema: &TableSchema) -> u64 {
+    let mut hasher = rustc_hash::FxHasher::default();
+    (schema.file, &schema.identity_key).hash(&mut hasher);
+    schema.columns.iter().for_each(|it| (it.parts.base, &it.parts.spelling).hash(&mut hasher));
+    hasher.finish()
 }
 
 impl Leaf {
     /// The caller sets its size once the start has committed.
-    pub fn new(oid: Oid, outline: &Outline) -> Self {
+    pub fn new(schema: &TableSchema) -> Self {
         Self {
-            oid,
-            file: outline.definition.file,
-            key: outline.key.clone(),
-            columns: column_digests(outline).collect(),
-            is_followed: has_partial_updates(outline),
+            oid: schema.oid,
+            file: schema.file,
+            schema: Some(schema.clone()),
+            digest: digest(schema),
+            is_followed: has_partial_updates(schema),
             blocks: 0,
             first_later_xid: 0,
             next_block: 0,
@@ -99,23 +100,29 @@ impl Leaf {
         }
     }
 
-    /// Whether its places, and the rows that have been sent, are still good. Adding, renaming or
-    /// dropping a column leaves them so.
-    pub fn still_fits(&mut self, outline: &Outline) -> bool {
-        self.is_followed |= has_partial_updates(outline);
-        // A new column's labels or fields may have been renamed since its `fill` was sent.
-        let is_plain =
-            outline.types.iter().skip(self.columns.len()).all(|it| it.spelling.is_empty());
-        self.columns.extend(column_digests(outline).skip(self.columns.len()));
-        let mut columns =
-            self.columns.iter().zip(column_digests(outline)).zip(&outline.definition.attributes);
-        is_plain
-            && self.has_file(outline.definition.file)
-            && self.key == outline.key
-            && columns.all(|((old, new), attribute)| *old == new || attribute.is_dropped)
+    /// Whether its TIDs, and the rows that have been sent, are still good.
+    pub fn still_fits(&mut self, now: TableSchema) -> bool {
+        self.is_followed |= has_partial_updates(&now);
+        let fits = match &self.schema {
+            None => self.digest == digest(&now),
+            // However it came by a new file, its rows have other TIDs.
+            Some(then) => diff(then, Some(&now), || NewFile::Copy).into_iter().all(|it| match it {
+                // A new column's labels or fields may have been renamed since its `fill` was sent.
+                Difference::ColumnAdded(at) => now.columns[at].parts.spelling.is_empty(),
+                Difference::Relabelled(at) => {
+                    then.columns[at].parts.base == now.columns[at].parts.base
+                }
+                Difference::KeyChanged => then.identity_key == now.identity_key,
+                Difference::ColumnDropped(_) | Difference::Reparented => true,
+                _ => false,
+            }),
+        };
+        self.digest = if fits { digest(&now) } else { self.digest };
+        self.schema = if fits { Some(now) } else { self.schema.take() };
+        fits
     }
 
-    pub fn has_file(&self, file: Option<FileId>) -> bool {
+    pub fn has_file(&self, file: Option<RelFileNode>) -> bool {
         self.file == file
     }
 
@@ -134,7 +141,7 @@ impl Progress {
     /// at the last call: a version in a later one may have died, and been pruned, unseen.
     ///
     /// Returns the versions that it has found to lack a value, each with its leaf's oid.
-    pub fn follow(&mut self, end: Lsn, listed: &[u32]) -> Result<BTreeSet<(Oid, Place)>> {
+    pub fn follow(&mut self, end: Lsn, listed: &[u32]) -> Result<BTreeSet<(Oid, Tid)>> {
         let mut found = BTreeSet::new();
         let start = std::mem::replace(&mut self.followed, end);
         let mut files: FxHashMap<_, _> = (self.leaves.iter_mut().zip(listed))
@@ -144,24 +151,24 @@ impl Progress {
         if files.is_empty() || start >= end {
             return Ok(found);
         }
-        let mut reader = WalReader::new(start)?;
+        let database = worker::this_database();
+        let mut reader = Reader::new(start)?;
         while let Some(wal) = reader.read()?.filter(|wal| wal.lsn < end) {
-            let Some(heap) = wal.record.heap().filter(|it| it.action() == Some(Action::Update))
-            else {
+            let Record::Heap(heap) = wal.record else { continue };
+            let is_wanted = heap.operation == Operation::Update && heap.block.database == database;
+            let Some((leaf, listed)) = files.get_mut(&heap.block.file).filter(|_| is_wanted) else {
                 continue;
             };
-            let Some((leaf, listed)) = files.get_mut(&heap.block.file) else { continue };
-            for (old, new) in
-                heap.changes().into_iter().flatten().filter_map(|change| change.old.zip(change.new))
-            {
+            for change in heap.changes().flatten() {
+                let Some(((old, _), (new, written))) = change.old.zip(change.new) else { continue };
                 // Under REPLICA IDENTITY FULL a reader may have `changed-columns`.
                 let lacks_value =
-                    old.tuple.is_some() || new.tuple.is_none_or(tuple::has_toasted_value);
-                let was_unsent = (**listed..leaf.blocks).contains(&old.block)
-                    || leaf.unsent.contains_key(&(old.block, old.offset));
+                    heap.has_old_tuple() || written.whole().is_none_or(tuple::has_toasted_value);
+                let was_unsent =
+                    (**listed..leaf.blocks).contains(&old.block) || leaf.unsent.contains_key(&old);
                 if lacks_value && was_unsent {
-                    leaf.unsent.insert((new.block, new.offset), true);
-                    found.insert((leaf.oid, (new.block, new.offset)));
+                    leaf.unsent.insert(new, true);
+                    found.insert((leaf.oid, new));
                 }
             }
         }

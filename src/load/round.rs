@@ -7,13 +7,12 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::error::Result;
-use walgate_core::model::{Oid, Xid, precedes};
+use walgate_core::model::{Oid, Tid, Xid, precedes};
 
 use super::progress::Leaf;
 use crate::pg::backend::{setting, transaction};
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::definition::Definition;
-use crate::pg::datum::heap::{Fate, Heap, Place};
+use crate::pg::datum::heap::{Fate, Heap};
 
 /// DDL waits for the reading of one part, and writers wait behind DDL.
 const LONGEST_READ: Duration = Duration::from_millis(20);
@@ -28,15 +27,15 @@ const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 pub struct Read {
     pub leaf: usize,
-    pub place: Place,
+    pub tid: Tid,
     writer: Xid,
     pub tuple: Vec<u8>,
 }
 
 pub struct Round {
     pub rows: Vec<Read>,
-    /// The places that need no more attention, once the WAL has been followed past this round.
-    pub settled: Vec<(usize, Place)>,
+    /// The TIDs that need no more attention, once the WAL has been followed past this round.
+    pub settled: Vec<(usize, Tid)>,
     /// Whether its row is locked until the commit, and so needs no check.
     is_locked: bool,
     bytes: usize,
@@ -57,20 +56,20 @@ impl Round {
 
     /// Takes the leaf's waiting versions, and then lists more of its blocks.
     pub fn read(&mut self, heap: &mut Heap, position: usize, leaf: &mut Leaf) -> Result<()> {
-        let (size, mut places) = (heap.blocks(), Vec::from_iter(leaf.unsent.keys().copied()));
+        let (size, mut tids) = (heap.blocks(), Vec::from_iter(leaf.unsent.keys().copied()));
         loop {
-            for (nth, place) in places.into_iter().enumerate() {
+            for (nth, tid) in tids.into_iter().enumerate() {
                 if (nth % 64 == 0 || self.bytes >= MOST_BYTES) && self.is_full() {
                     return Ok(());
                 }
                 // VACUUM can shorten the table.
-                match if place.0 < size { self.take(heap, position, place)? } else { Fate::Gone } {
+                match if tid.block < size { self.take(heap, position, tid)? } else { Fate::Gone } {
                     Fate::Inserting(xid)
-                        if !precedes(xid, leaf.first_later_xid) && !leaf.unsent[&place] =>
+                        if !precedes(xid, leaf.first_later_xid) && !leaf.unsent[&tid] =>
                     {
-                        self.settled.push((position, place))
+                        self.settled.push((position, tid))
                     }
-                    Fate::Gone => self.settled.push((position, place)),
+                    Fate::Gone => self.settled.push((position, tid)),
                     _ => {}
                 }
             }
@@ -80,19 +79,19 @@ impl Round {
             {
                 return Ok(());
             }
-            places = heap.places(leaf.next_block, BLOCKS_AT_A_TIME)?;
-            places.retain(|place| !leaf.unsent.contains_key(place));
-            leaf.unsent.extend(places.iter().map(|&place| (place, false)));
+            tids = heap.tids(leaf.next_block, BLOCKS_AT_A_TIME)?;
+            tids.retain(|tid| !leaf.unsent.contains_key(tid));
+            leaf.unsent.extend(tids.iter().map(|&tid| (tid, false)));
             leaf.next_block = leaf.next_block.saturating_add(BLOCKS_AT_A_TIME);
         }
     }
 
-    fn take(&mut self, heap: &mut Heap, leaf: usize, place: Place) -> Result<Fate> {
+    fn take(&mut self, heap: &mut Heap, leaf: usize, tid: Tid) -> Result<Fate> {
         let mut tuple = vec![];
-        let fate = heap.examine(place, Some(&mut tuple))?;
+        let fate = heap.examine(tid, Some(&mut tuple))?;
         if let Fate::Live(writer) = fate {
             self.bytes += tuple.len();
-            self.rows.push(Read { leaf, place, writer, tuple });
+            self.rows.push(Read { leaf, tid, writer, tuple });
         }
         Ok(fate)
     }
@@ -102,14 +101,14 @@ impl Round {
     pub fn lock_one(&mut self, heap: &mut Heap, position: usize, leaf: &Leaf) -> Result<()> {
         let size = heap.blocks();
         let mut chased =
-            leaf.unsent.iter().filter(|&(place, &lacks_value)| lacks_value && place.0 < size);
+            leaf.unsent.iter().filter(|&(tid, &lacks_value)| lacks_value && tid.block < size);
         let lock = || {
             Ok(setting::with(&[(c"lock_timeout", c"40ms")], || {
-                chased.find_map(|(&place, _)| heap.lock_latest(place))
+                chased.find_map(|(&tid, _)| heap.lock_latest(tid))
             }))
         };
         match transaction::attempt(lock)? {
-            Ok(Some(place)) => self.take(heap, position, place).map(|_| self.is_locked = true),
+            Ok(Some(tid)) => self.take(heap, position, tid).map(|_| self.is_locked = true),
             Err(error) if error.sqlstate() != LOCK_NOT_AVAILABLE => Err(error),
             _ => Ok(()),
         }
@@ -128,8 +127,8 @@ impl Round {
                 open = Some((row.leaf, open_unchanged(catalog, &leaves[row.leaf])?));
             }
             if let Some((_, Some((heap, size)))) = &mut open
-                && row.place.0 < *size
-                && heap.examine(row.place, None)? == Fate::Live(row.writer)
+                && row.tid.block < *size
+                && heap.examine(row.tid, None)? == Fate::Live(row.writer)
             {
                 kept.push(row);
             }
@@ -148,7 +147,7 @@ impl Round {
 
 fn open_unchanged<'a>(catalog: Catalog<'a>, leaf: &Leaf) -> Result<Option<(Heap<'a>, u32)>> {
     if !catalog.try_lock_for_reading(leaf.oid)
-        || !Definition::read(catalog, leaf.oid).is_some_and(|it| leaf.has_file(it.file))
+        || !catalog.table_schema(leaf.oid).is_some_and(|it| leaf.has_file(it.file))
     {
         return Ok(None);
     }

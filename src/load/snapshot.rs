@@ -45,14 +45,14 @@ pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result
     let mut records = Records::new(None, Spool::new(catalog));
     let mut caller = Caller(take);
     let mut out = records.output(&mut caller, (Lsn(0), 0), false);
-    for (leaf, outline) in leaves {
+    for (leaf, schema) in leaves {
         catalog.lock_for_reading(leaf);
         // An older snapshot sees no rows at all in a table that has been rewritten.
         match catalog.is_as_in_snapshot(leaf) {
             Some(true) => {}
             None => continue,
             Some(false) => {
-                return Err(Error::AlteredSinceSnapshot(outline.definition.name.to_string()));
+                return Err(Error::AlteredSinceSnapshot(schema.name.to_string()));
             }
         }
         let mut heap = Heap::open(catalog, leaf)?;

@@ -4,12 +4,12 @@ use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::model::Oid;
 use walgate_core::options::{Options, Setting};
+use walgate_core::schema::TableSchema;
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
 use crate::decoder::pins;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::outline::Outline;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::internals::fast;
 use crate::pg::slot::{Slot, wal};
@@ -17,9 +17,9 @@ use crate::rows::{Needs, Position, Renames, RowStage};
 
 /// Locks the table, checks that the caller may read all of it, and returns the logged tables that store
 /// its rows: itself, or its partitions. Those are not locked yet.
-pub fn leaves(catalog: Catalog, table: Oid) -> Result<Vec<(Oid, Outline)>> {
+pub fn leaves(catalog: Catalog, table: Oid) -> Result<Vec<(Oid, TableSchema)>> {
     catalog.lock_for_reading(table);
-    let Some(outline) = Outline::read(catalog, table) else {
+    let Some(schema) = catalog.streamed_schema(table) else {
         let name = catalog
             .table_name(table)
             .map_or(table.to_string(), |name| user_text::from_bytes(&name.table));
@@ -30,14 +30,14 @@ pub fn leaves(catalog: Catalog, table: Oid) -> Result<Vec<(Oid, Outline)>> {
         });
     };
     catalog.require_select(table)?;
-    if outline.definition.file.is_some() {
-        return Ok(vec![(table, outline)]);
+    if schema.file.is_some() {
+        return Ok(vec![(table, schema)]);
     }
     let partitions = catalog
         .descendants(table)
         .into_iter()
-        .filter_map(|oid| Some((oid, Outline::read(catalog, oid)?)));
-    Ok(partitions.filter(|(_, outline)| outline.definition.file.is_some()).collect())
+        .filter_map(|oid| Some((oid, catalog.streamed_schema(oid)?)));
+    Ok(partitions.filter(|(_, schema)| schema.file.is_some()).collect())
 }
 
 /// The row stage that a reader would have at the end of the WAL. `filter` is what `settings` give.

@@ -13,6 +13,9 @@ pub mod decode;
 
 pub mod internals;
 
+pub mod executor;
+pub mod xlog;
+
 pub mod mesh;
 pub mod slot;
 

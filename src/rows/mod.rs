@@ -17,6 +17,3 @@ pub use self::schema::{Moment, Schemas};
 pub use self::stage::{RowStage, Staged};
 pub use self::table_lookup::Position;
 pub use self::tables::Needs;
-
-// The former name, for the modules that still import it.
-pub use self::table_lookup as survey;

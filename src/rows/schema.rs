@@ -9,13 +9,13 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
 use walgate_core::model::{Oid, Xid};
+use walgate_core::schema::TableSchema;
 
 use super::shapes::Known;
 use super::stage::RowStage;
-use super::survey::{Position, repacked_table};
+use super::table_lookup::{Position, repacked_table};
 use crate::format::SchemaChange;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::outline::Outline;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage, Staged};
@@ -152,20 +152,20 @@ impl Altering {
         tables: BTreeSet<Oid>,
         at: Position,
     ) -> Result<Vec<(Oid, Option<Rc<Known>>)>> {
-        let read = |table| (table, Outline::read(staged.catalog, table));
-        let differs = |(table, outline): &(Oid, Option<Outline>)| {
-            self.latest(*table).map(|it| &it.outline) != outline.as_ref()
+        let read = |table| (table, staged.catalog.streamed_schema(table));
+        let differs = |(table, schema): &(Oid, Option<TableSchema>)| {
+            self.latest(*table).map(|it| &it.schema) != schema.as_ref()
         };
         let found: Vec<_> = tables.into_iter().map(read).filter(differs).collect();
         if found.is_empty() {
             return Ok(vec![]);
         }
         staged.with_caches(|catalog| {
-            let know = |(table, outline): (Oid, Option<Outline>)| {
-                let Some(outline) = outline else { return Ok((table, None)) };
-                let is_copy = repacked_table(catalog, &outline.definition.name).is_some();
+            let know = |(table, schema): (Oid, Option<TableSchema>)| {
+                let Some(schema) = schema else { return Ok((table, None)) };
+                let is_copy = repacked_table(catalog, &schema.name).is_some();
                 let verdict = stage.judge(catalog, table, at)?.filter(|_| !is_copy);
-                Ok((table, Some(Rc::new(Known::new(catalog, table, outline, verdict)?))))
+                Ok((table, Some(Rc::new(Known::new(catalog, table, schema, verdict)?))))
             };
             found.into_iter().map(know).collect()
         })
@@ -195,13 +195,8 @@ impl Altering {
                     continue;
                 }
                 let fills = match (old.filter(|_| before.is_some()), new) {
-                    (Some(old), Some(new))
-                        if !(is_stale && new.outline.definition.file.is_none()) =>
-                    {
-                        staged.with_caches(|catalog| {
-                            new.fills_since(old, catalog, numbers_as_strings)
-                        })
-                    }
+                    (Some(old), Some(new)) if !(is_stale && new.schema.file.is_none()) => staged
+                        .with_caches(|catalog| new.fills_since(old, catalog, numbers_as_strings)),
                     _ => vec![],
                 };
                 let is_stale = is_stale && after.is_some();
@@ -235,9 +230,9 @@ impl Altering {
             let (old, new) = (self.latest(*table), new.as_ref());
             let [from, to] = [old, new]
                 .map(|known| known.and_then(|it| it.sent_as.or(it.shape.as_ref().map(|_| *table))));
-            let is_created = old.is_none()
-                && new.is_some_and(|it| xids.contains(&it.outline.definition.creator));
-            let [old_file, new_file] = [old, new].map(|known| known?.outline.definition.file);
+            let is_created =
+                old.is_none() && new.is_some_and(|it| xids.contains(&it.schema.creator));
+            let [old_file, new_file] = [old, new].map(|known| known?.schema.file);
             match (old, new) {
                 // What was written while it was unlogged is not in the WAL.
                 _ if old_file != new_file && catalog.was_unlogged_by(xids, *table) => {

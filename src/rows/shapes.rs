@@ -5,6 +5,7 @@ use std::rc::Rc;
 use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
 use walgate_core::model::{Oid, Xid};
+use walgate_core::schema::{Column, Declared, Difference, TableSchema, diff};
 
 use super::renames::Verdict;
 use super::rules::Compiled;
@@ -12,20 +13,17 @@ use crate::format::value::write_json;
 use crate::format::{ColumnShape, Shape};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::transaction;
-use crate::pg::catalog::Catalog;
-use crate::pg::catalog::definition::{Attribute, Definition, was_converted};
-use crate::pg::catalog::outline::Outline;
-use crate::pg::catalog::types::Declared;
+use crate::pg::catalog::{Catalog, oids};
 use crate::pg::datum::table::{Identity, ReplicaIdentity};
 use crate::pg::datum::types::Types;
 use crate::pg::datum::value::Value;
 
 /// `text` and `varchar`, between which a value's text stays the same.
-const TEXT_TYPES: [Oid; 2] = [25, 1043];
+const TEXT_TYPES: [Oid; 2] = [oids::TEXTOID, oids::VARCHAROID];
 
 pub struct Known {
     oid: Oid,
-    pub outline: Outline,
+    pub schema: TableSchema,
     /// The positions of the columns that are sent.
     shown: Vec<usize>,
     /// Those among them that are replaced, each with the type that it is sent as.
@@ -41,21 +39,21 @@ impl Known {
     pub fn new(
         catalog: Catalog,
         oid: Oid,
-        outline: Outline,
+        schema: TableSchema,
         verdict: Option<Verdict>,
     ) -> Result<Self> {
-        let attributes = &outline.definition.attributes;
-        let is_shown = |it: &Attribute| {
+        let columns = &schema.columns;
+        let is_shown = |it: &Column| {
             !it.is_dropped
                 && !it.is_virtual
                 && verdict.as_ref().is_some_and(|verdict| !verdict.left_out.contains(&it.name))
         };
-        let shown: Vec<_> = (0..attributes.len()).filter(|&at| is_shown(&attributes[at])).collect();
+        let shown: Vec<_> = (0..columns.len()).filter(|&at| is_shown(&columns[at])).collect();
         let mut replaced = vec![];
         for (verdict, &at) in
             verdict.iter().flat_map(|verdict| shown.iter().map(move |at| (verdict, at)))
         {
-            let Attribute { name, ty, .. } = &attributes[at];
+            let Column { name, ty, .. } = &columns[at];
             if let Some(formula) = verdict.formulas.replacement(name) {
                 // A rule that does not fit this definition stops the stream only if a row meets it.
                 let compile = || {
@@ -73,18 +71,16 @@ impl Known {
             }
         }
         let column = |&position: &usize| {
-            let (attribute, id) = (&attributes[position], position as i16 + 1);
-            let default =
-                outline.defaults.iter().find(|it| it.column == id && !attribute.is_generated);
+            let (attribute, id) = (&columns[position], position as i16 + 1);
             let stored = ColumnShape {
                 id,
                 name: attribute.name.clone(),
                 type_name: catalog.portable_name(attribute.ty),
                 is_nullable: !attribute.is_not_null,
-                is_key: outline.key.contains(&id),
+                is_key: schema.identity_key.contains(&position),
                 is_generated: attribute.is_generated,
                 identity: Identity::of(attribute.identity),
-                default: default.and_then(|it| it.text(catalog)),
+                default: catalog.default_text(attribute),
             };
             match replaced.iter().find(|it| it.0 == position) {
                 Some(&(_, oid)) => ColumnShape {
@@ -99,12 +95,12 @@ impl Known {
         };
         let shape = verdict.as_ref().filter(|it| !it.goes_by_root).map(|_| Shape {
             id: oid,
-            name: outline.definition.name.clone(),
-            replica_identity: ReplicaIdentity::of(outline.replica_identity),
+            name: schema.name.clone(),
+            replica_identity: ReplicaIdentity::of(schema.replica_identity),
             columns: shown.iter().map(column).collect(),
         });
-        let sent_as = verdict.filter(|it| it.goes_by_root).map(|_| outline.definition.root);
-        Ok(Self { oid, shape: shape.map(Rc::new), sent_as, shown, replaced, outline })
+        let sent_as = verdict.filter(|it| it.goes_by_root).map(|_| schema.root);
+        Ok(Self { oid, shape: shape.map(Rc::new), sent_as, shown, replaced, schema })
     }
 
     fn is_replaced(&self, position: usize) -> bool {
@@ -113,21 +109,32 @@ impl Known {
 
     /// Whether the transaction with these `xids` may have changed values that the stream does not show.
     pub fn is_stale_since(&self, earlier: &Self, catalog: Catalog, xids: &[Xid]) -> bool {
-        let (old, new) = (&earlier.outline, &self.outline);
-        let is_rewritten = old.definition.file != new.definition.file;
-        self.shown.iter().any(|&at| {
-            let attribute = &new.definition.attributes[at];
-            let Some(before) = old.definition.attributes.get(at) else {
-                return is_rewritten || self.is_replaced(at);
-            };
-            let bases = [old.types[at].base, new.types[at].base];
-            !earlier.shown.contains(&at)
-                || earlier.is_replaced(at) != self.is_replaced(at)
-                || (is_rewritten
-                    && was_converted(catalog, (self.oid, at), [before, attribute], xids))
-                || (bases[0] != bases[1] && !bases.iter().all(|it| TEXT_TYPES.contains(it)))
-                || !old.types[at].spelling.is_subset(&new.types[at].spelling)
-        })
+        let [old, new] = [&earlier.schema, &self.schema];
+        let is_harmless = |difference| match difference {
+            Difference::ColumnAdded(at) => !self.is_replaced(at),
+            Difference::Relabelled(at) if self.shown.contains(&at) => {
+                let bases = [old, new].map(|it| it.columns[at].parts.base);
+                bases[0] == bases[1] || bases.iter().all(|it| TEXT_TYPES.contains(it))
+            }
+            Difference::Relabelled(at)
+            | Difference::ColumnFilled(at)
+            | Difference::Converted(at)
+            | Difference::Respelled(at) => !self.shown.contains(&at),
+            // The schema record itself tells the consumer of these.
+            Difference::ColumnDropped(_) | Difference::KeyChanged | Difference::Dropped => true,
+            // The stream has its own record of a TRUNCATE, and a decoder cannot tell that from a copy.
+            Difference::Copied | Difference::Rewritten | Difference::Truncated => true,
+            // The caller judges a table that comes into the stream or leaves it.
+            Difference::Persistence | Difference::Reparented => true,
+        };
+        let is_sent_otherwise = |&at: &usize| {
+            at < old.columns.len()
+                && (!earlier.shown.contains(&at) || earlier.is_replaced(at) != self.is_replaced(at))
+        };
+        self.shown.iter().any(is_sent_otherwise)
+            || !diff(old, Some(new), || catalog.decoded_rewrite([old, new], xids))
+                .into_iter()
+                .all(is_harmless)
     }
 
     /// The value that each added column has in the existing rows, unless a rewrite gave them one each.
@@ -137,9 +144,9 @@ impl Known {
         catalog: Catalog,
         numbers_as_strings: bool,
     ) -> Vec<(i16, Vec<u8>)> {
-        let (old, new) = (&earlier.outline.definition, &self.outline.definition);
+        let (old, new) = (&earlier.schema, &self.schema);
         let added = self.shown.iter().filter(|&&at| {
-            at >= old.attributes.len() && old.file == new.file && !self.is_replaced(at)
+            at >= old.columns.len() && old.file == new.file && !self.is_replaced(at)
         });
         // A partitioned table stores no rows, and leaves the value to its partitions.
         // One that is newer than the column has none.
@@ -148,16 +155,15 @@ impl Known {
             None => catalog
                 .descendants(self.oid)
                 .into_iter()
-                .filter_map(|oid| Definition::read(catalog, oid))
-                .find(|it| it.attributes.iter().any(|it| it.name == *name && it.missing.is_some())),
+                .filter_map(|oid| catalog.table_schema(oid))
+                .find(|it| it.columns.iter().any(|it| it.name == *name && it.missing.is_some())),
         };
         let (mut types, memory) = (Types::new(false), MemoryContext::new(c"walgate fill"));
         let fill = |&at: &usize| {
-            let name = &new.attributes[at].name;
+            let name = &new.columns[at].name;
             let (storing, mut json) = (stores(name), Buffer::default());
-            let attribute =
-                storing.iter().flat_map(|it| &it.attributes).find(|it| it.name == *name);
-            let ty = types.get(catalog, new.attributes[at].ty.oid);
+            let attribute = storing.iter().flat_map(|it| &it.columns).find(|it| it.name == *name);
+            let ty = types.get(catalog, new.columns[at].ty.oid);
             match attribute.and_then(|attribute| Value::missing(attribute, &ty, &memory, catalog)) {
                 Some(value) => write_json(&mut json, value, numbers_as_strings),
                 None => json.extend(b"null"),

@@ -150,7 +150,5 @@ pub fn drops(
 
 /// The table that `pg_repack` has made this one for: `repack.table_OID` or `repack.log_OID`.
 pub fn repacked_table(catalog: Catalog, name: &TableName) -> Option<Oid> {
-    let name = str::from_utf8(&name.table).ok().filter(|_| name.schema == b"repack")?;
-    let oid = name.strip_prefix("table_").or_else(|| name.strip_prefix("log_"))?.parse().ok()?;
-    catalog.is_table(oid).then_some(oid)
+    name.repacks().filter(|&table| catalog.is_table(table))
 }

@@ -9,7 +9,6 @@ use walgate_core::model::Oid;
 use walgate_core::options::Declared;
 use walgate_core::store;
 use walgate_core::store::directory::{self, SlotDirectory};
-use walgate_core::store::state::State;
 use walgate_core::store::unflushed::DECLARED_OPTIONS;
 
 use crate::pg::backend::worker::{self, Task, Worker};
@@ -17,7 +16,7 @@ use crate::pg::backend::{latch, report, time};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::database_of;
-use crate::rescue::keep;
+use crate::retention::keep;
 
 /// How often the launcher looks at the slots, unless the end of a worker wakes it.
 const NAP: Duration = Duration::from_millis(500);
@@ -76,9 +75,7 @@ fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
         // A process with no database cannot see what ALTER DATABASE has set, so a worker looks now and then.
         let (_, declared): (u32, Declared) = DECLARED_OPTIONS.read(&directory);
         let options = store::consumer_options(&directory, &declared)?;
-        let state =
-            State { options: options.slot_settings().cloned().collect(), ..State::default() };
-        let kept = keep::cutoff(&state)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
+        let kept = keep::cutoff(&options)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
         let keep = kept
             .map(|micros| Duration::from_micros(micros / 10).clamp(KEEP_PERIODS.0, KEEP_PERIODS.1));
         let alerts = options.limits(&ServerLiterals)?.are_active().then_some(ALERTS_PERIOD);

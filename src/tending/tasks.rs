@@ -13,7 +13,8 @@ use crate::pg::backend::{latch, report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{HeldSlot, Slot};
-use crate::rescue::keep;
+use crate::retention::keep;
+use crate::wal::Wal;
 
 /// How long a worker stays with one slot's alerts before the others have their turn.
 const TURN: Duration = Duration::from_secs(1);
@@ -22,6 +23,7 @@ const LOOKOUT_NAP: Duration = Duration::from_secs(1);
 
 /// The alerts come first, while the WAL that they are about is still there.
 pub fn tend(catalog: Catalog) -> Result<()> {
+    Wal::open()?.update_index()?;
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
     })
@@ -51,7 +53,10 @@ fn each_slot_here(mut work: impl FnMut(&Slot) -> Result<()>) -> Result<()> {
 pub fn run(task: Task, database: Oid) -> Result<()> {
     worker::connect(Some(database));
     match task {
-        Task::Keep => Catalog::open(|catalog| each_slot_here(|slot| keep::advance(catalog, slot))),
+        Task::Keep => Catalog::open(|catalog| {
+            each_slot_here(|slot| keep::advance(catalog, slot))?;
+            Wal::open()?.update_index()
+        }),
         Task::Alerts => Catalog::open(look_ahead).map(drop),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),

@@ -3,15 +3,14 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::heap::record::FileId;
 use crate::limits::Limit;
-use crate::model::{Oid, Xid, precedes};
+use crate::model::{Oid, RelFileNode, Xid, precedes};
 use crate::note::{Author, Note};
 
 /// How a WAL record names a table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Target {
-    File(FileId),
+    File(RelFileNode),
     Table(Oid),
 }
 

@@ -15,9 +15,6 @@ pub mod unflushed;
 pub mod window;
 pub mod withheld;
 
-// The former name, for the modules that still import it.
-pub use self::unflushed as advice;
-
 use self::directory::SlotDirectory;
 use self::pins::PinJournal;
 use self::window::StoredWindow;

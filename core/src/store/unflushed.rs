@@ -19,8 +19,6 @@ pub struct UnflushedFile(&'static str);
 
 /// The look-ahead's position and what it has found.
 pub const ALERTS: UnflushedFile = UnflushedFile("walgate.alerts");
-/// The oldest pending commit.
-pub const LAG: UnflushedFile = UnflushedFile("walgate.lag");
 /// The options that the slot's last consumer gave.
 pub const CLIENT_OPTIONS: UnflushedFile = UnflushedFile("walgate.client");
 

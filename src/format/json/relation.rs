@@ -13,7 +13,6 @@ use super::shape::write_shape;
 use crate::format::event::{ColumnShape, Shape};
 use crate::output::Output;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::outline::DefaultTree;
 use crate::pg::datum::table::Table;
 
 /// Nothing says that a table was dropped, so past this many bytes all are announced anew.
@@ -61,12 +60,10 @@ impl Announced {
 impl Definition {
     fn new(table: &Table, layout: &Layout, catalog: Catalog) -> Self {
         let id = table.root.unwrap_or(table.oid);
-        let defaults = DefaultTree::all_of(catalog, id);
+        let declared = catalog.table_schema(id).map(|it| it.columns).unwrap_or_default();
         let column = |field: &ColumnLayout| {
             let column = &table.columns[field.position];
-            let default = defaults.iter().find(|it| {
-                it.column == column.id && column.generated.is_none() && !column.is_replaced()
-            });
+            let declared = declared.get(column.id as usize - 1).filter(|_| !column.is_replaced());
             ColumnShape {
                 id: column.id,
                 name: column.name.clone(),
@@ -75,7 +72,7 @@ impl Definition {
                 is_key: field.is_key,
                 is_generated: column.generated.is_some(),
                 identity: column.identity,
-                default: default.and_then(|it| it.text(catalog)),
+                default: declared.and_then(|it| catalog.default_text(it)),
             }
         };
         let name = table.name.clone();

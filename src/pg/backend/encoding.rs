@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use pgrx::pg_sys::pg_enc;
+use walgate_core::error::Result;
 
 // Unguarded: none raises an error, and they are needed while one is being raised.
 unsafe extern "C" {
@@ -20,6 +21,13 @@ pub fn is_utf8() -> bool {
 /// Whether the server converts or checks the text that it sends to this session's client.
 pub fn converts_for_client() -> bool {
     ![GetDatabaseEncoding(), pg_enc::PG_SQL_ASCII as c_int].contains(&pg_get_client_encoding())
+}
+
+/// Raises the server's error if the client's encoding lacks a character of the text.
+pub fn require_convertible(text: &[u8]) -> Result<()> {
+    // SAFETY: the function reads that many bytes, and may leave a copy in the current memory context.
+    unsafe { pgrx::pg_sys::pg_server_to_client(text.as_ptr().cast(), text.len() as c_int) };
+    Ok(())
 }
 
 /// How many of the first bytes are valid in the database's encoding. A zero byte is not.

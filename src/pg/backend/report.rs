@@ -12,6 +12,10 @@ pub fn warning(message: &str, hint: Option<&str>) {
     emit(pg_sys::WARNING, message, hint);
 }
 
+pub fn detailed_warning(message: &str, detail: &str) {
+    emit_report(pg_sys::WARNING, &Report::new(message, Some(detail), None));
+}
+
 pub fn notice(message: &str, hint: Option<&str>) {
     emit(pg_sys::NOTICE, message, hint);
 }
@@ -21,7 +25,10 @@ pub fn log(message: &str, hint: Option<&str>) {
 }
 
 fn emit(level: u32, message: &str, hint: Option<&str>) {
-    let report = Report::new(message, None, hint);
+    emit_report(level, &Report::new(message, None, hint));
+}
+
+fn emit_report(level: u32, report: &Report) {
     // SAFETY: the server copies the strings, and returns at these levels.
     unsafe { pg_sys::ThrowErrorData(&mut report.error_data(level, 0, CStr::as_ptr)) };
 }

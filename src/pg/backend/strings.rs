@@ -3,6 +3,8 @@
 use std::ffi::{CStr, CString, c_char};
 
 use pgrx::pg_sys;
+use walgate_core::model::TableName;
+use walgate_core::user_text;
 
 /// A name for the server's functions. One with a zero byte names nothing, and becomes empty.
 pub(in crate::pg) fn c_string(bytes: &[u8]) -> CString {
@@ -27,6 +29,11 @@ pub fn quote_identifier(name: &[u8]) -> Vec<u8> {
     let name = c_string(name);
     // SAFETY: the result is a new string or the argument, which outlives the copy.
     unsafe { copied(pg_sys::quote_identifier(name.as_ptr())) }.unwrap_or_default()
+}
+
+/// With its schema, and quoted as SQL needs.
+pub fn sql_name(name: &TableName) -> String {
+    user_text::from_bytes(&[&name.schema, &name.table].map(|it| quote_identifier(it)).join(&b'.'))
 }
 
 pub fn quote_literal(text: &[u8]) -> Vec<u8> {

@@ -14,6 +14,12 @@ pub fn assign_ids() -> (u64, Xid) {
     }
 }
 
+/// The xid of the calling top-level transaction, if it has written anything.
+pub fn own_xid() -> Option<Xid> {
+    // SAFETY: the function only reads this process's state.
+    Some(unsafe { pg_sys::GetTopTransactionIdIfAny() }.into_inner()).filter(|&xid| xid != 0)
+}
+
 /// Whether it is the calling transaction, or a subtransaction of it that has not been rolled back.
 pub fn is_current(xid: Xid) -> bool {
     // SAFETY: the function only reads this process's state.

@@ -12,7 +12,6 @@ use walgate_core::user_text;
 
 use crate::pg::backend::strings::c_string;
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::stored::StoredType;
 
 pub struct Call(pub(super) pg_sys::FunctionCallInfo);
 
@@ -108,28 +107,6 @@ impl Call {
             (datum, pg_sys::TIMESTAMPTZOID) => Ok(Timestamp(datum.value() as i64)),
             _ => Err(Error::MismatchedDeclaration),
         }
-    }
-
-    /// The value of the second argument's type whose stored bytes are in the first, after the type's
-    /// oid. Only a superuser may, because wrong bytes could crash the server.
-    pub fn stored_value(&self) -> Result<pg_sys::Datum> {
-        // SAFETY: an SQL function runs in a transaction.
-        if !unsafe { pg_sys::superuser() } {
-            return Err(Error::Denied("to restore a value from its stored bytes".into()));
-        }
-        let (datum, pg_sys::BYTEAOID) = self.argument(0, "bytes")? else {
-            return Err(Error::MismatchedDeclaration);
-        };
-        let ty = StoredType::new(self.catalog(), self.argument_type(1)?);
-        // SAFETY: the datum is a bytea, which lasts for the call.
-        let bytes =
-            unsafe { pgrx::varlena_to_byte_slice(pg_sys::pg_detoast_datum(datum.cast_mut_ptr())) };
-        let bytes = bytes.strip_prefix(&ty.oid.to_be_bytes()).ok_or_else(|| Error::Inexact {
-            message: "the undo script has the stored bytes of a value of another type".into(),
-            detail: None,
-            hint: "Run it in the database where it was made.".into(),
-        })?;
-        ty.datum(bytes)
     }
 
     /// Lends a value that lasts from this call to the next one from the same place in the query.

@@ -6,4 +6,4 @@ mod rows;
 
 pub use self::arguments::{Call, current_xid};
 pub use self::procedure::Procedure;
-pub use self::rows::Field;
+pub use self::rows::{Field, ResultRows};

@@ -10,7 +10,7 @@ use walgate_core::model::{Lsn, TableName, Timestamp, Xid};
 use super::arguments::Call;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::c_string;
-use crate::pg::datum::stored::RowType;
+use crate::pg::datum::row_type::{RowType, TableRow};
 
 const MOST_COLUMNS: usize = 11;
 
@@ -30,8 +30,7 @@ pub enum Field<'a> {
     Table(&'a TableName),
     /// The text form of a value of the column's type.
     Literal(&'a [u8]),
-    /// A table's row, from the stored bytes of each attribute.
-    Row(&'a RowType, &'a [Option<Vec<u8>>]),
+    Row(&'a RowType, &'a TableRow<'a>),
 }
 
 pub struct ResultRows<'call> {
@@ -80,12 +79,12 @@ fn allows(result: &pg_sys::ReturnSetInfo, mode: pg_sys::SetFunctionReturnMode::T
 
 impl ResultRows<'_> {
     /// For a function that returns rows of this type.
-    pub fn push_row(&mut self, ty: &RowType, values: &[Option<Vec<u8>>]) -> Result<()> {
-        if values.len() != self.types.len() {
+    pub fn push_row(&mut self, ty: &RowType, row: &TableRow) -> Result<()> {
+        if row.values.len() != self.types.len() {
             return Err(Error::MismatchedDeclaration);
         }
         let pushed = self.scratch.run(|| {
-            let tuple = ty.tuple(values)?;
+            let tuple = ty.tuple(row)?;
             // SAFETY: the store copies the tuple, which has the attributes that the executor expects.
             unsafe { pg_sys::tuplestore_puttuple(self.store, tuple) };
             Ok(())
@@ -139,8 +138,8 @@ impl Field<'_> {
                 };
                 varlena(quoted.to_bytes())
             }
-            (Self::Row(ty, values), _) if ty.oid() == type_oid => {
-                let tuple = ty.tuple(values)?;
+            (Self::Row(ty, row), _) if ty.oid() == type_oid => {
+                let tuple = ty.tuple(row)?;
                 // SAFETY: a tuple that has just been formed is a datum of its row type.
                 unsafe { (*tuple).t_data.into() }
             }

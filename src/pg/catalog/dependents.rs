@@ -6,10 +6,10 @@ use pgrx::pg_sys;
 use walgate_core::model::{Oid, Xid};
 
 use super::oids;
-use super::outline::{LABELS, TYPES};
 use super::scan::{scan_rows, writers};
 use super::tables::{CLASSES_BY_OID, NAMESPACES};
 use super::token::Catalog;
+use super::type_parts::{LABELS, TYPES};
 
 /// `pg_depend`, by the object that is depended on.
 const DEPENDENTS: (Oid, Oid) = (oids::DependRelationId, oids::DependReferenceIndexId);

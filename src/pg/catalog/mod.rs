@@ -3,22 +3,24 @@
 //! Reading it needs an open transaction, so every lookup is a method of [`Catalog`].
 
 mod access;
+pub mod as_of;
 pub mod conversion;
 mod defaults;
-pub mod definition;
 mod dependents;
 pub mod invalidation;
 mod new_files;
 pub mod oids;
 pub(super) mod origins;
-pub mod outline;
 mod past_tables;
 mod publications;
 pub(super) mod scan;
+pub mod schema;
 pub mod settings;
+pub mod snapshot;
 mod spi;
 mod tables;
 mod token;
+mod type_parts;
 pub mod types;
 
 pub use self::token::Catalog;

@@ -14,8 +14,7 @@ impl Catalog<'_> {
     /// `InvalidateSystemCaches` skips the relcache entry of such a relation. Decoding would read old
     /// rows with its new columns, and could leave it with the old file, which the commit removes.
     pub fn require_no_new_files(self) -> Result<()> {
-        // SAFETY: the function only reads this process's state.
-        if unsafe { pg_sys::GetTopTransactionIdIfAny() } == pg_sys::InvalidTransactionId {
+        if transaction::own_xid().is_none() {
             return Ok(());
         }
         let (mut candidates, classes) = (vec![], pg_sys::RelationRelationId.to_u32());

@@ -4,15 +4,24 @@
 
 use walgate_core::model::Oid;
 
+pub const AttrDefaultRelationId: Oid = 2604;
+pub const AttrDefaultIndexId: Oid = 2656;
 pub const DbRoleSettingRelationId: Oid = 2964;
 pub const DependRelationId: Oid = 2608;
 pub const DependReferenceIndexId: Oid = 2674;
 pub const InheritsRelationId: Oid = 2611;
 pub const InheritsParentIndexId: Oid = 2187;
 pub const InheritsRelidSeqnoIndexId: Oid = 2680;
+pub const LargeObjectRelationId: Oid = 2613;
+pub const LargeObjectMetadataRelationId: Oid = 2995;
+pub const RangeRelationId: Oid = 3541;
+pub const RangeTypidIndexId: Oid = 3542;
 pub const SubscriptionRelationId: Oid = 6100;
 
 pub const INTERNALlanguageId: Oid = 12;
 
-/// The bindings have this one. It is here for the formats, which do not use them.
+// The bindings have these. They are here for the code that does not use them.
+pub const FirstNormalObjectId: Oid = pgrx::pg_sys::FirstNormalObjectId;
+pub const TEXTOID: Oid = pgrx::pg_sys::TEXTOID.to_u32();
+pub const VARCHAROID: Oid = pgrx::pg_sys::VARCHAROID.to_u32();
 pub const BYTEAOID: Oid = pgrx::pg_sys::BYTEAOID.to_u32();

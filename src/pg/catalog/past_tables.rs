@@ -5,21 +5,17 @@
 use std::collections::BTreeSet;
 
 use pgrx::pg_sys;
-use walgate_core::heap::record::FileId;
-use walgate_core::model::{Oid, TableName, Xid};
+use walgate_core::model::{Oid, RelFileNode, TableName, Xid};
 
-use super::definition::INDEXES;
 use super::scan::{scan_rows, writers};
+use super::schema::INDEXES;
 use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITS, NAMESPACES, Namespace, is_users_table};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
 
-/// `pg_class`, by tablespace and file.
-const CLASSES_BY_FILE: Oid = 3455;
-
 impl Catalog<'_> {
     /// `None` if the file is not that of one of the users' tables, as with TOAST and the catalog.
-    pub fn table_with_file(self, file: FileId) -> Option<Oid> {
+    pub fn table_with_file(self, file: RelFileNode) -> Option<Oid> {
         let mut found = None;
         // SAFETY: the keys are the index's two columns, both oids, and the rows are those of pg_class.
         unsafe {
@@ -28,8 +24,10 @@ impl Catalog<'_> {
                 (pg_sys::Anum_pg_class_reltablespace, if is_default { 0 } else { file.tablespace }),
                 (pg_sys::Anum_pg_class_relfilenode, file.number),
             ];
-            let (any, index) =
-                (&raw mut pg_sys::SnapshotAnyData, (CLASSES_BY_OID.catalog, CLASSES_BY_FILE));
+            let (any, index) = (
+                &raw mut pg_sys::SnapshotAnyData,
+                (CLASSES_BY_OID.catalog, pg_sys::ClassTblspcRelfilenodeIndexId),
+            );
             self.scan_by_oids(any, index, values, |tuple| {
                 let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
                 found = found.or(is_users_table(class).then(|| class.oid.to_u32()));

@@ -17,7 +17,8 @@ use crate::pg::backend::strings::{c_string, name_bytes};
 pub(super) const INHERITS: Index =
     Index::by_oid(oids::InheritsRelationId, oids::InheritsRelidSeqnoIndexId, 1);
 /// `pg_inherits`, by parent.
-const INHERITORS: Index = Index::by_oid(oids::InheritsRelationId, oids::InheritsParentIndexId, 2);
+pub(super) const INHERITORS: Index =
+    Index::by_oid(oids::InheritsRelationId, oids::InheritsParentIndexId, 2);
 /// `pg_trigger`, by table and name.
 const TRIGGERS: Index =
     Index::by_oid(pg_sys::TriggerRelationId.to_u32(), pg_sys::TriggerRelidNameIndexId, 2);

@@ -3,17 +3,11 @@
 use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use pgrx::{PgRelation, direct_function_call_as_datum};
 use walgate_core::model::Oid;
+use walgate_core::schema::Declared;
 
 use super::settings::Settings;
 use super::token::Catalog;
 use crate::pg::backend::strings::{copied, name_bytes};
-
-/// A type with its modifier, such as a length.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Declared {
-    pub oid: Oid,
-    pub typmod: i32,
-}
 
 impl Catalog<'_> {
     /// As the session would write the type, without its modifier.
@@ -48,18 +42,6 @@ impl Catalog<'_> {
         };
         // SAFETY: this cache holds rows of pg_type.
         unsafe { self.read_cached(Cache::TYPEOID, ty.into(), read) }.filter(|base| base.oid != 0)
-    }
-
-    /// Whether the table has a primary key that is not deferrable.
-    pub fn has_immediate_primary_key(self, table: Oid) -> bool {
-        // SAFETY: opening takes no lock, and fails for a table that does not exist. Listing its
-        // indexes sets `rd_pkindex`, which covers deferrable keys too in later majors.
-        unsafe {
-            let relation = PgRelation::open(table.into());
-            pg_sys::list_free(pg_sys::RelationGetIndexList(relation.as_ptr()));
-            let is_immediate = |index: &pg_sys::FormData_pg_index| index.indimmediate;
-            self.read_cached(Cache::INDEXRELID, relation.rd_pkindex, is_immediate) == Some(true)
-        }
     }
 
     /// A column's default, as `pg_get_expr` prints it.

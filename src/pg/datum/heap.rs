@@ -3,13 +3,15 @@
 use std::{ptr, slice};
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use pgrx::pg_sys::{self, HTSV_Result, HeapTupleData, ScanOptions};
+use pgrx::pg_sys::{self, HTSV_Result, ScanOptions};
 use walgate_core::buffer;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Oid, Xid};
+use walgate_core::model::{Oid, Tid, Xid};
 
 use super::relation::Relation;
 use super::row::{Memory, Tuple};
+use super::tuple::StoredTuple;
+use super::versions::{fetch, tid_of};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::catalog::Catalog;
@@ -21,10 +23,7 @@ unsafe extern "C-unwind" {
     ) -> pg_sys::HeapTuple;
 }
 
-/// A row's `ctid`: its block and its offset.
-pub type Place = (u32, u16);
-
-/// What has become of the version of a row at some place.
+/// What has become of the version of a row at some TID.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fate {
     /// This transaction wrote it and has ended, and none has replaced it.
@@ -113,54 +112,28 @@ impl<'a> Heap<'a> {
         }
     }
 
-    /// The places in these blocks that have a version of a row, live or not.
-    pub fn places(&mut self, first: u32, count: u32) -> Result<Vec<Place>> {
-        let (count, mut places) = (count.min(self.blocks().saturating_sub(first)), vec![]);
+    /// The TIDs in these blocks that have a version of a row, live or not.
+    pub fn tids(&mut self, first: u32, count: u32) -> Result<Vec<Tid>> {
+        let (count, mut tids) = (count.min(self.blocks().saturating_sub(first)), vec![]);
         if count > 0 {
             // SAFETY: the blocks are within the table, and the tuple is valid while it is visited.
             unsafe {
                 self.scan(&raw mut pg_sys::SnapshotAnyData, Some((first, count)), |_, tuple| {
-                    places.push(pgrx::itemptr::item_pointer_get_both((*tuple).t_self));
+                    tids.push(tid_of((*tuple).t_self));
                     Ok(())
                 })?;
             }
         }
-        Ok(places)
-    }
-
-    /// Runs `f` on the version at `place`, if `snapshot` shows one, with its buffer pinned.
-    ///
-    /// # Safety
-    /// `snapshot` is valid.
-    unsafe fn fetch<R>(
-        &self,
-        snapshot: pg_sys::Snapshot,
-        (block, offset): Place,
-        f: impl FnOnce(&mut HeapTupleData, pg_sys::Buffer) -> R,
-    ) -> Option<R> {
-        let (mut tuple, mut buffer, raw) = (HeapTupleData::default(), 0, self.relation.raw);
-        pgrx::itemptr::item_pointer_set_all(&mut tuple.t_self, block, offset);
-        // SAFETY: the server checks the place, and raises an error for a block beyond the table's end.
-        unsafe {
-            let is_found = cfg_select! {
-                feature = "pg14" => pg_sys::heap_fetch(raw, snapshot, &mut tuple, &mut buffer),
-                _ => pg_sys::heap_fetch(raw, snapshot, &mut tuple, &mut buffer, false),
-            };
-            is_found.then(|| {
-                let result = f(&mut tuple, buffer);
-                pg_sys::ReleaseBuffer(buffer);
-                result
-            })
-        }
+        Ok(tids)
     }
 
     /// With `copy`, a live version is added to that as a tuple that has all its values inside.
     ///
     /// There must be an active snapshot, which keeps a live version's TOASTed values from being removed.
-    pub fn examine(&mut self, place: Place, copy: Option<&mut Vec<u8>>) -> Result<Fate> {
+    pub fn examine(&mut self, tid: Tid, copy: Option<&mut Vec<u8>>) -> Result<Fate> {
         // SAFETY: the tuple is judged and copied under its buffer's lock. The pin keeps it in place.
         let found = unsafe {
-            self.fetch(&raw mut pg_sys::SnapshotAnyData, place, |tuple, buffer| {
+            fetch(self.relation.raw, &raw mut pg_sys::SnapshotAnyData, tid, |tuple, buffer| {
                 pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as i32);
                 let writer = pg_sys::HeapTupleHeaderGetRawXmin(tuple.t_data).into_inner();
                 let fate = match pg_sys::HeapTupleSatisfiesVacuum(
@@ -199,13 +172,13 @@ impl<'a> Heap<'a> {
         Ok(fate)
     }
 
-    /// As `FOR SHARE`, for the row that the active snapshot shows at `place`. Returns where that is now.
-    pub fn lock_latest(&self, place: Place) -> Option<Place> {
+    /// As `FOR SHARE`, for the row that the active snapshot shows at `tid`. Returns where that is now.
+    pub fn lock_latest(&self, tid: Tid) -> Option<Tid> {
         let (raw, mut failure) = (self.relation.raw, pg_sys::TM_FailureData::default());
         // SAFETY: the snapshot shows the version, and so keeps it and its successors from being pruned.
         unsafe {
             let snapshot = pg_sys::GetActiveSnapshot();
-            let mut tid = self.fetch(snapshot, place, |tuple, _| tuple.t_self)?;
+            let mut pointer = fetch(self.relation.raw, snapshot, tid, |tuple, _| tuple.t_self)?;
             let (lock, slot) =
                 ((*(*raw).rd_tableam).tuple_lock?, pg_sys::table_slot_create(raw, ptr::null_mut()));
             let (command, flags) = (
@@ -215,44 +188,38 @@ impl<'a> Heap<'a> {
             let (mode, policy) =
                 (pg_sys::LockTupleMode::LockTupleShare, pg_sys::LockWaitPolicy::LockWaitBlock);
             let outcome = pg_guard_ffi_boundary(|| {
-                lock(raw, &mut tid, snapshot, slot, command, mode, policy, flags, &mut failure)
+                lock(raw, &mut pointer, snapshot, slot, command, mode, policy, flags, &mut failure)
             });
             pg_sys::ExecDropSingleTupleTableSlot(slot);
-            (outcome == pg_sys::TM_Result::TM_Ok).then(|| pgrx::itemptr::item_pointer_get_both(tid))
+            (outcome == pg_sys::TM_Result::TM_Ok).then(|| tid_of(pointer))
         }
     }
 
-    /// Lends a tuple that [`Self::examine`] copied. The table must be as it was then, which a backfill
-    /// ensures by keeping it locked until its note has committed.
-    pub fn with_copy<R>(&mut self, bytes: &[u8], f: impl FnOnce(Tuple) -> Result<R>) -> Result<R> {
-        self.with_copies([Some(bytes)], |[tuple], _| f(tuple.ok_or(Error::NoStream)?))
-    }
-
-    /// As [`Self::with_copy`], for any tuples that were written to the table's present file and not rolled back.
+    /// Lends tuples that were written to the table's present file and not rolled back. A backfill ensures
+    /// that by keeping the table locked until its message has committed.
     pub fn with_copies<const N: usize, R>(
         &mut self,
-        copies: [Option<&[u8]>; N],
+        copies: [Option<StoredTuple>; N],
         f: impl for<'b> FnOnce([Option<Tuple<'b>>; N], Memory<'b>) -> Result<R>,
     ) -> Result<R> {
-        // SAFETY: each copy is aligned, and is trusted as the server trusts a page.
+        // SAFETY: the server has written each tuple, and its copy is aligned.
         let result = self.memory.run(|| unsafe {
-            let mut raw = copies.map(|bytes| {
-                bytes.map(|bytes| {
-                    let data = pg_sys::palloc(bytes.len()).cast::<u8>();
-                    data.copy_from(bytes.as_ptr(), bytes.len());
-                    HeapTupleData {
-                        t_len: bytes.len() as u32,
-                        t_data: data.cast(),
-                        ..Default::default()
-                    }
-                })
-            });
+            let mut raw = copies.map(|tuple| tuple.map(StoredTuple::to_heap_tuple));
             let tuples =
                 raw.each_mut().map(|raw| Tuple::new(raw.as_mut()?, self.relation, &self.memory));
             f(tuples, Memory { context: &self.memory, catalog: self.relation.catalog() })
         });
         self.memory.reset();
         result
+    }
+
+    /// As [`Self::with_copies`], for one.
+    pub fn with_copy<R>(
+        &mut self,
+        copy: StoredTuple,
+        f: impl FnOnce(Tuple) -> Result<R>,
+    ) -> Result<R> {
+        self.with_copies([Some(copy)], |[tuple], _| f(tuple.ok_or(Error::NoStream)?))
     }
 }
 

@@ -2,15 +2,19 @@
 
 pub mod array;
 pub mod data;
+pub(super) mod evaluate;
 pub mod heap;
 pub mod literals;
+pub mod printer;
 pub mod relation;
 pub mod row;
-pub mod snapshot;
+pub mod row_type;
 pub mod stored;
 pub mod table;
-pub mod text;
+pub mod tuple;
+pub mod tuple_store;
 pub mod types;
 pub mod value;
 pub mod varlena;
+pub mod versions;
 pub mod zone;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use walgate_core::limits::Lineage;
 use walgate_core::model::{Oid, TableName};
+use walgate_core::schema::Declared;
 
 use super::types::Type;
-use crate::pg::catalog::types::Declared;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplicaIdentity {

@@ -9,7 +9,6 @@ use super::types::Type;
 use super::varlena;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::definition::Attribute;
 use crate::pg::catalog::settings::Settings;
 
 #[derive(Clone, Copy)]
@@ -159,7 +158,7 @@ impl Drop for OutputText<'_> {
 impl<'a> Value<'a> {
     /// What stands in for a column in the rows that are older than it. `ty` must be the column's type.
     pub fn missing(
-        attribute: &'a Attribute,
+        attribute: &'a walgate_core::schema::Column,
         ty: &'a Type,
         memory: &'a MemoryContext,
         _: Catalog<'a>,

@@ -138,7 +138,7 @@ impl<'a> Txn<'a> {
     }
 }
 
-pub(in crate::pg) fn invalidated_relations(
+fn invalidated_relations(
     messages: &[pg_sys::SharedInvalidationMessage],
 ) -> impl Iterator<Item = Oid> {
     // SAFETY: each message starts with an id that tells its kind.

@@ -12,8 +12,10 @@ use walgate_core::protocol::Reader;
 
 use crate::pg::backend::list;
 use crate::pg::backend::strings::c_string;
+use crate::pg::catalog::schema;
 use crate::pg::catalog::settings::Settings;
 use crate::pg::datum::relation::Relation;
+use crate::pg::executor;
 
 unsafe extern "C" {
     /// Unguarded: it only reads the bytes.
@@ -48,33 +50,26 @@ impl PrimaryKey {
         // SAFETY: the relation is open, that cache has rows of pg_index, and a key's columns are the table's.
         unsafe {
             for cell in list::cells(pg_sys::RelationGetIndexList(relation.raw)) {
-                relation.catalog().read_cached(
+                let key = relation.catalog().read_cached(
                     Cache::INDEXRELID,
                     cell.oid_value,
-                    |it: &pg_sys::FormData_pg_index| {
-                        if it.indisprimary && it.indisvalid && it.indimmediate && !it.indisexclusion
-                        {
-                            found = Some((
-                                it.indexrelid,
-                                it.indkey.values.as_slice(it.indnkeyatts as usize).to_vec(),
-                            ));
-                        }
-                    },
+                    schema::primary_key,
                 );
+                found = found.or(key.flatten().filter(|key| !key.is_deferrable));
             }
-            let (index, numbers) = found.ok_or_else(|| {
+            let key = found.ok_or_else(|| {
                 Error::mesh(
                     format!("shared table {} has no primary key", relation.name()),
                     None,
                     "Give it one that is not deferrable, or unshare it on every node.",
                 )
             })?;
-            let column = |number: i16| {
+            let column = |position: usize| {
                 let (mut ty, mut collation, mut output) =
                     (pg_sys::InvalidOid, pg_sys::InvalidOid, pg_sys::InvalidOid);
                 pg_sys::get_atttypetypmodcoll(
                     relation.oid().into(),
-                    number,
+                    position as i16 + 1,
                     &mut ty,
                     &mut 0,
                     &mut collation,
@@ -84,7 +79,7 @@ impl PrimaryKey {
                 let wanted =
                     pg_sys::TYPECACHE_EQ_OPR_FINFO | pg_sys::TYPECACHE_HASH_EXTENDED_PROC_FINFO;
                 KeyColumn {
-                    position: number as usize - 1,
+                    position,
                     collation,
                     ty: pg_sys::lookup_type_cache(ty, wanted as i32),
                     output,
@@ -92,8 +87,8 @@ impl PrimaryKey {
             };
             Ok(Rc::new(Self {
                 table: relation.oid(),
-                index,
-                columns: numbers.into_iter().map(column).collect(),
+                index: key.index.into(),
+                columns: key.positions.into_iter().map(column).collect(),
             }))
         }
     }
@@ -112,7 +107,7 @@ impl PrimaryKey {
     /// The slot has a row of the key's table, and keeps it for as long as the result lives.
     pub(super) unsafe fn in_slot(&self, slot: *mut pg_sys::TupleTableSlot) -> Option<Key<'_>> {
         // SAFETY: the caller's promise.
-        let (values, nulls) = unsafe { super::values::of_slot(slot) };
+        let (values, nulls) = unsafe { executor::slot::values(slot) };
         let value = |column: &KeyColumn| (!nulls[column.position]).then(|| values[column.position]);
         Some(Key { key: self, values: self.columns.iter().map(value).collect::<Option<_>>()? })
     }

@@ -1,7 +1,6 @@
 //! What the mesh needs of the server, on the side that writes: triggers, commits, and tables.
 
 pub mod commit;
-mod compat;
 pub mod key;
 pub mod own_table;
 pub mod subscription;

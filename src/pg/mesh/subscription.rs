@@ -7,9 +7,10 @@ use pgrx::pg_sys::{self, SysCacheIdentifier as Cache};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, TableName};
 
-use super::{commit, compat, trigger};
+use super::{commit, trigger};
 use crate::pg::backend::strings::c_string;
 use crate::pg::catalog::{Catalog, oids, origins};
+use crate::pg::executor::compat;
 
 unsafe extern "C-unwind" {
     fn GetSubscriptionRelState(subscription: Oid, table: Oid, lsn: *mut u64) -> c_char;

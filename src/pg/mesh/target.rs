@@ -13,7 +13,6 @@ use walgate_core::model::{Oid, Xid};
 use walgate_core::protocol::ColumnValue;
 use walgate_core::user_text::quoted_bytes;
 
-use super::compat;
 use super::key::{Key, PrimaryKey};
 use super::values::{self, SentColumn, UnsentColumn};
 use crate::pg::backend::memory::MemoryContext;
@@ -21,6 +20,7 @@ use crate::pg::backend::strings::name_bytes;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::scan::writers;
 use crate::pg::datum::relation::Relation;
+use crate::pg::executor::{compat, slot};
 
 /// The rows that a target holds at a time.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,23 +120,7 @@ impl<'a> Target<'a> {
                 updated.extend(is_reset.then_some(attribute.attnum));
                 unsent.push(UnsentColumn::new(relation.raw, attribute, is_reset));
             }
-            let updated = updated.into_iter().fold(ptr::null_mut(), |set, number| {
-                pg_sys::bms_add_member(
-                    set,
-                    i32::from(number) - pg_sys::FirstLowInvalidHeapAttributeNumber,
-                )
-            });
-
-            let entry = node::<pg_sys::RangeTblEntry>(pg_sys::NodeTag::T_RangeTblEntry);
-            (*entry).relid = table.into();
-            (*entry).relkind = b'r' as _;
-            (*entry).rellockmode = pg_sys::AccessShareLock as i32;
-            compat::set_range_table(state, entry, updated);
-            let result = node::<pg_sys::ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
-            pg_sys::InitResultRelInfo(result, relation.raw, 1, ptr::null_mut(), 0);
-            (*state).es_opened_result_relations =
-                pg_sys::lappend((*state).es_opened_result_relations, result.cast());
-            pg_sys::ExecOpenIndices(result, false);
+            let result = compat::open_result_relation(state, relation.raw, updated);
             // The inbox does that trigger's work itself. This is the executor's own copy of the triggers.
             if let Some(all) = (*result).ri_TrigDesc.as_ref() {
                 for trigger in
@@ -246,7 +230,7 @@ impl<'a> Target<'a> {
             return Err(Error::UnreadableParcel);
         }
         // SAFETY: the slot is a virtual one, and each value has its column's type.
-        let (values, nulls) = unsafe { values::fresh_row(self.slots[row as usize]) };
+        let (values, nulls) = unsafe { slot::fresh_row(self.slots[row as usize]) };
         for (column, &field) in self.sent.iter_mut().zip(fields) {
             let Some(column) = column else { continue };
             if field == ColumnValue::Unchanged {
@@ -309,7 +293,7 @@ impl<'a> Target<'a> {
         // SAFETY: both slots have a row of the table, and a default has its column's type.
         unsafe {
             let [(old, old_nulls), (found, found_nulls)] =
-                [Row::Old, Row::Found].map(|row| values::of_slot(self.slot(row)));
+                [Row::Old, Row::Found].map(|row| slot::values(self.slot(row)));
             let sent = self
                 .sent
                 .iter()
@@ -344,7 +328,7 @@ impl<'a> Target<'a> {
         // SAFETY: the new row type has the types of the values that it is given.
         unsafe {
             let descriptor = pg_sys::CreateTemplateTupleDesc(self.key.columns.len() as i32);
-            let (from, from_nulls) = values::of_slot(self.slot(row));
+            let (from, from_nulls) = slot::values(self.slot(row));
             for (number, column) in (1..).zip(&self.key.columns) {
                 pg_sys::TupleDescCopyEntry(
                     descriptor,
@@ -357,7 +341,7 @@ impl<'a> Target<'a> {
                 pg_sys::BlessTupleDesc(descriptor),
                 &raw const pg_sys::TTSOpsVirtual,
             );
-            let (values, nulls) = values::fresh_row(slot);
+            let (values, nulls) = slot::fresh_row(slot);
             for (at, column) in self.key.columns.iter().enumerate() {
                 values[at] = from[column.position];
                 nulls[at] = from_nulls[column.position];
@@ -374,11 +358,11 @@ impl<'a> Target<'a> {
         let new = self.slot(Row::New);
         // SAFETY: the slots have the table's descriptor, and a default has its column's type.
         unsafe {
-            let (values, nulls) = values::of_slot(new);
+            let (values, nulls) = slot::values(new);
             for column in &self.unsent {
                 let at = column.attribute.attnum as usize - 1;
                 (values[at], nulls[at]) = if self.is_found && !column.is_reset {
-                    let (found, found_nulls) = values::of_slot(self.slot(Row::Found));
+                    let (found, found_nulls) = slot::values(self.slot(Row::Found));
                     (found[at], found_nulls[at])
                 } else {
                     column.default(self.state)
@@ -443,16 +427,5 @@ impl<'a> Target<'a> {
             pg_sys::AfterTriggerEndQuery(self.state);
             pg_sys::CommandCounterIncrement();
         }
-    }
-}
-
-/// # Safety
-/// `T` is the node type of `tag`.
-unsafe fn node<T>(tag: pg_sys::NodeTag) -> *mut T {
-    // SAFETY: every node starts with its tag, and may otherwise be zeroed.
-    unsafe {
-        let node = pg_sys::palloc0(size_of::<T>());
-        node.cast::<pg_sys::NodeTag>().write(tag);
-        node.cast()
     }
 }

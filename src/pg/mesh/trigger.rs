@@ -5,10 +5,10 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::Xid;
 
 use super::key::{Key, PrimaryKey};
-use super::values;
 use crate::pg::call::Call;
 use crate::pg::catalog::scan::writers;
 use crate::pg::datum::relation::Relation;
+use crate::pg::executor::slot;
 
 pub struct Trigger<'a> {
     data: &'a pg_sys::TriggerData,
@@ -74,7 +74,7 @@ impl<'a> Trigger<'a> {
         // SAFETY: the slot has the row, and the value is read as a varlena only if it is one.
         unsafe {
             let attributes = pgrx::PgTupleDesc::from_pg_unchecked((*self.data.tg_relation).rd_att);
-            match values::of_slot(self.data.tg_trigslot) {
+            match slot::values(self.data.tg_trigslot) {
                 ([value], [false])
                     if self.is(pg_sys::TRIGGER_EVENT_INSERT)
                         && attributes.iter().all(|it| it.atttypid == pg_sys::BYTEAOID) =>

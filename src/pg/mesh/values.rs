@@ -1,7 +1,7 @@
 //! From the fields of a message to the values of a row, as an apply worker does it.
 
 use std::ffi::CStr;
-use std::{ptr, slice};
+use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, Datum};
@@ -9,40 +9,7 @@ use walgate_core::error::{Error, Result};
 use walgate_core::protocol::ColumnValue;
 
 use crate::pg::backend::strings::name_bytes;
-
-/// All the values of the slot's row, and which are null.
-///
-/// # Safety
-/// The slot has a row, and nothing else uses it while the result lives.
-pub(super) unsafe fn of_slot<'a>(
-    slot: *mut pg_sys::TupleTableSlot,
-) -> (&'a mut [Datum], &'a mut [bool]) {
-    // SAFETY: the caller's promise. The arrays have an entry for each attribute.
-    unsafe {
-        let count = (*(*slot).tts_tupleDescriptor).natts;
-        if i32::from((*slot).tts_nvalid) < count {
-            pg_sys::slot_getsomeattrs_int(slot, count);
-        }
-        (
-            slice::from_raw_parts_mut((*slot).tts_values, count as usize),
-            slice::from_raw_parts_mut((*slot).tts_isnull, count as usize),
-        )
-    }
-}
-
-/// Makes a virtual slot hold a row of nulls, and returns that for filling in.
-///
-/// # Safety
-/// The slot is a virtual one, and nothing else uses it while the result lives.
-pub(super) unsafe fn fresh_row<'a>(
-    slot: *mut pg_sys::TupleTableSlot,
-) -> (&'a mut [Datum], &'a mut [bool]) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        pg_sys::ExecStoreAllNullTuple(slot);
-        of_slot(slot)
-    }
-}
+use crate::pg::datum::evaluate::evaluate;
 
 /// # Safety
 /// Both are values of a type with this layout.
@@ -187,15 +154,7 @@ impl UnsentColumn {
     /// # Safety
     /// `state` has its context for expressions.
     pub unsafe fn default(&self, state: *mut pg_sys::EState) -> (Datum, bool) {
-        let mut is_null = true;
         // SAFETY: the caller's promise.
-        let value = unsafe {
-            self.default.as_ref().and_then(|it| it.evalfunc).map_or(Datum::null(), |evaluate| {
-                pg_guard_ffi_boundary(|| {
-                    evaluate(self.default, (*state).es_per_tuple_exprcontext, &mut is_null)
-                })
-            })
-        };
-        (value, is_null)
+        unsafe { evaluate(self.default, (*state).es_per_tuple_exprcontext) }
     }
 }

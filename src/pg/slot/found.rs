@@ -165,13 +165,6 @@ impl Slot {
         store::consumer_options(self.directory(), &self.declared()?)
     }
 
-    /// The stored state, with the declared options among its own. It must never be written back.
-    pub fn state_in_force(&self) -> Result<State> {
-        let state = State::read(self.directory())?;
-        let options = OptionsInForce::merge(&[], &self.declared()?, &state.options);
-        Ok(State { options: options.settings().cloned().collect(), ..state })
-    }
-
     pub fn require_this_database(&self) -> Result<()> {
         // SAFETY: a backend has one thread.
         if self.shared.data.database != unsafe { pg_sys::MyDatabaseId } {
@@ -184,6 +177,17 @@ impl Slot {
         match compat::is_invalidated(&self.shared.data) {
             true => Err(Error::InvalidatedSlot(self.name().into())),
             false => Ok(()),
+        }
+    }
+
+    /// Fails unless its pending transactions can be looked at from this database.
+    pub fn require_readable(&self) -> Result<()> {
+        self.require_this_database()?;
+        self.require_valid()?;
+        // With no confirmed position, it is still being created.
+        match self.shared.data.confirmed_flush {
+            0 => Err(Error::NoSuchSlot(self.name().into())),
+            _ => Ok(()),
         }
     }
 

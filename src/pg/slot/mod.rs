@@ -6,7 +6,6 @@ mod found;
 mod held;
 pub mod reading;
 pub mod wal;
-pub mod wal_reader;
 
 pub use self::found::{Slot, database_of};
 pub use self::held::HeldSlot;

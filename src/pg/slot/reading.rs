@@ -2,6 +2,7 @@
 //! transaction, and can read a copy of a slot that is in use.
 
 use std::any::Any;
+use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -11,12 +12,13 @@ use walgate_core::model::{Lsn, Xid};
 use walgate_core::options::Setting;
 
 use super::held::HeldSlot;
-use super::{wal, wal_reader};
+use super::wal;
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::{guard, library, list};
 use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::decode::state;
+use crate::pg::xlog::reader::read_record;
 
 /// Takes each record that a format writes, with its position and transaction.
 pub type RecordSink<'a> = &'a mut dyn FnMut(Lsn, Xid, &[u8]) -> Result<()>;
@@ -72,7 +74,7 @@ impl Reading<'_> {
         f: impl FnOnce(&Reading) -> Result<R>,
     ) -> Result<R> {
         let memory = MemoryContext::new(c"walgate reading");
-        let mut routine = wal_reader::ROUTINE;
+        let mut routine = ROUTINE;
         // SAFETY: a backend has one thread.
         let owner = unsafe { pg_sys::CurrentResourceOwner };
         // SAFETY: this process has the slot, and the context is not used after it is freed.
@@ -139,7 +141,7 @@ impl Reading<'_> {
         while done < last {
             check_for_interrupts();
             // SAFETY: the reader is alive.
-            let end = unsafe { wal_reader::read_record(reader) }?;
+            let end = unsafe { read_record(reader) }?;
             let Some(end) = end.filter(|&end| may_decode(end)) else { break };
             // SAFETY: the reader stands on a record.
             unsafe { pg_guard_ffi_boundary(|| LogicalDecodingProcessRecord(context, reader)) };
@@ -205,4 +207,41 @@ unsafe extern "C-unwind" fn prepare_write(
 ) {
     // SAFETY: the server calls this with its context, which has a buffer.
     unsafe { (*(*context).out).len = 0 };
+}
+
+const ROUTINE: pg_sys::XLogReaderRoutine = pg_sys::XLogReaderRoutine {
+    page_read: Some(read_page),
+    segment_open: Some(wal_segment_open),
+    segment_close: Some(wal_segment_close),
+};
+
+// The reader calls these itself, so they are declared without pgrx's guard.
+unsafe extern "C-unwind" {
+    fn read_local_xlog_page(
+        reader: *mut XLogReaderState,
+        page: XLogRecPtr,
+        length: c_int,
+        record: XLogRecPtr,
+        buffer: *mut c_char,
+    ) -> c_int;
+    fn wal_segment_open(reader: *mut XLogReaderState, segment: u64, timeline: *mut u32);
+    fn wal_segment_close(reader: *mut XLogReaderState);
+}
+
+/// The WAL is flushed in pages, so its last record can be cut short for many seconds. The server's
+/// reader would wait for the rest.
+unsafe extern "C-unwind" fn read_page(
+    reader: *mut XLogReaderState,
+    page: XLogRecPtr,
+    length: c_int,
+    record: XLogRecPtr,
+    buffer: *mut c_char,
+) -> c_int {
+    // SAFETY: the server calls this, and the frame owns nothing that an error could skip.
+    unsafe {
+        if page + length as u64 > guard::entry(|| Ok(wal::end().0)) {
+            return -1;
+        }
+        read_local_xlog_page(reader, page, length, record, buffer)
+    }
 }

@@ -1,7 +1,6 @@
 //! Positions in the WAL that slots are read from.
 
 use pgrx::pg_sys;
-use walgate_core::error::{Error, Result};
 use walgate_core::model::Lsn;
 
 use super::compat;
@@ -43,21 +42,6 @@ pub fn flush() {
 /// Whether another record lies between one that ends at `end` and one that starts at `start`.
 pub fn has_record_between(end: Lsn, start: Lsn) -> bool {
     end.0 < end_before(start.0)
-}
-
-/// Where the oldest segment in `pg_wal` starts.
-pub fn oldest() -> Result<Lsn> {
-    // SAFETY: the setting is fixed when the server starts.
-    let size = unsafe { pg_sys::wal_segment_size } as u64;
-    let start = |name: &str| {
-        let part = |at: usize| u64::from_str_radix(name.get(at..at + 8)?, 16).ok();
-        Some(Lsn((part(8)? << 32) + part(16)? * size)).filter(|_| name.len() == 24)
-    };
-    let entries = std::fs::read_dir("pg_wal");
-    let entries =
-        entries.map_err(|source| Error::File { action: "read", path: "pg_wal".into(), source })?;
-    let starts = entries.filter_map(|entry| start(entry.ok()?.file_name().to_str()?));
-    Ok(starts.min().unwrap_or_else(end))
 }
 
 /// The redo point of the checkpoint that last started. `None` on a standby, which starts none.

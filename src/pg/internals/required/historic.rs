@@ -6,7 +6,7 @@ use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use walgate_core::model::{OriginId, OriginNames};
 
-use super::record::{Record, RecordKind};
+use super::record::{RawRecord, RecordKind};
 use crate::pg::catalog::Catalog;
 use crate::pg::decode::context::Context;
 
@@ -42,7 +42,7 @@ pub fn origin_names(context: Context, id: OriginId) -> OriginNames {
         // SAFETY: the snapshot builder keeps the snapshot until the next record.
         let newest_name = || unsafe { catalog.origin_name_as_of(latest, id) };
         // A session can take up an origin that was created after its transaction's first change.
-        catalog.with_subscription(match Record::current(context).kind() {
+        catalog.with_subscription(match RawRecord::current(context).kind() {
             RecordKind::End if is_behind => newest_name(),
             // A prepared transaction's own origin is not committed yet.
             RecordKind::Prepare if is_behind => newest_name().or_else(|| catalog.origin_name(id)),

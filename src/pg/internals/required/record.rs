@@ -7,14 +7,12 @@ use std::ptr;
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
-use walgate_core::heap::record::{Block, FileId, HeapRecord};
-use walgate_core::model::{Lsn, OriginId, Timestamp, Xid};
-use walgate_core::retention::{Checkpoint, Landmark};
+use walgate_core::model::{Lsn, OriginId, RelFileNode, Timestamp, Xid};
+use walgate_core::wal::heap::Block;
 
 use crate::pg::decode::context::Context;
 
 const PAGE: u64 = pg_sys::XLOG_BLCKSZ as u64;
-const UNIX_TIME_OF_2000: i64 = 946_684_800;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RecordKind {
@@ -27,15 +25,16 @@ pub enum RecordKind {
     Outcome,
 }
 
+/// As the server's reader has split it up. [`Self::parse`] gives its meaning.
 #[derive(Clone, Copy)]
-pub struct Record<'a> {
+pub struct RawRecord<'a> {
     pub(super) header: &'a pg_sys::XLogRecord,
     pub(super) data: &'a [u8],
     blocks: &'a [pg_sys::DecodedBkpBlock],
     pub origin: OriginId,
 }
 
-impl<'a> Record<'a> {
+impl<'a> RawRecord<'a> {
     /// There is one in every callback but startup and shutdown.
     #[inline]
     pub fn current(context: Context<'a>) -> Self {
@@ -98,81 +97,40 @@ impl<'a> Record<'a> {
         Some(Timestamp(i64::from_ne_bytes(*self.data.get(offset..)?.first_chunk()?)))
     }
 
-    /// Where the record before it starts.
-    pub fn previous(self) -> Lsn {
-        Lsn(self.header.xl_prev)
-    }
-
-    pub fn block_count(self) -> u8 {
-        self.blocks.len() as u8
-    }
-
-    /// A page that the record refers to, if that holds rows or index entries of this database.
+    /// The pages of relations' main forks of which it has an image, if those can hold rows.
     #[inline]
-    pub fn block(self, id: u8) -> Option<Block<'a>> {
-        let block = self.blocks.get(usize::from(id)).filter(|block| block.in_use)?;
+    pub fn images(self) -> impl Iterator<Item = (u8, Block<'a>)> {
+        use pg_sys::RmgrIds::{RM_HEAP_ID, RM_HEAP2_ID, RM_XLOG_ID};
+        let can_hold_rows =
+            matches!(self.header.xl_rmid.into(), RM_HEAP_ID | RM_HEAP2_ID | RM_XLOG_ID);
+        let ids = 0..if can_hold_rows { self.blocks.len() as u8 } else { 0 };
+        let with_image = ids.filter(move |&id| self.blocks[usize::from(id)].has_image);
+        with_image.filter_map(move |id| Some((id, self.block(id)?)))
+    }
+
+    /// A page that the record refers to, if that is in a relation's main fork.
+    #[inline]
+    pub(super) fn block(self, id: u8) -> Option<Block<'a>> {
+        let is_main = |block: &&pg_sys::DecodedBkpBlock| {
+            block.in_use && block.forknum == pg_sys::ForkNumber::MAIN_FORKNUM
+        };
+        let block = self.blocks.get(usize::from(id)).filter(is_main)?;
         let (tablespace, database, number) = cfg_select! {
             any(feature = "pg14", feature = "pg15") => (block.rnode.spcNode, block.rnode.dbNode, block.rnode.relNode),
             _ => (block.rlocator.spcOid, block.rlocator.dbOid, block.rlocator.relNumber),
         };
-        // SAFETY: a backend has one thread, and a block that has data has `data_len` bytes of it.
-        unsafe {
-            if database != pg_sys::MyDatabaseId || block.forknum != pg_sys::ForkNumber::MAIN_FORKNUM
-            {
-                return None;
-            }
-            let data = match block.has_data {
-                true => std::slice::from_raw_parts(block.data.cast(), block.data_len.into()),
-                false => &[],
-            };
-            let file = FileId { tablespace: tablespace.to_u32(), number: number.to_u32() };
-            Some(Block { file, number: block.blkno, data, has_image: block.has_image })
-        }
-    }
-
-    /// `None` unless it changes rows of this database.
-    #[inline]
-    pub fn heap(self) -> Option<HeapRecord<'a>> {
-        HeapRecord::new(self.header.xl_rmid, self.header.xl_info, self.data, |id| self.block(id))
-    }
-
-    /// Whether it notes a change to a row of the catalog.
-    pub fn is_catalog_change(self) -> bool {
-        const NEW_CID: u8 = 0x70;
-        u32::from(self.header.xl_rmid) == pg_sys::RmgrIds::RM_HEAP2_ID
-            && self.header.xl_info & NEW_CID == NEW_CID
-    }
-
-    pub fn landmark(self) -> Option<Landmark> {
-        use pg_sys::RmgrIds::{RM_STANDBY_ID, RM_XACT_ID, RM_XLOG_ID};
-        let info = u32::from(self.header.xl_info) & !pg_sys::XLR_INFO_MASK;
-        match (u32::from(self.header.xl_rmid), info) {
-            (RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_ONLINE | pg_sys::XLOG_CHECKPOINT_SHUTDOWN) => {
-                let bytes = self.data.get(..size_of::<pg_sys::CheckPoint>())?;
-                // SAFETY: the server wrote this structure there.
-                let found = unsafe { bytes.as_ptr().cast::<pg_sys::CheckPoint>().read_unaligned() };
-                Some(Landmark::Checkpoint(Checkpoint {
-                    redo: Lsn(found.redo),
-                    // The server rounds the time down to a second.
-                    time: Timestamp((found.time + 1 - UNIX_TIME_OF_2000) * 1_000_000),
-                    next_xid: found.nextXid.value as Xid,
-                    has_full_page_writes: found.fullPageWrites,
-                }))
-            }
-            (RM_STANDBY_ID, pg_sys::XLOG_RUNNING_XACTS) => {
-                let offset = std::mem::offset_of!(pg_sys::xl_running_xacts, oldestRunningXid);
-                Some(Landmark::OldestRunning(Xid::from_ne_bytes(
-                    *self.data.get(offset..)?.first_chunk()?,
-                )))
-            }
-            (RM_XACT_ID, _) => match info & pg_sys::XLOG_XACT_OPMASK {
-                pg_sys::XLOG_XACT_COMMIT | pg_sys::XLOG_XACT_COMMIT_PREPARED => {
-                    self.time().map(Landmark::Commit)
-                }
-                _ => None,
-            },
-            _ => None,
-        }
+        let data = match block.has_data {
+            // SAFETY: a block that has data has `data_len` bytes of it.
+            true => unsafe { std::slice::from_raw_parts(block.data.cast(), block.data_len.into()) },
+            false => &[],
+        };
+        Some(Block {
+            database: database.to_u32(),
+            file: RelFileNode { tablespace: tablespace.to_u32(), number: number.to_u32() },
+            number: block.blkno,
+            data,
+            has_image: block.has_image,
+        })
     }
 
     /// The `upto_lsn` that stops an SQL function just short of the record. The record's own

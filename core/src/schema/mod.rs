@@ -1,0 +1,7 @@
+//! The one description of a table, and what a migration has done to it.
+
+mod diff;
+mod table;
+
+pub use self::diff::{Difference, NewFile, diff};
+pub use self::table::{Column, Declared, Key, TableKind, TableSchema, TypeParts};

@@ -1,0 +1,85 @@
+//! The tables that a call is about, with all that is needed to read their past rows.
+
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+use walgate_core::error::Error;
+use walgate_core::model::{Lsn, RelFileNode};
+use walgate_core::schema::Difference;
+
+use super::demand::Demand;
+use super::period::Period;
+use super::scope::Scope;
+use super::table::{Incident, TableHistory};
+
+pub struct Past<'a> {
+    pub period: Period<'a>,
+    pub tables: Vec<TableHistory>,
+    /// The subjects' changes to those tables and to their TOAST tables.
+    pub(super) demand: RefCell<Demand>,
+    /// The tables that have had each file.
+    files: FxHashMap<RelFileNode, Vec<usize>>,
+}
+
+impl<'a> Past<'a> {
+    pub(super) fn new(period: Period<'a>, tables: Vec<TableHistory>, demand: Demand) -> Self {
+        let mut files: FxHashMap<_, Vec<_>> = FxHashMap::default();
+        for (position, table) in tables.iter().enumerate() {
+            for generation in &table.generations {
+                let holders = files.entry(generation.file).or_default();
+                holders.extend((holders.last() != Some(&position)).then_some(position));
+            }
+        }
+        Self { period, tables, demand: RefCell::new(demand), files }
+    }
+
+    pub(super) fn has_file(&self, file: RelFileNode) -> bool {
+        self.files.contains_key(&file)
+    }
+
+    /// The table and the generation that a change to `file` at `lsn` belongs to.
+    #[inline]
+    pub(super) fn owner(&self, file: RelFileNode, lsn: Lsn) -> Option<(usize, usize)> {
+        let generation =
+            |&table: &usize| Some((table, self.tables[table].generation_at(file, lsn)?));
+        self.files.get(&file)?.iter().find_map(generation)
+    }
+
+    pub fn refuse(&self, reason: impl AsRef<str>, detail: Option<String>) -> Error {
+        self.period.scope.refuse(reason, detail)
+    }
+
+    pub fn is_subject(&self, incident: &Incident) -> bool {
+        self.period.scope.is_subject(incident.commit)
+    }
+
+    /// The refusal for a migration that the caller cannot bear.
+    pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
+        let (what, how) = match incident.difference {
+            Difference::Dropped => ("dropped", "dropped it, which puts no rows in the WAL"),
+            Difference::Truncated => ("truncated", "truncated it, which puts no rows in the WAL"),
+            Difference::Converted(_) => {
+                ("altered", "altered a column in a way that can change every value")
+            }
+            Difference::ColumnFilled(_) => ("altered", "rewrote it to add a column"),
+            Difference::ColumnDropped(_) => {
+                ("altered", "dropped a column, whose values are not in the WAL")
+            }
+            Difference::Reparented => ("altered", "attached or detached it"),
+            Difference::Persistence => ("altered", "made it logged or unlogged"),
+            _ => ("altered", "changed it in a way that is not known to keep its rows"),
+        };
+        let name = &table.schema.name;
+        let is_undone =
+            matches!(self.period.scope, Scope::Transactions(_)) && self.is_subject(incident);
+        let reason = match incident.difference {
+            Difference::Truncated if is_undone => format!("it truncated table {name}"),
+            _ => format!("table {name} was {what}"),
+        };
+        let who = match incident.commit {
+            commit if commit.is_own() => "The calling transaction".into(),
+            commit => format!("Transaction {}", commit.xid),
+        };
+        self.refuse(reason, Some(format!("{who} {how}.")))
+    }
+}

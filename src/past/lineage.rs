@@ -1,0 +1,443 @@
+//! Follows each row that a subject changed, from its first old version to the one that it has now.
+//!
+//! An update's record says where the old row was, so a row is followed by a tag on its TID. A rewrite
+//! moves every row. Those that are being followed are then *carried*, and are found again by content.
+
+use rustc_hash::FxHashMap;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Oid, RelFileNode, Tid, Xid};
+use walgate_core::scratch::{Digest, DigestMap, List, Position, Scratch};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::commits::Commit;
+use super::demand::FileNumbers;
+use super::period::scratch;
+use super::replay::{Change, Tag, Tags, Visitor, replay};
+use super::scope::Scope;
+use super::values::{Row, Values, Version};
+use crate::pg::backend::latch::check_for_interrupts;
+use crate::pg::datum::tuple::StoredTuple;
+use crate::pg::datum::tuple_store::TupleId;
+use crate::pg::datum::versions::LiveTuple;
+use crate::wal::WalRecord;
+
+/// One run of changes by subjects.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Step {
+    old: TupleId,
+    new: TupleId,
+    /// The run before it.
+    earlier: Position,
+}
+
+/// One row, as it is kept in scratch. Rows are numbered from 1, and a flag is 0 or 1.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Entry {
+    table: u32,
+    step: Step,
+    /// The top-level transaction of the last subject that changed it.
+    subject: Xid,
+    /// Its latest version, with where that is and who wrote it.
+    latest: TupleId,
+    generation: u32,
+    block: u32,
+    offset: u16,
+    writer: Xid,
+    /// The next carried row with the same digest.
+    next: u32,
+    /// Its number in the partition that a subject moved it to.
+    successor: u32,
+    /// Something other than a subject has written the row since a subject last did.
+    is_interrupted: u8,
+    is_gone: u8,
+    is_carried: u8,
+    is_doubtful: u8,
+    has_arrived: u8,
+    has_left: u8,
+}
+
+/// What has happened to one row.
+pub struct Story {
+    pub table: usize,
+    /// The old and the new version of each run of changes by subjects, newest first. Other
+    /// transactions wrote the row between two of them.
+    pub steps: Vec<[Option<Version>; 2]>,
+    pub subject: Xid,
+    /// Its last version, if that is not the one that the subjects left.
+    pub later: Option<Version>,
+    pub is_gone: bool,
+    /// Whether it is gone because another transaction has moved it to another partition.
+    pub has_left: bool,
+    /// Whether it may have been changed unseen, while its table was unlogged.
+    pub is_doubtful: bool,
+    /// Whether a subject moved it here, and so it is the `successor` of another story.
+    pub has_arrived: bool,
+    /// The number of its story in the partition that a subject moved it to.
+    pub successor: Option<u32>,
+    /// Where it is now and who wrote that, unless the table has been rewritten since.
+    pub location: Option<(Tid, Xid)>,
+}
+
+#[derive(Default)]
+struct TableState {
+    /// The one that its rows are in.
+    generation: usize,
+    /// The rows that have been followed in that generation, unless it is the last.
+    located: List<u32>,
+    carried: u64,
+    /// Whether other transactions' changes are counted in `surplus`, and whether there was one.
+    is_counted: bool,
+    has_later_changes: bool,
+}
+
+pub struct Lineage<'v, 'p> {
+    pub values: &'v mut Values<'p>,
+    /// Nothing else is in here, so the entries follow each other.
+    entries: Scratch,
+    count: u32,
+    others: Scratch,
+    tables: Vec<TableState>,
+    /// The first carried row with each digest.
+    carried: DigestMap<i64>,
+    /// For the tables with no key: how many more rows have each content than the subjects left.
+    pub surplus: DigestMap<i64>,
+    /// For each subject that is in the middle of a move: the row, and its top-level table.
+    moving: FxHashMap<Xid, (u32, Oid)>,
+    tags: Option<Tags>,
+}
+
+impl<'v, 'p> Lineage<'v, 'p> {
+    pub fn trace(values: &'v mut Values<'p>) -> Result<Self> {
+        let past = values.past;
+        let scratch = || scratch(past.period.catalog);
+        let is_undo = matches!(past.period.scope, Scope::Transactions(_));
+        let state = |table: &super::TableHistory| TableState {
+            is_counted: is_undo && table.first_change.is_some() && table.key().is_none(),
+            ..TableState::default()
+        };
+        let mut lineage = Self {
+            values,
+            entries: scratch(),
+            count: 0,
+            others: scratch(),
+            tables: past.tables.iter().map(state).collect(),
+            carried: DigestMap::new(scratch),
+            surplus: DigestMap::new(scratch),
+            moving: FxHashMap::default(),
+            tags: None,
+        };
+        lineage.demand_later_changes()?;
+        let demand = &mut past.demand.borrow_mut();
+        lineage.tags = Some(replay(&past.period, demand, |it| past.has_file(it), &mut lineage)?);
+        for (position, table) in past.tables.iter().enumerate() {
+            lineage.advance(position, table.generations.len().saturating_sub(1))?;
+        }
+        Ok(lineage)
+    }
+
+    /// Other transactions' old rows are needed to find carried rows, and to count the rows with no key.
+    fn demand_later_changes(&mut self) -> Result<()> {
+        let past = self.values.past;
+        let period = &past.period;
+        let mut files = rustc_hash::FxHashSet::default();
+        for (table, state) in past.tables.iter().zip(&self.tables) {
+            let Some((first, _)) = table.first_change else { continue };
+            let later = table.generations.iter().filter(|it| state.is_counted || it.from > first);
+            files.extend(later.map(|generation| generation.file));
+        }
+        // With a table as the scope, every later transaction is a subject.
+        let Scope::Transactions(xids) = &period.scope else { return Ok(()) };
+        let subjects = xids.iter().collect();
+        let numbers = FileNumbers::new(files.iter().copied());
+        past.demand.borrow_mut().add(
+            period,
+            period.start..period.wal.end,
+            |it| numbers.are_in(it, period.database) && !it.writers.is_within(&subjects),
+            |file, writer| Ok(files.contains(&file) && period.commit_of(writer)?.is_some()),
+        )
+    }
+
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// Whether a table with no key has had changes that `surplus` counts.
+    pub fn has_later_changes(&self, table: usize) -> bool {
+        self.tables[table].has_later_changes
+    }
+
+    /// The rows are numbered from 1, in the order in which the subjects first changed them.
+    pub fn story(&mut self, number: u32) -> Result<Story> {
+        check_for_interrupts();
+        let entry = self.entry(number)?;
+        let mut step = entry.step;
+        let is_changed_since = entry.is_interrupted != 0 && { entry.latest } != step.new;
+        let mut steps = vec![[self.values.load(step.old)?, self.values.load(step.new)?]];
+        while step.earlier != 0 {
+            step = self.others.get(step.earlier)?;
+            steps.push([self.values.load(step.old)?, self.values.load(step.new)?]);
+        }
+        let is_located = entry.is_gone == 0 && entry.is_carried == 0;
+        Ok(Story {
+            table: entry.table as usize,
+            steps,
+            subject: entry.subject,
+            later: if is_changed_since { self.values.load(entry.latest)? } else { None },
+            is_gone: entry.is_gone != 0,
+            has_left: entry.has_left != 0,
+            is_doubtful: entry.is_doubtful != 0,
+            has_arrived: entry.has_arrived != 0,
+            successor: Some(entry.successor).filter(|&number| number != 0),
+            location: is_located.then_some((Tid::new(entry.block, entry.offset), entry.writer)),
+        })
+    }
+
+    /// Whether a row of the table is one of those that are followed. Ask once for each.
+    pub fn claims(&mut self, table: usize, live: &LiveTuple) -> Result<bool> {
+        if let (Some(tags), Some(file)) =
+            (&mut self.tags, self.values.past.tables[table].schema.file)
+            && tags.get(file, live.tid)?.is_some()
+        {
+            return Ok(true);
+        }
+        Ok(self.take_carried(table, live.tuple, 0)?.is_some())
+    }
+
+    /// Links the delete and the insert that make up a move.
+    fn follow_move(&mut self, change: &Change, number: u32, entry: &mut Entry) -> Result<()> {
+        let past = self.values.past;
+        let root = past.tables[entry.table as usize].schema.root;
+        if change.heap.is_partition_move() && entry.is_interrupted != 0 {
+            entry.has_left = 1;
+        } else if change.heap.is_partition_move() {
+            self.moving.insert(change.writer, (number, root));
+        } else if change.old.is_none()
+            && let Some(&(origin, _)) = self.moving.get(&change.writer).filter(|it| it.1 == root)
+        {
+            self.moving.remove(&change.writer);
+            let moved = Entry { successor: number, ..self.entry(origin)? };
+            self.save(origin, &moved)?;
+            entry.has_arrived = 1;
+        }
+        Ok(())
+    }
+
+    /// Counts another transaction's change. What came before a subject's is part of how that left it.
+    fn count_copies(&mut self, table: usize, change: &Change, is_subject: bool) -> Result<()> {
+        let history = &self.values.past.tables[table];
+        let state = &mut self.tables[table];
+        state.has_later_changes |=
+            !is_subject && history.first_change.is_some_and(|(lsn, _)| lsn < change.lsn);
+        if !state.has_later_changes {
+            return Ok(());
+        }
+        for (version, sign) in [(change.old, -1), (change.new, 1)] {
+            let Some(tuple) = version.and_then(|it| it.tuple) else { continue };
+            let row = Row::new(history, tuple, change.writer)?;
+            match unless_lost(self.values.digest(&row, history.content()))? {
+                Some(digest) if is_subject => _ = self.surplus.if_present(digest, |it| *it = 0)?,
+                Some(digest) => self.surplus.with(digest, |it| *it += sign)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that the table's rows are in this generation.
+    #[inline]
+    fn advance(&mut self, table: usize, generation: usize) -> Result<()> {
+        if generation > self.tables[table].generation {
+            self.carry(table, generation)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn carry(&mut self, table: usize, generation: usize) -> Result<()> {
+        let history = &self.values.past.tables[table];
+        let last = std::mem::replace(&mut self.tables[table].generation, generation);
+        let passed = &history.generations[last + 1..=generation];
+        let is_emptied = passed.iter().any(|it| it.is_emptied);
+        let is_doubtful = passed.iter().any(|it| !it.is_logged);
+        let is_last = generation + 1 == history.generations.len();
+        let mut located = std::mem::take(&mut self.tables[table].located).cursor();
+        while let Some(number) = located.next(&mut self.others)? {
+            check_for_interrupts();
+            let mut entry = self.entry(number)?;
+            if entry.is_gone != 0 {
+                continue;
+            }
+            entry.is_interrupted = 1;
+            entry.is_doubtful |= u8::from(is_doubtful);
+            entry.is_gone = is_emptied.into();
+            if !is_emptied && !is_last {
+                self.tables[table].located.push(&mut self.others, &number)?;
+            }
+            if !is_emptied
+                && std::mem::replace(&mut entry.is_carried, 1) == 0
+                && let Some(version) = self.values.load(entry.latest)?
+                && let Some(digest) = self.identity(&Row::of(history, &version)?)?
+            {
+                let next = self.carried.with(digest, |it| std::mem::replace(it, number.into()))?;
+                entry.next = next as u32;
+                self.tables[table].carried += 1;
+            }
+            self.save(number, &entry)?;
+        }
+        Ok(())
+    }
+
+    /// A carried row with this content. Rows that are alike can stand for each other.
+    fn take_carried(
+        &mut self,
+        table: usize,
+        tuple: StoredTuple,
+        seen_by: Xid,
+    ) -> Result<Option<u32>> {
+        if self.tables[table].carried == 0 {
+            return Ok(None);
+        }
+        let row = Row::new(&self.values.past.tables[table], tuple, seen_by)?;
+        let Some(digest) = self.identity(&row)? else { return Ok(None) };
+        while let Some(first @ 1..) = self.carried.if_present(digest, |first| *first as u32)? {
+            let entry = self.entry(first)?;
+            self.carried.with(digest, |first| *first = entry.next.into())?;
+            self.tables[table].carried -= 1;
+            if entry.is_gone == 0 {
+                return Ok(Some(first));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What tells a table's rows apart on both sides of a rewrite. `None` if a value is lost, which an
+    /// undo can bear: it then does not find the row, and has a conflict.
+    fn identity(&mut self, row: &Row) -> Result<Option<Digest>> {
+        let table = row.table;
+        let digest = match table.key().filter(|_| table.has_same_key) {
+            Some(key) => self.values.digest(row, key.iter().copied()),
+            None => {
+                let known =
+                    table.schema.stored_columns().filter(|&at| !table.origins[at].is_computed);
+                self.values.digest(row, known)
+            }
+        };
+        match self.values.past.period.scope {
+            Scope::Transactions(_) => unless_lost(digest),
+            _ => digest.map(Some),
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, number: u32) -> Result<Entry> {
+        self.entries.get(position(number))
+    }
+
+    #[inline]
+    fn save(&mut self, number: u32, entry: &Entry) -> Result<()> {
+        self.entries.set(position(number), entry)
+    }
+}
+
+fn position(number: u32) -> Position {
+    u64::from(number) * size_of::<Entry>() as u64
+}
+
+fn unless_lost<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Inexact { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Visitor for Lineage<'_, '_> {
+    #[inline]
+    fn commit_of(&mut self, file: RelFileNode, wal: &WalRecord) -> Result<Option<Commit>> {
+        let past = self.values.past;
+        if past.owner(file, wal.lsn).is_none() {
+            return Ok(None);
+        }
+        // Only an undo sees the caller's own changes.
+        let is_undo = matches!(past.period.scope, Scope::Transactions(_));
+        Ok(past.period.commit_of(wal.xid)?.filter(|commit| is_undo || !commit.is_own()))
+    }
+
+    #[inline]
+    fn visit(&mut self, change: &Change) -> Result<Option<Tag>> {
+        let past = self.values.past;
+        let period = &past.period;
+        let Some((table, generation)) = past.owner(change.file, change.lsn) else {
+            return Ok(None);
+        };
+        let history = &past.tables[table];
+        let is_subject = period.scope.is_subject(change.commit);
+        // The table's present columns may not fit a row from before the subjects.
+        if history.first_change.is_none_or(|(first, _)| change.lsn < first) {
+            return Ok(None);
+        }
+        self.advance(table, generation)?;
+        if is_subject {
+            self.values.note(history, change)?;
+        }
+        if self.tables[table].is_counted {
+            self.count_copies(table, change, is_subject)?;
+        }
+        let mut known = match change.tag {
+            Some(tag) => Some((tag.number, self.entry(tag.number)?)),
+            None => None,
+        };
+        // A tag outlives a TRUNCATE that keeps the file.
+        known.take_if(|(_, entry)| entry.generation != generation as u32);
+        if let (None, Some(old)) = (known, change.old.and_then(|old| old.tuple))
+            && let Some(number) = self.take_carried(table, old, change.writer)?
+        {
+            known = Some((number, self.entry(number)?));
+        }
+        let (number, mut entry) = match known {
+            Some(known) => known,
+            None if !is_subject => return Ok(None),
+            None => {
+                self.count = self.count.checked_add(1).ok_or(Error::OutOfMemory)?;
+                if generation + 1 < history.generations.len() {
+                    self.tables[table].located.push(&mut self.others, &self.count)?;
+                }
+                (
+                    self.count,
+                    Entry { table: table as u32, is_interrupted: 1, ..Entry::new_zeroed() },
+                )
+            }
+        };
+        let store = |version| {
+            let tuple =
+                change.require(period, version, || format!("table {}", history.schema.name))?;
+            period.tuples.borrow_mut().add(tuple, change.writer)
+        };
+        let new = change.new.map_or(Ok(TupleId::default()), store)?;
+        if is_subject {
+            if entry.is_interrupted != 0 {
+                let earlier = if known.is_some() { self.others.add(&{ entry.step })? } else { 0 };
+                let old = change.old.map_or(Ok(TupleId::default()), store)?;
+                entry.step = Step { old, new, earlier };
+            }
+            entry.step.new = new;
+            entry.subject = change.commit.xid;
+        }
+        entry.is_interrupted = (!is_subject).into();
+        entry.is_carried = 0;
+        entry.generation = generation as u32;
+        self.follow_move(change, number, &mut entry)?;
+        match change.new {
+            Some(version) => {
+                entry.latest = new;
+                entry.writer = change.writer;
+                entry.block = version.tid.block;
+                entry.offset = version.tid.offset;
+            }
+            None => entry.is_gone = 1,
+        }
+        self.save(number, &entry)?;
+        Ok(change.new.map(|_| Tag { number, tuple: new }))
+    }
+}

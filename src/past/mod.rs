@@ -1,0 +1,41 @@
+//! What transactions did, and what the tables were before, from the WAL alone.
+//!
+//! A WAL record of an update or a delete says only where the old row was. But the server logs a page's
+//! image at its first change after a checkpoint, and it logs every new row. So the old row is the last
+//! thing that an image or a record put at that place. The catalog's rows are rows too, so the catalog of
+//! any moment is the present one with the later changes taken back.
+//!
+//! | File | Finds |
+//! |---|---|
+//! | `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
+//! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
+//! | `catalog`, `table`, `family` | The catalog's past, and what that meant for a table and its descendants |
+//! | `subjects` | All of that for some transactions, or for a table |
+//! | `values`, `toast` | The values in a past row |
+//! | `lineage` | Which changes belong to one row |
+//! | `history`, `pending` | The answers of the SQL functions |
+
+mod catalog;
+mod commits;
+mod context;
+mod demand;
+mod family;
+pub mod history;
+mod lineage;
+pub mod pending;
+mod period;
+mod replay;
+mod scope;
+mod subjects;
+mod table;
+mod toast;
+mod values;
+
+pub use self::commits::Commit;
+pub use self::context::Past;
+pub use self::lineage::{Lineage, Story};
+pub use self::period::{scratch, undone_since};
+pub use self::scope::Scope;
+pub use self::subjects::{Accident, of_transactions};
+pub use self::table::TableHistory;
+pub use self::values::{Hasher, Row, Values, Version};

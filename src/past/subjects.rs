@@ -1,0 +1,232 @@
+//! Opens the past of some transactions, or of a table.
+
+use std::collections::BTreeSet;
+
+use roaring::RoaringBitmap;
+use rustc_hash::FxHashSet;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, Oid, TableName, Timestamp, Xid, precedes};
+use walgate_core::wal::record::Outcome;
+
+use super::catalog::{CatalogHistory, Viewpoint};
+use super::context::Past;
+use super::demand::{Demand, FileNumbers};
+use super::family::Family;
+use super::period::{Now, Period};
+use super::scope::Scope;
+use super::table::TableHistory;
+use crate::pg::backend::transaction;
+use crate::pg::catalog::{Catalog, oids};
+use crate::pg::slot::Slot;
+
+/// Some transactions, with the logged tables that they changed or altered in the order of their changes.
+pub struct Accident<'a> {
+    pub past: Past<'a>,
+    /// Whether they removed a large object, or wrote over a part of one.
+    pub has_changed_large_objects: bool,
+    /// A composite type of which they dropped an attribute.
+    pub narrowed_type: Option<TableName>,
+}
+
+/// Which tables must be locked is known only from the WAL, and one can be altered before it is locked.
+/// So `find` runs again until it has seen them as they stay. The locks are kept for the transaction.
+fn with_locks<'a, T>(
+    catalog: Catalog<'a>,
+    mut find: impl FnMut(Now<'a>) -> Result<(T, Vec<Oid>)>,
+) -> Result<(T, Vec<Oid>)> {
+    let mut locked = FxHashSet::default();
+    loop {
+        let now = Now::take(catalog)?;
+        let snapshot = now.snapshot.clone();
+        let (found, tables) = find(now)?;
+        let new = Vec::from_iter(tables.iter().filter(|&&table| locked.insert(table)));
+        new.iter().for_each(|&&table| catalog.lock_for_reading(table));
+        if new.iter().all(|&&table| snapshot.shows_present_table(table)) {
+            return Ok((found, tables));
+        }
+    }
+}
+
+pub fn of_transactions<'a>(
+    catalog: Catalog<'a>,
+    slot: &Slot,
+    xids: &BTreeSet<Xid>,
+) -> Result<Accident<'a>> {
+    slot.require_readable()?;
+    let ((period, history, demand), found) = with_locks(catalog, |now| {
+        let (writers, first, last) = find_commits(&now, slot, xids)?;
+        let scope = Scope::Transactions(xids.clone());
+        let period = Period::new(now, scope, first, slot.restart_lsn())?;
+        let mut demand = Demand::new(&period);
+        demand.add(
+            &period,
+            period.start..last,
+            |summary| summary.writers.intersects(&writers),
+            |_, writer| Ok(writers.contains(writer)),
+        )?;
+        let history = CatalogHistory::read(&period, false)?;
+        let tables = tables_of_subjects(&period, &history, &demand);
+        Ok(((period, history, demand), tables))
+    })?;
+    let tables = read_tables(&period, &history, &found)?;
+    let has_old_rows = |catalog| {
+        let files = history.files_of(&period, catalog);
+        files.iter().any(|file| demand.files.get(file).is_some_and(|it| it.has_old_rows))
+    };
+    let has_changed_large_objects =
+        [oids::LargeObjectRelationId, oids::LargeObjectMetadataRelationId]
+            .into_iter()
+            .any(has_old_rows);
+    let narrowed_type = narrowed_type(&period, &history);
+    let past = with_changes(period, tables, demand)?;
+    Ok(Accident { past, has_changed_large_objects, narrowed_type })
+}
+
+/// All their subtransactions, and the first and the last of their commits.
+fn find_commits(now: &Now, slot: &Slot, xids: &BTreeSet<Xid>) -> Result<(RoaringBitmap, Lsn, Lsn)> {
+    let is_running = |xid: Xid| {
+        transaction::is_current(xid)
+            || (precedes(xid, transaction::next_xid()) && !now.snapshot.has_ended(xid))
+    };
+    if let Some(xid) = xids.iter().find(|&&xid| is_running(xid)) {
+        return Err(Error::Inexact {
+            message: format!("cannot undo transaction {xid}: it has not committed"),
+            detail: None,
+            hint: "Roll it back instead: with ROLLBACK PREPARED, if it is prepared.".into(),
+        });
+    }
+    let mut writers = RoaringBitmap::new();
+    let mut first = now.wal.end;
+    let mut last = Lsn(0);
+    let assigned = xids.iter().filter(|&&xid| precedes(xid, transaction::next_xid()));
+    now.wal.for_each_ending(slot.confirmed_lsn(), assigned.collect(), |lsn, ending, rest| {
+        if ending.outcome == Outcome::Commit
+            && rest.remove(ending.xid)
+            && ending.database == slot.database()
+        {
+            writers.extend(ending.xids());
+            first = first.min(lsn);
+            last = last.max(lsn);
+        }
+        Ok(())
+    })?;
+    match xids.iter().find(|&&xid| !writers.contains(xid)) {
+        Some(&xid) => Err(Error::NotPending { slot: slot.name().into(), xid }),
+        None => Ok((writers, first, last)),
+    }
+}
+
+fn tables_of_subjects(period: &Period, history: &CatalogHistory, demand: &Demand) -> Vec<Oid> {
+    let mut found = vec![];
+    for (&file, changes) in &demand.files {
+        let holders = history.holders_of(period, file).into_iter();
+        let holders = holders.filter(|it| it.from < changes.last && it.until > changes.first);
+        found.extend(holders.map(|it| (changes.first.max(it.from), it.relation)));
+    }
+    for (&relation, writes) in &history.classes {
+        let own = writes.iter().find(|write| period.scope.is_subject(write.commit));
+        found.extend(own.map(|_| (period.wal.end, relation)));
+    }
+    for (&relation, writes) in &history.attributes {
+        let own = writes.iter().find(|write| period.scope.is_subject(write.commit));
+        found.extend(own.map(|_| (period.wal.end, relation)));
+    }
+    found.sort_unstable();
+    let is_table = |relation: Oid| {
+        history.last_class(period, relation).is_some_and(|class| {
+            class.table_kind().is_some()
+                && !class.is_transient
+                && !class.is_temporary()
+                && history.name(period, &class, Viewpoint::NOW).repacks().is_none()
+        })
+    };
+    let mut seen = FxHashSet::default();
+    found.into_iter().map(|(_, oid)| oid).filter(|&oid| seen.insert(oid) && is_table(oid)).collect()
+}
+
+fn narrowed_type(period: &Period, history: &CatalogHistory) -> Option<TableName> {
+    history.attributes.iter().find_map(|(&relation, writes)| {
+        let drop = writes.iter().find(|write| {
+            let [was, is] = [&write.old, &write.new].map(|it| Some(it.as_ref()?.column.is_dropped));
+            period.scope.is_subject(write.commit) && (was, is) == (Some(false), Some(true))
+        })?;
+        let class = history.last_class(period, relation).filter(|it| it.is_composite_type())?;
+        let is_older = history.creation(relation) != Some(drop.commit);
+        is_older.then(|| history.name(period, &class, Viewpoint::NOW))
+    })
+}
+
+/// The past of a table and of all that have descended from it: after a moment, or while it is pending.
+/// The root is the first of the tables.
+pub fn of_table<'a>(
+    catalog: Catalog<'a>,
+    slot: &Slot,
+    root: Oid,
+    after: Option<Timestamp>,
+) -> Result<(Past<'a>, Family)> {
+    slot.require_readable()?;
+    catalog.require_select(root)?;
+    let name = catalog.table_name(root).ok_or(Error::NoSuchTable(root))?;
+    let scope = Scope::Table { name, after };
+    let ((period, history, family), found) = with_locks(catalog, |now| {
+        let first = match after {
+            Some(moment) => now.wal.first_commit_after(moment)?,
+            None => Some(slot.confirmed_lsn()),
+        };
+        let first = first.filter(|&first| first >= slot.confirmed_lsn()).ok_or_else(|| {
+            let detail = "A transaction that committed after that moment may no longer be pending.";
+            let reason = format!("slot \"{}\" does not reach back so far", slot.name());
+            scope.refuse(reason, Some(detail.into()))
+        })?;
+        let period = Period::new(now, scope.clone(), first, slot.restart_lsn())?;
+        let history = CatalogHistory::read(&period, false)?;
+        let family = Family::read(&period, &history, root);
+        let tables = family.tables.clone();
+        Ok(((period, history, family), tables))
+    })?;
+    let tables = read_tables(&period, &history, &found)?;
+    let files = tables.iter().flat_map(|table| {
+        let own = table.generations.iter().map(|generation| generation.file);
+        own.chain(table.toasts.iter().map(|(_, file)| *file))
+    });
+    let files = FxHashSet::from_iter(files);
+    let numbers = FileNumbers::new(files.iter().copied());
+    let mut demand = Demand::new(&period);
+    demand.add(
+        &period,
+        period.start..period.wal.end,
+        |summary| numbers.are_in(summary, period.database),
+        |file, writer| Ok(files.contains(&file) && period.subject_of(writer)?.is_some()),
+    )?;
+    Ok((with_changes(period, tables, demand)?, family))
+}
+
+fn read_tables(
+    period: &Period,
+    history: &CatalogHistory,
+    tables: &[Oid],
+) -> Result<Vec<TableHistory>> {
+    tables.iter().filter_map(|&oid| TableHistory::read(period, history, oid).transpose()).collect()
+}
+
+/// Tells each table of the subjects' first change to it.
+fn with_changes(
+    period: Period<'_>,
+    mut tables: Vec<TableHistory>,
+    demand: Demand,
+) -> Result<Past<'_>> {
+    for table in &mut tables {
+        let ends = table.generations.iter().skip(1).map(|it| it.from).chain([Lsn(u64::MAX)]);
+        let first = table.generations.iter().zip(ends).find_map(|(generation, until)| {
+            let changes = demand.files.get(&generation.file)?;
+            let overlaps = generation.from < changes.last && until > changes.first;
+            overlaps.then_some((changes.first.max(generation.from), changes.first_writer))
+        });
+        if let Some((lsn, writer)) = first
+            && let Some(commit) = period.commit_of(writer)?
+        {
+            table.note_change(lsn, commit);
+        }
+    }
+    Ok(Past::new(period, tables, demand))
+}

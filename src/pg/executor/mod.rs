@@ -1,0 +1,12 @@
+//! Writing to the users' tables below SQL, with their constraints and indexes but no triggers.
+
+pub(super) mod compat;
+mod find;
+pub mod key_set;
+pub mod locks;
+pub mod recheck;
+pub(super) mod slot;
+mod write;
+
+pub use self::find::Finder;
+pub use self::write::{NewValue, TableWriter};

@@ -1,0 +1,6 @@
+//! The server's WAL reader, and what it takes to find and write WAL. Only `crate::wal` reads with it.
+
+pub mod catalog_rows;
+pub mod cluster;
+pub mod pages;
+pub mod reader;

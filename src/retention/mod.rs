@@ -1,0 +1,3 @@
+//! How long the past is kept.
+
+pub mod keep;

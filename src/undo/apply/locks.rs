@@ -1,0 +1,55 @@
+//! Who may apply an undo, and the locks that it takes.
+
+use std::time::Instant;
+
+use walgate_core::error::{Error, Result};
+use walgate_core::schema::TableSchema;
+
+use crate::pg::backend::{setting, transaction};
+use crate::pg::catalog::Catalog;
+use crate::pg::executor::locks::{deadlock_timeout, require_writable};
+
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+const ROUNDS: u32 = 10;
+
+/// For before any work is done.
+pub fn require_permitted() -> Result<()> {
+    // Writing past the triggers is what this setting allows, so it takes the right to set that.
+    setting::with(&[(c"session_replication_role", c"replica")], || ());
+    require_writable();
+    transaction::is_read_committed().then_some(()).ok_or(Error::RescueIsolation)
+}
+
+/// Locks several tables without deadlocking with writers that take them in another order.
+///
+/// It waits freely for one only while it holds no other. If the rest do not follow well within
+/// `deadlock_timeout`, it lets all go and starts with the one that it could not get. The last round waits.
+pub fn lock<'t>(catalog: Catalog, tables: impl Iterator<Item = &'t TableSchema>) -> Result<()> {
+    let mut oids = vec![];
+    for table in tables {
+        catalog.require_full_access(table)?;
+        oids.push(table.oid);
+    }
+    let rounds = if oids.len() > 1 { ROUNDS } else { 1 };
+    for _ in 1..rounds {
+        let mut locked = 0;
+        let round = transaction::attempt(|| {
+            catalog.lock_out_writers(oids[0], None);
+            let deadline = Instant::now() + deadlock_timeout() / 2;
+            for &table in &oids[1..] {
+                locked += 1;
+                let patience = deadline.saturating_duration_since(Instant::now());
+                catalog.lock_out_writers(table, Some(patience));
+            }
+            Ok(())
+        })?;
+        match round {
+            Err(error) if error.sqlstate() == LOCK_NOT_AVAILABLE && locked > 0 => {
+                oids[..=locked].rotate_right(1);
+            }
+            outcome => return outcome,
+        }
+    }
+    oids.into_iter().for_each(|table| catalog.lock_out_writers(table, None));
+    Ok(())
+}

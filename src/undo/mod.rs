@@ -1,0 +1,17 @@
+//! Reversing transactions.
+//!
+//! `planner` turns the past of some transactions into a [`Plan`]: a line for each row, with its values as
+//! the server stores them. `apply` carries a plan out. A script is the same plan as text, which
+//! `walgate.run_undo` reads back and applies.
+
+mod apply;
+mod copies;
+mod effect;
+mod plan;
+mod planner;
+mod rescue;
+pub mod script;
+
+pub use self::apply::Outcome;
+pub use self::plan::OnConflict;
+pub use self::rescue::rescue;

@@ -1,0 +1,267 @@
+//! What an undo is to do. It waits in temporary files, so memory does not grow with the rows.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Action, Tid, Xid};
+use walgate_core::schema::TableSchema;
+use walgate_core::scratch::{Digest, List, Scratch};
+use walgate_core::wal::tuple::Layout;
+
+use crate::past::Hasher;
+use crate::pg::datum::tuple::{OwnedTuple, PlainValue, Unpacked};
+use crate::pg::datum::tuple_store::{TupleId, TupleStore};
+use crate::pg::executor::NewValue;
+
+/// What to do about a row that is not as the transactions left it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnConflict {
+    Fail,
+    Skip,
+    Overwrite,
+}
+
+impl OnConflict {
+    pub const ALL: [Self; 3] = [Self::Fail, Self::Skip, Self::Overwrite];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Fail => "fail",
+            Self::Skip => "skip",
+            Self::Overwrite => "overwrite",
+        }
+    }
+}
+
+pub struct Plan {
+    /// The transactions that it undoes, if they are this database's.
+    pub xids: BTreeSet<Xid>,
+    pub on_conflict: OnConflict,
+    /// Whether it may be applied long after it was made.
+    pub is_script: bool,
+    pub tables: Vec<TablePlan>,
+    pub store: Store,
+    pub warnings: Vec<String>,
+}
+
+pub struct Store {
+    pub tuples: TupleStore,
+    /// Holds the lists of lines.
+    pub lines: Scratch,
+}
+
+pub struct TablePlan {
+    /// As it is now.
+    pub schema: TableSchema,
+    pub layouts: Vec<Layout>,
+    /// The columns that find a row: its primary key or, with none, its content.
+    pub locators: Vec<usize>,
+    pub is_keyless: bool,
+    /// By what the undo does.
+    pub deletes: List<Line>,
+    pub updates: List<Line>,
+    pub inserts: List<Line>,
+    /// The columns that any update restores.
+    pub updated: ColumnSet,
+}
+
+/// What to do about one row.
+#[derive(Serialize, Deserialize)]
+pub struct Line {
+    /// The changed columns as they were, or the whole of a deleted row.
+    pub before: Image,
+    /// The row as the transactions left it: the columns that are `checked`, its key, and more if need be.
+    pub after: Image,
+    /// The columns that must still be as in `after`.
+    pub checked: ColumnSet,
+    /// The whole row as it was last seen, where that may be needed to find it or to put it back.
+    pub latest: Option<Image>,
+    /// Where it was last seen, and who had written that version.
+    pub location: Option<(Tid, Xid)>,
+    /// Whether it has been deleted since.
+    pub is_gone: bool,
+    /// Whether another row may have its key now.
+    pub is_doubtful: bool,
+    /// One that the WAL has shown.
+    pub conflict: Option<Conflict>,
+    /// The table that it goes back to, if the transactions moved it from another partition.
+    pub home: Option<usize>,
+    /// For a script's table with no key: how many rows are not the plan's, of those that have its content
+    /// as it was left and of those that have its latest.
+    pub bystanders: [i64; 2],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Conflict {
+    /// Between two of the transactions, another overwrote what the earlier one wrote.
+    Contested,
+    /// Two of the transactions each deleted a row with this key. The other row is the one to come back.
+    Superseded,
+    /// A row with no key, of a transaction that has been undone before.
+    Undone,
+    ExistsAgain,
+    Gone,
+    /// Another row has its key.
+    Replaced,
+    Changed,
+}
+
+/// Some of a row's values, as a tuple that has each of them inside.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Image {
+    pub tuple: TupleId,
+    pub columns: ColumnSet,
+}
+
+/// Positions of columns.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnSet(SmallVec<[u64; 2]>);
+
+impl ColumnSet {
+    #[inline]
+    pub fn insert(&mut self, position: usize) {
+        self.0.resize(self.0.len().max(position / 64 + 1), 0);
+        self.0[position / 64] |= 1 << (position % 64);
+    }
+
+    #[inline]
+    pub fn contains(&self, position: usize) -> bool {
+        self.0.get(position / 64).is_some_and(|word| word >> (position % 64) & 1 == 1)
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        let end = self.0.last().map_or(0, |last| self.0.len() * 64 - last.leading_zeros() as usize);
+        (0..end).filter(|&position| self.contains(position))
+    }
+}
+
+impl FromIterator<usize> for ColumnSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(positions: I) -> Self {
+        let mut set = Self::default();
+        positions.into_iter().for_each(|position| set.insert(position));
+        set
+    }
+}
+
+/// An image that has been read back.
+pub struct Loaded<'a> {
+    pub columns: &'a ColumnSet,
+    /// For each of the table's columns. One that is not in the image is null.
+    pub values: Vec<Option<PlainValue<'a>>>,
+}
+
+impl Loaded<'_> {
+    #[inline]
+    pub fn get(&self, position: usize) -> NewValue<'_> {
+        match self.columns.contains(position) {
+            true => NewValue::Given(self.values[position].as_ref()),
+            false => NewValue::Unspecified,
+        }
+    }
+
+    /// This one's value or, where it has none, the other's.
+    pub fn over<'b>(&'b self, other: &'b Loaded, position: usize) -> NewValue<'b> {
+        if self.columns.contains(position) { self.get(position) } else { other.get(position) }
+    }
+}
+
+impl TablePlan {
+    pub fn new(schema: TableSchema, locators: Vec<usize>, is_keyless: bool) -> Self {
+        Self {
+            layouts: schema.layouts(),
+            schema,
+            locators,
+            is_keyless,
+            deletes: List::default(),
+            updates: List::default(),
+            inserts: List::default(),
+            updated: ColumnSet::default(),
+        }
+    }
+
+    pub fn lists(&self) -> [(Action, &List<Line>); 3] {
+        [
+            (Action::Delete, &self.deletes),
+            (Action::Update, &self.updates),
+            (Action::Insert, &self.inserts),
+        ]
+    }
+
+    pub fn list_mut(&mut self, action: Action) -> &mut List<Line> {
+        match action {
+            Action::Delete => &mut self.deletes,
+            Action::Update => &mut self.updates,
+            _ => &mut self.inserts,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, store: &mut Scratch, action: Action, line: &Line) -> Result<()> {
+        if action == Action::Update {
+            line.before.columns.iter().for_each(|position| self.updated.insert(position));
+        }
+        self.list_mut(action).push(store, line)
+    }
+
+    /// `buffer` gets the tuple that the values are in.
+    #[inline]
+    pub fn load<'a>(
+        &self,
+        tuples: &mut TupleStore,
+        image: &'a Image,
+        buffer: &'a mut OwnedTuple,
+    ) -> Result<Loaded<'a>> {
+        let mut values = vec![None; self.layouts.len()];
+        if let Some(tuple) = image.tuple.get() {
+            tuples.load(tuple, buffer)?;
+            let misfit = || {
+                let name = &self.schema.name;
+                Error::UnreadableWal(format!("a row does not fit the columns of table {name}"))
+            };
+            let stored = buffer.as_stored().values(&self.layouts).ok_or_else(misfit)?;
+            for position in image.columns.iter() {
+                values[position] =
+                    match stored.get(position).copied().flatten().map(|it| it.unpack()) {
+                        None => None,
+                        Some(Ok(Unpacked::Value(value))) => Some(value),
+                        Some(other) => return Err(other.err().unwrap_or_else(misfit)),
+                    };
+            }
+        }
+        Ok(Loaded { columns: &image.columns, values })
+    }
+
+    /// Stores the given values as an image.
+    pub fn image<'v>(
+        &self,
+        tuples: &mut TupleStore,
+        row: impl Fn(usize) -> NewValue<'v>,
+    ) -> Result<Image> {
+        let mut columns = ColumnSet::default();
+        let mut values = vec![None; self.layouts.len()];
+        for position in self.schema.stored_columns() {
+            if let NewValue::Given(value) = row(position) {
+                columns.insert(position);
+                values[position] = value;
+            }
+        }
+        let tuple = OwnedTuple::form(&self.layouts, &values)?;
+        Ok(Image { tuple: tuples.add(tuple.as_stored(), 0)?, columns })
+    }
+
+    /// The digest of a row's locators. `None` if the image lacks one.
+    pub fn digest(&self, tuples: &mut TupleStore, image: &Image) -> Result<Option<Digest>> {
+        if !self.locators.iter().all(|&position| image.columns.contains(position)) {
+            return Ok(None);
+        }
+        let mut buffer = OwnedTuple::default();
+        let row = self.load(tuples, image, &mut buffer)?;
+        let mut hasher = Hasher::new(self.schema.oid);
+        self.locators.iter().for_each(|&position| hasher.add(row.values[position].as_ref()));
+        Ok(Some(hasher.finish()))
+    }
+}

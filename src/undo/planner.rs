@@ -1,0 +1,350 @@
+//! Makes the plan of an undo from the past of its transactions.
+
+use std::collections::BTreeSet;
+
+use roaring::RoaringBitmap;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Action, Lsn, Xid};
+use walgate_core::schema::Difference;
+use walgate_core::scratch::Scratch;
+use walgate_core::user_text::quoted_bytes;
+
+use super::copies;
+use super::effect::{self, Effect, Picks};
+use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Store, TablePlan};
+use crate::past::{
+    self, Accident, Lineage, Past, Row, Story, TableHistory, Values, Version, scratch,
+};
+use crate::pg::catalog::Catalog;
+use crate::pg::catalog::snapshot::Snapshot;
+use crate::pg::datum::tuple::OwnedTuple;
+use crate::pg::slot::Slot;
+
+pub struct Planned<'a> {
+    pub plan: Plan,
+    /// The plan knows of every transaction that this shows. While it lasts, the rows' later versions
+    /// can be found from where the plan saw them.
+    pub snapshot: Snapshot<'a>,
+    /// No transaction that it does not show has a record before this.
+    pub unseen_from: Lsn,
+}
+
+/// Changes nothing. Fails unless all of the transactions can be undone exactly.
+pub fn plan<'a>(
+    catalog: Catalog<'a>,
+    slot: &Slot,
+    xids: &BTreeSet<Xid>,
+    on_conflict: OnConflict,
+    is_script: bool,
+) -> Result<Planned<'a>> {
+    let accident = past::of_transactions(catalog, slot, xids)?;
+    let mut warnings = check(&accident, on_conflict)?;
+    let past = accident.past;
+    let mut values = Values::new(&past)?;
+    let mut lineage = Lineage::trace(&mut values)?;
+    let mut planner = Planner::new(&past, &lineage, on_conflict, is_script)?;
+    if lineage.count() == 0 {
+        return Err(past.refuse("it changed no rows of a logged table", None));
+    }
+    for number in 1..=lineage.count() {
+        past.period.progress.note("planning the undo", number.into(), lineage.count().into());
+        let mut journey = vec![lineage.story(number)?];
+        if !journey[0].has_arrived {
+            while let Some(next) = journey.last().and_then(|story| story.successor) {
+                journey.push(lineage.story(next)?);
+            }
+            planner.add(lineage.values, &journey)?;
+        }
+    }
+    let Planner { mut tables, mut lines, sources, defaulted, .. } = planner;
+    for (table, &source) in tables.iter_mut().zip(&sources) {
+        match table.is_keyless {
+            true if is_script => copies::count_bystanders(&mut lineage, source, table, &mut lines)?,
+            true if lineage.has_later_changes(source) => {
+                copies::settle(&mut lineage, table, &mut lines)?
+            }
+            false if xids.len() > 1 => {
+                copies::drop_repeated_keys(&past, table, &mut lines, on_conflict)?
+            }
+            _ => {}
+        }
+    }
+    for (table, positions) in tables.iter().zip(defaulted) {
+        warnings.extend(positions.iter().map(|position| {
+            let column = quoted_bytes(&table.schema.columns[position].name);
+            let name = &table.schema.name;
+            format!(
+                "column {column} was added to table {name} since, and restored rows get its default"
+            )
+        }));
+    }
+    drop(lineage);
+    drop(values);
+    let period = past.period;
+    let unseen_from = period.wal.start_of(period.snapshot.xmin(), period.start..period.wal.end)?;
+    let store = Store { tuples: period.tuples.into_inner(), lines };
+    Ok(Planned {
+        plan: Plan { xids: xids.clone(), on_conflict, is_script, tables, store, warnings },
+        unseen_from: unseen_from.unwrap_or(period.start),
+        snapshot: period.snapshot,
+    })
+}
+
+/// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked.
+fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
+    let past = &accident.past;
+    let mut warnings = vec![];
+    for table in &past.tables {
+        let is_new = table.creation.is_some_and(|it| past.period.scope.is_subject(it));
+        let was_logged = table.generations.iter().any(|it| it.is_logged) || table.schema.is_logged;
+        if table.is_dropped && is_new {
+            continue;
+        }
+        for incident in &table.incidents {
+            let is_subject = past.is_subject(incident);
+            let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
+            let is_harmless = match incident.difference {
+                // It came before the subjects' rows, or the table has been unlogged throughout.
+                _ if !follows_changes && !(is_subject && was_logged) => true,
+                _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
+                Difference::ColumnFilled(_) => true,
+                Difference::Truncated => is_new || !is_subject,
+                Difference::ColumnDropped(_) | Difference::Persistence => !is_subject,
+                other => other.keeps_rows(),
+            };
+            if !is_harmless {
+                return Err(past.refuse_incident(table, incident));
+            }
+        }
+        if table.is_dropped && table.first_change.is_some() {
+            let name = &table.schema.name;
+            warnings.push(format!(
+                "table {name} has been dropped, so the changes to it are not undone"
+            ));
+        }
+    }
+    if let Some(name) = &accident.narrowed_type {
+        let detail = "Its values are not in the WAL.".into();
+        return Err(past.refuse(format!("it dropped an attribute of type {name}"), Some(detail)));
+    }
+    if accident.has_changed_large_objects && on_conflict == OnConflict::Fail {
+        let detail =
+            "Large objects cannot be restored. With skip or overwrite, the rest is undone.";
+        return Err(past.refuse("it removed or overwrote a large object", Some(detail.into())));
+    } else if accident.has_changed_large_objects {
+        warnings.push("the large objects that were removed or overwritten are not restored".into());
+    }
+    Ok(warnings)
+}
+
+struct Planner {
+    on_conflict: OnConflict,
+    is_script: bool,
+    undone: RoaringBitmap,
+    tables: Vec<TablePlan>,
+    lines: Scratch,
+    /// For each of the past's tables, its place in `tables` if it is restored.
+    places: Vec<Option<usize>>,
+    /// For each of `tables`: its place in the past, whether its rows are told apart by content, and the
+    /// added columns for which some restored row has no value.
+    sources: Vec<usize>,
+    needs_content: Vec<bool>,
+    defaulted: Vec<ColumnSet>,
+}
+
+/// One row's versions, under the columns of one table.
+struct Versions<'a> {
+    /// As in [`Story`].
+    steps: Vec<[Option<Row<'a>>; 2]>,
+    later: Option<Row<'a>>,
+}
+
+impl<'a> Versions<'a> {
+    /// A move's delete and insert become one step.
+    fn of(tables: &'a [TableHistory], journey: &'a [Story], seen_in: usize) -> Result<Self> {
+        let read = |story: &Story, version: &'a Option<Version>| {
+            let row = version.as_ref().map(|it| Row::of(&tables[story.table], it)).transpose();
+            row.map(|row| row.map(|row| row.seen_in(&tables[seen_in])))
+        };
+        let mut steps: Vec<[Option<Row>; 2]> = Vec::with_capacity(1);
+        for story in journey.iter().rev() {
+            for (nth, [old, new]) in story.steps.iter().enumerate() {
+                match steps.last_mut().filter(|_| nth == 0) {
+                    Some([arrived_from, _]) => *arrived_from = read(story, old)?,
+                    None => steps.push([read(story, old)?, read(story, new)?]),
+                }
+            }
+        }
+        let later = journey.last().map_or(Ok(None), |story| read(story, &story.later))?;
+        Ok(Self { steps, later })
+    }
+
+    /// As the undone transactions left it.
+    fn left(&self) -> Option<&Row<'a>> {
+        self.steps.first().and_then(|[_, new]| new.as_ref())
+    }
+}
+
+impl Planner {
+    fn new(
+        past: &Past,
+        lineage: &Lineage,
+        on_conflict: OnConflict,
+        is_script: bool,
+    ) -> Result<Self> {
+        let mut planner = Self {
+            on_conflict,
+            is_script,
+            undone: past.period.undone()?,
+            tables: vec![],
+            lines: scratch(past.period.catalog),
+            places: vec![],
+            sources: vec![],
+            needs_content: vec![],
+            defaulted: vec![],
+        };
+        for (source, table) in past.tables.iter().enumerate() {
+            let is_restored = table.first_change.is_some() && !table.is_dropped;
+            planner.places.push(is_restored.then_some(planner.tables.len()));
+            if is_restored {
+                let is_keyless = table.key().is_none();
+                let locators = table.key().map_or_else(|| table.content().collect(), Vec::from);
+                planner.tables.push(TablePlan::new(table.schema.clone(), locators, is_keyless));
+                planner.sources.push(source);
+                planner
+                    .needs_content
+                    .push(is_keyless && (is_script || lineage.has_later_changes(source)));
+                planner.defaulted.push(ColumnSet::default());
+            }
+        }
+        Ok(planner)
+    }
+
+    /// `journey` is one row's story in each partition that the transactions moved it through.
+    fn add(&mut self, values: &mut Values, journey: &[Story]) -> Result<()> {
+        let past = values.past;
+        let (Some(first), Some(last)) = (journey.first(), journey.last()) else { return Ok(()) };
+        if last.has_left && self.on_conflict == OnConflict::Overwrite {
+            let name = &past.tables[last.table].schema.name;
+            let reason = format!("a row of table {name} has since been moved to another partition");
+            let detail = "It cannot be overwritten there. Skip it, or undo that transaction too.";
+            return Err(past.refuse(reason, Some(detail.into())));
+        }
+        let is_deleted = last.steps[0][1].is_none();
+        let source = if is_deleted { first.table } else { last.table };
+        let Some(place) = self.places[source] else { return Ok(()) };
+        let versions = Versions::of(&past.tables, journey, source)?;
+        let Some(effect) = effect::net(values, &versions.steps)? else { return Ok(()) };
+        let action = effect.action;
+        let mut line = self.line(values, place, last, &versions, effect)?;
+        if action == Action::Update && first.table != last.table {
+            let Some(home) = self.places[first.table] else { return Ok(()) };
+            line.home = Some(home);
+        }
+        self.tables[place].push(&mut self.lines, action, &line)
+    }
+
+    fn line<'r, 'a>(
+        &mut self,
+        values: &mut Values,
+        place: usize,
+        story: &Story,
+        versions: &'r Versions<'a>,
+        mut effect: Effect<'r, 'a>,
+    ) -> Result<Line> {
+        let table = &self.tables[place];
+        let is_undone = table.is_keyless && self.undone.contains(story.subject);
+        let mut line = Line {
+            before: image(values, table, &effect.restored)?,
+            after: Image::default(),
+            checked: ColumnSet::default(),
+            latest: None,
+            location: story.location,
+            is_gone: story.is_gone,
+            is_doubtful: story.is_gone || story.is_doubtful,
+            conflict: effect.is_contested.then_some(Conflict::Contested),
+            home: None,
+            bystanders: [0; 2],
+        };
+        let Some(left) = versions.left() else {
+            let is_defaulted = |&at: &usize| {
+                effect.restored[at].is_none() && !table.schema.columns[at].is_generated
+            };
+            table
+                .schema
+                .stored_columns()
+                .filter(is_defaulted)
+                .for_each(|it| self.defaulted[place].insert(it));
+            line.conflict = is_undone.then_some(Conflict::Undone).or(line.conflict);
+            return Ok(line);
+        };
+        if is_undone && story.is_gone {
+            line.conflict = Some(Conflict::Undone);
+        }
+        let is_checked =
+            |&at: &usize| effect.present[at].is_some() && !table.schema.columns[at].is_generated;
+        line.checked = table.schema.stored_columns().filter(is_checked).collect();
+        let latest = versions.later.as_ref().unwrap_or(left);
+        if !table.is_keyless {
+            for &position in &table.locators {
+                effect.present[position].get_or_insert(left);
+                line.is_doubtful |= !values.is_same(left, latest, position)?;
+            }
+        }
+        // The whole row tells it from another, and lets it be put back.
+        let may_be_searched = story.location.is_none() || self.is_script;
+        let needs_whole = self.needs_content[place]
+            || (may_be_searched && (table.is_keyless || line.is_doubtful))
+            || (self.is_script && self.on_conflict == OnConflict::Overwrite);
+        if needs_whole {
+            line.latest = whole(values, table, vec![None; table.layouts.len()], latest)?;
+            if let Some(after) = whole(values, table, effect.present.clone(), left)? {
+                line.after = after;
+                return Ok(line);
+            }
+        }
+        line.after = image(values, table, &effect.present)?;
+        Ok(line)
+    }
+}
+
+/// The picked values, with the other columns from one version. `None` if one of those is lost.
+fn whole<'r, 'a>(
+    values: &mut Values,
+    table: &TablePlan,
+    mut picks: Picks<'r, 'a>,
+    version: &'r Row<'a>,
+) -> Result<Option<Image>> {
+    for position in table.schema.stored_columns() {
+        if version.has(position) || version.table.always_has(position) {
+            picks[position].get_or_insert(version);
+        }
+    }
+    match image(values, table, &picks) {
+        Err(Error::Inexact { .. }) => Ok(None),
+        image => image.map(Some),
+    }
+}
+
+/// As a rule one tuple has all the picked values, and the image only points to that.
+#[inline]
+fn image(values: &mut Values, table: &TablePlan, picks: &Picks) -> Result<Image> {
+    let picked =
+        || picks.iter().enumerate().filter_map(|(position, row)| Some((position, (*row)?)));
+    let columns = picked().map(|(position, _)| position).collect();
+    let mut tuples = picked().map(|(position, row)| row.tuple_with(position));
+    match tuples.next() {
+        None => return Ok(Image::default()),
+        Some(Some(tuple)) if tuples.all(|other| other == Some(tuple)) => {
+            return Ok(Image { tuple, columns });
+        }
+        _ => {}
+    }
+    let value = |(position, row): (usize, &Option<&Row>)| {
+        row.map_or(Ok(None), |row| values.get(row, position).map(|it| it.map(|it| it.into_owned())))
+    };
+    let all = picks.iter().enumerate().map(value).collect::<Result<Vec<_>>>()?;
+    let tuple = OwnedTuple::form(&table.layouts, &Vec::from_iter(all.iter().map(Option::as_ref)))?;
+    let tuple = values.past.period.tuples.borrow_mut().add(tuple.as_stored(), 0)?;
+    Ok(Image { tuple, columns })
+}
