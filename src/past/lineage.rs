@@ -14,7 +14,7 @@ use super::demand::FileNumbers;
 use super::period::scratch;
 use super::replay::{Change, Tag, Tags, Visitor, replay};
 use super::scope::Scope;
-use super::values::{Row, Values, Version};
+use super::values::{Row, Values, Version, unless_lost};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::datum::tuple::StoredTuple;
 use crate::pg::datum::tuple_store::TupleId;
@@ -343,13 +343,6 @@ impl<'v, 'p> Lineage<'v, 'p> {
 
 fn position(number: u32) -> Position {
     u64::from(number) * size_of::<Entry>() as u64
-}
-
-fn unless_lost<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(Error::Inexact { .. }) => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 impl Visitor for Lineage<'_, '_> {

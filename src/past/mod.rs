@@ -38,4 +38,4 @@ pub use self::period::{scratch, undone_since};
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_transactions};
 pub use self::table::TableHistory;
-pub use self::values::{Hasher, Row, Values, Version};
+pub use self::values::{Hasher, Row, Values, Version, unless_lost};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
+use walgate_core::mesh;
 use walgate_core::model::{
     Action, Counts, Lsn, Oid, OriginId, RelFileNode, TableName, Timestamp, Xid, precedes,
 };
@@ -296,6 +297,7 @@ impl Names<'_, '_> {
                 .clone(),
         }?;
         let is_table = class.table_kind().is_some() || class.is_materialized_view();
-        (is_table && !class.is_transient).then(|| history.name(period, &class, at))
+        let name = (is_table && !class.is_transient).then(|| history.name(period, &class, at));
+        name.filter(|name| !mesh::is_own_table(name))
     }
 }

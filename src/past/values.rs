@@ -112,6 +112,14 @@ impl<'a> Row<'a> {
     }
 }
 
+/// `None` if a value is not in the WAL.
+pub fn unless_lost<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Inexact { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// Makes the digest of some of a row's values.
 pub struct Hasher(SipHasher13);
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
-use walgate_core::error::{Error, Result};
+use walgate_core::error::Result;
 use walgate_core::model::{Action, Lsn, Xid};
 use walgate_core::schema::Difference;
 use walgate_core::scratch::Scratch;
@@ -13,7 +13,7 @@ use super::copies;
 use super::effect::{self, Effect, Picks};
 use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Store, TablePlan};
 use crate::past::{
-    self, Accident, Lineage, Past, Row, Story, TableHistory, Values, Version, scratch,
+    self, Accident, Lineage, Past, Row, Story, TableHistory, Values, Version, scratch, unless_lost,
 };
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::snapshot::Snapshot;
@@ -297,8 +297,12 @@ impl Planner {
             || (may_be_searched && (table.is_keyless || line.is_doubtful))
             || (self.is_script && self.on_conflict == OnConflict::Overwrite);
         if needs_whole {
-            line.latest = whole(values, table, vec![None; table.layouts.len()], latest)?;
-            if let Some(after) = whole(values, table, effect.present.clone(), left)? {
+            let is_found_by_content =
+                table.is_keyless && story.location.is_none() && !story.is_gone;
+            let whole_latest = whole(values, table, vec![None; table.layouts.len()], latest);
+            line.latest =
+                if is_found_by_content { Some(whole_latest?) } else { unless_lost(whole_latest)? };
+            if let Some(after) = unless_lost(whole(values, table, effect.present.clone(), left))? {
                 line.after = after;
                 return Ok(line);
             }
@@ -308,22 +312,19 @@ impl Planner {
     }
 }
 
-/// The picked values, with the other columns from one version. `None` if one of those is lost.
+/// The picked values, with the other columns from one version.
 fn whole<'r, 'a>(
     values: &mut Values,
     table: &TablePlan,
     mut picks: Picks<'r, 'a>,
     version: &'r Row<'a>,
-) -> Result<Option<Image>> {
+) -> Result<Image> {
     for position in table.schema.stored_columns() {
         if version.has(position) || version.table.always_has(position) {
             picks[position].get_or_insert(version);
         }
     }
-    match image(values, table, &picks) {
-        Err(Error::Inexact { .. }) => Ok(None),
-        image => image.map(Some),
-    }
+    image(values, table, &picks)
 }
 
 /// As a rule one tuple has all the picked values, and the image only points to that.

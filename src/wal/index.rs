@@ -242,9 +242,9 @@ impl Index {
 
     fn store(&mut self, node: NodeId, content: &impl Serialize) {
         if !self.has_pruned {
-            fs::create_dir_all(FOLDER).ok();
             self.prune();
         }
+        fs::create_dir_all(FOLDER).ok();
         let name = self.name(node);
         fs::write(format!("{FOLDER}/{name}"), index::seal(&self.identity(&name), content)).ok();
     }

@@ -37,6 +37,8 @@ pub struct Label {
     /// Whether it may insert or update rows.
     pub writes_rows: bool,
     pub truncates: bool,
+    /// Whether it does more than write rows.
+    pub is_migration: bool,
     /// Whether it adds a constraint that an earlier row may break.
     pub constrains: bool,
 }
@@ -72,6 +74,7 @@ pub(super) fn label_all(transaction: &[Applied]) -> Vec<Label> {
             allows,
             writes_rows: statement.effect == Effect::Write,
             truncates: statement.effect == Effect::Truncate,
+            is_migration: !matches!(statement.effect, Effect::Write | Effect::Delete),
             constrains: statement.constrains,
         });
     }

@@ -103,8 +103,7 @@ pub enum Value {
 pub struct Printers(FxHashMap<Oid, Printer>);
 
 impl Printers {
-    pub fn of(&mut self, catalog: Catalog, table: &TableSchema, position: usize) -> &mut Printer {
-        let ty = table.columns[position].parts.base;
+    pub fn of(&mut self, catalog: Catalog, ty: Oid) -> &mut Printer {
         self.0.entry(ty).or_insert_with(|| Printer::new(catalog, ty))
     }
 }

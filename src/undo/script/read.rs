@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result, ServerError};
+use walgate_core::model::Oid;
 use walgate_core::schema::{Difference, NewFile, TableKind, TableSchema, diff};
 use walgate_core::user_text;
 
 use super::document::{self, Document, Header, Printers, Row, Table, Value, Values};
 use crate::past::scratch;
 use crate::pg::backend::strings::sql_name;
-use crate::pg::catalog::Catalog;
+use crate::pg::catalog::{Catalog, oids};
 use crate::pg::datum::tuple_store::TupleStore;
 use crate::pg::executor::NewValue;
 use crate::undo::apply::{self, Outcome};
@@ -87,6 +88,8 @@ struct Reader<'a> {
 struct Mapping {
     /// By its name in the script, each column's position. `None` if it has been dropped since.
     positions: FxHashMap<String, Option<usize>>,
+    /// By position, the type that each column's values were printed as.
+    printed_as: Vec<Oid>,
     /// Whether the script's TIDs still mean the same.
     has_same_file: bool,
 }
@@ -136,8 +139,14 @@ impl Reader<'_> {
         let locators = locators.filter(|it| table.is_keyless || has_key(it));
         let locators = locators.filter(|_| !self.is_same_database || has_same_values(then, &now));
         let locators = locators.ok_or_else(|| altered(table, Some(&now)))?;
+        // A column that has been given another type with no rewrite has the bytes that it had.
+        let printed_as = now.columns.iter().enumerate().map(|(position, column)| {
+            let earlier = then.columns.get(position).filter(|_| self.is_same_database);
+            earlier.unwrap_or(column).parts.base
+        });
         self.tables.push(Mapping {
             positions,
+            printed_as: printed_as.collect(),
             has_same_file: self.is_same_database && then.file == now.file,
         });
         self.plan.tables.push(TablePlan::new(now, locators, table.is_keyless));
@@ -185,7 +194,7 @@ impl Reader<'_> {
         for (name, value) in layers.iter().copied().flatten() {
             let position = *self.tables[place].positions.get(name).ok_or_else(incomplete)?;
             let Some(position) = position else { continue };
-            let printer = self.printers.of(self.catalog, &table.schema, position);
+            let printer = self.printers.of(self.catalog, self.tables[place].printed_as[position]);
             values[position] = Some(match value {
                 None => None,
                 Some(Value::Text(text)) => Some(printer.parse(&user_text::to_bytes(text))?),
@@ -218,6 +227,8 @@ fn has_same_values(then: &TableSchema, now: &TableSchema) -> bool {
         retyped: then.stored_columns().filter(is_written).collect(),
         computed: vec![],
     };
+    // Any other type may have been altered or dropped, and the text of its values is all that there is.
+    let is_built_in = |at: usize| then.columns[at].parts.base < oids::FirstNormalObjectId;
     diff(then, Some(now), rewrite).into_iter().all(|difference| {
         matches!(
             difference,
@@ -227,7 +238,7 @@ fn has_same_values(then: &TableSchema, now: &TableSchema) -> bool {
                 | Difference::ColumnDropped(_)
                 | Difference::KeyChanged
                 | Difference::Persistence
-        )
+        ) || matches!(difference, Difference::Relabelled(at) if is_built_in(at))
     })
 }
 

@@ -23,8 +23,10 @@ use crate::undo::planner;
 
 /// The checks must see what was committed while the script waited for its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;";
-const PREAMBLE: [&str; 2] = [
+const PREAMBLE: [&str; 3] = [
     "SET LOCAL statement_timeout = 0;",
+    // The script's own table is no business of the users' event triggers.
+    "SET LOCAL session_replication_role = replica;",
     "CREATE TEMP TABLE undo_plan (line bigint PRIMARY KEY, document pg_catalog.text) ON COMMIT DROP;",
 ];
 const LONGEST_DOCUMENT: usize = 1 << 30;
@@ -156,7 +158,7 @@ impl RowPrinter<'_> {
         let row = table.load(self.tuples, image, &mut buffer)?;
         let mut values = Values::new();
         for position in image.columns.iter() {
-            let printer = self.printers.of(self.catalog, &table.schema, position);
+            let printer = self.printers.of(self.catalog, table.schema.columns[position].parts.base);
             let print = |value| {
                 Ok::<_, Error>(match printer.exact_text(value)? {
                     Some(text) => Value::Text(user_text::from_bytes(&text)),

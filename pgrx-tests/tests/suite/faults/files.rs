@@ -26,11 +26,12 @@ fn a_copy_of_the_slot_that_cannot_be_written_leaves_nothing() {
         cluster.connect().run_program(&format!("prlimit -p {pid} -f{size}:"));
     };
     limit("0");
-    assert!(db.error("SELECT * FROM walgate.pending('s')").message.contains("could not write"));
+    let peek = "SELECT * FROM walgate.peek_changes('s')";
+    assert!(db.error(peek).message.contains("could not write"));
     limit("unlimited");
     let slots = fs::read_dir(cluster.data_dir().join("pg_replslot")).unwrap();
     assert_eq!(slots.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), ["s"]);
-    db.exec("SELECT * FROM walgate.pending('s')");
+    db.exec(peek);
 }
 
 #[test]

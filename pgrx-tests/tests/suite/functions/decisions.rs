@@ -200,15 +200,16 @@ fn a_subscriber_gets_the_right_columns_after_a_skipped_transaction() {
 }
 
 #[test]
-fn a_held_transaction_can_be_decided_with_no_spare_slot() {
+fn any_pending_transaction_can_be_decided_with_no_spare_slot() {
     let shop = Shop::with(&[("max_replication_slots", "5")]);
     shop.create_format_slots();
     shop.for_every_slot("configure(slot_name, 'hold-after', 'now')");
     let (held, behind) = (shop.insert("held"), shop.insert("behind"));
+    shop.insert("last");
     for (slot, options) in FORMATS {
         assert_eq!(shop.poll(slot, options), NOTHING);
-        assert_report(&shop.error(&skip(slot, behind)), "53400", "no spare replication slot");
+        shop.exec(&skip(slot, behind));
         shop.exec(&format!("{}; SELECT walgate.reset('{slot}')", skip(slot, held)));
-        assert_eq!(shop.poll(slot, options), ["behind"]);
+        assert_eq!(shop.poll(slot, options), ["last"]);
     }
 }

@@ -48,11 +48,14 @@ fn decoding_is_refused_and_the_callers_rows_are_kept() {
             "SELECT walgate.get_binary_changes('s')",
             "SELECT pg_logical_slot_peek_changes('s', NULL, NULL)",
             "SELECT walgate.configure('s', 'exclude-columns', 't.secret')",
-            "SELECT walgate.pending('s')",
-            "SELECT walgate.history('s', NULL::t)",
         ],
         "25001",
     );
+}
+
+#[test]
+fn the_past_can_be_read_and_the_callers_rows_are_kept() {
+    survives(&["SELECT walgate.pending('s')", "SELECT walgate.history('s', NULL::t)"], "00000");
 }
 
 #[test]

@@ -106,14 +106,12 @@ fn an_error_or_a_cancel_leaves_nothing_behind_even_if_it_is_caught() {
     let clean = leftovers();
     assert_eq!((clean.0.len(), clean.1, clean.2), (1, 1, 0));
 
-    // Decoding looks up the origin's name, so this lock stops it inside the transaction.
+    // The origin's name is looked up while the WAL is being read, so this lock stops the call there.
     blocker.exec("BEGIN; LOCK pg_replication_origin");
     let call = "SELECT walgate.pending('s')";
     thread::scope(|scope| {
         let cancelled = scope.spawn(|| db.error(call));
         shop.wait_until(&format!("SELECT true FROM pg_locks WHERE pid = {pid} AND NOT granted"));
-        assert_eq!(shop.column(SLOTS).len(), 2);
-        assert_eq!(shop.column("SELECT slot_name FROM walgate.slots"), ["s"]);
         shop.exec(&format!("SELECT pg_cancel_backend({pid})"));
         assert_eq!(cancelled.join().unwrap().code, "57014");
     });
@@ -134,15 +132,11 @@ fn an_error_or_a_cancel_leaves_nothing_behind_even_if_it_is_caught() {
 }
 
 #[test]
-fn with_no_spare_slot_it_says_so() {
-    let shop = Shop::with(&[("max_replication_slots", "2")]);
+fn it_needs_no_spare_slot() {
+    let shop = Shop::with(&[("max_replication_slots", "1")]);
     shop.create_slot("s");
-    shop.create_slot("other");
-    let refusal = shop.error("SELECT walgate.pending('s')");
-    assert_report(&refusal, "53400", "no spare replication slot");
-    assert!(refusal.hint.contains("max_replication_slots"));
-    shop.drop_slot("other");
-    assert_eq!(shop.column("SELECT xid FROM walgate.pending('s')"), NOTHING);
+    let xid = shop.insert("one");
+    assert_eq!(shop.value("SELECT xid FROM walgate.pending('s')"), xid.to_string());
 }
 
 #[test]

@@ -94,9 +94,9 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
 
     let functions =
         "SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'walgate'::regnamespace";
-    for function in db
-        .column(&format!("{functions} AND pronargs > 0 AND proname NOT IN ('expect', 'backfill')"))
-    {
+    for function in db.column(&format!(
+        "{functions} AND pronargs > 0 AND proname NOT IN ('expect', 'backfill', 'run_undo')"
+    )) {
         let mut tested = CALLS.iter().map(|&(name, _)| name).chain(TABLE_CALLS);
         assert!(
             tested.any(|call| call.split('(').next() == Some(&function)),

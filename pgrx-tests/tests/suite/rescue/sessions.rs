@@ -140,7 +140,7 @@ fn transactions_can_be_given_in_any_form() {
 }
 
 #[test]
-fn a_query_that_skips_each_of_many_transactions_decodes_them_only_a_few_times() {
+fn a_query_can_skip_each_of_many_transactions_and_decodes_none() {
     let (cluster, scene) = scene("CREATE TABLE t (id int)");
     scene
         .db
@@ -148,8 +148,9 @@ fn a_query_that_skips_each_of_many_transactions_decodes_them_only_a_few_times() 
     let readings = || cluster.log().matches("starting logical decoding for slot").count();
     let before = readings();
     scene.db.exec("SET log_min_messages = debug1; SELECT walgate.skip('postgres_slot', xid) FROM walgate.pending('postgres_slot')");
-    assert_eq!(readings() - before, 3);
+    assert_eq!(readings(), before);
     assert_eq!(scene.db.peek("postgres_slot", &["skip-empty-xacts"]), [""; 0]);
+    assert_eq!(readings(), before + 1);
 }
 
 #[test]

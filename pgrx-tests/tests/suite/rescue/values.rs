@@ -42,15 +42,20 @@ fn a_value_whose_text_is_not_exact_comes_back_as_it_was_stored() {
 }
 
 #[test]
-fn stored_bytes_are_taken_from_no_one_but_a_superuser() {
-    let (_cluster, scene) = scene("CREATE ROLE dba LOGIN; CREATE TABLE t (q tsquery)");
-    scene.db.exec("CREATE FUNCTION value(bytea, anyelement) RETURNS anyelement LANGUAGE c AS '$libdir/walgate', 'walgate_stored_value'");
-    scene.db.exec("GRANT USAGE ON SCHEMA public TO dba");
-    let call = r"SELECT value('\x0000001707000000', NULL::int)";
-    assert_eq!(scene.db.value(call), "7");
-    assert_eq!(scene.database.as_user("dba").error(call).code, "42501");
-    assert_eq!(scene.db.error(&call.replace("::int", "::text")).code, "55000");
-    scene.db.error(&call.replace("07000000", "07"));
+fn since_15_stored_bytes_are_taken_from_no_one_but_a_superuser() {
+    let (_cluster, scene) = scene(
+        "CREATE ROLE dba LOGIN; CREATE TABLE t (q tsquery); GRANT ALL ON t TO dba;
+         GRANT SET ON PARAMETER session_replication_role TO dba;
+         INSERT INTO t VALUES ('a & (b & c)')",
+    );
+    let before = scene.contents();
+    let script = scene.script(scene.db.transaction("DELETE FROM t"));
+    assert!(script.contains("\"stored\""), "{script}");
+    let refusal = scene.database.as_user("dba").error(&script);
+    assert_eq!(refusal.code, "42501");
+    assert!(refusal.message.contains("stored bytes"), "{refusal:?}");
+    scene.database.psql(&script);
+    assert_eq!(scene.contents(), before);
 }
 
 #[test]

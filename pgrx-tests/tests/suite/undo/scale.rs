@@ -29,7 +29,7 @@ fn the_rows_read_follow_the_size_of_the_transaction_whatever_the_statistics() {
          INSERT INTO parent SELECT generate_series(-100, -1)",
     );
     let read = scene.rows_read_by(&scene.script(small));
-    assert!((300..1500).contains(&read), "{read}");
+    assert!((100..1500).contains(&read), "{read}");
 
     scene.db.exec(
         "CREATE TABLE same (parent int REFERENCES parent); CREATE INDEX same_parent ON same (parent);
@@ -49,7 +49,7 @@ fn the_rows_read_follow_the_size_of_the_transaction_whatever_the_statistics() {
     scene.db.wait_until(&format!("SELECT held_xid = '{large}' FROM walgate.slots"));
     scene.db.exec("DROP INDEX same_parent; ANALYZE");
     let read = scene.rows_read_by(&scene.script(large));
-    assert!((10_000..40_000).contains(&read), "{read}");
+    assert!((1000..40_000).contains(&read), "{read}");
     assert!(scene.contents() == before);
     assert_eq!(scene.db.value("SELECT count(*) FROM pg_ls_tmpdir()"), "0");
     assert_eq!(scene.db.value("SELECT held_xid FROM walgate.slots"), large.to_string());

@@ -167,7 +167,7 @@ fn it_is_all_or_nothing_however_psql_treats_errors() {
     modes.iter().for_each(|flags| changes_nothing(flags, &script));
     scene.db.exec("DELETE FROM b");
     let loads = statements.iter().filter(|statement| statement.starts_with("INSERT"));
-    assert_eq!(loads.clone().count(), 4);
+    assert_eq!(loads.clone().count(), 3);
     for lost in loads.chain([&statements[0], statements.last().unwrap()]) {
         changes_nothing(modes[1], &script.replace(lost, "SELECT 1 / 0;"));
     }

@@ -119,8 +119,14 @@ impl Trial<'_> {
         let lost_its_rows = since(&|label| label.truncates && wrote(&label.tables));
         let is_harmed = since(&|label| label.allows == Allows::Neither)
             || self.generator.snapshot().catalog.is_any_unlogged(&accident.tables);
+        // A row with no key is found by its content, and a rewrite takes away the TOASTed part of that.
+        let lost_content = error.detail.contains("It was TOASTed as value")
+            && since(&|label| label.allows == Allows::RescueOnly);
+        // A script has only the text of its values, and cannot consult the WAL about what has happened since.
+        let is_outdated = error.message.contains("altered since the script was made")
+            && self.generator.labels_after(accident.step).any(|label| label.is_migration);
         if error.code == REFUSED || error.message.contains(CONFLICT) {
-            return is_harmed || lost_its_rows;
+            return is_harmed || lost_its_rows || lost_content || is_outdated;
         }
         let breaks_constraint = error.code.starts_with("23");
         breaks_constraint && since(&|label| label.constrains)
