@@ -28,6 +28,8 @@ run)
     [[ -z ${SKIP:-} ]] || echo "leaving out, as asked: $SKIP"
     # A test named since_NN is of a feature that PostgreSQL NN brought.
     for major in $(seq $(($(pg_major) + 1)) 18); do left_out+=("since_${major}_"); done
+    # One named until_NN needs a program that knows no later major.
+    for major in $(seq 14 $(($(pg_major) - 1))); do left_out+=("until_${major}_"); done
     exec scripts/with-stage.sh "$suite" "${left_out[@]/#/--skip=}" "$@"
     ;;
 *)

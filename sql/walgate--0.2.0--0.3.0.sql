@@ -23,6 +23,39 @@ COMMENT ON FUNCTION walgate.undo(name, anyelement, text) IS 'the script that rev
 CREATE OR REPLACE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
 
+CREATE FUNCTION walgate.history(slot name, row_type anyelement, since timestamptz, until timestamptz DEFAULT NULL)
+    RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_history';
+
+-- With no slot, these see all the WAL that the server can reach.
+CREATE FUNCTION walgate.undo(xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+COMMENT ON FUNCTION walgate.undo(anyelement, text) IS 'the script that reverses transactions';
+CREATE FUNCTION walgate.undo(xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+
+CREATE FUNCTION walgate.rescue(xid anyelement, on_conflict text DEFAULT 'fail')
+    RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+COMMENT ON FUNCTION walgate.rescue(anyelement, text) IS 'reverse transactions, in the calling transaction';
+CREATE FUNCTION walgate.rescue(xid text, on_conflict text DEFAULT 'fail')
+    RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+
+CREATE FUNCTION walgate.history(row_type anyelement, since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+    RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_history';
+COMMENT ON FUNCTION walgate.history(anyelement, timestamptz, timestamptz) IS 'each change to a table, with its old and new row';
+
+CREATE FUNCTION walgate.as_of(row_type anyelement, moment timestamptz) RETURNS SETOF anyelement
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_as_of';
+COMMENT ON FUNCTION walgate.as_of(anyelement, timestamptz) IS 'the rows that a table had at a moment';
+
+CREATE FUNCTION walgate.changes(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, tables text DEFAULT NULL)
+    RETURNS TABLE (xid xid, commit_time timestamptz, relation text, op text, old jsonb, new jsonb)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_changes';
+COMMENT ON FUNCTION walgate.changes IS 'each changed row of any table, as JSON';
+
 -- It writes with its caller's own privileges, so any role may call it.
 CREATE FUNCTION walgate.run_undo(header text)
     RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)

@@ -314,8 +314,10 @@ impl Drop for Cluster {
         }
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
-        let crash =
-            lines.iter().position(|line| CRASH_MARKS.iter().any(|mark| line.contains(mark)));
+        // An immediate shutdown signals the archiver's command too.
+        let crash = lines.iter().position(|line| {
+            CRASH_MARKS.iter().any(|mark| line.contains(mark)) && !line.contains("archive command")
+        });
         if crash.is_some() || std::thread::panicking() {
             let (part, start) = match crash {
                 Some(line) => ("the crash in", line.saturating_sub(5)),

@@ -47,6 +47,7 @@ export! {
     rescue,
     history,
     as_of,
+    changes,
     tend,
     authors,
     snapshot,

@@ -1,23 +1,25 @@
-//! `undo`, `run_undo` and `rescue`: reversing pending transactions.
+//! `undo`, `run_undo` and `rescue`: reversing transactions.
+
+use std::collections::BTreeSet;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Xid;
 use walgate_core::store::state::Rescue;
 use walgate_core::user_text;
 
-use super::arguments::{slot_argument, xids_argument};
+use super::arguments::{optional_slot_argument, slot_argument, xids_argument_at};
 use super::stored;
 use crate::pg::backend::strings::sql_name;
 use crate::pg::backend::{encoding, report, transaction};
 use crate::pg::call::{Call, Field, ResultRows};
+use crate::pg::slot::Slot;
 use crate::undo::{self, OnConflict, Outcome};
 
 pub fn undo(call: &Call) -> Result<()> {
-    let slot = slot_argument(call)?;
-    let xids = xids_argument(call)?;
-    let on_conflict = on_conflict(call)?;
+    let Arguments { slot, xids, on_conflict } = Arguments::of(call)?;
     let mut rows = call.rows()?;
     let emit = &mut |statement: &[u8]| rows.push(&[Field::Bytes(statement)]);
-    undo::script::write(call.catalog(), &slot, &xids, on_conflict, emit)
+    undo::script::write(call.catalog(), slot.as_ref(), &xids, on_conflict, emit)
 }
 
 /// The last step of a script.
@@ -44,11 +46,14 @@ fn report_outcomes(rows: &mut ResultRows, first: &[Field], outcomes: &[Outcome])
 }
 
 pub fn rescue(call: &Call) -> Result<()> {
-    let slot = slot_argument(call)?;
-    let xids = xids_argument(call)?;
-    let on_conflict = on_conflict(call)?;
+    let Arguments { slot, xids, on_conflict } = Arguments::of(call)?;
     let mut rows = call.rows()?;
-    report_outcomes(&mut rows, &[], &undo::rescue(call.catalog(), &slot, &xids, on_conflict)?)?;
+    report_outcomes(
+        &mut rows,
+        &[],
+        &undo::rescue(call.catalog(), slot.as_ref(), &xids, on_conflict)?,
+    )?;
+    let Some(slot) = slot else { return Ok(()) };
     // Stored before the commit, and in force only after it, so no crash can come between the two.
     let (caller, own) = transaction::assign_ids();
     stored::update(&slot, |state| {
@@ -68,12 +73,32 @@ pub fn rescue(call: &Call) -> Result<()> {
     })
 }
 
-fn on_conflict(call: &Call) -> Result<OnConflict> {
-    // Until `ALTER EXTENSION UPDATE` has run, a form with no such argument calls this library.
-    if call.argument_count() < 3 {
+struct Arguments {
+    slot: Option<Slot>,
+    xids: BTreeSet<Xid>,
+    on_conflict: OnConflict,
+}
+
+impl Arguments {
+    fn of(call: &Call) -> Result<Self> {
+        let (mut slot, mut next) = optional_slot_argument(call)?;
+        // Two quoted values reach the same form whether they are a slot and an xid, or an xid and `on_conflict`.
+        let is_xid = |text: String| {
+            text.trim_ascii_start().starts_with(|it: char| it.is_ascii_digit() || "{[".contains(it))
+        };
+        if slot.is_none() && is_xid(call.text(1, "on_conflict")?) {
+            (slot, next) = (Some(slot_argument(call)?), 1);
+        }
+        let xids = xids_argument_at(call, next)?;
+        Ok(Self { slot, xids, on_conflict: on_conflict(call, next + 1)? })
+    }
+}
+
+fn on_conflict(call: &Call, index: usize) -> Result<OnConflict> {
+    if call.argument_count() <= index {
         return Ok(OnConflict::Fail);
     }
-    let value = call.text(2, "on_conflict")?;
+    let value = call.text(index, "on_conflict")?;
     let found =
         OnConflict::ALL.into_iter().find(|it| value.trim_ascii().eq_ignore_ascii_case(it.as_str()));
     found.ok_or(Error::InvalidArgument {

@@ -1,10 +1,7 @@
-//! A table's changes, and its rows at an earlier moment.
-
-use std::iter::Peekable;
-use std::vec;
+//! A table's changes, and its rows at an earlier moment, as rows of its own type.
 
 use walgate_core::error::Result;
-use walgate_core::model::{Action, Lsn, Oid, RelFileNode, Tid, Timestamp, Xid};
+use walgate_core::model::{Action, Lsn, Oid, Timestamp};
 use walgate_core::schema::{Column, Difference, TableKind};
 use walgate_core::user_text::quoted_bytes;
 
@@ -12,154 +9,76 @@ use super::commits::Commit;
 use super::context::Past;
 use super::family::Family;
 use super::lineage::Lineage;
-use super::replay::{Change, Tag, Visitor, replay};
-use super::subjects;
 use super::table::{Incident, TableHistory};
 use super::values::{Row, Values};
+use super::{changes, subjects};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::row_type::TableRow;
-use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::slot::Slot;
-use crate::wal::WalRecord;
 
-type Emit<'e> = &'e mut dyn FnMut(Commit, Action, [Option<TableRow>; 2]) -> Result<()>;
+/// The commit times that a call asks for.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub after: Option<Timestamp>,
+    pub until: Timestamp,
+}
 
-/// Visits each pending change to the table and its descendants, with the old row and the new.
-pub fn changes(catalog: Catalog, slot: &Slot, table: Oid, visit: Emit) -> Result<()> {
-    let (past, family) = subjects::of_table(catalog, slot, table, None)?;
-    let mut truncations = vec![];
-    for table in &past.tables {
-        let has_changes_before = |lsn| table.first_change.is_some_and(|(first, _)| first < lsn);
-        for incident in &table.incidents {
-            match incident.difference {
-                Difference::Converted(_) | Difference::Rewritten
-                    if has_changes_before(incident.lsn) =>
-                {
-                    return Err(past.refuse_incident(table, incident));
-                }
-                Difference::Truncated
-                    if past.is_subject(incident)
-                        && family.has(table.schema.oid, incident.commit.lsn) =>
-                {
-                    truncations.push(*incident);
-                }
-                _ => {}
-            }
+/// Visits each change to the table and its descendants, with the old row and the new.
+pub fn changes(
+    catalog: Catalog,
+    slot: Option<&Slot>,
+    table: Oid,
+    times: Times,
+    mut visit: impl FnMut(Commit, Action, [Option<TableRow>; 2]) -> Result<()>,
+) -> Result<()> {
+    let (past, family) = subjects::of_table(catalog, slot, table, times.after, false)?;
+    let mut projections = Vec::from_iter(past.tables.iter().map(|_| None));
+    let is_member = |table, commit: Commit| family.has(table, commit.lsn);
+    changes::for_each(&past, &is_member, &mut |values, change| {
+        if change.commit.time > times.until {
+            return Ok(());
+        } else if change.action == Action::Truncate {
+            return visit(change.commit, change.action, [None, None]);
         }
-    }
-    truncations.sort_by_key(|incident| incident.lsn);
-    let mut history = History {
-        values: Values::new(&past)?,
-        family: &family,
-        projections: past.tables.iter().map(|_| None).collect(),
-        truncations: truncations.into_iter().peekable(),
-        undecoded: None,
-        emit: visit,
-    };
-    replay(&past.period, &mut past.demand.borrow_mut(), |it| past.has_file(it), &mut history)?;
-    history.emit_undecoded()?;
-    history.emit_truncations(Lsn(u64::MAX))
-}
-
-struct History<'h, 'p> {
-    values: Values<'p>,
-    family: &'h Family,
-    projections: Vec<Option<Projection>>,
-    truncations: Peekable<vec::IntoIter<Incident>>,
-    /// The mesh writes a row that is not decoded, and deletes it at once, to pass on the delete of a row
-    /// that it does not have. So such an insert waits for the next change.
-    undecoded: Option<Undecoded>,
-    emit: Emit<'h>,
-}
-
-struct Undecoded {
-    table: usize,
-    commit: Commit,
-    writer: Xid,
-    tid: Tid,
-    tuple: OwnedTuple,
-}
-
-impl History<'_, '_> {
-    fn emit_truncations(&mut self, before: Lsn) -> Result<()> {
-        while let Some(truncation) = self.truncations.next_if(|it| it.lsn < before) {
-            (self.emit)(truncation.commit, Action::Truncate, [None, None])?;
-        }
-        Ok(())
-    }
-
-    fn emit_undecoded(&mut self) -> Result<()> {
-        let Some(insert) = self.undecoded.take() else { return Ok(()) };
-        let history = &self.values.past.tables[insert.table];
-        let row = Row::new(history, insert.tuple.as_stored(), insert.writer)?;
-        self.emit_rows(insert.table, insert.commit, [None, Some(row)])
-    }
-
-    fn emit_rows(&mut self, table: usize, commit: Commit, rows: [Option<Row>; 2]) -> Result<()> {
-        let past = self.values.past;
-        let projection = match &mut self.projections[table] {
+        let projection = match &mut projections[change.table] {
             Some(projection) => projection,
-            none => none.insert(Projection::new(past, &past.tables[table])?),
-        };
-        let action = match rows {
-            [None, _] => Action::Insert,
-            [_, None] => Action::Delete,
-            _ => Action::Update,
+            none => {
+                require_same_columns(&past, &past.tables[change.table], &family)?;
+                none.insert(Projection::new(&past, &past.tables[change.table])?)
+            }
         };
         let [old, new] =
-            rows.map(|row| row.map(|it| projection.of(&mut self.values, &it)).transpose());
-        (self.emit)(commit, action, [old?, new?])
-    }
+            change.rows.map(|row| row.map(|it| projection.of(values, &it)).transpose());
+        visit(change.commit, change.action, [old?, new?])
+    })
 }
 
-impl Visitor for History<'_, '_> {
-    fn commit_of(&mut self, file: RelFileNode, wal: &WalRecord) -> Result<Option<Commit>> {
-        let past = self.values.past;
-        let Some((table, _)) = past.owner(file, wal.lsn) else { return Ok(None) };
-        let oid = past.tables[table].schema.oid;
-        Ok(past.period.subject_of(wal.xid)?.filter(|it| self.family.has(oid, it.lsn)))
-    }
-
-    fn visit(&mut self, change: &Change) -> Result<Option<Tag>> {
-        let past = self.values.past;
-        let Some((table, _)) = past.owner(change.file, change.lsn) else { return Ok(None) };
-        let history = &past.tables[table];
-        let is_passing_row = |insert: &mut Undecoded| {
-            (insert.table, insert.writer, Some(insert.tid))
-                == (table, change.writer, change.old.map(|it| it.tid))
-                && change.new.is_none()
-                && change.heap.has_old_tuple()
-        };
-        if self.undecoded.take_if(is_passing_row).is_some() {
-            return Ok(None);
+/// Fails if one of the root's columns has been altered since the table left the family. The two columns
+/// may then differ in their units, or in what their type consists of.
+fn require_same_columns(past: &Past, table: &TableHistory, family: &Family) -> Result<()> {
+    let Some((first, _)) = table.first_change else { return Ok(()) };
+    for column in past.tables[0].schema.columns.iter().filter(|it| it.is_stored()) {
+        if let Some(commit) = past.period.commit_of(column.xmin)?
+            && commit.lsn > first
+            && !family.has(table.schema.oid, Lsn(commit.lsn.0.saturating_add(1)))
+        {
+            let (column, name) = (quoted_bytes(&column.name), &table.schema.name);
+            let reason = format!("column {column} was altered after table {name} had left it");
+            return Err(past.refuse(reason, None));
         }
-        self.emit_undecoded()?;
-        self.emit_truncations(change.lsn)?;
-        self.values.note(history, change)?;
-        let name = || format!("table {}", history.schema.name);
-        let tuple = |version| change.require(&past.period, version, name);
-        if let Some(new) = change.new.filter(|_| change.heap.is_undecoded_insert()) {
-            let Change { commit, writer, .. } = *change;
-            let tuple = tuple(new)?.into();
-            self.undecoded = Some(Undecoded { table, commit, writer, tid: new.tid, tuple });
-            return Ok(None);
-        }
-        let [old, new] = [change.old, change.new].map(|version| {
-            version.map(|it| Row::new(history, tuple(it)?, change.writer)).transpose()
-        });
-        self.emit_rows(table, change.commit, [old?, new?]).map(|()| None)
     }
+    Ok(())
 }
 
 /// Visits the rows that the table and its descendants had at `moment`.
 pub fn rows_at(
     catalog: Catalog,
-    slot: &Slot,
+    slot: Option<&Slot>,
     table: Oid,
     moment: Timestamp,
     mut visit: impl FnMut(TableRow) -> Result<()>,
 ) -> Result<()> {
-    let (mut past, family) = subjects::of_table(catalog, slot, table, Some(moment))?;
+    let (mut past, family) = subjects::of_table(catalog, slot, table, Some(moment), true)?;
     let is_later =
         |past: &Past, commit: Commit| commit.is_own() || past.period.scope.is_subject(commit);
     if let Some(creation) = past.tables[0].creation.filter(|&it| is_later(&past, it)) {
@@ -217,7 +136,7 @@ fn require_same_rows(
 ) -> Result<()> {
     let harmful = table.incidents.iter().filter(|it| is_later(it.commit)).find(|incident| {
         match incident.difference {
-            // The caller's own rewrite leaves no trace of which rows it has changed before.
+            // The copy has the caller's own uncommitted rows, and they can no longer be told from others.
             Difference::Copied => incident.commit.is_own(),
             Difference::ColumnDropped(_) | Difference::Reparented => false,
             other => !other.keeps_rows(),

@@ -7,15 +7,16 @@
 //!
 //! | File | Finds |
 //! |---|---|
-//! | `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
+//! | `reach`, `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
 //! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
 //! | `catalog`, `table`, `family` | The catalog's past, and what that meant for a table and its descendants |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `values`, `toast` | The values in a past row |
 //! | `lineage` | Which changes belong to one row |
-//! | `history`, `pending` | The answers of the SQL functions |
+//! | `changes`, `history`, `pending` | The answers of the SQL functions |
 
 mod catalog;
+pub mod changes;
 mod commits;
 mod context;
 mod demand;
@@ -24,6 +25,7 @@ pub mod history;
 mod lineage;
 pub mod pending;
 mod period;
+mod reach;
 mod replay;
 mod scope;
 mod subjects;
@@ -36,6 +38,6 @@ pub use self::context::Past;
 pub use self::lineage::{Lineage, Story};
 pub use self::period::{scratch, undone_since};
 pub use self::scope::Scope;
-pub use self::subjects::{Accident, of_transactions};
+pub use self::subjects::{Accident, of_tables, of_transactions};
 pub use self::table::TableHistory;
 pub use self::values::{Hasher, Row, Values, Version, unless_lost};

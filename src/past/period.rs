@@ -65,6 +65,8 @@ pub struct Landmarks {
     /// The transactions that rewrote a mapped catalog.
     pub remappers: RoaringBitmap,
     pub emptied: Vec<(Lsn, Xid, RelFileNode)>,
+    /// Each with whether it sets `wal_level = minimal`.
+    pub parameter_changes: Vec<(Lsn, bool)>,
     /// Each subtransaction that has undone others, with those.
     undos: Vec<(Xid, Vec<Xid>)>,
 }
@@ -85,6 +87,9 @@ impl Landmarks {
                     Record::FileEmptied { database, file } if database == own_database => {
                         found.emptied.push((it.lsn, it.xid, file));
                     }
+                    Record::ParameterChange { is_minimal } => {
+                        found.parameter_changes.push((it.lsn, is_minimal));
+                    }
                     Record::Mark(content) => {
                         if let Some(Mark::Undoes(xids)) = Mark::parse(content) {
                             found.undos.push((it.xid, xids));
@@ -102,7 +107,9 @@ impl Landmarks {
 /// those has a record before `start`.
 pub fn undone_since(start: Lsn, snapshot: &Snapshot, xids: &BTreeSet<Xid>) -> Result<bool> {
     wal::flush();
-    let undos = Landmarks::read(&Wal::open()?, start, worker::this_database())?.undos;
+    let mut wal = Wal::open()?;
+    wal.reach_for(|wal| Ok((wal.oldest <= start).then_some(())))?;
+    let undos = Landmarks::read(&wal, start, worker::this_database())?.undos;
     Ok(undos.iter().any(|(writer, undone)| {
         undone.iter().any(|xid| xids.contains(xid))
             && !snapshot.has_ended(*writer)

@@ -7,7 +7,7 @@ use walgate_core::model::{TableName, Timestamp, Xid};
 
 use super::commits::Commit;
 
-pub const USE_A_COPY: &str = "Copy the rows back from a backup or a delayed replica. First pause that \
+const USE_A_COPY: &str = "Copy the rows back from a backup or a delayed replica. First pause that \
                               replica's slot with walgate.pause.";
 
 #[derive(Clone)]
@@ -15,7 +15,9 @@ pub enum Scope {
     /// These transactions, in whatever tables they changed.
     Transactions(BTreeSet<Xid>),
     /// Those that changed a table or its descendants: all of the period, or those after a moment.
-    Table { name: TableName, after: Option<Timestamp> },
+    Table { name: TableName, after: Option<Timestamp>, is_as_of: bool },
+    /// Those that changed any table, likewise.
+    Tables { after: Option<Timestamp> },
     /// All of the period.
     Everything,
 }
@@ -25,25 +27,34 @@ impl Scope {
         match self {
             _ if commit.is_own() => false,
             Self::Transactions(xids) => xids.contains(&commit.xid),
-            Self::Table { after, .. } => after.is_none_or(|moment| commit.time > moment),
+            Self::Table { after, .. } | Self::Tables { after } => {
+                after.is_none_or(|moment| commit.time > moment)
+            }
             Self::Everything => true,
         }
     }
 
     pub fn refuse(&self, reason: impl AsRef<str>, detail: Option<String>) -> Error {
+        let hint = match self {
+            Self::Tables { .. } => "Ask for other tables, or for a later time.",
+            _ => USE_A_COPY,
+        };
+        self.refuse_with_hint(reason.as_ref(), detail, hint.into())
+    }
+
+    pub fn refuse_with_hint(&self, reason: &str, detail: Option<String>, hint: String) -> Error {
         let task = match self {
             Self::Transactions(xids) => match Vec::from_iter(xids)[..] {
                 [xid] => format!("undo transaction {xid}"),
                 _ => format!("undo {} transactions", xids.len()),
             },
-            Self::Table { name, after: None } => format!("show the history of table {name}"),
+            Self::Table { name, is_as_of: false, .. } => {
+                format!("show the history of table {name}")
+            }
             Self::Table { name, .. } => format!("show table {name} as it was then"),
+            Self::Tables { .. } => "list the changes".into(),
             Self::Everything => "list the transactions".into(),
         };
-        Error::Inexact {
-            message: format!("cannot {task}: {}", reason.as_ref()),
-            detail,
-            hint: USE_A_COPY.into(),
-        }
+        Error::Inexact { message: format!("cannot {task}: {reason}"), detail, hint }
     }
 }

@@ -2,20 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use roaring::RoaringBitmap;
 use rustc_hash::FxHashSet;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Oid, TableName, Timestamp, Xid, precedes};
-use walgate_core::wal::record::Outcome;
+use walgate_core::mesh;
+use walgate_core::model::{Lsn, Oid, TableName, Timestamp, Xid};
 
 use super::catalog::{CatalogHistory, Viewpoint};
 use super::context::Past;
 use super::demand::{Demand, FileNumbers};
 use super::family::Family;
 use super::period::{Now, Period};
+use super::reach::{Since, Subjects};
 use super::scope::Scope;
 use super::table::TableHistory;
-use crate::pg::backend::transaction;
 use crate::pg::catalog::{Catalog, oids};
 use crate::pg::slot::Slot;
 
@@ -49,14 +48,12 @@ fn with_locks<'a, T>(
 
 pub fn of_transactions<'a>(
     catalog: Catalog<'a>,
-    slot: &Slot,
+    slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
 ) -> Result<Accident<'a>> {
-    slot.require_readable()?;
+    slot.map_or(Ok(()), Slot::require_readable)?;
     let ((period, history, demand), found) = with_locks(catalog, |now| {
-        let (writers, first, last) = find_commits(&now, slot, xids)?;
-        let scope = Scope::Transactions(xids.clone());
-        let period = Period::new(now, scope, first, slot.restart_lsn())?;
+        let (period, Subjects { writers, last, .. }) = Period::of_transactions(now, slot, xids)?;
         let mut demand = Demand::new(&period);
         demand.add(
             &period,
@@ -82,40 +79,6 @@ pub fn of_transactions<'a>(
     Ok(Accident { past, has_changed_large_objects, narrowed_type })
 }
 
-/// All their subtransactions, and the first and the last of their commits.
-fn find_commits(now: &Now, slot: &Slot, xids: &BTreeSet<Xid>) -> Result<(RoaringBitmap, Lsn, Lsn)> {
-    let is_running = |xid: Xid| {
-        transaction::is_current(xid)
-            || (precedes(xid, transaction::next_xid()) && !now.snapshot.has_ended(xid))
-    };
-    if let Some(xid) = xids.iter().find(|&&xid| is_running(xid)) {
-        return Err(Error::Inexact {
-            message: format!("cannot undo transaction {xid}: it has not committed"),
-            detail: None,
-            hint: "Roll it back instead: with ROLLBACK PREPARED, if it is prepared.".into(),
-        });
-    }
-    let mut writers = RoaringBitmap::new();
-    let mut first = now.wal.end;
-    let mut last = Lsn(0);
-    let assigned = xids.iter().filter(|&&xid| precedes(xid, transaction::next_xid()));
-    now.wal.for_each_ending(slot.confirmed_lsn(), assigned.collect(), |lsn, ending, rest| {
-        if ending.outcome == Outcome::Commit
-            && rest.remove(ending.xid)
-            && ending.database == slot.database()
-        {
-            writers.extend(ending.xids());
-            first = first.min(lsn);
-            last = last.max(lsn);
-        }
-        Ok(())
-    })?;
-    match xids.iter().find(|&&xid| !writers.contains(xid)) {
-        Some(&xid) => Err(Error::NotPending { slot: slot.name().into(), xid }),
-        None => Ok((writers, first, last)),
-    }
-}
-
 fn tables_of_subjects(period: &Period, history: &CatalogHistory, demand: &Demand) -> Vec<Oid> {
     let mut found = vec![];
     for (&file, changes) in &demand.files {
@@ -134,10 +97,12 @@ fn tables_of_subjects(period: &Period, history: &CatalogHistory, demand: &Demand
     found.sort_unstable();
     let is_table = |relation: Oid| {
         history.last_class(period, relation).is_some_and(|class| {
+            let name = history.name(period, &class, Viewpoint::NOW);
             class.table_kind().is_some()
                 && !class.is_transient
                 && !class.is_temporary()
-                && history.name(period, &class, Viewpoint::NOW).repacks().is_none()
+                && name.repacks().is_none()
+                && !mesh::is_own_table(&name)
         })
     };
     let mut seen = FxHashSet::default();
@@ -156,29 +121,71 @@ fn narrowed_type(period: &Period, history: &CatalogHistory) -> Option<TableName>
     })
 }
 
-/// The past of a table and of all that have descended from it: after a moment, or while it is pending.
-/// The root is the first of the tables.
+/// The period of a slot's pending transactions, or else of the last hour. Or, of either, that after a moment.
+fn period_after<'a>(
+    now: Now<'a>,
+    scope: &Scope,
+    slot: Option<&Slot>,
+    after: Option<Timestamp>,
+) -> Result<Period<'a>> {
+    let Some(slot) = slot else {
+        return Period::since(now, scope.clone(), after.map_or(Since::Default, Since::Moment));
+    };
+    let first = after.map_or(Ok(None), |moment| now.wal.first_commit_after(moment))?;
+    let first = first.filter(|&first| first >= slot.confirmed_lsn());
+    if first.is_none() && matches!(scope, Scope::Table { is_as_of: true, .. }) {
+        let detail = "A transaction that committed after that moment may no longer be pending.";
+        let reason = format!("slot \"{}\" does not reach back so far", slot.name());
+        return Err(scope.refuse(reason, Some(detail.into())));
+    }
+    Period::new(now, scope.clone(), first.unwrap_or(slot.confirmed_lsn()), slot.restart_lsn())
+}
+
+/// The past of the changed tables whose own name, or an ancestor's, `is_wanted`.
+pub fn of_tables<'a>(
+    catalog: Catalog<'a>,
+    after: Option<Timestamp>,
+    is_wanted: impl Fn(&TableName) -> bool,
+) -> Result<Past<'a>> {
+    let scope = Scope::Tables { after };
+    let ((period, history, demand), found) = with_locks(catalog, |now| {
+        let period = period_after(now, &scope, None, after)?;
+        let mut demand = Demand::new(&period);
+        demand.add(
+            &period,
+            period.start..period.wal.end,
+            |summary| summary.files_of(period.database).next().is_some(),
+            |_, writer| Ok(period.subject_of(writer)?.is_some()),
+        )?;
+        let history = CatalogHistory::read(&period, false)?;
+        let name = |table| {
+            Some(history.name(&period, &history.last_class(&period, table)?, Viewpoint::NOW))
+        };
+        let mut tables = tables_of_subjects(&period, &history, &demand);
+        tables.retain(|&table| {
+            let lineage = [table].into_iter().chain(catalog.ancestors(table));
+            lineage.filter_map(name).any(|name| is_wanted(&name))
+        });
+        Ok(((period, history, demand), tables))
+    })?;
+    let tables = read_tables(&period, &history, &found)?;
+    with_changes(period, tables, demand)
+}
+
+/// The past of a table and of all that have descended from it. The root is the first of the tables.
 pub fn of_table<'a>(
     catalog: Catalog<'a>,
-    slot: &Slot,
+    slot: Option<&Slot>,
     root: Oid,
     after: Option<Timestamp>,
+    is_as_of: bool,
 ) -> Result<(Past<'a>, Family)> {
-    slot.require_readable()?;
+    slot.map_or(Ok(()), Slot::require_readable)?;
     catalog.require_select(root)?;
     let name = catalog.table_name(root).ok_or(Error::NoSuchTable(root))?;
-    let scope = Scope::Table { name, after };
+    let scope = Scope::Table { name, after, is_as_of };
     let ((period, history, family), found) = with_locks(catalog, |now| {
-        let first = match after {
-            Some(moment) => now.wal.first_commit_after(moment)?,
-            None => Some(slot.confirmed_lsn()),
-        };
-        let first = first.filter(|&first| first >= slot.confirmed_lsn()).ok_or_else(|| {
-            let detail = "A transaction that committed after that moment may no longer be pending.";
-            let reason = format!("slot \"{}\" does not reach back so far", slot.name());
-            scope.refuse(reason, Some(detail.into()))
-        })?;
-        let period = Period::new(now, scope.clone(), first, slot.restart_lsn())?;
+        let period = period_after(now, &scope, slot, after)?;
         let history = CatalogHistory::read(&period, false)?;
         let family = Family::read(&period, &history, root);
         let tables = family.tables.clone();

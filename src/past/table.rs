@@ -234,7 +234,7 @@ impl<'w, 'p> Walk<'w, 'p> {
         let mut column = new.column.clone();
         let earlier = self.now.columns.get(position);
         column.missing = column.missing.or_else(|| earlier?.missing.clone());
-        // The expression is in another catalog, so where it was set stands for it.
+        // The expression is in another catalog. Only whether it changes matters, so its LSN takes its place.
         column.default = match column.has_default && !earlier.is_some_and(|it| it.has_default) {
             true => Some(write.lsn.to_string().into()),
             false => earlier.and_then(|it| it.default.clone()),

@@ -46,8 +46,8 @@ fn revise(
 const FOUND: [Action; 2] = [Action::Delete, Action::Update];
 const ALL: [Action; 3] = [Action::Delete, Action::Update, Action::Insert];
 
-/// For a rescue. A row that later transactions have added can stand for one of the plan's that they have
-/// deleted, as it does when that delete has been undone. Otherwise it may be a deleted row that is back.
+/// For a rescue: accounts for the equal rows that later transactions have inserted. Such a row replaces one
+/// of the plan's that they have deleted. If none was, it may be a deleted row that is back, which is a conflict.
 pub fn settle(lineage: &mut Lineage, table: &mut TablePlan, lines: &mut Scratch) -> Result<()> {
     let past = lineage.values.past;
     let spare = &mut lineage.surplus;

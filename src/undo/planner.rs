@@ -32,19 +32,24 @@ pub struct Planned<'a> {
 /// Changes nothing. Fails unless all of the transactions can be undone exactly.
 pub fn plan<'a>(
     catalog: Catalog<'a>,
-    slot: &Slot,
+    slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
     is_script: bool,
 ) -> Result<Planned<'a>> {
     let accident = past::of_transactions(catalog, slot, xids)?;
     let mut warnings = check(&accident, on_conflict)?;
-    let past = accident.past;
+    let mut past = accident.past;
+    // A dropped partition is still followed, since a row may have moved between it and another.
+    for table in past.tables.iter_mut().filter(|it| it.is_dropped && !it.schema.is_partition) {
+        table.first_change = None;
+    }
     let mut values = Values::new(&past)?;
     let mut lineage = Lineage::trace(&mut values)?;
     let mut planner = Planner::new(&past, &lineage, on_conflict, is_script)?;
-    if lineage.count() == 0 {
-        return Err(past.refuse("it changed no rows of a logged table", None));
+    if lineage.count() == 0 && warnings.is_empty() {
+        let detail = slot.is_none().then(|| "It may have run in another database.".into());
+        return Err(past.refuse("it changed no rows of a logged table", detail));
     }
     for number in 1..=lineage.count() {
         past.period.progress.note("planning the undo", number.into(), lineage.count().into());
@@ -106,6 +111,7 @@ fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
             let is_harmless = match incident.difference {
                 // It came before the subjects' rows, or the table has been unlogged throughout.
                 _ if !follows_changes && !(is_subject && was_logged) => true,
+                Difference::Converted(_) if table.schema.is_partition => false,
                 _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
                 Difference::ColumnFilled(_) => true,
                 Difference::Truncated => is_new || !is_subject,

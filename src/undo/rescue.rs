@@ -15,7 +15,7 @@ use crate::pg::slot::Slot;
 /// The tables' writers go on while the WAL is read, and wait only while the plan is applied.
 pub fn rescue(
     catalog: Catalog,
-    slot: &Slot,
+    slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
 ) -> Result<Vec<Outcome>> {

@@ -18,6 +18,7 @@ use walgate_core::wal::index::{self, Builder, Summary};
 use super::files::Segments;
 use super::progress::Progress;
 use super::reader::Reader;
+use super::saved;
 use crate::pg::xlog::cluster;
 
 const FOLDER: &str = "walgate/index";
@@ -66,7 +67,9 @@ pub struct Query<'a> {
 
 pub struct Index {
     segments: Rc<Segments>,
-    oldest: Lsn,
+    pub oldest: Lsn,
+    /// Where `pg_wal` starts. The files for older WAL are kept with the saved segments, and expire as they do.
+    in_pg_wal: Lsn,
     leaves: FxHashMap<u64, Rc<Leaf>>,
     branches: FxHashMap<NodeId, Rc<Branch>>,
     progress: Progress,
@@ -79,6 +82,7 @@ impl Index {
         Self {
             segments,
             oldest,
+            in_pg_wal: oldest,
             leaves: FxHashMap::default(),
             branches: FxHashMap::default(),
             progress: Progress::start(),
@@ -237,16 +241,21 @@ impl Index {
 
     fn load<T: DeserializeOwned>(&self, node: NodeId) -> Option<T> {
         let name = self.name(node);
-        index::open(&self.identity(&name), &fs::read(format!("{FOLDER}/{name}")).ok()?)
+        index::open(&self.identity(&name), &fs::read(format!("{}/{name}", self.folder(node))).ok()?)
+    }
+
+    fn folder(&self, node: NodeId) -> &'static str {
+        if self.covers(node).end > self.in_pg_wal { FOLDER } else { saved::FOLDER }
     }
 
     fn store(&mut self, node: NodeId, content: &impl Serialize) {
         if !self.has_pruned {
             self.prune();
         }
-        fs::create_dir_all(FOLDER).ok();
+        let folder = self.folder(node);
+        fs::create_dir_all(folder).ok();
         let name = self.name(node);
-        fs::write(format!("{FOLDER}/{name}"), index::seal(&self.identity(&name), content)).ok();
+        fs::write(format!("{folder}/{name}"), index::seal(&self.identity(&name), content)).ok();
     }
 
     /// Removes the files for WAL that is gone, or that is of an abandoned timeline.
@@ -258,7 +267,7 @@ impl Index {
             let number = u64::from_str_radix(parts.next()?, 16).ok()?;
             let node = NodeId { level, number };
             let is_sane = number < u64::MAX / self.span(level);
-            Some(is_sane && self.covers(node).end > self.oldest && self.name(node) == name)
+            Some(is_sane && self.covers(node).end > self.in_pg_wal && self.name(node) == name)
         };
         for entry in fs::read_dir(FOLDER).into_iter().flatten().flatten() {
             if entry.file_name().to_str().and_then(is_current) != Some(true) {

@@ -18,11 +18,25 @@ impl Progress {
 
     /// Cheap enough for each record. `activity` completes "walgate is".
     pub fn note(&self, activity: &str, done: u64, total: u64) {
-        let now = time::coarse_uptime();
-        if now >= self.due.get() {
-            self.due.set(now + INTERVAL);
+        if self.is_due() {
             let percent = (u128::from(done) * 100 / u128::from(total.max(1))).min(100);
             report::notice(&format!("walgate is {activity}: {percent}% done"), None);
         }
+    }
+
+    /// For work whose size is not known.
+    pub fn note_bytes(&self, activity: &str, done: u64) {
+        if self.is_due() {
+            report::notice(&format!("walgate is {activity}: {} MB so far", done >> 20), None);
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let now = time::coarse_uptime();
+        let is_due = now >= self.due.get();
+        if is_due {
+            self.due.set(now + INTERVAL);
+        }
+        is_due
     }
 }

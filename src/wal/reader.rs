@@ -45,12 +45,15 @@ impl Reader {
     /// Where the first record starts that does so in `pages`.
     pub(super) fn first_record(&mut self, pages: Range<Lsn>) -> Result<Option<Lsn>> {
         for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE as usize) {
-            let Some(header) = PageHeader::parse(self.0.source().page(Lsn(page))?) else { break };
+            let bytes = self.0.source().page(Lsn(page))?;
+            let Some(header) = PageHeader::parse(bytes) else { break };
             if header.address != page {
                 let problem = format!("the page at {} has been overwritten", Lsn(page));
                 return Err(Error::UnreadableWal(problem));
             } else if let Some(start) = header.first_record(PAGE_SIZE) {
-                return Ok(Some(start));
+                // A switch record that ends in this segment leaves the rest of it as zeros.
+                let length = bytes.get((start.0 - page) as usize..).and_then(<[u8]>::first_chunk);
+                return Ok(Some(start).filter(|_| length != Some(&[0; 4])));
             }
         }
         Ok(None)

@@ -13,6 +13,7 @@ use walgate_core::wal::record::{Ending, Outcome, Record};
 use super::files::Segments;
 use super::index::{Chunk, Index, Query};
 use super::reader::Reader;
+use super::saved;
 use crate::pg::xlog::reader::WalRecord;
 
 /// A commit takes its time just before it writes its record, so times are nearly in the WAL's order.
@@ -23,8 +24,10 @@ const DISORDER_MICROS: i64 = 60_000_000;
 pub struct Wal {
     pub oldest: Lsn,
     pub end: Lsn,
-    segments: Rc<Segments>,
-    index: RefCell<Index>,
+    pub(super) segments: Rc<Segments>,
+    pub(super) index: RefCell<Index>,
+    /// Whether the segment before `oldest` has been looked for in vain.
+    pub(super) is_exhausted: bool,
 }
 
 /// Reads the records that start in a range, a chunk at a time.
@@ -37,15 +40,22 @@ pub struct Scan<'a> {
 }
 
 impl Wal {
+    /// What is in `pg_wal`.
     pub fn open() -> Result<Self> {
         let segments = Rc::new(Segments::now());
         let oldest = segments.oldest()?;
         let index = RefCell::new(Index::new(Rc::clone(&segments), oldest));
-        Ok(Self { oldest, end: segments.end, segments, index })
+        Ok(Self { oldest, end: segments.end, segments, index, is_exhausted: false })
+    }
+
+    /// Whether it starts with the first segment that `initdb` wrote.
+    pub fn is_whole(&self) -> bool {
+        self.oldest.0 <= self.segments.size
     }
 
     /// Indexes all that has not been, and forgets the WAL that is gone.
     pub fn update_index(&self) -> Result<()> {
+        saved::expire();
         self.index.borrow_mut().prune();
         self.first(self.oldest..self.end, |_| false).map(drop)
     }
@@ -137,7 +147,52 @@ impl Wal {
     /// The redo point of a checkpoint that started before `lsn`, and as late as the index knows.
     pub fn redo_before(&self, lsn: Lsn) -> Result<Option<Lsn>> {
         let has_one = |summary: &Summary| summary.first_redo.is_some_and(|redo| redo <= lsn);
-        Ok(self.last(self.oldest..lsn, has_one)?.and_then(|chunk| chunk.first_redo))
+        // A checkpoint's record comes at its end, so the next one may have started already.
+        let next = self.first(lsn..self.end, |summary| summary.first_redo.is_some())?;
+        let found = match next.filter(|chunk| has_one(chunk)) {
+            None => self.last(self.oldest..lsn, has_one)?,
+            next => next,
+        };
+        Ok(found.and_then(|chunk| chunk.first_redo))
+    }
+
+    /// An xid from which on no transaction has a record before `start`.
+    pub fn first_known_xid(&self, start: Lsn) -> Result<Option<Xid>> {
+        let mut scan = self.scan(start..self.end);
+        while scan.next_chunk(|chunk| chunk.next_xid.is_some())? {
+            while let Some(wal) = scan.read()? {
+                match wal.record {
+                    Record::RunningXacts(running) => return Ok(Some(running.next_xid)),
+                    Record::Checkpoint(it) if it.is_shutdown => return Ok(Some(it.next_xid)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether `wal_level` is known to have been above `minimal` just before `end`. Only then does the server
+    /// log the running transactions.
+    pub fn is_above_minimal_before(&self, mut end: Lsn) -> Result<bool> {
+        let may_tell = |summary: &Summary| summary.next_xid.is_some() || summary.has_landmark;
+        while let Some(chunk) = self.last(self.oldest..end, may_tell)? {
+            let mut last = None;
+            let mut scan = self.scan(chunk.start..chunk.end.min(end));
+            while scan.next_chunk(may_tell)? {
+                while let Some(wal) = scan.read()? {
+                    match wal.record {
+                        Record::RunningXacts(_) => last = Some(true),
+                        Record::ParameterChange { is_minimal } => last = Some(!is_minimal),
+                        _ => {}
+                    }
+                }
+            }
+            match last {
+                Some(is_above) => return Ok(is_above),
+                None => end = chunk.start,
+            }
+        }
+        Ok(false)
     }
 
     /// Where the first commit after `moment` is, or else the end. `None` if the WAL does not reach back
@@ -147,7 +202,7 @@ impl Wal {
             let has_earlier = |it: &Summary| it.times.is_some_and(|(first, _)| first <= moment);
             self.last(self.oldest..self.end, has_earlier)
         };
-        if reaches(moment)?.is_none() {
+        if !self.is_whole() && reaches(moment)?.is_none() {
             return Ok(None);
         }
         let well_before = reaches(Timestamp(moment.0.saturating_sub(DISORDER_MICROS)))?;

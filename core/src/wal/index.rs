@@ -29,7 +29,7 @@ pub struct Summary {
     pub writers: Ranges,
     /// The subtransactions that commit or are prepared.
     pub ended: Ranges,
-    /// The databases that its commits name.
+    /// The databases that its commits and truncations name.
     pub databases: Ranges,
     /// The earliest and the latest time of its commits and checkpoints.
     pub times: Option<(Timestamp, Timestamp)>,
@@ -53,7 +53,7 @@ pub fn is_landmark(record: &Record) -> bool {
         Record::RelationMap { .. }
             | Record::DatabaseMoved { .. }
             | Record::FileEmptied { .. }
-            | Record::MinimalLevel
+            | Record::ParameterChange { .. }
             | Record::Mark(_)
     )
 }
@@ -146,7 +146,8 @@ impl Builder {
                 add(blocks, heap.block.number);
             }
             Record::Message { .. } => self.summary.has_messages = true,
-            Record::Truncate { .. } | Record::Mark(_) => {}
+            Record::Truncate { database, .. } => add(&mut self.databases, database),
+            Record::Mark(_) => {}
             Record::End(ending) if ending.outcome != Outcome::Abort => {
                 ending.xids().for_each(|xid| add(&mut self.ended, xid));
                 add(&mut self.databases, ending.database);

@@ -19,6 +19,21 @@ pub struct PageHeader {
     remaining: u32,
 }
 
+/// The start of `XLogLongPageHeaderData`, which a segment's first page has.
+#[derive(FromBytes)]
+#[repr(C)]
+pub struct SegmentHeader {
+    pub page: PageHeader,
+    pub system_identifier: u64,
+}
+
+impl SegmentHeader {
+    pub fn parse(page: &[u8]) -> Option<Self> {
+        let (header, _) = Self::read_from_prefix(page).ok()?;
+        (header.page.info & LONG_HEADER != 0).then_some(header)
+    }
+}
+
 impl PageHeader {
     pub fn parse(page: &[u8]) -> Option<Self> {
         Self::read_from_prefix(page).ok().map(|(header, _)| header)

@@ -37,8 +37,10 @@ pub enum Record<'a> {
         database: Oid,
         from: Oid,
     },
-    /// From here on the server runs at `wal_level = minimal`, which does not log every row.
-    MinimalLevel,
+    /// The server starts with other settings, among which `wal_level` may be.
+    ParameterChange {
+        is_minimal: bool,
+    },
     /// At `wal_level = logical`, this precedes each change to a row of the catalog.
     NewCommandId,
     Other,

@@ -27,6 +27,7 @@ mod scenarios;
 mod standby;
 mod text;
 mod undo;
+mod unprepared;
 mod values;
 mod waits;
 mod wal2json;

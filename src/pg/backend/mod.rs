@@ -1,5 +1,6 @@
 //! What any backend has, in or out of a transaction: errors, memory, the clock and the latch.
 
+pub mod disk;
 pub mod encoding;
 pub mod float;
 pub mod guard;

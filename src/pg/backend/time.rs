@@ -48,6 +48,12 @@ pub fn until(moment: Timestamp) -> Duration {
     Duration::from_micros(moment.0.saturating_sub(now().0).try_into().unwrap_or(0))
 }
 
+pub fn iso(time: Timestamp) -> String {
+    let mut text = Buffer::default();
+    write_iso(&mut text, time);
+    String::from_utf8_lossy(text.as_slice()).into()
+}
+
 /// In ISO style and the session's time zone, as the server's `timestamptz_to_str` does.
 pub fn write_iso(out: &mut Buffer, time: Timestamp) {
     // SAFETY: the result is a string in a static buffer, copied at once.

@@ -75,6 +75,13 @@ impl Call {
         unsafe { (*self.0).nargs as usize }
     }
 
+    /// Whether the call has this argument, and it is not null.
+    pub fn is_given(&self, index: usize) -> bool {
+        // SAFETY: the call is in progress, and has `nargs` arguments.
+        let arguments = unsafe { (*self.0).args.as_slice(self.argument_count()) };
+        arguments.get(index).is_some_and(|it| !it.isnull)
+    }
+
     /// The type of an argument in this call, which may be null.
     pub fn argument_type(&self, index: usize) -> Result<Oid> {
         let mut types = ptr::null_mut();

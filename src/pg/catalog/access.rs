@@ -87,6 +87,11 @@ impl Catalog<'_> {
         Some(unsafe { pg_sys::get_typ_typrelid(ty.into()) }.to_u32()).filter(|&oid| oid != 0)
     }
 
+    pub fn is_superuser(self) -> bool {
+        // SAFETY: a lookup of the current role.
+        unsafe { pg_sys::superuser() }
+    }
+
     /// Fails unless the caller could select every row of the table.
     pub fn require_select(self, table: Oid) -> Result<()> {
         let name = self.table_name(table).ok_or(Error::NoSuchTable(table))?;

@@ -22,6 +22,7 @@ pub const INTERNALlanguageId: Oid = 12;
 
 // The bindings have these. They are here for the code that does not use them.
 pub const FirstNormalObjectId: Oid = pgrx::pg_sys::FirstNormalObjectId;
+pub const NAMEOID: Oid = pgrx::pg_sys::NAMEOID.to_u32();
 pub const TEXTOID: Oid = pgrx::pg_sys::TEXTOID.to_u32();
 pub const VARCHAROID: Oid = pgrx::pg_sys::VARCHAROID.to_u32();
 pub const BYTEAOID: Oid = pgrx::pg_sys::BYTEAOID.to_u32();

@@ -17,6 +17,26 @@ pub fn end() -> Lsn {
     })
 }
 
+/// Where the WAL ends that has the commit of every transaction that is visible.
+pub fn visible_end() -> Lsn {
+    // A commit is visible while its record is still being replayed. PostgreSQL 14 does not say which that is.
+    #[cfg(not(feature = "pg14"))]
+    // SAFETY: each function is called in the state that it is for.
+    unsafe {
+        unsafe extern "C-unwind" {
+            fn GetCurrentReplayRecPtr(timeline: *mut u32) -> u64;
+        }
+        if pg_sys::RecoveryInProgress() {
+            let [mut replayed_on, mut current_on] = [0; 2];
+            let replayed = pg_sys::GetXLogReplayRecPtr(&mut replayed_on);
+            let current =
+                pg_sys::ffi::pg_guard_ffi_boundary(|| GetCurrentReplayRecPtr(&mut current_on));
+            return Lsn(if current_on == replayed_on { current.max(replayed) } else { replayed });
+        }
+    }
+    end()
+}
+
 /// The end of the last record so far. Unlike [`end`], it is never inside one.
 pub fn next_record() -> Lsn {
     // SAFETY: only a primary inserts records.

@@ -1,12 +1,15 @@
 //! What tells this server's WAL from any other, and writing a mark to it.
 
+use std::ffi::c_char;
+
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use walgate_core::model::Lsn;
 use walgate_core::wal::mark::Mark;
 
-use crate::pg::backend::list;
 use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::strings::{c_string, copied};
+use crate::pg::backend::{list, setting};
 
 pub const PAGE_SIZE: u64 = pg_sys::XLOG_BLCKSZ as u64;
 
@@ -18,6 +21,38 @@ pub fn segment_size() -> u64 {
 pub fn system_identifier() -> u64 {
     // SAFETY: the function has no preconditions.
     unsafe { pg_sys::GetSystemIdentifier() }
+}
+
+pub fn is_minimal() -> bool {
+    // SAFETY: the setting is fixed when the server starts.
+    unsafe { pg_sys::wal_level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32 }
+}
+
+pub fn has_restore_command() -> bool {
+    setting::value(c"restore_command").is_some_and(|it| !it.trim_ascii().is_empty())
+}
+
+/// The shell command that fetches a segment to `path`.
+pub fn restore_command(segment: &str, path: &str) -> Vec<u8> {
+    unsafe extern "C-unwind" {
+        fn BuildRestoreCommand(
+            command: *const c_char,
+            path: *const c_char,
+            name: *const c_char,
+            last_restartpoint: *const c_char,
+        ) -> *mut c_char;
+    }
+    let command = c_string(&setting::value(c"restore_command").unwrap_or_default());
+    let [path, name] = [path, segment].map(|it| c_string(it.as_bytes()));
+    // A command may remove what is older than `%r`, and nothing is older than this.
+    let none = c"000000000000000000000000";
+    // SAFETY: the server takes and returns C strings.
+    let built = MemoryContext::new(c"walgate restore_command").run(|| unsafe {
+        copied(pg_guard_ffi_boundary(|| {
+            BuildRestoreCommand(command.as_ptr(), path.as_ptr(), name.as_ptr(), none.as_ptr())
+        }))
+    });
+    built.unwrap_or_default()
 }
 
 /// The timelines of this server's history, newest first, each with the position where it begins.

@@ -16,7 +16,7 @@ const MOST_VALUES_SHOWN: usize = 12;
 pub struct Conflicts {
     pub count: u64,
     /// A sentence for each of the first.
-    details: Vec<String>,
+    details: Vec<(Conflict, String)>,
 }
 
 impl Conflicts {
@@ -31,7 +31,7 @@ impl Conflicts {
     ) -> Result<()> {
         self.count += 1;
         if self.details.len() < MOST_REPORTED {
-            self.details.push(describe(catalog, table, row, conflict)?);
+            self.details.push((conflict, describe(catalog, table, row, conflict)?));
         }
         Ok(())
     }
@@ -51,7 +51,7 @@ impl Conflicts {
     pub fn require_bearable(&self, table: &TablePlan, on_conflict: OnConflict) -> Result<()> {
         match self.details.first().filter(|_| self.are_fatal(on_conflict)) {
             None => Ok(()),
-            Some(first) => Err(refusal(
+            Some((_, first)) => Err(refusal(
                 table,
                 format!("{first} Rows in conflict: {}.", self.count),
                 "Nothing was changed. Unless it has been undone before, give 'skip' or 'overwrite' \
@@ -62,8 +62,10 @@ impl Conflicts {
 
     pub fn warn(&self, table: &TablePlan, on_conflict: OnConflict) {
         let name = sql_name(&table.schema.name);
-        let fate = if on_conflict == OnConflict::Skip { "skipped" } else { "overwritten" };
-        for detail in &self.details {
+        for (conflict, detail) in &self.details {
+            let is_left = matches!(conflict, Conflict::Undone | Conflict::Superseded);
+            let fate =
+                if is_left || on_conflict == OnConflict::Skip { "skipped" } else { "overwritten" };
             let message = format!("a row of table {name} is in conflict, and is {fate}");
             report::detailed_warning(&message, detail);
         }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use walgate_core::error::Result;
 use walgate_core::model::Tid;
-use walgate_core::scratch::{Digest, DigestMap, SparseArray, Spilled};
+use walgate_core::scratch::{Digest, DigestMap, Position, Scratch, SparseArray, Spilled};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::past::{Hasher, scratch};
 use crate::pg::catalog::Catalog;
@@ -50,30 +51,43 @@ pub fn is_alike(
     image.columns.iter().filter(is_compared).all(|at| finder.has(at, image.values[at].as_ref()))
 }
 
+/// The rows that have one content. They are linked in scratch, since there may be millions.
 #[derive(Default, Serialize, Deserialize)]
-struct Rows(Vec<Tid>);
+struct Rows {
+    count: i64,
+    last: Position,
+}
 
 impl Spilled for Rows {
     fn size(&self) -> usize {
-        self.0.capacity() * size_of::<Tid>()
+        0
     }
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C, packed)]
+struct Link {
+    earlier: Position,
+    block: u32,
+    offset: u16,
 }
 
 /// For the tables with no key: the rows that have each content that some line looks for.
 pub struct Copies<'a> {
     catalog: Catalog<'a>,
     rows: Option<DigestMap<Rows>>,
+    links: Scratch,
 }
 
 impl<'a> Copies<'a> {
     pub fn new(catalog: Catalog<'a>) -> Self {
-        Self { catalog, rows: None }
+        Self { catalog, rows: None, links: scratch(catalog) }
     }
 
     pub fn look_for(&mut self, content: Digest) -> Result<()> {
         let catalog = self.catalog;
         let rows = self.rows.get_or_insert_with(|| DigestMap::new(|| scratch(catalog)));
-        rows.with(content, |rows| rows.0.clear())
+        rows.with(content, |rows| *rows = Rows::default())
     }
 
     /// Reads the whole table.
@@ -92,14 +106,26 @@ impl<'a> Copies<'a> {
             for &position in &table.locators {
                 hasher.add(row.value(position)?.as_ref());
             }
-            rows.if_present(hasher.finish(), |rows| rows.0.push(tid)).map(drop)
+            let add = |rows: &mut Rows| {
+                let link = Link { earlier: rows.last, block: tid.block, offset: tid.offset };
+                *rows = Rows { count: rows.count + 1, last: self.links.add(&link)? };
+                Ok(())
+            };
+            rows.if_present(hasher.finish(), add)?.unwrap_or(Ok(()))
         })
     }
 
     /// A row with this content, as long as that leaves the `bystanders`.
     pub fn take(&mut self, content: Option<Digest>, bystanders: i64) -> Result<Option<Tid>> {
         let Some((rows, content)) = self.rows.as_mut().zip(content) else { return Ok(None) };
-        let take = |rows: &mut Rows| (rows.0.len() as i64 > bystanders).then(|| rows.0.pop())?;
-        Ok(rows.if_present(content, take)?.flatten())
+        let take = |rows: &mut Rows| {
+            if rows.count <= bystanders.max(0) {
+                return Ok(None);
+            }
+            let link: Link = self.links.get(rows.last)?;
+            *rows = Rows { count: rows.count - 1, last: link.earlier };
+            Ok(Some(Tid::new(link.block, link.offset)))
+        };
+        rows.if_present(content, take)?.unwrap_or(Ok(None))
     }
 }

@@ -186,7 +186,8 @@ impl Reverter<'_, '_> {
         Ok(Found::Nothing)
     }
 
-    /// A row that may have lost its key is taken for the one that has it only if every other column agrees.
+    /// A doubtful line's key may have passed to another row. So the row with that key counts as the line's
+    /// own only if its other columns agree too.
     fn by_key(
         &mut self,
         finder: &mut Finder,

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result, ServerError};
-use walgate_core::model::Oid;
+use walgate_core::model::{Action, Oid};
 use walgate_core::schema::{Difference, NewFile, TableKind, TableSchema, diff};
 use walgate_core::user_text;
 
@@ -10,6 +10,7 @@ use super::document::{self, Document, Header, Printers, Row, Table, Value, Value
 use crate::past::scratch;
 use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::{Catalog, oids};
+use crate::pg::datum::tuple::{PlainValue, StoredValue, Unpacked};
 use crate::pg::datum::tuple_store::TupleStore;
 use crate::pg::executor::NewValue;
 use crate::undo::apply::{self, Outcome};
@@ -90,6 +91,8 @@ struct Mapping {
     positions: FxHashMap<String, Option<usize>>,
     /// By position, the type that each column's values were printed as.
     printed_as: Vec<Oid>,
+    /// The columns that have been added since, each with the value that it gave the rows that were there.
+    added: Vec<(usize, Option<PlainValue<'static>>)>,
     /// Whether the script's TIDs still mean the same.
     has_same_file: bool,
 }
@@ -144,10 +147,22 @@ impl Reader<'_> {
             let earlier = then.columns.get(position).filter(|_| self.is_same_database);
             earlier.unwrap_or(column).parts.base
         });
+        let has_same_file = self.is_same_database && then.file == now.file;
+        let mut added = vec![];
+        for position in now.stored_columns().filter(|&at| has_same_file && at >= then.columns.len())
+        {
+            let column = &now.columns[position];
+            match StoredValue::missing(column).map(StoredValue::unpack).transpose()? {
+                Some(Unpacked::Value(value)) => added.push((position, Some(value.into_owned()))),
+                None if !column.is_not_null && !column.is_generated => added.push((position, None)),
+                _ => {}
+            }
+        }
         self.tables.push(Mapping {
             positions,
+            added,
             printed_as: printed_as.collect(),
-            has_same_file: self.is_same_database && then.file == now.file,
+            has_same_file,
         });
         self.plan.tables.push(TablePlan::new(now, locators, table.is_keyless));
         Ok(())
@@ -162,17 +177,17 @@ impl Reader<'_> {
         if row.home.is_some_and(|home| root(home) != root(row.table)) {
             return Err(incomplete());
         }
-        let after = self.image(row.table, &[&row.after])?;
+        let after = self.image(row.table, &[&row.after], false)?;
         let mapping = &self.tables[row.table];
         let checked = row.after.keys().filter(|name| !row.unchecked.contains(name));
         let line = Line {
             checked: checked.filter_map(|name| *mapping.positions.get(name)?).collect(),
             location: row.location.filter(|_| mapping.has_same_file),
-            before: self.image(row.table, &[&row.before])?,
+            before: self.image(row.table, &[&row.before], row.action == Action::Insert)?,
             latest: row
                 .latest
                 .as_ref()
-                .map(|it| self.image(row.table, &[&row.after, it]))
+                .map(|it| self.image(row.table, &[&row.after, it], false))
                 .transpose()?,
             after,
             is_gone: row.is_gone,
@@ -185,12 +200,15 @@ impl Reader<'_> {
     }
 
     /// A later layer's value replaces an earlier one's.
-    fn image(&mut self, place: usize, layers: &[&Values]) -> Result<Image> {
+    fn image(&mut self, place: usize, layers: &[&Values], has_added: bool) -> Result<Image> {
         let table = &self.plan.tables[place];
         if layers.iter().all(|layer| layer.is_empty()) {
             return Ok(Image::default());
         }
         let mut values = vec![None; table.layouts.len()];
+        for (position, value) in self.tables[place].added.iter().filter(|_| has_added) {
+            values[*position] = Some(value.clone());
+        }
         for (name, value) in layers.iter().copied().flatten() {
             let position = *self.tables[place].positions.get(name).ok_or_else(incomplete)?;
             let Some(position) = position else { continue };

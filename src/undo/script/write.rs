@@ -33,7 +33,7 @@ const LONGEST_DOCUMENT: usize = 1 << 30;
 
 pub fn write(
     catalog: Catalog,
-    slot: &Slot,
+    slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
     emit: Emit,

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use walgate_tests::compile_library;
+use walgate_tests::{Lsn, compile_library};
 
 use super::errors::{SPOOLED_ROWS, start};
 
@@ -25,6 +25,10 @@ fn a_copy_of_the_slot_that_cannot_be_written_leaves_nothing() {
         let pid = db.pid();
         cluster.connect().run_program(&format!("prlimit -p {pid} -f{size}:"));
     };
+    // A peek at a slot that is in use reads a copy.
+    let mut reader = cluster.replication();
+    reader.start("s", Lsn(0), &[]).unwrap();
+    db.wait_until("SELECT active FROM pg_replication_slots");
     limit("0");
     let peek = "SELECT * FROM walgate.peek_changes('s')";
     assert!(db.error(peek).message.contains("could not write"));

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use super::{NOTHING, Shop, assert_report, insert};
+use super::{NOTHING, Shop, insert};
 
 const SLOTS: &str = "SELECT slot_name FROM pg_replication_slots";
 

@@ -24,8 +24,17 @@ const CALLS: [(&str, &str); 13] = [
 ];
 
 /// Those that also need privileges on a table, which `rescue::sessions` tests.
-const TABLE_CALLS: [&str; 4] =
-    ["snapshot('s', 't')", "rescue('s', 1)", "history('s', NULL::t)", "as_of('s', NULL::t, now())"];
+const TABLE_CALLS: [&str; 9] = [
+    "changes()",
+    "rescue(1)",
+    "undo(1)",
+    "history(NULL::t)",
+    "as_of(NULL::t, now())",
+    "snapshot('s', 't')",
+    "rescue('s', 1)",
+    "history('s', NULL::t)",
+    "as_of('s', NULL::t, now())",
+];
 
 /// A slot `s` with one pending transaction, and a query for each of [`CALLS`] on a slot.
 fn start() -> (Cluster, Session, impl Fn(&str) -> Vec<String>) {

@@ -343,3 +343,54 @@ fn since_18_a_virtual_column_has_its_value_in_the_past() {
         format!("SELECT concat(old, new) FROM walgate.history('{}', NULL::t)", scene.slot);
     assert_eq!(scene.db.column(&changes), ["(1,5,10)(1,9,18)", "(2,6,12)"]);
 }
+
+#[test]
+fn history_refuses_a_dropped_partition_whose_column_has_been_altered_since() {
+    let (_cluster, scene) = scene("");
+    for migration in [
+        "ALTER TABLE p DROP c; ALTER TYPE pair ALTER ATTRIBUTE a TYPE text; ALTER TABLE p ADD c pair",
+        "ALTER TABLE p ALTER n TYPE int USING n * 10",
+    ] {
+        scene.set(
+            "CREATE TYPE pair AS (a int); CREATE TABLE p (id int, n int, c pair) PARTITION BY LIST (id);
+             CREATE TABLE p1 PARTITION OF p DEFAULT",
+        );
+        scene.db.exec("INSERT INTO p VALUES (1, 1, ROW(2000000000))");
+        scene.db.exec("DROP TABLE p1");
+        let call = format!("SELECT new::text FROM walgate.history('{}', NULL::p)", scene.slot);
+        assert_eq!(scene.db.value(&call), "(1,1,\"(2000000000)\")");
+        scene.db.exec(migration);
+        assert_eq!(scene.db.error(&call).code, "55000", "{migration}");
+    }
+}
+
+#[test]
+fn history_refuses_a_time_in_which_the_table_was_unlogged() {
+    let (_cluster, scene) = scene("CREATE TABLE t (id int)");
+    scene.db.exec("ALTER TABLE t SET UNLOGGED; INSERT INTO t VALUES (1); ALTER TABLE t SET LOGGED");
+    let call = format!("SELECT walgate.history('{}', NULL::t)", scene.slot);
+    assert!(scene.db.error(&call).detail.contains("logged or unlogged"));
+}
+
+#[test]
+fn a_script_gives_a_restored_row_what_a_new_column_gave_the_others() {
+    let (_cluster, scene) =
+        scene("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    let script = scene.script(scene.db.transaction("DELETE FROM t WHERE id = 1"));
+    scene.db.exec("ALTER TABLE t ADD a int DEFAULT 5, ADD b int");
+    scene.db.exec("ALTER TABLE t ALTER a SET DEFAULT 7, ALTER b SET DEFAULT 8");
+    scene.database.psql(script);
+    assert_eq!(scene.rows(), "(1,5,) (2,5,)");
+}
+
+#[test]
+fn skip_passes_over_a_table_that_was_converted_and_then_dropped() {
+    let (_cluster, scene) = scene(
+        "CREATE TABLE t (id int); CREATE TABLE gone (id int);
+         INSERT INTO t VALUES (1); INSERT INTO gone VALUES (2000000000)",
+    );
+    let xid = scene.db.transaction("DELETE FROM t; DELETE FROM gone");
+    scene.db.exec("ALTER TABLE gone ALTER id TYPE text");
+    scene.db.exec("DROP TABLE gone");
+    assert_eq!(scene.rescue(&[xid], "skip"), ["t|1|0|0|0"]);
+}

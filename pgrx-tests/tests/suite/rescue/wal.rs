@@ -15,7 +15,8 @@ fn without_full_page_writes_only_replica_identity_full_has_the_old_rows() {
     let (_cluster, scene) = scene_with(&[("full_page_writes", "off")], &rows);
     scene.db.exec("ALTER TABLE t REPLICA IDENTITY FULL");
     scene.undoes("UPDATE t SET n = 0; DELETE FROM t WHERE id = 1; UPDATE t SET big = big || 'x' WHERE id = 2");
-    scene.db.exec("ALTER TABLE t REPLICA IDENTITY DEFAULT; CHECKPOINT");
+    scene.db.exec("ALTER TABLE t REPLICA IDENTITY DEFAULT");
+    scene.db.exec("SELECT pg_switch_wal(); CHECKPOINT");
     scene.forget();
 
     let (moment, xid) = (

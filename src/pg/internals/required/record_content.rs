@@ -60,7 +60,7 @@ impl<'a> RawRecord<'a> {
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_PARAMETER_CHANGE) => {
                 // In `xl_parameter_change`, five other settings come first.
                 let level: u32 = self.field(5 * size_of::<i32>())?;
-                (level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL).then_some(Record::MinimalLevel)?
+                Record::ParameterChange { is_minimal: level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL }
             }
             (RmgrIds::RM_STANDBY_ID, pg_sys::XLOG_RUNNING_XACTS) => {
                 Record::RunningXacts(RunningXacts {

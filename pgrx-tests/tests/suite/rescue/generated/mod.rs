@@ -9,10 +9,7 @@ use std::collections::BTreeMap;
 use walgate_tests::migrations::{Generator, Row};
 use walgate_tests::{Cluster, Rng, seeded};
 
-/// The accidents on one cluster. Each is followed by a few other steps.
-const ACCIDENTS: usize = 16;
-
-/// How often each of these outcomes must come, for each trial. A test that only met refusals would prove nothing.
+/// How often each of these outcomes must come, for each 16 accidents. A test that only met refusals would prove nothing.
 const LEAST_OUTCOMES: [(&str, usize); 4] = [
     ("as_of exact", 150),
     ("as_of exact, of changed rows", 50),
@@ -30,6 +27,8 @@ struct Setup {
     prepare: &'static str,
     /// What comes before the other arguments of each call, with its comma.
     slot_argument: &'static str,
+    /// On one cluster. Each is followed by a few other steps.
+    accidents: usize,
 }
 
 const KEEP_SLOT: Setup = Setup {
@@ -38,6 +37,30 @@ const KEEP_SLOT: Setup = Setup {
               SELECT pg_create_logical_replication_slot('safety', 'walgate');
               SELECT walgate.configure('safety', 'keep', '1 day');",
     slot_argument: "'safety', ",
+    accidents: 16,
+};
+
+const UNPREPARED: Setup = Setup {
+    settings: &[
+        ("wal_level", "replica"),
+        ("wal_keep_size", "1GB"),
+        ("wal_compression", "on"),
+        ("wal_log_hints", "on"),
+    ],
+    prepare: "CREATE EXTENSION walgate",
+    slot_argument: "",
+    accidents: 16,
+};
+
+const ARCHIVED: Setup = Setup {
+    settings: &[
+        ("wal_recycle", "off"),
+        ("archive_mode", "on"),
+        ("archive_command", "mkdir -p ../archive && cp %p ../archive/%f"),
+        ("restore_command", "cp ../archive/%f %p"),
+    ],
+    accidents: 8,
+    ..UNPREPARED
 };
 
 /// One generator on one cluster, and what the checks have found.
@@ -64,7 +87,7 @@ impl Trial<'_> {
     }
 
     fn run(&mut self) {
-        for _ in 0..ACCIDENTS {
+        for _ in 0..self.setup.accidents {
             let accident = self.have_accident();
             for _ in 0..self.rng.u32(1..=5) {
                 self.generator.step();
@@ -133,26 +156,26 @@ fn run(setup: &Setup, seed: u64) {
     }
     for (outcome, least) in LEAST_OUTCOMES {
         let count = tally.get(outcome).copied().unwrap_or_default();
-        assert!(count >= least * rounds as usize, "only {count} checks ended as \"{outcome}\"");
+        assert!(
+            count >= least * rounds as usize * setup.accidents / 16,
+            "only {count} checks ended as \"{outcome}\""
+        );
     }
 }
 
 #[test]
-fn the_past_is_exact_or_refused_with_the_first_seed() {
+fn the_past_is_exact_or_refused_on_a_logical_slot() {
     run(&KEEP_SLOT, 1_000_000);
 }
 
 #[test]
-fn the_past_is_exact_or_refused_with_the_second_seed() {
-    run(&KEEP_SLOT, 2_000_000);
+fn the_past_is_exact_or_refused_on_an_unprepared_server() {
+    run(&UNPREPARED, 3_000_000);
 }
 
 #[test]
-fn the_past_is_exact_or_refused_with_compressed_page_images() {
-    run(
-        &Setup { settings: &[("wal_compression", "on"), ("wal_log_hints", "on")], ..KEEP_SLOT },
-        3_000_000,
-    );
+fn the_past_is_exact_or_refused_from_the_archive() {
+    run(&ARCHIVED, 5_000_000);
 }
 
 /// The generator drops what the server rejects, so a mistake in it could drop a kind for good.
