@@ -37,6 +37,7 @@ pub struct Author {
     pub application_name: String,
     /// `None` for a Unix socket.
     pub client_addr: Option<IpAddr>,
+    /// Empty if only the session is known.
     pub statement: String,
 }
 

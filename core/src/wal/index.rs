@@ -41,6 +41,7 @@ pub struct Summary {
     pub has_ddl: bool,
     /// Whether it has a record for which [`is_landmark`] is true.
     pub has_landmark: bool,
+    /// Whether it has a message of walgate's, or an author's mark.
     pub has_messages: bool,
     /// The blocks that are changed or have an image, in the order of the keys.
     pub files: Vec<(FileKey, Ranges)>,
@@ -145,7 +146,7 @@ impl Builder {
                 add(blocks, heap.old_block);
                 add(blocks, heap.block.number);
             }
-            Record::Message { .. } => self.summary.has_messages = true,
+            Record::Message { .. } | Record::Author(_) => self.summary.has_messages = true,
             Record::Truncate { database, .. } => add(&mut self.databases, database),
             Record::Mark(_) => {}
             Record::End(ending) if ending.outcome != Outcome::Abort => {

@@ -5,10 +5,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record::Record;
 use crate::model::Xid;
+use crate::note::{Author, Note};
 
 /// Tells these records from those of other extensions.
-pub const PREFIX: &[u8] = b"walgate\0";
+const PREFIX: &[u8] = b"walgate\0";
+/// Every transaction can have an author, so that mark is compact and is known without being parsed.
+const AUTHOR_PREFIX: &[u8] = b"walgate\x01";
 
 /// The WAL outlives a release, so variants and fields are only ever added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,5 +31,58 @@ impl Mark {
     /// `content` follows the prefix. `None` for the mark of a later release.
     pub fn parse(content: &[u8]) -> Option<Self> {
         serde_json::from_slice(content).ok()
+    }
+}
+
+/// What an `XLOG_NOOP` record with this data is, if walgate wrote it.
+pub fn record(data: &[u8]) -> Option<Record<'_>> {
+    let author = data.strip_prefix(AUTHOR_PREFIX).map(Record::Author);
+    author.or_else(|| data.strip_prefix(PREFIX).map(Record::Mark))
+}
+
+/// With the prefix. A reader ignores trailing bytes, so fields can be added at the end.
+pub fn encode_author(author: &Author) -> Vec<u8> {
+    // Strings and an address always serialize.
+    postcard::to_extend(author, AUTHOR_PREFIX.to_vec()).unwrap_or_default()
+}
+
+/// The author in a mark, or in a logical message as 0.2.0 wrote it.
+///
+/// It counts if the record's subtransaction commits. A transaction has either an author for each
+/// statement that `walgate.record_authors` chose, or at most one with no statement, after its changes.
+pub fn author(record: &Record) -> Option<Author> {
+    match *record {
+        Record::Author(content) => postcard::from_bytes(content).ok(),
+        Record::Message { content, .. } => match Note::parse(content)? {
+            Note::Author(author) => Some(author),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wal::index::is_landmark;
+
+    #[test]
+    fn an_author_is_read_from_a_mark_and_from_a_message_of_0_2_0() {
+        let expected = Author {
+            role: "dev".into(),
+            application_name: "psql".into(),
+            client_addr: Some([10, 0, 0, 7].into()),
+            statement: "TRUNCATE t".into(),
+        };
+        let data = b"walgate\x01\x03dev\x04psql\x01\x00\x0a\x00\x00\x07\x0aTRUNCATE t";
+        assert_eq!(encode_author(&expected), data);
+        let mark = record(data).unwrap();
+        assert!(!is_landmark(&mark));
+        assert_eq!(author(&mark).as_ref(), Some(&expected));
+
+        let content = br#"{"author":{"role":"dev","application_name":"psql",
+            "client_addr":"10.0.0.7","statement":"TRUNCATE t"}}"#;
+        assert_eq!(author(&Record::Message { database: 5, content }), Some(expected));
+        assert_eq!(author(&record(&Mark::Undoes(vec![7]).encode()).unwrap()), None);
     }
 }

@@ -28,6 +28,8 @@ pub enum Record<'a> {
     },
     /// The content of a [`super::mark::Mark`].
     Mark(&'a [u8]),
+    /// The content of an author's mark, which [`super::mark::author`] parses.
+    Author(&'a [u8]),
     /// A mapped catalog, such as `pg_class`, gets another file when this transaction commits.
     RelationMap {
         database: Oid,

@@ -54,9 +54,7 @@ impl<'a> RawRecord<'a> {
             }
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_ONLINE) => self.checkpoint(false)?,
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_SHUTDOWN) => self.checkpoint(true)?,
-            (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_NOOP) => {
-                Record::Mark(self.data.strip_prefix(mark::PREFIX)?)
-            }
+            (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_NOOP) => mark::record(self.data)?,
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_PARAMETER_CHANGE) => {
                 // In `xl_parameter_change`, five other settings come first.
                 let level: u32 = self.field(5 * size_of::<i32>())?;
