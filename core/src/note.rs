@@ -1,4 +1,4 @@
-//! What walgate notes in the WAL, as a transactional logical message.
+//! The transactional logical messages that walgate writes for its own stream to read.
 //!
 //! Any role can write such a message, so its content is untrusted.
 
@@ -23,7 +23,7 @@ pub enum Note {
     /// The transaction is intended, for this reason.
     Expect(String),
     Author(Author),
-    /// A slot may have a part of a backfill under this position.
+    /// On decoding this, a slot sends the backfill's part file that the message's LSN names, if it has one.
     Backfill,
     /// The inbox has written to this table, which is shared upstream and not here. It counts only in a
     /// transaction that has a path.

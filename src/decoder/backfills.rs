@@ -63,8 +63,8 @@ impl Backfills {
         self.uncommitted.push((xid, header, missed));
     }
 
-    /// A peek may have counted the part while it was whole. Its header is lost, so this spoils every
-    /// backfill that had been counted past it.
+    /// For a part whose file is damaged. Its header no longer says which backfill it is from, and a peek
+    /// may have counted it earlier, so every backfill that was counted past it becomes incomplete.
     pub fn note_damage(&mut self, note: Lsn) {
         self.runs.retain(|run| !(run.start < note && note <= run.last));
         self.unsaved = Some(note);

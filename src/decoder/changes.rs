@@ -161,7 +161,7 @@ impl Decoder {
         Ok(())
     }
 
-    /// No format sends a note as a message.
+    /// Acts on a logical message of walgate's own, which no format passes on.
     fn note(&mut self, context: Context, txn: Txn, message: &Message) -> Result<()> {
         self.flow.attend(context, txn)?;
         match Note::parse(message.content) {

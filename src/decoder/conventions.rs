@@ -57,7 +57,7 @@ impl Conventions {
                 Self { prepares: Prepares::AtPrepare, names_origins: true, ..common }
             }
             FormatName::Wal2json => common,
-            // A write's place among the others is known only once it has its commit time.
+            // The mesh orders writes by commit time, which a transaction in progress does not have yet.
             FormatName::Pgoutput if options.filter.nodes.relay_to.is_some() => {
                 Self { names_origins: true, ..common }
             }

@@ -28,7 +28,7 @@ impl Decoder {
         };
         flow.open_tally(context)?;
         let lineage = &described.table.lineage;
-        // An insert adds no rows, but notes its table.
+        // An insert adds no rows, but its table is recorded as changed.
         let (limit, rows) = Limit::of(counts_as).map_or((Limit::Where, 0), |limit| (limit, 1));
         flow.tally.add(lineage, limit, rows);
         if let Some(rules) = flow.tally.judged_by.as_ref().filter(|_| !flow.tally.is_expected) {

@@ -56,7 +56,7 @@ impl Flow {
         self.tally.clear();
     }
 
-    /// Before anything is counted, notes the `hold-where` by which all of the transaction will be judged.
+    /// Before anything is counted, fixes the `hold-where` by which all of the transaction will be judged.
     #[inline]
     pub fn open_tally(&mut self, context: Context) -> Result<()> {
         if let Some(gate) = self.gate.as_mut().filter(|_| self.tally.is_empty()) {

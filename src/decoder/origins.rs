@@ -21,7 +21,7 @@ pub struct SeenOrigins {
 }
 
 impl SeenOrigins {
-    /// Notes the origin of a change that `xid`, a transaction or subtransaction, has made.
+    /// Records the origin of a change that `xid`, a transaction or subtransaction, has made.
     pub fn note(&mut self, context: Context, xid: Xid, origin: OriginId) -> Result<()> {
         let Some((xid, first_lsn)) = record::top_transaction(context, xid)? else { return Ok(()) };
         self.by_xid.insert(xid, (first_lsn, origin));

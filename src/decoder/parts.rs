@@ -22,7 +22,7 @@ use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
 
-/// The note that is being decoded.
+/// The logical message that is being decoded.
 #[derive(Clone, Copy)]
 struct At<'a> {
     context: Context<'a>,

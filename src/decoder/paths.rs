@@ -1,7 +1,7 @@
 //! The nodes that each transaction has passed.
 //!
 //! The inbox stores a path as the first change of the transaction that it arrives with, so it is known
-//! before BEGIN is written. It is a row and not a note, because any role could forge a note.
+//! before BEGIN is written. It is a row, because any role could forge a logical message.
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};

@@ -25,7 +25,8 @@ impl Poll {
         let mut read = |held: &HeldSlot| {
             has_started.set(true);
             if self.consumes {
-                // A call that is refused must leave no mark, or a declared `keep` would never take effect.
+                // A refused call must not record that the slot has had a consumer, or a declared `keep`
+                // would never take effect.
                 if slot.options_for(&[])?.has_keep() {
                     return Err(Error::KeptSlot(slot.name().into()));
                 }
