@@ -5,6 +5,7 @@
 mod literals;
 mod messages;
 mod properties;
+mod wal;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match input {
@@ -16,6 +17,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [b'J', rest @ ..] => properties::journals(&properties::sealed(rest)),
         [b'p', rest @ ..] => messages::parcel(rest),
         [b'm', rest @ ..] => messages::message(rest),
+        [b'h', rest @ ..] => wal::heap_record(rest),
+        [b't', rest @ ..] => wal::tuple(rest),
+        [b'g', rest @ ..] => wal::heap_page(rest),
+        [b'w', rest @ ..] => wal::wal_page(rest),
+        [b'k', rest @ ..] => wal::mark(rest),
+        [b'i', rest @ ..] => wal::index_file(rest),
+        [b'c', rest @ ..] => wal::commit(rest),
         _ => {}
     }
 });
