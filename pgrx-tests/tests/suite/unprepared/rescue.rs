@@ -140,6 +140,7 @@ fn a_standby_shows_the_past_and_rescues_once_it_is_promoted() {
     let (primary, db) = start(&[("max_replication_slots", "1")]);
     db.exec("CREATE EXTENSION walgate");
     let standby = primary.standby();
+    db.exec("INSERT INTO filler VALUES (1)");
     let (before, moment) = (db.value(ROWS), db.value("SELECT clock_timestamp()"));
     let xid = db.transaction(ACCIDENT);
     standby.catch_up_with(&primary);
