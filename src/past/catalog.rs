@@ -271,11 +271,11 @@ impl Visitor for Collector<'_, '_> {
         let history = &mut *self.history;
         match rows[1].as_ref().or(rows[0].as_ref()) {
             Some(CatalogRow::Class(_)) => self.note_class(write!(CatalogRow::Class(it) => it)),
-            Some(CatalogRow::Attribute(Attribute { relation, number, .. })) => {
-                if *number > 0 && !self.ignored.contains(relation) {
-                    let writes = history.attributes.entry(*relation).or_default();
-                    writes.push(write!(CatalogRow::Attribute(it) => it));
-                }
+            Some(CatalogRow::Attribute(Attribute { relation, number, .. }))
+                if *number > 0 && !self.ignored.contains(relation) =>
+            {
+                let writes = history.attributes.entry(*relation).or_default();
+                writes.push(write!(CatalogRow::Attribute(it) => it));
             }
             Some(CatalogRow::Inherits(_)) => {
                 history.inherits.push(write!(CatalogRow::Inherits(it) => it));
@@ -288,7 +288,7 @@ impl Visitor for Collector<'_, '_> {
                 let writes = history.origins.entry(*id).or_default();
                 writes.push(write!(CatalogRow::ReplicationOrigin(_, name) => name));
             }
-            None => {}
+            Some(CatalogRow::Attribute(_)) | None => {}
         }
         Ok(None)
     }

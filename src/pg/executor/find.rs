@@ -107,8 +107,8 @@ impl<'a> Finder<'a> {
     /// updates only while a snapshot keeps the earlier versions from being pruned.
     #[inline]
     pub fn by_version(&mut self, tid: Tid, writer: Xid) -> Option<Tid> {
-        // SAFETY: the slot has a heap tuple while a row is found.
         let xmin = |slot| {
+            // SAFETY: the slot has a heap tuple while a row is found.
             writers(unsafe { &*pg_sys::ExecFetchSlotHeapTuple(slot, false, ptr::null_mut()) })[0]
         };
         if self.by_tid(tid).is_some() {

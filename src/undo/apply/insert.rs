@@ -5,10 +5,15 @@ use walgate_core::scratch::List;
 
 use super::conflicts::Conflicts;
 use super::state::{Arrival, Run, TableState};
+use crate::pg::backend::transaction;
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::executor::TableWriter;
 use crate::pg::executor::key_set::KeySet;
 use crate::undo::plan::{Conflict, Image, Line, Loaded, OnConflict, TablePlan};
+
+/// For fewer rows, a subtransaction costs more than it can spare.
+const LEAST_FOR_TRIAL: u64 = 1000;
+const CONSTRAINT_VIOLATIONS: &str = "23";
 
 /// Inserts the table's arrivals and, if asked, the plan's own rows. Returns those that another partition
 /// had given up and must take again, each with that partition.
@@ -21,19 +26,60 @@ pub fn insert(
 ) -> Result<List<(usize, Image)>> {
     let table = &run.tables[place];
     let arrivals = std::mem::take(&mut state.arrivals);
-    let mut returned = List::default();
     if arrivals.is_empty() && (!has_own_rows || table.inserts.is_empty()) {
-        return Ok(returned);
+        return Ok(List::default());
     }
+    // The primary key's index finds a row that exists again by itself, and that ends the undo.
+    // So the look-ups, which name the row, wait until it has.
+    let has_immediate_key = table.schema.primary_key.as_ref().is_some_and(|it| !it.is_deferrable);
+    if has_own_rows
+        && has_immediate_key
+        && run.on_conflict == OnConflict::Fail
+        && table.inserts.len() >= LEAST_FOR_TRIAL
+    {
+        let counts = state.counts;
+        let rows = Rows { arrivals: &arrivals, has_own_rows, looks_up_keys: false };
+        match transaction::attempt(|| attempt(run, place, state, rows, keys))? {
+            Err(error) if error.sqlstate().starts_with(CONSTRAINT_VIOLATIONS) => {
+                state.counts = counts
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt(
+        run,
+        place,
+        state,
+        Rows { arrivals: &arrivals, has_own_rows, looks_up_keys: true },
+        keys,
+    )
+}
+
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    arrivals: &'a [List<Arrival>],
+    has_own_rows: bool,
+    looks_up_keys: bool,
+}
+
+fn attempt(
+    run: &mut Run,
+    place: usize,
+    state: &mut TableState,
+    Rows { arrivals, has_own_rows, looks_up_keys }: Rows,
+    keys: &mut [KeySet],
+) -> Result<List<(usize, Image)>> {
+    let table = &run.tables[place];
+    let mut returned = List::default();
     let catalog = run.catalog;
     let mut inserter = Inserter { run, table, state, keys, conflicts: Conflicts::default() };
     let mut buffer = OwnedTuple::default();
     let unchecked = TableWriter::with(catalog, &table.schema, None, |writer| {
         let mut lines = table.inserts.cursor();
         while has_own_rows && let Some(line) = lines.next(&mut inserter.run.store.lines)? {
-            inserter.restore(writer, &line, &mut buffer)?;
+            inserter.restore(writer, &line, looks_up_keys, &mut buffer)?;
         }
-        for list in &arrivals {
+        for list in arrivals {
             let mut cursor = list.cursor();
             while let Some(Arrival { row, source }) = cursor.next(&mut inserter.run.store.lines)? {
                 let row = table.load(&mut inserter.run.store.tuples, &row, &mut buffer)?;
@@ -74,6 +120,7 @@ impl Inserter<'_, '_> {
         &mut self,
         writer: &mut TableWriter,
         line: &Line,
+        looks_up_key: bool,
         buffer: &mut OwnedTuple,
     ) -> Result<()> {
         self.run.note_line();
@@ -85,7 +132,11 @@ impl Inserter<'_, '_> {
         let row = self.table.load(&mut store.tuples, &line.before, buffer)?;
         let conflict = match line.conflict {
             Some(Conflict::Superseded | Conflict::Undone) => line.conflict,
-            _ if is_counted_back || self.has_key(writer, &row)? => Some(Conflict::ExistsAgain),
+            _ if is_counted_back
+                || ((looks_up_key || line.conflict.is_some()) && self.has_key(writer, &row)?) =>
+            {
+                Some(Conflict::ExistsAgain)
+            }
             known => known,
         };
         self.write(writer, &row, conflict, true).map(drop)

@@ -123,3 +123,22 @@ fn identical_rows_that_came_or_went_later_are_left_alone() {
     assert_eq!(scene.rows(), "(1) (1) (2) (2)");
     scene.rescue_error(&[delete], "fail");
 }
+
+#[test]
+fn a_key_that_exists_again_is_found_at_the_end_of_a_large_delete() {
+    let (_cluster, scene) = scene("");
+    for (on_conflict, report, last) in
+        [("skip", "t|2999|0|0|1", "new"), ("overwrite", "t|2999|1|0|1", "old")]
+    {
+        scene.set(
+            "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE child (id int REFERENCES t);
+             INSERT INTO t SELECT generate_series(1, 3000), 'old'",
+        );
+        let xid = scene.db.transaction("DELETE FROM t");
+        scene.db.exec("INSERT INTO t VALUES (3000, 'new')");
+        assert!(scene.rescue_error(&[xid], "fail").detail.contains("(3000) exists again"));
+        assert_eq!(scene.rescue(&[xid], on_conflict), [report]);
+        let rows = "SELECT count(*), min(v) FILTER (WHERE id = 3000) FROM t";
+        assert_eq!(scene.db.rows(rows), [["3000", last]]);
+    }
+}
