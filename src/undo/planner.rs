@@ -110,7 +110,7 @@ fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
             let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
             let is_harmless = match incident.difference {
                 // It came before the subjects' rows, or the table has been unlogged throughout.
-                _ if !follows_changes && !(is_subject && was_logged) => true,
+                _ if !(follows_changes || (is_subject && was_logged)) => true,
                 Difference::Converted(_) if table.schema.is_partition => false,
                 _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
                 Difference::ColumnFilled(_) => true,
