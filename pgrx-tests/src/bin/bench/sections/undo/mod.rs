@@ -132,7 +132,7 @@ fn protect(cluster: &Cluster) {
 
 /// A rescue that rolls back, and so can be repeated.
 fn rehearsal(xid: u32) -> String {
-    format!("BEGIN; SELECT * FROM walgate.rescue('safety', {xid}); ROLLBACK")
+    format!("BEGIN; SELECT * FROM walgate.rescue({xid}); ROLLBACK")
 }
 
 fn time_sql(cluster: &Cluster, sql: &str) -> Run {

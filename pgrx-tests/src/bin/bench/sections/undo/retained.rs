@@ -23,6 +23,8 @@ struct Server {
     /// A moment with one small transaction after it.
     moment: String,
     start: Lsn,
+    /// Where the accidents are.
+    middle: Lsn,
     end: Lsn,
 }
 
@@ -39,6 +41,7 @@ impl Server {
         protect(&cluster);
         let start = db.flush_lsn();
         write_traffic(&cluster, transactions.div_ceil(2));
+        let middle = db.flush_lsn();
         let keyed_accident = db.transaction("DELETE FROM account WHERE id = 0");
         let keyless_accident = db.transaction("DELETE FROM journal WHERE id = 0");
         let wrong_xid = db.value("BEGIN; INSERT INTO other VALUES (0) RETURNING xmin; ROLLBACK");
@@ -48,7 +51,7 @@ impl Server {
         db.exec("SELECT walgate.tend()");
         let end = db.flush_lsn();
         let wrong_xid = wrong_xid.parse().unwrap();
-        Self { cluster, keyed_accident, keyless_accident, wrong_xid, moment, start, end }
+        Self { cluster, keyed_accident, keyless_accident, wrong_xid, moment, start, middle, end }
     }
 
     fn wal_bytes(&self) -> u64 {
@@ -60,13 +63,22 @@ impl Server {
     }
 
     fn as_of(&self) -> Run {
-        let call = format!("walgate.as_of('safety', NULL::account, '{}')", self.moment);
+        let call = format!("walgate.as_of(NULL::account, '{}')", self.moment);
+        time_sql(&self.cluster, &format!("SELECT count(*) FROM {call}"))
+    }
+
+    fn log(&self) -> Run {
+        time_sql(&self.cluster, &format!("SELECT count(*) FROM walgate.log('{}')", self.moment))
+    }
+
+    fn history(&self) -> Run {
+        let call = format!("walgate.history(NULL::account, '{}')", self.moment);
         time_sql(&self.cluster, &format!("SELECT count(*) FROM {call}"))
     }
 
     fn refuse(&self) -> Run {
         watch(&self.cluster, |session| {
-            session.error(&format!("SELECT * FROM walgate.rescue('safety', {})", self.wrong_xid));
+            session.error(&format!("SELECT * FROM walgate.rescue({})", self.wrong_xid));
         })
     }
 
@@ -90,17 +102,17 @@ impl Server {
         self.cluster.data_dir().join("walgate/index")
     }
 
-    fn build_index(&self) -> Run {
+    fn time_with_no_index(&self, sql: &str) -> Run {
         if self.index_folder().exists() {
             fs::remove_dir_all(self.index_folder()).unwrap();
         }
-        time_sql(&self.cluster, "SELECT walgate.tend()")
+        time_sql(&self.cluster, sql)
     }
 
-    fn dump_wal(&self) -> Run {
+    fn dump_wal(&self, from: Lsn) -> Run {
         let mut command = program("pg_waldump");
         command.arg("--stats").arg("--path").arg(self.cluster.data_dir().join("pg_wal"));
-        command.arg(format!("--start={}", self.start)).arg(format!("--end={}", self.end));
+        command.arg(format!("--start={from}")).arg(format!("--end={}", self.end));
         let start = Instant::now();
         let output = command.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -159,7 +171,19 @@ pub fn compare(settings: &Settings) -> (Vec<Comparison>, String) {
         with_both("Rescue of one row", Server::rescue),
         with_both("`as_of` a moment ago", Server::as_of),
         with_both("Refusing a wrong xid", Server::refuse),
-        index.interleave(settings.repeats, || much.build_index(), || much.dump_wal()),
+        with_both("`log` since a moment ago", Server::log),
+        with_both("`history` since a moment ago", Server::history),
+        Comparison::new("Rescue of one row with no index", "`pg_waldump --stats` from there on")
+            .interleave(
+                settings.repeats,
+                || much.time_with_no_index(&rehearsal(much.keyed_accident)),
+                || much.dump_wal(much.middle),
+            ),
+        index.interleave(
+            settings.repeats,
+            || much.time_with_no_index("SELECT walgate.tend()"),
+            || much.dump_wal(much.start),
+        ),
         // This comes last, because its writer adds WAL.
         with_both("A writer's longest wait in a one-row rescue with no key", Server::longest_wait),
     ];
