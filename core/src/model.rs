@@ -19,6 +19,10 @@ pub fn precedes(a: Xid, b: Xid) -> bool {
     a.wrapping_sub(b).cast_signed() < 0
 }
 
+pub fn oldest(xids: impl IntoIterator<Item = Xid>) -> Option<Xid> {
+    xids.into_iter().reduce(|a, b| if precedes(b, a) { b } else { a })
+}
+
 /// A position in the WAL.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Oid, RelFileNode, Xid, precedes};
+use walgate_core::model::{Lsn, Oid, RelFileNode, Xid, oldest};
 use walgate_core::scratch::Scratch;
 use walgate_core::wal::heap::Block;
 use walgate_core::wal::mark::Mark;
@@ -123,7 +123,7 @@ impl<'a> Period<'a> {
         let Now { snapshot, wal } = now;
         let catalog = snapshot.catalog;
         let writers = wal.oldest_ended(first_commit)?.into_iter().chain(transaction::own_xid());
-        let start = match writers.reduce(|a, b| if precedes(a, b) { a } else { b }) {
+        let start = match oldest(writers) {
             Some(oldest) => wal.start_of(oldest, floor..first_commit)?.unwrap_or(floor).max(floor),
             None => first_commit,
         };

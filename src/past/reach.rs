@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Timestamp, Xid, precedes};
+use walgate_core::model::{Lsn, Timestamp, Xid, oldest, precedes};
 use walgate_core::wal::record::{Outcome, Record};
 
 use super::period::{Now, Period};
 use super::scope::Scope;
-use crate::pg::backend::{report, time, transaction};
+use crate::pg::backend::transaction::{self, is_assigned};
+use crate::pg::backend::{report, time};
 use crate::pg::slot::Slot;
 use crate::pg::xlog::cluster;
 use crate::wal::Wal;
@@ -40,6 +41,7 @@ impl<'a> Period<'a> {
         };
         let found = now.wal.reach_for(|wal| wal.first_commit_after(moment))?;
         let writer = found.map_or(Ok(None), |first| now.wal.oldest_ended(first))?;
+        let writer = oldest(writer.into_iter().chain(transaction::own_xid()));
         let start = found.map_or(Ok(None), |first| reach_start(&mut now.wal, writer, first))?;
         let (first, start) = match (found.zip(start), since) {
             (Some(found), _) => found,
@@ -62,7 +64,6 @@ impl<'a> Period<'a> {
         xids: &BTreeSet<Xid>,
     ) -> Result<(Self, Subjects)> {
         let scope = Scope::Transactions(xids.clone());
-        let is_assigned = |xid: Xid| precedes(xid, transaction::next_xid());
         let is_running = |xid: Xid| {
             transaction::is_current(xid) || (is_assigned(xid) && !now.snapshot.has_ended(xid))
         };
@@ -81,13 +82,12 @@ impl<'a> Period<'a> {
             }
             return Ok((Self::new(now, scope, found.first, slot.restart_lsn())?, found));
         }
-        if let Some(&xid) = xids.iter().find(|&&xid| !assigned.contains(xid) || xid < FIRST_XID) {
+        if let Some(&xid) = xids.iter().find(|&&xid| !assigned.contains(xid)) {
             return Err(no_such_commit(xid));
         }
         // What another transaction did before these began has no bearing on their rows.
-        let oldest = assigned.iter().reduce(|a, b| if precedes(a, b) { a } else { b });
         let end = now.wal.end;
-        let Some(start) = reach_start(&mut now.wal, oldest, end)? else {
+        let Some(start) = reach_start(&mut now.wal, oldest(&assigned), end)? else {
             return Err(out_of_reach(
                 &now.wal,
                 &scope,
@@ -124,9 +124,6 @@ impl<'a> Period<'a> {
         Ok(())
     }
 }
-
-/// `FirstNormalTransactionId`.
-const FIRST_XID: Xid = 3;
 
 /// Reaches back to a position before `end`, and before every record of the transactions from `xid` on. If it
 /// can, it goes on to the checkpoint before that, whose page images have their old rows.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use roaring::RoaringBitmap;
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Timestamp, Xid, precedes};
+use walgate_core::model::{self, Lsn, Timestamp, Xid, precedes};
 use walgate_core::wal::index::Summary;
 use walgate_core::wal::record::{Ending, Outcome, Record};
 
@@ -96,7 +96,7 @@ impl Wal {
     ) -> Result<()> {
         let mut end = self.end;
         // A search for a transaction that never committed ends where that was yet to begin.
-        while let Some(oldest) = oldest_of(xids.iter())
+        while let Some(oldest) = model::oldest(xids.iter())
             && let Some(chunk) =
                 self.last(floor..end, |it| it.ended.intersects(&xids) || is_before(it, oldest))?
         {
@@ -122,7 +122,7 @@ impl Wal {
         let mut oldest = None;
         let mut note = |summary: &Summary| {
             let bounds = summary.ended.iter().flat_map(|(first, last)| [first, last]);
-            oldest = oldest_of(bounds.chain(oldest));
+            oldest = model::oldest(bounds.chain(oldest));
         };
         let mut position = start;
         // Only the summaries that reach back before `start` are opened.
@@ -222,10 +222,6 @@ impl Wal {
 /// Whether `xid` had not been assigned at some point in the summary's stretch.
 fn is_before(summary: &Summary, xid: Xid) -> bool {
     summary.next_xid.is_some_and(|next| !precedes(xid, next))
-}
-
-fn oldest_of(xids: impl Iterator<Item = Xid>) -> Option<Xid> {
-    xids.reduce(|a, b| if precedes(b, a) { b } else { a })
 }
 
 impl Scan<'_> {

@@ -39,6 +39,14 @@ pub fn next_xid() -> Xid {
     unsafe { pg_sys::ReadNextFullTransactionId() }.value as Xid
 }
 
+/// Whether a transaction has had this xid, in the last two billion.
+pub fn is_assigned(xid: Xid) -> bool {
+    // SAFETY: the function has no preconditions.
+    let next = unsafe { pg_sys::ReadNextFullTransactionId() }.value;
+    let age = u64::from((next as Xid).wrapping_sub(xid));
+    xid >= pg_sys::FirstNormalTransactionId.into_inner() && (1..next.min(1 << 31)).contains(&age)
+}
+
 /// Whether `xid` has committed. The server must still have its status, as it has for every xid
 /// from a slot's `catalog_xmin` on, or this raises an error.
 pub fn has_committed(xid: Xid) -> bool {

@@ -108,6 +108,7 @@ fn a_transaction_that_cannot_be_undone_is_refused_with_the_reason() {
         (rolled_back, "no commit of it"),
         (truncate + 1000, "no commit of it"),
         (2, "no commit of it"),
+        (3_000_000_000, "no commit of it"),
         (foreign, "another database"),
         (truncate, "it truncated table"),
     ] {
@@ -149,4 +150,14 @@ fn a_standby_shows_the_past_and_rescues_once_it_is_promoted() {
     standby.promote();
     standby.exec(&rescue(xid));
     assert_eq!(standby.value(ROWS), before);
+}
+
+#[test]
+fn as_of_knows_what_the_caller_did_before_the_moment() {
+    let (cluster, db) = start(&[]);
+    db.exec("CREATE EXTENSION walgate");
+    db.exec("BEGIN; TRUNCATE t");
+    let moment = cluster.value("SELECT clock_timestamp()");
+    let error = db.error(&format!("SELECT walgate.as_of(NULL::t, '{moment}')"));
+    assert!(error.detail.contains("The calling transaction truncated it"), "{error:?}");
 }
