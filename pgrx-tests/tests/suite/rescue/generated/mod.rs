@@ -188,7 +188,11 @@ fn the_server_takes_every_kind_of_generated_statement() {
         let cluster = Cluster::start();
         let mut generator = Generator::new(&cluster, rng.u64(..), "");
         let kinds = unused.get_or_insert_with(|| generator.unused_kinds());
-        for _ in 0..5 {
+        // These leave a table that can be attached, and a column that has no nulls.
+        for kind in ["detach", "truncate"] {
+            generator.step_of_kind(kind);
+        }
+        for _ in 0..15 {
             kinds.iter().for_each(|kind| generator.step_of_kind(kind));
             kinds.retain(|kind| generator.unused_kinds().contains(kind));
         }
