@@ -10,7 +10,7 @@ use walgate_core::store::unflushed::ALERTS;
 use walgate_core::store::window::StoredWindow;
 use walgate_core::user_text::quoted;
 
-use super::scan::Scan;
+use super::scan::{self, Rules, Stop};
 use crate::gate::{decisions, messages};
 use crate::pg::backend::{latch, report, setting, transaction};
 use crate::pg::catalog::Catalog;
@@ -20,28 +20,38 @@ use crate::pg::slot::Slot;
 /// A long check stores what it has found this often, so that the first alerts do not wait for it.
 const SLICE: Duration = Duration::from_secs(1);
 
+/// A commit becomes visible at once, unless it waits for a synchronous standby. Then a later check goes on.
+const VISIBILITY_NAP: Duration = Duration::from_millis(20);
+const MOST_NAPS: u32 = 25;
+
 /// For a slot of this database. It reads to the end of the WAL, unless `deadline` comes first.
 pub fn check(catalog: Catalog, slot: &Slot, deadline: Option<Instant>) -> Result<()> {
+    let mut naps = 0;
     loop {
         let slot = slot.refreshed()?;
-        let is_done = match transaction::attempt(|| check_slice(catalog, &slot))? {
+        let stop = match transaction::attempt(|| check_slice(catalog, &slot))? {
             // The slot has moved on, and the server may have removed the WAL that was being read.
-            Err(_) if slot.refreshed()?.restart_lsn() != slot.restart_lsn() => false,
+            Err(_) if slot.refreshed()?.restart_lsn() != slot.restart_lsn() => Stop::Deadline,
             outcome => outcome?,
         };
-        if is_done || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-            return Ok(());
+        let is_late = deadline.is_some_and(|deadline| Instant::now() >= deadline);
+        match stop {
+            Stop::Deadline if !is_late => naps = 0,
+            Stop::InvisibleCommit if !is_late && naps < MOST_NAPS => {
+                latch::sleep(VISIBILITY_NAP);
+                naps += 1;
+            }
+            _ => return Ok(()),
         }
     }
 }
 
-/// Returns whether it has reached the end of the WAL.
-fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
+fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
     let directory = slot.directory();
     if slot.require_valid().is_err()
         || !slot.options_in_force()?.limits(&ServerLiterals)?.are_active()
     {
-        return Ok(true);
+        return Ok(Stop::EndOfWal);
     }
     let _turn = ALERTS.lock(directory, latch::sleep)?;
     let slot = &slot.refreshed()?;
@@ -69,7 +79,8 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
     if passed.through >= lookahead.window.through {
         lookahead.window = passed;
     }
-    let is_done = Scan::new(catalog, slot, &limits, &decided).run(&mut lookahead, SLICE)?;
+    let rules = Rules { slot, limits: &limits, decided: &decided };
+    let stop = scan::run(catalog, rules, &mut lookahead, SLICE)?;
 
     for alert in lookahead.alerts.all.iter_mut().filter(|alert| !alert.is_logged) {
         alert.is_logged = true;
@@ -78,7 +89,7 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<bool> {
     if is_outdated || before != (lookahead.position, lookahead.alerts.size()) {
         ALERTS.write(directory, &lookahead)?;
     }
-    Ok(is_done)
+    Ok(stop)
 }
 
 fn log(slot: &str, alert: &Alert) {

@@ -8,7 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
 use walgate_core::limits::{HoldRules, Lineage};
 use walgate_core::model::{Action, RelFileNode, Xid, precedes};
+use walgate_core::wal::heap::HeapRecord;
 
+use crate::past::Period;
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
@@ -24,6 +26,7 @@ struct Compiled {
 }
 
 pub struct Conditions<'a> {
+    period: &'a Period<'a>,
     catalog: Catalog<'a>,
     rules: &'a HoldRules,
     /// `None` where the rules cannot be applied to the file's rows.
@@ -34,9 +37,10 @@ pub struct Conditions<'a> {
 }
 
 impl<'a> Conditions<'a> {
-    pub fn new(catalog: Catalog<'a>, rules: &'a HoldRules) -> Self {
+    pub fn new(period: &'a Period<'a>, rules: &'a HoldRules) -> Self {
         Self {
-            catalog,
+            period,
+            catalog: period.catalog,
             rules,
             compiled: Default::default(),
             failed: Default::default(),
@@ -52,33 +56,40 @@ impl<'a> Conditions<'a> {
     pub fn count(
         &mut self,
         record: &WalRecord,
-        file: RelFileNode,
+        logged: HeapRecord,
         action: Action,
         lineage: &Lineage,
     ) -> Result<usize> {
         let xid = record.xid;
         let Some(compiled) =
-            self.compiled(file, lineage, xid)?.filter(|_| !self.failed.contains(&xid))
+            self.compiled(logged.block.file, lineage, xid)?.filter(|_| !self.failed.contains(&xid))
         else {
             return Ok(1);
         };
         let holds = &compiled.holds;
         // A transaction that was rolled back may have added a column whose number has been reused since.
-        if transaction::has_failed(xid) {
+        if self.has_failed(xid)? {
             return Ok(0);
         }
         let (catalog, buffers) = (self.catalog, &mut self.buffers);
         let mut count = || {
             let (mut heap, mut caught) = (Heap::open(catalog, lineage[0].oid)?, 0);
+            // Below `wal_level = logical`, a row is left out of a record that has its page's image.
+            let is_in_image = logged.block.has_image && logged.block.data.is_empty();
+            let image = is_in_image.then(|| record.image(0)).transpose()?;
             for change in record.changes() {
                 let change = change?;
                 let whole_old = change.old.and_then(|(_, tuple)| tuple);
+                let new = change.new.and_then(|(tid, written)| {
+                    written.whole().or_else(|| image.as_ref()?.tuple(tid.offset))
+                });
                 caught += usize::from(heap.with_copies(
-                    [whole_old.or(record.old_key()), change.new.and_then(|(_, it)| it.whole())],
+                    [whole_old.or(record.old_key()), new],
                     |tuples, memory| {
                         let mut images = Images::read(buffers, &holds.inputs, action, tuples);
                         // Here a value that was written to a TOAST table looks the same as one that was left alone.
                         (images.is_old_whole, images.has_new_values) = (whole_old.is_some(), false);
+                        images.has_changed_keys = !logged.is_undecoded_update();
                         holds.catch(&images, memory)
                     },
                 )?);
@@ -89,6 +100,14 @@ impl<'a> Conditions<'a> {
             self.failed.insert(xid);
             1
         }))
+    }
+
+    /// The server may have forgotten how an old transaction ended, but the WAL has each commit.
+    fn has_failed(&self, xid: Xid) -> Result<bool> {
+        Ok(match self.period.snapshot.has_ended(xid) {
+            true => self.period.ending_of(xid)?.is_none(),
+            false => transaction::has_failed(xid),
+        })
     }
 
     /// A change of rows that the WAL does not have.

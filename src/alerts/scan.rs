@@ -3,98 +3,149 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use walgate_core::alerts::{Listed, Lookahead, Target, Work};
+use walgate_core::alerts::{Change, Listed, Lookahead, Target, Work};
 use walgate_core::error::Result;
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::{Limit, Limits, Lineage, Tally};
-use walgate_core::model::{Action, Lsn, Timestamp, Xid};
+use walgate_core::model::{Action, Lsn, Xid};
 use walgate_core::note::Note;
 use walgate_core::wal::heap::{HeapRecord, Operation};
 use walgate_core::wal::record::{Ending, Outcome, Record};
 
 use super::conditions::Conditions;
 use super::table_names::TableNames;
-use crate::pg::backend::time;
+use crate::past::pending::{concerns, may_be_of};
+use crate::past::{Now, Period, Relations, Scope, Viewpoint};
+use crate::pg::backend::{time, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
-use crate::rows::table_lookup;
-use crate::wal::{Wal, WalRecord};
+use crate::wal::WalRecord;
 
-pub struct Scan<'a> {
-    catalog: Catalog<'a>,
-    slot: &'a Slot,
-    limits: &'a Limits,
+/// What a slot's transactions are judged by.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub slot: &'a Slot,
+    pub limits: &'a Limits,
     /// The approved and the skipped transactions.
-    decided: &'a FxHashSet<Xid>,
+    pub decided: &'a FxHashSet<Xid>,
+}
+
+/// Where a scan has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    EndOfWal,
+    Deadline,
+    /// A commit is in the WAL before it is visible, and its DDL is known only then.
+    InvisibleCommit,
+}
+
+pub fn run(
+    catalog: Catalog,
+    rules: Rules,
+    lookahead: &mut Lookahead,
+    longest: Duration,
+) -> Result<Stop> {
+    if lookahead.position >= wal::end() {
+        return Ok(Stop::EndOfWal);
+    }
+    let began = time::coarse_uptime();
+    let floor = rules.slot.restart_lsn();
+    let period = Period::new(Now::take(catalog)?, Scope::Everything, lookahead.position, floor)?;
+    period.gaps.allow();
+    let relations = match has_ddl(&period, lookahead.position)? {
+        true => Relations::read(&period, false)?,
+        false => Relations::present(&period)?,
+    };
+    // The next run reads the rest of the catalog's past again, which must not take most of the time.
+    let now = time::coarse_uptime();
+    let deadline = now + longest.max((now - began) * 4);
+    let conditions = rules.limits.conditions.as_deref().map(|it| Conditions::new(&period, it));
+    Scan { period: &period, rules, tables: TableNames::new(relations), conditions }
+        .run(lookahead, deadline)
+}
+
+/// Whether the snapshot may show another catalog than there was at `start`.
+fn has_ddl(period: &Period, start: Lsn) -> Result<bool> {
+    let mut scan = period.wal.scan(start..period.wal.end);
+    while scan.next_chunk(|chunk| chunk.has_ddl && chunk.databases.contains(period.database))? {
+        while let Some(wal) = scan.read()? {
+            if matches!(wal.record, Record::End(ending) if is_ddl(period, &ending)) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(transaction::own_xid().is_some())
+}
+
+fn is_ddl(period: &Period, ending: &Ending) -> bool {
+    ending.outcome == Outcome::Commit
+        && ending.database == period.database
+        && !ending.invalidations.is_empty()
+}
+
+struct Scan<'a> {
+    period: &'a Period<'a>,
+    rules: Rules<'a>,
     tables: TableNames<'a>,
     conditions: Option<Conditions<'a>>,
 }
 
-impl<'a> Scan<'a> {
-    pub fn new(
-        catalog: Catalog<'a>,
-        slot: &'a Slot,
-        limits: &'a Limits,
-        decided: &'a FxHashSet<Xid>,
-    ) -> Self {
-        let conditions = limits.conditions.as_deref().map(|rules| Conditions::new(catalog, rules));
-        Self { catalog, slot, limits, decided, tables: TableNames::new(catalog), conditions }
-    }
-
-    /// Returns whether it has reached the end that the WAL had when it began.
-    pub fn run(&mut self, lookahead: &mut Lookahead, longest: Duration) -> Result<bool> {
-        let deadline = time::coarse_uptime() + longest;
-        if lookahead.position >= wal::end() {
-            return Ok(true);
-        }
-        let database = self.slot.database();
-        let wal = Wal::open()?;
-        let mut scan = wal.scan(lookahead.position..wal.end);
+impl Scan<'_> {
+    fn run(&mut self, lookahead: &mut Lookahead, deadline: Duration) -> Result<Stop> {
+        let period = self.period;
+        let mut scan = period.wal.scan(lookahead.position..period.wal.end);
         // Another database's WAL has nothing to judge, but it may show that a transaction has ended.
         while scan.next_chunk(|chunk| {
-            chunk.databases.contains(database)
-                || chunk.files_of(database).next().is_some()
+            let has_open = !lookahead.open.is_empty();
+            concerns(chunk, period.database, has_open)
                 || chunk.has_messages
-                || chunk.next_xid.is_some()
+                || (has_open && chunk.next_xid.is_some())
         })? {
             while let Some(record) = scan.read()? {
+                if let Record::End(ending) = &record.record
+                    && is_ddl(period, ending)
+                    && !period.snapshot.has_ended(ending.xid)
+                {
+                    return Ok(Stop::InvisibleCommit);
+                }
                 if self.conditions.is_some() {
                     self.apply_conditions(lookahead, &record)?;
                 }
                 self.take(lookahead, &record);
                 lookahead.position = record.end;
                 if time::coarse_uptime() >= deadline {
-                    return Ok(false);
+                    return Ok(Stop::Deadline);
                 }
             }
         }
-        lookahead.position = lookahead.position.max(wal.last_record_end()?);
-        Ok(true)
+        lookahead.position = lookahead.position.max(period.wal.last_record_end()?);
+        Ok(Stop::EndOfWal)
     }
 
     fn apply_conditions(&mut self, lookahead: &mut Lookahead, wal: &WalRecord) -> Result<()> {
         let Some(conditions) = &mut self.conditions else { return Ok(()) };
-        let database = self.slot.database();
+        let database = self.period.database;
         let (change, truncated) = match wal.record {
             Record::Heap(heap) if heap.block.database == database => {
-                (written(heap).map(|action| (heap.block.file, action)), &[][..])
+                (written(heap).map(|action| (heap, action)), &[][..])
             }
             Record::Truncate { database: of, tables } if of == database => (None, tables),
             _ => return Ok(()),
         };
         let truncated = truncated.iter().map(|&table| Target::Table(table));
-        for target in change.map(|(file, _)| Target::File(file)).into_iter().chain(truncated) {
-            let Some((now, then)) = self.tables.of(target, wal.xid) else { continue };
-            let Some(lineage) =
-                then.as_ref().into_iter().chain([now]).find(|it| conditions.name(it))
-            else {
+        let file = change.map(|(heap, _)| Target::File(heap.block.file));
+        for target in file.into_iter().chain(truncated) {
+            // The writer may be a subtransaction, so this leaves out its own DDL.
+            let lineage = self.tables.of(target, Viewpoint { lsn: wal.lsn, xid: Xid::MAX });
+            let Some(lineage) = lineage.filter(|it| conditions.name(it)) else {
+                lookahead.open.count_unjudged(wal.xid, wal.lsn, target);
                 continue;
             };
             let caught = match change {
-                Some((file, action)) => conditions.count(wal, file, action, lineage)?,
-                None => conditions.catch_truncate(wal.xid, lineage)?.into(),
+                Some((heap, action)) => conditions.count(wal, heap, action, &lineage)?,
+                None => conditions.catch_truncate(wal.xid, &lineage)?.into(),
             };
-            (0..caught).for_each(|_| lookahead.open.count(wal.xid, target, Limit::Where));
+            (0..caught).for_each(|_| lookahead.open.count(wal.xid, wal.lsn, target, Limit::Where));
         }
         Ok(())
     }
@@ -102,22 +153,22 @@ impl<'a> Scan<'a> {
     #[inline]
     fn take(&mut self, lookahead: &mut Lookahead, wal: &WalRecord) {
         let open = &mut lookahead.open;
-        let own = self.slot.database();
+        let own = self.period.database;
         match wal.record {
             Record::Heap(heap) if heap.block.database == own => {
                 if let Some(limit) =
-                    heap.action().and_then(Limit::of).filter(|&it| self.limits.has(it))
+                    heap.action().and_then(Limit::of).filter(|&it| self.rules.limits.has(it))
                 {
-                    open.count(wal.xid, Target::File(heap.block.file), limit);
+                    open.count(wal.xid, wal.lsn, Target::File(heap.block.file), limit);
                 }
             }
             Record::End(ending) if ending.outcome != Outcome::Prepare => {
                 self.end(lookahead, wal.lsn, &ending);
             }
             Record::Truncate { database, tables } if database == own => {
-                tables
-                    .iter()
-                    .for_each(|&it| open.count(wal.xid, Target::Table(it), Limit::Truncates));
+                for &table in tables {
+                    open.count(wal.xid, wal.lsn, Target::Table(table), Limit::Truncates);
+                }
             }
             Record::Message { database, content } if database == own => {
                 Note::parse(content).into_iter().for_each(|note| open.note(wal.xid, note));
@@ -130,51 +181,86 @@ impl<'a> Scan<'a> {
     fn end(&mut self, lookahead: &mut Lookahead, lsn: Lsn, ending: &Ending) {
         let mut work = lookahead.open.end(ending.xids());
         let is_to_judge = ending.outcome == Outcome::Commit
-            && ending.database == self.slot.database()
-            && self.slot.is_pending(lsn)
-            && !self.decided.contains(&ending.xid);
-        if !is_to_judge {
-            return;
+            && may_be_of(ending, self.period.database)
+            && self.rules.slot.is_pending(lsn)
+            && !self.rules.decided.contains(&ending.xid);
+        let has_ddl = is_ddl(self.period, ending);
+        if is_to_judge && has_ddl {
+            self.add_migrations(work.get_or_insert_default(), lsn, ending);
         }
-        if self.limits.has(Limit::Drops) && ending.invalidated_relations().next().is_some() {
-            let xids = Vec::from_iter(ending.xids());
-            let drops = table_lookup::drops(self.catalog, &xids, ending.invalidated_relations());
-            let drops =
-                drops.iter().map(|lineage| (Target::Table(lineage[0].oid), Limit::Drops, 1));
-            work.get_or_insert_default().changes.extend(drops);
+        if let Some(work) = work.filter(|_| is_to_judge) {
+            let tally = self.tally(&work, ending.xid, has_ddl);
+            self.judge(lookahead, (lsn, ending), &tally, &work);
         }
-        if let Some(work) = work {
-            self.judge(lookahead, ending.xid, (lsn, ending.time), work);
+        if has_ddl {
+            self.tables.forget();
         }
     }
 
-    fn judge(&mut self, lookahead: &mut Lookahead, xid: Xid, end: (Lsn, Timestamp), work: Work) {
+    fn add_migrations(&mut self, work: &mut Work, lsn: Lsn, ending: &Ending) {
+        // Only at `wal_level = logical` does a TRUNCATE have a record of its own.
+        let recorded = work.changes.iter().filter(|it| it.limit == Limit::Truncates);
+        let recorded = FxHashSet::from_iter(recorded.map(|it| it.target));
+        for migration in self.tables.relations.migrations(lsn, ending) {
+            let target = Target::Table(migration.relation);
+            let is_truncate = migration.is_truncate && !recorded.contains(&target);
+            let limits = [
+                (migration.is_drop, Limit::Drops),
+                (is_truncate, Limit::Truncates),
+                (is_truncate, Limit::Where),
+            ];
+            let span = [migration.lsn; 2];
+            let counted = limits.into_iter().filter(|(is_so, _)| *is_so);
+            work.changes.extend(counted.map(|(_, limit)| Change { target, limit, rows: 1, span }));
+        }
+    }
+
+    fn tally(&mut self, work: &Work, xid: Xid, has_ddl: bool) -> Tally {
+        let limits = self.rules.limits;
         let mut tally = Tally::default();
-        (tally.is_expected, tally.judged_by) = (work.is_expected, self.limits.conditions.clone());
-        for (target, limit, rows) in work.changes {
-            // The WAL does not say under which of two names the rows were changed, so the stricter counts.
-            let count = |lineage: &Lineage| {
-                self.limits
-                    .counts(limit)
-                    .map_or(Some((0, 0)), |it| it.of(lineage))
-                    .map_or(u64::MAX, |it| it.1)
+        (tally.is_expected, tally.judged_by) = (work.is_expected, limits.conditions.clone());
+        for &Change { target, limit, rows, span } in &work.changes {
+            let mut at = |lsn| {
+                if has_ddl {
+                    self.tables.forget();
+                }
+                let lineage = self.tables.of(target, Viewpoint { lsn, xid })?;
+                let is_named = || self.conditions.as_ref().is_some_and(|it| it.name(&lineage));
+                (limit != Limit::Where || is_named()).then_some(lineage)
             };
-            match self.tables.of(target, xid) {
+            let allowance = |lineage: &Lineage| {
+                let allowance = limits.counts(limit).map_or(Some((0, 0)), |it| it.of(lineage));
+                allowance.map_or(u64::MAX, |it| it.1)
+            };
+            // The rows are not counted by name, so of two names the stricter counts for all.
+            let lineage = match (at(span[0]), has_ddl.then(|| at(span[1])).flatten()) {
+                (Some(first), Some(last)) if allowance(&last) < allowance(&first) => Some(last),
+                (first, last) => first.or(last),
+            };
+            match lineage {
                 // A partition that is dropped is not a drop of its parent.
-                Some((now, _)) if limit == Limit::Drops => {
-                    let own =
-                        Member { oid: now[0].oid, name: now[0].name.clone(), columns: vec![] };
+                Some(lineage) if limit == Limit::Drops => {
+                    let Member { oid, name, .. } = &lineage[0];
+                    let own = Member { oid: *oid, name: name.clone(), columns: vec![] };
                     tally.add(&[own].into(), limit, rows)
                 }
-                Some((now, Some(then))) if count(&then) <= count(now) => {
-                    tally.add(&then, limit, rows)
-                }
-                Some((now, _)) => tally.add(now, limit, rows),
+                Some(lineage) => tally.add(&lineage, limit, rows),
                 None => {}
             }
         }
-        let (charges, window) = (self.limits.charges(&tally), self.limits.window_length());
-        let (breach, (lsn, time)) = (self.limits.breach(&charges, &lookahead.window, end), end);
+        tally
+    }
+
+    fn judge(
+        &self,
+        lookahead: &mut Lookahead,
+        (lsn, &Ending { xid, time, .. }): (Lsn, &Ending),
+        tally: &Tally,
+        work: &Work,
+    ) {
+        let (limits, end) = (self.rules.limits, (lsn, time));
+        let (charges, window) = (limits.charges(tally), limits.window_length());
+        let breach = limits.breach(&charges, &lookahead.window, end);
         // One that only the window holds may pass after all, where the window has rows that a filter drops.
         let counted = window.filter(|_| charges.iter().all(|charge| charge.rows <= charge.most));
         counted.inspect(|&length| _ = lookahead.window.count(&charges, end, length));

@@ -256,6 +256,7 @@ impl Visitor for Collector<'_, '_> {
             let tuple = match change.require(self.period, version, || "the system catalog".into()) {
                 // The rows of a prepared transaction that has been rolled back may be gone.
                 Err(_) if change.commit.is_prepare => return Ok(None),
+                Err(_) if self.period.gaps.note(change.commit.xid) => return Ok(None),
                 tuple => tuple?,
             };
             *row = self.files[&change.file].iter().find_map(|&of| self.reader.parse(of, tuple));

@@ -10,6 +10,7 @@
 //! | `reach`, `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
 //! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
 //! | `catalog`, `table`, `family` | The catalog's past, and what that meant for a table and its descendants |
+//! | `migrations`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `values`, `toast` | The values in a past row |
 //! | `lineage` | Which changes belong to one row |
@@ -21,11 +22,14 @@ mod commits;
 mod context;
 mod demand;
 mod family;
+mod gaps;
 pub mod history;
 mod lineage;
+mod migrations;
 pub mod pending;
 mod period;
 mod reach;
+mod relations;
 mod replay;
 mod scope;
 mod subjects;
@@ -33,10 +37,11 @@ mod table;
 mod toast;
 mod values;
 
-pub use self::commits::Commit;
+pub use self::catalog::Viewpoint;
 pub use self::context::Past;
 pub use self::lineage::{Lineage, Story};
-pub use self::period::{scratch, undone_since};
+pub use self::period::{Now, Period, scratch, undone_since};
+pub use self::relations::{Relations, has_own_rows};
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};
 pub use self::table::TableHistory;

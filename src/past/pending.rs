@@ -6,18 +6,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh;
 use walgate_core::model::{
-    Action, Counts, Lsn, Oid, OriginId, RelFileNode, TableName, Timestamp, Xid, precedes,
+    Action, Counts, Lsn, Oid, OriginId, TableName, Timestamp, Xid, precedes,
 };
 use walgate_core::note::{Author, Note};
 use walgate_core::wal::index::Summary;
 use walgate_core::wal::record::{Ending, Outcome, Record};
 
-use super::catalog::{CatalogHistory, Holder, Viewpoint};
+use super::catalog::Viewpoint;
+use super::migrations::Migration;
 use super::period::{Now, Period};
+use super::relations::{Relations, has_own_rows};
 use super::scope::Scope;
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::schema::Class;
 use crate::pg::slot::{Slot, wal};
 use crate::wal::{Wal, WalRecord};
 
@@ -63,6 +64,18 @@ pub fn find(slot: &Slot, xids: &BTreeSet<Xid>) -> Result<Vec<Position>> {
     xids.iter().map(position).collect()
 }
 
+/// Below `wal_level = logical`, only a commit with DDL names its database.
+pub fn may_be_of(ending: &Ending, database: Oid) -> bool {
+    [database, 0].contains(&ending.database)
+}
+
+/// Whether a chunk has a database's changes, or may have the end of a transaction that has made some.
+pub fn concerns(chunk: &Summary, database: Oid, has_open: bool) -> bool {
+    chunk.databases.contains(database)
+        || chunk.files_of(database).next().is_some()
+        || (has_open && chunk.databases.contains(0))
+}
+
 /// Reads the pending WAL, and gathers a `T` for each subtransaction until the stream meets it.
 struct Pending<'s, T> {
     slot: &'s Slot,
@@ -87,7 +100,7 @@ impl<'s, T> Pending<'s, T> {
             }
             _ => return None,
         };
-        let is_pending = self.slot.is_pending(wal.lsn) && ending.database == self.slot.database();
+        let is_pending = self.slot.is_pending(wal.lsn) && may_be_of(&ending, self.slot.database());
         let is_met = match ending.outcome {
             Outcome::Prepare if is_pending && self.slot.two_phase_since().is_some() => {
                 self.prepared.insert(ending.xid)
@@ -158,17 +171,11 @@ pub fn for_each(
     mut visit: impl FnMut(Transaction) -> Result<()>,
 ) -> Result<()> {
     let period = period(catalog, slot)?;
-    let history = CatalogHistory::read(&period, slot.two_phase_since().is_some())?;
-    let mut names = Names { period: &period, history: &history, unchanged: FxHashMap::default() };
-    let mut drops = drops(&period, &history);
-    let mut holders: FxHashMap<RelFileNode, Vec<Holder>> = FxHashMap::default();
+    let mut relations = Relations::read(&period, slot.two_phase_since().is_some())?;
     let mut pending = Pending::<Work>::new(slot);
     let database = period.database;
-    let is_of_database = |chunk: &Summary| {
-        chunk.databases.contains(database) || chunk.files_of(database).next().is_some()
-    };
     let mut scan = period.wal.scan(period.start..period.wal.end);
-    while scan.next_chunk(is_of_database)? {
+    while scan.next_chunk(|chunk| concerns(chunk, database, !pending.open.is_empty()))? {
         let done = scan.chunk_end().0.saturating_sub(period.start.0);
         let total = period.wal.end.0 - period.start.0;
         period.progress.note("reading the pending transactions", done, total);
@@ -181,15 +188,10 @@ pub fn for_each(
                 counts.add(action, rows.into());
             };
             match wal.record {
-                Record::Heap(heap)
-                    if heap.block.database == database && !heap.is_undecoded_insert() =>
-                {
-                    let file = period.moved(heap.block.file, wal.lsn);
-                    let all =
-                        holders.entry(file).or_insert_with(|| history.holders_of(&period, file));
-                    let holder = all.iter().rfind(|it| it.from < wal.lsn);
-                    if let Some((holder, action)) = holder.zip(heap.action()) {
-                        count(holder.relation, action, heap.row_count());
+                Record::Heap(heap) if heap.block.database == database => {
+                    let relation = relations.with_file(heap.block.file, wal.lsn);
+                    if let Some((relation, action)) = relation.zip(heap.action()) {
+                        count(relation, action, heap.row_count());
                     }
                 }
                 Record::Truncate { database: of, tables } if of == database => {
@@ -204,100 +206,43 @@ pub fn for_each(
             let origin =
                 works.iter().map(|work| work.origin).chain([wal.origin]).find(|&it| it != 0);
             let at = Viewpoint { lsn: wal.lsn, xid: ending.xid };
-            let dropped = drops.remove(&ending.xid).unwrap_or_default();
+            let migrations = relations.migrations(wal.lsn, &ending);
             visit(Transaction {
                 xid: ending.xid,
                 lsn: wal.lsn,
                 time: ending.time,
-                origin: origin.and_then(|origin| history.origin_name(&period, origin, at)),
-                tables: names.tables(ending.xid, works, dropped),
+                origin: origin.and_then(|origin| relations.origin_name(origin, at)),
+                tables: tables(&mut relations, ending.xid, works, migrations),
             })?;
         }
     }
     Ok(())
 }
 
-/// For each transaction, the older tables that it dropped or detached, or dropped a column of.
-fn drops(period: &Period, history: &CatalogHistory) -> FxHashMap<Xid, Vec<(Lsn, Oid)>> {
-    let mut found: FxHashMap<_, Vec<_>> = FxHashMap::default();
-    let mut note = |relation, commit: super::Commit, lsn| {
-        let class = history.class(period, relation, Viewpoint { lsn, xid: commit.xid });
-        let is_older = history.creation(relation) != Some(commit);
-        if is_older && class.is_some_and(|it| it.is_logged() && it.table_kind().is_some()) {
-            found.entry(commit.xid).or_default().push((lsn, relation));
-        }
-    };
-    for (&relation, writes) in &history.classes {
-        for write in writes {
-            let [was, is] = [&write.old, &write.new].map(|it| Some(it.as_ref()?.is_partition));
-            if is.is_none() || (was, is) == (Some(true), Some(false)) {
-                note(relation, write.commit, write.lsn);
-            }
-        }
+fn tables(
+    relations: &mut Relations,
+    xid: Xid,
+    works: Vec<Work>,
+    migrations: Vec<Migration>,
+) -> Vec<(TableName, Counts)> {
+    let changed = works.into_iter().flat_map(|work| work.relations);
+    let mut all = Vec::from_iter(changed.map(|(oid, (lsn, counts))| (false, lsn, oid, counts)));
+    all.extend(migrations.iter().filter(|it| it.is_drop || it.is_truncate).map(|it| {
+        let counts = Counts { truncates: it.is_truncate.into(), ..Counts::default() };
+        (true, it.lsn, it.relation, counts)
+    }));
+    all.sort_by_key(|&(is_ddl, lsn, oid, _)| (is_ddl, lsn, oid));
+    let mut positions = FxHashMap::default();
+    let mut tables: Vec<(TableName, Counts)> = vec![];
+    for (_, lsn, relation, counts) in all {
+        let at = Viewpoint { lsn, xid };
+        let position = *positions.entry(relation).or_insert_with(|| {
+            let class = relations.class(relation, at).filter(has_own_rows)?;
+            let name = Some(relations.name(&class, at)).filter(|it| !mesh::is_own_table(it))?;
+            tables.push((name, Counts::default()));
+            Some(tables.len() - 1)
+        });
+        position.inspect(|&position| tables[position].1.add_all(counts));
     }
-    for (&relation, writes) in &history.attributes {
-        let added = FxHashSet::from_iter(
-            writes
-                .iter()
-                .filter(|it| it.old.is_none())
-                .filter_map(|it| Some((it.commit.xid, it.either()?.number))),
-        );
-        for write in writes {
-            if let (Some(old), Some(new)) = (&write.old, &write.new)
-                && new.column.is_dropped
-                && !old.column.is_dropped
-                && !added.contains(&(write.commit.xid, new.number))
-            {
-                note(relation, write.commit, write.lsn);
-            }
-        }
-    }
-    found
-}
-
-struct Names<'n, 'p> {
-    period: &'n Period<'p>,
-    history: &'n CatalogHistory,
-    /// The relations that the period has not altered.
-    unchanged: FxHashMap<Oid, Option<Class>>,
-}
-
-impl Names<'_, '_> {
-    fn tables(
-        &mut self,
-        xid: Xid,
-        works: Vec<Work>,
-        drops: Vec<(Lsn, Oid)>,
-    ) -> Vec<(TableName, Counts)> {
-        let changed = works.into_iter().flat_map(|work| work.relations);
-        let mut all = Vec::from_iter(changed.map(|(oid, (lsn, counts))| (false, lsn, oid, counts)));
-        all.extend(drops.into_iter().map(|(lsn, oid)| (true, lsn, oid, Counts::default())));
-        all.sort_by_key(|&(is_drop, lsn, oid, _)| (is_drop, lsn, oid));
-        let mut positions = FxHashMap::default();
-        let mut tables: Vec<(TableName, Counts)> = vec![];
-        for (_, lsn, relation, counts) in all {
-            let position = *positions.entry(relation).or_insert_with(|| {
-                tables.push((self.of(relation, Viewpoint { lsn, xid })?, Counts::default()));
-                Some(tables.len() - 1)
-            });
-            position.inspect(|&position| tables[position].1.add_all(counts));
-        }
-        tables
-    }
-
-    /// `None` unless the stream has the relation's changes.
-    fn of(&mut self, relation: Oid, at: Viewpoint) -> Option<TableName> {
-        let Self { period, history, .. } = *self;
-        let class = match history.classes.contains_key(&relation) {
-            true => history.class(period, relation, at),
-            false => self
-                .unchanged
-                .entry(relation)
-                .or_insert_with(|| period.snapshot.class(relation))
-                .clone(),
-        }?;
-        let is_table = class.table_kind().is_some() || class.is_materialized_view();
-        let name = (is_table && !class.is_transient).then(|| history.name(period, &class, at));
-        name.filter(|name| !mesh::is_own_table(name))
-    }
+    tables
 }

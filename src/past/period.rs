@@ -12,6 +12,7 @@ use walgate_core::wal::mark::Mark;
 use walgate_core::wal::record::Record;
 
 use super::commits::{Commit, Commits};
+use super::gaps::Gaps;
 use super::scope::Scope;
 use crate::pg::backend::{transaction, worker};
 use crate::pg::catalog::Catalog;
@@ -52,6 +53,7 @@ pub struct Period<'a> {
     /// The versions of rows that have been set aside.
     pub tuples: RefCell<TupleStore>,
     pub progress: Progress,
+    pub gaps: Gaps,
     commits: RefCell<Commits>,
     /// Records come in runs by one writer.
     last_asked: Cell<(Xid, Option<Commit>)>,
@@ -137,6 +139,7 @@ impl<'a> Period<'a> {
             landmarks: Landmarks::read(&wal, start, database)?,
             tuples: RefCell::new(TupleStore::new(scratch(catalog))),
             progress: Progress::start(),
+            gaps: Gaps::default(),
             commits: RefCell::new(Commits::new(first_commit, scratch(catalog))),
             last_asked: Cell::new((0, None)),
             wal,

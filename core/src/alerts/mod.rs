@@ -9,7 +9,7 @@ mod open;
 use serde::{Deserialize, Serialize};
 
 pub use self::list::{Alert, Alerts, Listed};
-pub use self::open::{OpenTransactions, Target, Work};
+pub use self::open::{Change, OpenTransactions, Target, Work};
 use crate::limits::Window;
 use crate::model::Lsn;
 use crate::options::Setting;

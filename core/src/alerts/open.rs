@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::Limit;
-use crate::model::{Oid, RelFileNode, Xid, precedes};
+use crate::model::{Lsn, Oid, RelFileNode, Xid, precedes};
 use crate::note::{Author, Note};
 
 /// How a WAL record names a table.
@@ -18,9 +18,19 @@ pub enum Target {
 #[derive(Default, Serialize, Deserialize)]
 pub struct OpenTransactions(FxHashMap<Xid, Work>);
 
+/// What one subtransaction has done to one table that a limit counts.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Change {
+    pub target: Target,
+    pub limit: Limit,
+    pub rows: u64,
+    /// Its first and its last record, between which the transaction may have renamed the table.
+    pub span: [Lsn; 2],
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct Work {
-    pub changes: Vec<(Target, Limit, u64)>,
+    pub changes: Vec<Change>,
     pub is_expected: bool,
     /// The author of the statement that changed the most, with how much that was.
     pub author: Option<(u64, Box<Author>)>,
@@ -29,15 +39,22 @@ pub struct Work {
 }
 
 impl OpenTransactions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
-    pub fn count(&mut self, xid: Xid, target: Target, limit: Limit) {
+    pub fn count(&mut self, xid: Xid, lsn: Lsn, target: Target, limit: Limit) {
         let work = self.0.entry(xid).or_default();
         let weight = if limit == Limit::Truncates { u32::MAX.into() } else { 1 };
         work.unclaimed = work.unclaimed.saturating_add(weight);
-        match work.changes.iter_mut().rev().find(|it| (it.0, it.1) == (target, limit)) {
-            Some((.., rows)) => *rows += 1,
-            None => work.changes.push((target, limit, 1)),
-        }
+        work.count(lsn, target, limit);
+    }
+
+    /// For a change to a table that no rule of `hold-where` names, as far as is known before the commit.
+    #[inline]
+    pub fn count_unjudged(&mut self, xid: Xid, lsn: Lsn, target: Target) {
+        self.0.entry(xid).or_default().count(lsn, target, Limit::Where);
     }
 
     pub fn note(&mut self, xid: Xid, note: Note) {
@@ -69,6 +86,14 @@ impl OpenTransactions {
 }
 
 impl Work {
+    #[inline]
+    fn count(&mut self, lsn: Lsn, target: Target, limit: Limit) {
+        match self.changes.iter_mut().rev().find(|it| (it.target, it.limit) == (target, limit)) {
+            Some(change) => (change.rows, change.span[1]) = (change.rows + 1, lsn),
+            None => self.changes.push(Change { target, limit, rows: 1, span: [lsn; 2] }),
+        }
+    }
+
     fn offer_author(&mut self, other: Option<(u64, Box<Author>)>) {
         if other.as_ref().map(|it| it.0) > self.author.as_ref().map(|it| it.0) {
             self.author = other;

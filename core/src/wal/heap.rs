@@ -26,6 +26,7 @@ const DELETE_IS_SUPER: u8 = 1 << 3;
 const DELETE_IS_PARTITION_MOVE: u8 = 1 << 4;
 const UPDATE_CONTAINS_OLD_TUPLE: u8 = 1 << 2;
 const UPDATE_CONTAINS_OLD_KEY: u8 = 1 << 3;
+const UPDATE_CONTAINS_NEW_TUPLE: u8 = 1 << 4;
 const UPDATE_PREFIX_FROM_OLD: u8 = 1 << 5;
 const UPDATE_SUFFIX_FROM_OLD: u8 = 1 << 6;
 
@@ -162,6 +163,11 @@ impl<'a> HeapRecord<'a> {
     /// Whether it is an insert that logical decoding passes over, as all are below that `wal_level`.
     pub fn is_undecoded_insert(self) -> bool {
         self.operation == Operation::Insert && self.flags & INSERT_CONTAINS_NEW_TUPLE == 0
+    }
+
+    /// Whether it is an update that is not logged for decoding, and so has no old key even if that changes.
+    pub fn is_undecoded_update(self) -> bool {
+        self.operation == Operation::Update && self.flags & UPDATE_CONTAINS_NEW_TUPLE == 0
     }
 
     /// Whether it has the whole old row, as under `REPLICA IDENTITY FULL`.

@@ -8,7 +8,7 @@ use walgate_core::model::{Oid, OriginId, RelFileNode};
 use super::scan::writers;
 use super::schema::{Class, INDEXES, default_tablespace};
 use super::snapshot::Snapshot;
-use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITORS, NAMESPACES, Namespace};
+use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITORS, INHERITS, NAMESPACES, Namespace};
 use crate::pg::backend::strings::name_bytes;
 
 /// A row of `pg_inherits`.
@@ -81,6 +81,14 @@ impl Snapshot<'_> {
         let visit = |row: &Inherits| found.push(*row);
         // SAFETY: the index starts with the parent, and the rows are those of pg_inherits.
         unsafe { self.catalog.scan_as_of(self.raw, INHERITORS, parent.into(), visit) };
+        found
+    }
+
+    pub fn parents(&self, child: Oid) -> Vec<Oid> {
+        let mut found = vec![];
+        let visit = |row: &Inherits| found.push(row.parent);
+        // SAFETY: the index starts with the child, and the rows are those of pg_inherits.
+        unsafe { self.catalog.scan_as_of(self.raw, INHERITS, child.into(), visit) };
         found
     }
 

@@ -1,41 +1,19 @@
-//! The table that a WAL record is about, even if that has since been rewritten or dropped.
+//! What the catalog's rows say of the transactions that wrote them.
 //!
-//! These lookups see dead rows too. A slot's `catalog_xmin` keeps those that its pending WAL needs.
+//! Those for a decoder see dead rows too. A slot's `catalog_xmin` keeps the ones that its pending WAL needs.
 
 use std::collections::BTreeSet;
 
 use pgrx::pg_sys;
-use walgate_core::model::{Oid, RelFileNode, TableName, Xid};
+use walgate_core::model::{Oid, TableName, Xid};
 
 use super::scan::{scan_rows, writers};
 use super::schema::INDEXES;
-use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITS, NAMESPACES, Namespace, is_users_table};
+use super::tables::{ATTRIBUTES, CLASSES_BY_OID, NAMESPACES, Namespace, is_users_table};
 use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
 
 impl Catalog<'_> {
-    /// `None` if the file is not that of one of the users' tables, as with TOAST and the catalog.
-    pub fn table_with_file(self, file: RelFileNode) -> Option<Oid> {
-        let mut found = None;
-        // SAFETY: the keys are the index's two columns, both oids, and the rows are those of pg_class.
-        unsafe {
-            let is_default = file.tablespace == pg_sys::MyDatabaseTableSpace.to_u32();
-            let values = [
-                (pg_sys::Anum_pg_class_reltablespace, if is_default { 0 } else { file.tablespace }),
-                (pg_sys::Anum_pg_class_relfilenode, file.number),
-            ];
-            let (any, index) = (
-                &raw mut pg_sys::SnapshotAnyData,
-                (CLASSES_BY_OID.catalog, pg_sys::ClassTblspcRelfilenodeIndexId),
-            );
-            self.scan_by_oids(any, index, values, |tuple| {
-                let class = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
-                found = found.or(is_users_table(class).then(|| class.oid.to_u32()));
-            });
-        }
-        found
-    }
-
     /// The name that a logged table had before a transaction dropped it, detached it or dropped a column
     /// of it. `None` if it did none of these. `xids` are the transaction's, less those that rolled back.
     pub fn dropped_by(self, xids: &[Xid], table: Oid) -> Option<TableName> {
@@ -94,31 +72,6 @@ impl Catalog<'_> {
         }
     }
 
-    /// The name in each version of its row that has been replaced, with the transaction that did so.
-    pub fn former_names(self, table: Oid) -> Vec<(Xid, TableName)> {
-        let mut found = vec![];
-        // SAFETY: the key is an oid, and the rows are those of pg_class.
-        unsafe {
-            self.scan_tuples(
-                &raw mut pg_sys::SnapshotAnyData,
-                CLASSES_BY_OID,
-                table.into(),
-                |tuple| {
-                    let ([_, deleter], class) = (
-                        writers(tuple),
-                        &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple),
-                    );
-                    let name = || TableName {
-                        schema: self.last_schema_name(class.relnamespace),
-                        table: name_bytes(&class.relname).into(),
-                    };
-                    found.extend((deleter != 0).then(|| (deleter, name())));
-                },
-            );
-        }
-        found
-    }
-
     /// Whether one of `xids` created it unlogged or made it so.
     pub fn was_unlogged_by(self, xids: &[Xid], table: Oid) -> bool {
         let mut found = false;
@@ -163,21 +116,6 @@ impl Catalog<'_> {
             .collect()
     }
 
-    /// Each parent that it has or has had, with the transaction that parted them, or 0.
-    pub fn all_parents(self, table: Oid) -> Vec<(Xid, Oid)> {
-        let mut found = vec![];
-        // SAFETY: the key is an oid, and a row of pg_inherits starts with the child and its parent.
-        unsafe {
-            self.scan_tuples(&raw mut pg_sys::SnapshotAnyData, INHERITS, table.into(), |tuple| {
-                found.push((
-                    writers(tuple)[1],
-                    (*pg_sys::heap_tuple_get_struct::<[Oid; 2]>(tuple))[1],
-                ));
-            });
-        }
-        found
-    }
-
     fn last_schema_name(self, schema: pg_sys::Oid) -> Vec<u8> {
         let mut name = self.schema_name(schema);
         if name.is_empty() {
@@ -191,7 +129,7 @@ impl Catalog<'_> {
     }
 
     /// Its present name, or else one that it has had.
-    pub fn last_table_name(self, table: Oid) -> Option<TableName> {
+    fn last_table_name(self, table: Oid) -> Option<TableName> {
         self.table_name(table).or_else(|| {
             let mut found = None;
             let visit = |class: &pg_sys::FormData_pg_class| {

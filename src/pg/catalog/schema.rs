@@ -82,6 +82,10 @@ impl Class {
         [pg_sys::RELKIND_INDEX, pg_sys::RELKIND_PARTITIONED_INDEX].contains(&self.kind)
     }
 
+    pub fn is_toast(&self) -> bool {
+        self.kind == pg_sys::RELKIND_TOASTVALUE
+    }
+
     pub fn is_composite_type(&self) -> bool {
         self.kind == pg_sys::RELKIND_COMPOSITE_TYPE
     }

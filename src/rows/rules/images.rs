@@ -17,6 +17,8 @@ pub struct Images<'a> {
     pub is_old_whole: bool,
     /// Whether a value of `new` that is not there is the same as in `old`.
     pub has_new_values: bool,
+    /// Whether an update would have its old key if it changed that.
+    pub has_changed_keys: bool,
 }
 
 impl<'a> Images<'a> {
@@ -32,6 +34,7 @@ impl<'a> Images<'a> {
             table,
             is_old_whole: old.is_some() && table.replica_identity == ReplicaIdentity::Full,
             has_new_values: true,
+            has_changed_keys: true,
             old: old.map(|tuple| for_old.read(tuple, table, None)),
             new: new.map(|tuple| for_new.read(tuple, table, None)),
         }
@@ -57,7 +60,7 @@ impl<'a> Images<'a> {
             (Side::Old, _) if self.is_old_whole => of(self.old),
             // An update has no old key if it leaves the key as it was.
             (Side::Old, _) if self.table.columns[position].in_identity_index => {
-                of(self.old.or(self.new))
+                of(self.old.or(self.new.filter(|_| self.has_changed_keys)))
             }
             (Side::Old, _) => Cell::Unchanged,
             (Side::New, _) => match of(self.new) {

@@ -152,3 +152,50 @@ fn a_migration_after_the_rows_does_not_hide_them() {
         ]
     );
 }
+
+#[test]
+fn a_table_has_the_name_and_the_parent_that_it_had_when_its_rows_changed() {
+    let shop = Shop::start(&["hold-deletes=payments: 0; events: 10", "hold-drops"]);
+    shop.exec("ALTER TABLE payments RENAME TO receipts; DELETE FROM receipts");
+    shop.exec(&delete("orders", 1));
+    let renamed = shop
+        .transaction(&format!("ALTER TABLE orders RENAME TO payments; {}", delete("payments", 2)));
+    let member = shop.transaction(&delete("events_0", 11));
+    shop.exec("ALTER SCHEMA public RENAME TO shop");
+    let dropped = shop.transaction("DROP TABLE shop.events_0");
+    assert_eq!(
+        shop.alerts(),
+        [
+            format!("{renamed} hold-deletes public.payments 2"),
+            format!("{member} hold-deletes public.events 11"),
+            format!("{dropped} hold-drops shop.events_0 1")
+        ]
+    );
+}
+
+#[test]
+fn the_callers_own_ddl_hides_no_alert() {
+    let shop = Shop::start(&["hold-deletes=0"]);
+    let xid = shop.transaction(&delete("orders", 1));
+    shop.exec("BEGIN; DROP TABLE orders");
+    assert_eq!(shop.alerts(), [format!("{xid} hold-deletes public.orders 1")]);
+}
+
+#[test]
+fn a_drop_that_waits_for_a_synchronous_standby_is_not_passed_over() {
+    let shop = Shop::start(&["hold-drops"]);
+    shop.cluster.set("synchronous_standby_names", "absent");
+    let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let dropper = shop.cluster.connect();
+    // The checkpointer tells the backends of the setting.
+    shop.exec("CHECKPOINT");
+    std::thread::scope(|scope| {
+        scope.spawn(|| dropper.exec("DROP TABLE orders"));
+        shop.wait_until(&format!("SELECT count(*) = 1 {waiting}"));
+        let xid = shop.value(&format!("SELECT backend_xid {waiting}"));
+        shop.alerts();
+        shop.exec(&format!("SELECT pg_cancel_backend(pid) {waiting}"));
+        let expected = [format!("{xid} hold-drops public.orders 1")];
+        walgate_tests::wait_until("the alert", || shop.alerts() == expected);
+    });
+}
