@@ -84,7 +84,7 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
 
     for alert in lookahead.alerts.all.iter_mut().filter(|alert| !alert.is_logged) {
         alert.is_logged = true;
-        log(slot.name(), alert);
+        log(slot.name(), options.has_keep(), alert);
     }
     if is_outdated || before != (lookahead.position, lookahead.alerts.size()) {
         ALERTS.write(directory, &lookahead)?;
@@ -92,13 +92,15 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
     Ok(stop)
 }
 
-fn log(slot: &str, alert: &Alert) {
+fn log(slot: &str, has_keep: bool, alert: &Alert) {
     let Some(first) = alert.transactions.iter().find(|it| it.is_held) else { return };
     let xid = first.xid;
     let rows = first.rows;
     let table = alert.relation.as_ref().map_or(String::new(), |name| format!(" {name}"));
     let deed = match alert.limit() {
-        Limit::Drops => format!("dropped or detached table{table}, or dropped a column of it"),
+        Limit::Drops => {
+            format!("dropped or detached table{table}, or may have destroyed values in it")
+        }
         Limit::Where => format!(
             "made {rows} changes that the rules catch or cannot judge, chiefly in table{table}"
         ),
@@ -121,15 +123,19 @@ fn log(slot: &str, alert: &Alert) {
             " (role {role}, application {application}, client {address}, statement {statement})"
         );
     }
-    let hint = match alert.is_run {
-        _ if alert.limit() == Limit::Drops => messages::how_to_pass_a_drop(slot, xid),
+    let remedy = match alert.limit() {
+        Limit::Drops | Limit::Truncates if has_keep => messages::how_to_dismiss_a_loss(slot, xid),
+        _ if has_keep => messages::how_to_rescue(slot, xid),
+        Limit::Drops => messages::how_to_pass_a_drop(slot, xid),
+        _ => messages::how_to_decide(slot, &xid.to_string()),
+    };
+    let hint = match alert.is_run && alert.limit() != Limit::Drops {
         true => format!(
             "More may follow in the same run. To list them: \
              SELECT xids FROM walgate.alerts WHERE slot_name = '{slot}' AND xid = '{xid}'; \
-             Give that array in place of the number to act on them all. {}",
-            messages::how_to_decide(slot, &xid.to_string())
+             Give that array in place of the number to act on them all. {remedy}"
         ),
-        false => messages::how_to_decide(slot, &xid.to_string()),
+        false => remedy,
     };
     // It is for the server's log, whichever session happens to make the check.
     setting::with(&[(c"client_min_messages", c"error")], || report::warning(&message, Some(&hint)));

@@ -8,7 +8,7 @@ use crate::format::SchemaChange;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage};
-use crate::rows::{Position, RowStage, table_lookup};
+use crate::rows::{Position, RowStage};
 
 impl Flow {
     /// For a transaction whose origin is kept.
@@ -44,7 +44,7 @@ impl Flow {
         }
         let (xids, mut drops) = (txn.xids(), vec![]);
         stages::at(context, &xids, Stage::Before, |staged| -> Result<()> {
-            for lineage in table_lookup::drops(staged.catalog, &xids, txn.invalidated_relations()) {
+            for lineage in crate::gate::drops::of(context, txn, staged) {
                 drops.extend(stage.judge(staged.catalog, lineage[0].oid, at)?.map(|_| lineage));
             }
             Ok(())

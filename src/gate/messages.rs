@@ -62,3 +62,19 @@ pub fn how_to_pass_a_drop(slot: &str, xid: Xid) -> String {
          To send it: SELECT walgate.approve('{slot}', {xid}); To leave it out: SELECT walgate.skip('{slot}', {xid});"
     )
 }
+
+/// For a slot with `keep`, which sends nothing.
+pub fn how_to_rescue(slot: &str, xid: Xid) -> String {
+    format!(
+        "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
+         If it was intended, end the alert: SELECT walgate.approve('{slot}', {xid});"
+    )
+}
+
+/// Likewise, for DDL that no rescue takes back.
+pub fn how_to_dismiss_a_loss(slot: &str, xid: Xid) -> String {
+    format!(
+        "The WAL does not have what was lost, so restore that from a backup. \
+         To end the alert: SELECT walgate.approve('{slot}', {xid});"
+    )
+}

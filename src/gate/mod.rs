@@ -2,6 +2,7 @@
 
 pub mod decisions;
 mod declared;
+pub mod drops;
 mod holding;
 mod lookout;
 pub mod messages;

@@ -8,12 +8,13 @@ use walgate_core::model::{Lsn, Oid, Xid};
 use walgate_core::schema::{Ddl, Difference, Former, TableKind};
 use walgate_core::wal::record::Ending;
 
-use super::catalog::{CatalogHistory, Viewpoint};
+use super::catalog::{CatalogHistory, Viewpoint, Write};
 use super::commits::Commit;
 use super::period::Period;
 use super::table::TableHistory;
 use crate::pg::catalog::oids;
 use crate::pg::catalog::schema::Class;
+use crate::pg::xlog::catalog_rows::Attribute;
 
 /// What one transaction did to one relation.
 #[derive(Clone, Copy)]
@@ -37,6 +38,7 @@ impl Migrations {
         for &relation in history.classes.keys().chain(others) {
             if history.last_class(period, relation).is_some_and(|it| is_listed(&it)) {
                 all.add_relation(period, history, relation)?;
+                all.add_users_of_row_type(period, history, relation);
             }
         }
         Ok(all)
@@ -106,6 +108,66 @@ impl Migrations {
         }
         Ok(())
     }
+
+    /// A column of a composite type loses the values of an attribute that is dropped.
+    fn add_users_of_row_type(&mut self, period: &Period, history: &CatalogHistory, relation: Oid) {
+        let writes = history.attributes.get(&relation).map_or(&[][..], |it| it);
+        let mut drops =
+            writes.chunk_by(|a, b| a.commit == b.commit).filter_map(dropped_column).peekable();
+        let Some(first) = drops.peek() else { return };
+        let is_type = history.last_class(period, relation).is_some_and(|it| it.is_composite_type());
+        let present = period.catalog.dependent_relations([relation].into_iter(), vec![]);
+        let mut users = Vec::from_iter(present.into_iter().map(|table| (table, Lsn(u64::MAX))));
+        if is_type {
+            users.extend(former_users(period, history, relation, first.lsn));
+        }
+        for write in drops {
+            if is_type {
+                self.note(write.commit, relation, write.lsn, Ddl::DropColumn);
+            }
+            let at = Viewpoint { lsn: write.lsn, xid: write.commit.xid };
+            for &(table, until) in users.iter().filter(|(table, _)| *table != relation) {
+                if until > write.lsn
+                    && history.creation(table) != Some(write.commit)
+                    && let Some(class) = history.class(period, table, at)
+                    && class.table_kind().is_some()
+                    && is_listed(&class)
+                {
+                    let migration = self.note(write.commit, table, write.lsn, Ddl::DropColumn);
+                    migration.is_drop |= is_streamed(&class);
+                }
+            }
+        }
+    }
+}
+
+/// Among one transaction's writes to a relation's columns, the drop of one that it has not added itself.
+fn dropped_column(writes: &[Write<Attribute>]) -> Option<&Write<Attribute>> {
+    let added = writes.iter().filter(|it| it.old.is_none()).filter_map(|it| it.new.as_ref());
+    let first_added = added.map(|it| it.number).min().unwrap_or(i16::MAX);
+    writes.iter().find(|write| {
+        write.old.as_ref().zip(write.new.as_ref()).is_some_and(|(old, new)| {
+            new.column.is_dropped && !old.column.is_dropped && new.number < first_added
+        })
+    })
+}
+
+/// The relations that have lost a column after `since` whose type may have had a composite type in it.
+fn former_users(
+    period: &Period,
+    history: &CatalogHistory,
+    composite: Oid,
+    since: Lsn,
+) -> Vec<(Oid, Lsn)> {
+    let user = |write: &Write<Attribute>| {
+        let old = write.old.as_ref().filter(|_| write.lsn > since)?;
+        let ty = old.column.ty.oid;
+        let is_user = ty >= oids::FirstNormalObjectId
+            && write.new.as_ref().is_none_or(|new| new.column.ty.oid != ty)
+            && period.catalog.is_made_of(ty, composite) != Some(false);
+        is_user.then_some((old.relation, write.lsn))
+    };
+    history.attributes.values().flatten().filter_map(user).collect()
 }
 
 /// A TOAST table and the copy that a rewrite fills are only parts of another relation.

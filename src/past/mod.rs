@@ -30,6 +30,7 @@ pub mod pending;
 mod period;
 mod reach;
 mod relations;
+mod remedy;
 mod replay;
 mod scope;
 mod subjects;

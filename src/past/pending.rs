@@ -40,7 +40,7 @@ pub fn find(slot: &Slot, xids: &BTreeSet<Xid>) -> Result<Vec<Position>> {
     let mut endings: FxHashMap<Xid, [Option<Lsn>; 2]> = FxHashMap::default();
     let assigned = xids.iter().filter(|&&xid| precedes(xid, transaction::next_xid()));
     Wal::open()?.for_each_ending(slot.restart_lsn(), assigned.collect(), |lsn, ending, rest| {
-        if ending.database == slot.database() {
+        if may_be_of(ending, slot.database()) {
             let [prepare, commit] = endings.entry(ending.xid).or_default();
             *(if ending.outcome == Outcome::Prepare { prepare } else { commit }) = Some(lsn);
         }

@@ -7,9 +7,6 @@ use walgate_core::model::{TableName, Timestamp, Xid};
 
 use super::commits::Commit;
 
-const USE_A_COPY: &str = "Copy the rows back from a backup or a delayed replica. First pause that \
-                              replica's slot with walgate.pause.";
-
 #[derive(Clone)]
 pub enum Scope {
     /// These transactions, in whatever tables they changed.
@@ -37,7 +34,7 @@ impl Scope {
     pub fn refuse(&self, reason: impl AsRef<str>, detail: Option<String>) -> Error {
         let hint = match self {
             Self::Tables { .. } => "Ask for other tables, or for a later time.",
-            _ => USE_A_COPY,
+            _ => super::remedy::use_a_copy(),
         };
         self.refuse_with_hint(reason.as_ref(), detail, hint.into())
     }

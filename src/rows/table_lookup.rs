@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use walgate_core::filter::pins::{ColumnOption, Pin, Pins, StoredPins};
 use walgate_core::filter::tables::{ColumnList, Member, TableFilter};
 use walgate_core::limits::Lineage;
-use walgate_core::model::{Lsn, Oid, TableName, Xid};
+use walgate_core::model::{Lsn, Oid, TableName};
 use walgate_core::user_text::{self, quoted_bytes};
 
 use crate::pg::catalog::Catalog;
@@ -133,19 +133,6 @@ fn renamed_columns<'a>(pin: &Pin, lineage: &'a [Member]) -> Vec<&'a (i16, Vec<u8
     };
     let columns = lineage.iter().take(1).flat_map(|table| &table.columns);
     columns.filter(|(number, name)| pin.columns.contains(number) && !matches(name)).collect()
-}
-
-/// The tables that a transaction dropped or detached, or of which it dropped a column.
-pub fn drops(
-    catalog: Catalog,
-    xids: &[Xid],
-    invalidated: impl Iterator<Item = Oid>,
-) -> Vec<Lineage> {
-    let dropped = BTreeSet::from_iter(invalidated)
-        .into_iter()
-        .filter_map(|oid| Some((oid, catalog.dropped_by(xids, oid)?)));
-    let dropped = dropped.filter(|(_, name)| repacked_table(catalog, name).is_none());
-    dropped.map(|(oid, name)| [Member { oid, name, columns: vec![] }].into()).collect()
 }
 
 /// The table that `pg_repack` has made this one for: `repack.table_OID` or `repack.log_OID`.

@@ -36,7 +36,7 @@ impl Error {
             }
             Self::NoSpareSlot(_) => "The function reads a temporary copy of the slot.".into(),
             Self::NotPending { .. } => {
-                "A transaction is pending from its commit until the slot's client confirms it."
+                "A transaction is pending from its commit until the slot's client confirms it, or keep lets it go."
                     .into()
             }
             Self::PrepareAlreadySent { .. } => {
@@ -137,7 +137,7 @@ impl Error {
             }
             Self::SlotOfOtherDatabase(_) => "Connect to the slot's database.".into(),
             Self::InvalidatedSlot(_) => {
-                "Create the slot again, and give its client a new copy of the data.".into()
+                "Create the slot again. If it has a client, give that a new copy of the data.".into()
             }
             Self::NoSpareSlot(_) => {
                 "Drop an unused slot, or increase max_replication_slots.".into()

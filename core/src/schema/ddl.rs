@@ -46,13 +46,17 @@ impl Former {
         }
     }
 
-    /// Whether `hold-drops` counts it, if the table was logged.
+    /// Whether it may have destroyed values, or taken them out of the stream, with no change to a row
+    /// that shows it. It is asked only of a table that was logged.
     pub fn is_drop(self, difference: Difference) -> bool {
         match difference {
-            Difference::Dropped => true,
-            Difference::ColumnDropped(position) => position < self.columns,
+            Difference::ColumnDropped(position) | Difference::Converted(position) => {
+                position < self.columns
+            }
             Difference::Reparented => self.is_partition,
-            _ => false,
+            // A TRUNCATE has a limit of its own.
+            Difference::Truncated | Difference::ColumnFilled(_) => false,
+            other => !other.keeps_rows(),
         }
     }
 }

@@ -199,3 +199,28 @@ fn a_drop_that_waits_for_a_synchronous_standby_is_not_passed_over() {
         walgate_tests::wait_until("the alert", || shop.alerts() == expected);
     });
 }
+
+#[test]
+fn the_hints_on_a_keep_slot_speak_of_no_consumer_and_can_be_pasted() {
+    let shop = Shop::start(&["keep=1 day", "hold-deletes=0", "hold-truncates", "hold-drops"]);
+    let xids = ["DELETE FROM orders", "TRUNCATE sessions", "DROP TABLE payments"]
+        .map(|sql| shop.transaction(sql));
+    assert_eq!(shop.alerts().len(), 3);
+    let log = shop.cluster.log();
+    let hints = Vec::from_iter(
+        log[log.find("walgate alert").unwrap()..]
+            .lines()
+            .filter_map(|line| Some(line.split_once("HINT:")?.1)),
+    );
+    assert_eq!(hints.len(), 3, "{log}");
+    for hint in hints {
+        assert!(["send", "skip", "replica"].iter().all(|word| !hint.contains(word)), "{hint}");
+        shop.exec(hint[hint.find("SELECT").unwrap()..].split(';').next().unwrap());
+    }
+    assert_eq!((shop.alerts(), shop.value("SELECT count(*) FROM orders")), (vec![], "5000".into()));
+
+    let refusal = || shop.error(&format!("SELECT walgate.rescue('s', {})", xids[1])).hint;
+    assert_eq!(refusal(), "Copy the rows back from a backup.");
+    shop.create_slot("delayed");
+    assert!(refusal().contains("delayed replica"));
+}

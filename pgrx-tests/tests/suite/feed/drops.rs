@@ -29,7 +29,7 @@ fn it_holds_in_every_format_and_is_in_pending_and_alerts() {
         ),
         ("CREATE TABLE y (); DROP TABLE y; ALTER TABLE t ADD c int; ALTER TABLE t DROP c", None),
         (
-            "SAVEPOINT s; DROP TABLE t; ROLLBACK TO s; ALTER TABLE t ALTER a TYPE bigint; ALTER TABLE t RENAME TO u",
+            "SAVEPOINT s; DROP TABLE t; ROLLBACK TO s; ALTER TABLE t ADD r float DEFAULT random(); ALTER TABLE t RENAME TO u",
             None,
         ),
         ("CREATE INDEX i ON u (a); CLUSTER u USING i; DROP INDEX i; TRUNCATE other", None),
@@ -63,4 +63,53 @@ fn it_does_not_hold_for_a_table_that_the_filter_drops() {
     assert_eq!(db.get("s", &[]).len(), 3);
     db.exec("DROP TABLE other");
     assert!(db.get_error("s", &[]).message.contains("hold-drops"));
+}
+
+#[test]
+fn whatever_may_destroy_values_counts_as_a_drop() {
+    let tables = "
+        CREATE TYPE address AS (street text, city text, zip text); CREATE DOMAIN addresses AS address[]; CREATE TYPE unused AS (a int);
+        CREATE TABLE t (id int PRIMARY KEY, note text, code varchar(5)); CREATE TABLE people (homes addresses);
+        INSERT INTO t VALUES (1, 'a', 'b'); CREATE UNLOGGED TABLE scratch (a int, home address); CREATE TABLE other ()";
+    let (_cluster, db) = start(&[], tables, &["hold-drops"]);
+    for (sql, table) in [
+        ("ALTER TABLE t ALTER note TYPE text USING NULL", Some("t")),
+        ("ALTER TABLE t RENAME note TO n; ALTER TABLE t ALTER n TYPE text USING ''", Some("t")),
+        ("ALTER TABLE t ALTER id TYPE bigint", Some("t")),
+        ("ALTER TABLE t SET UNLOGGED; DELETE FROM t; ALTER TABLE t SET LOGGED", Some("t")),
+        ("ALTER TYPE address DROP ATTRIBUTE zip", Some("people")),
+        ("ALTER TABLE t ALTER code TYPE varchar(9), ALTER n SET DEFAULT ''", None),
+        ("ALTER TABLE t ADD c int; ALTER TABLE t ALTER c TYPE text", None),
+        (
+            "ALTER TYPE unused DROP ATTRIBUTE a; ALTER TYPE address RENAME ATTRIBUTE city TO town",
+            None,
+        ),
+        ("ALTER TYPE address ADD ATTRIBUTE x int; ALTER TYPE address DROP ATTRIBUTE x", None),
+        ("ALTER TABLE scratch ALTER a TYPE text; ALTER TABLE scratch SET LOGGED", None),
+        ("CLUSTER t USING t_pkey; TRUNCATE other", None),
+        ("ALTER TABLE t SET UNLOGGED", Some("t")),
+    ] {
+        let xid = db.transaction(sql);
+        db.exec("INSERT INTO other DEFAULT VALUES");
+        let expected = Vec::from_iter(table.map(|table| format!("{xid} public.{table}")));
+        let rows =
+            |from: &str| db.column(&format!("SELECT concat(xid, ' ', relation) FROM {from}"));
+        assert_eq!(rows("walgate.alerts"), expected, "{sql}");
+        assert_eq!(
+            rows("walgate.pending('s') WHERE relation <> 'public.other'"),
+            expected,
+            "{sql}"
+        );
+        let is_held = db.value("SELECT count(*) = 0 FROM walgate.peek_changes('s')");
+        assert_eq!(is_held == "t", table.is_some(), "{sql}");
+        table.inspect(|_| db.exec(&format!("SELECT walgate.approve('s', {xid})")));
+        db.get("s", &[]);
+    }
+
+    // The tables that had the values count, though they are gone by the time that anyone looks.
+    let xid = db.transaction("ALTER TYPE address DROP ATTRIBUTE town");
+    db.exec("DROP TABLE people; DROP DOMAIN addresses; CREATE TABLE later (home address)");
+    let relations =
+        format!("SELECT relation FROM walgate.pending('s') WHERE xid = '{xid}' ORDER BY 1");
+    assert_eq!(db.column(&relations), ["public.people", "public.scratch"]);
 }
