@@ -9,7 +9,7 @@ mod workers;
 use crate::pg::authors;
 use crate::pg::backend::{guard, node, worker};
 use crate::pg::internals::fast;
-use crate::pg::slot::declared;
+use crate::pg::slot::{declared, settings};
 
 pgrx::pg_module_magic!();
 
@@ -22,6 +22,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
         guard::entry(|| {
             fast::define_setting();
             declared::define_setting();
+            settings::define();
             node::define_setting();
             authors::install();
             worker::register_launcher();

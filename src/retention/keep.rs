@@ -79,6 +79,9 @@ pub fn follow_declaration(slot: &Slot) -> Result<()> {
 
 /// Advances a slot of this database, if it has `keep`.
 pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
+    if slot.is_physical() {
+        return Ok(());
+    }
     follow_declaration(slot)?;
     let in_force =
         || Ok::<_, Error>((slot.options_for(&[])?, State::read(slot.directory())?.kept_since));

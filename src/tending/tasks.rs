@@ -24,6 +24,11 @@ const LOOKOUT_NAP: Duration = Duration::from_secs(1);
 /// The alerts come first, while the WAL that they are about is still there.
 pub fn tend(catalog: Catalog) -> Result<()> {
     Wal::open()?.update_index()?;
+    if crate::pg::slot::settings::keep().is_some() && Slot::find("walgate").is_err() {
+        crate::pg::slot::placing::create_physical()?;
+        let start = crate::pg::slot::wal::next_record();
+        crate::pg::slot::placing::move_physical(&Slot::find("walgate")?, start)?;
+    }
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
     })

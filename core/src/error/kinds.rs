@@ -254,6 +254,17 @@ impl Error {
         }))
     }
 
+    /// For a refusal that no caller needs to tell from others.
+    pub fn refusal(sqlstate: &str, message: String, hint: &str) -> Self {
+        let hint = Some(hint.into());
+        Self::Server(Box::new(ServerError {
+            sqlstate: sqlstate.into(),
+            message,
+            detail: None,
+            hint,
+        }))
+    }
+
     pub fn mesh(message: String, detail: Option<String>, hint: &str) -> Self {
         Self::Mesh(Box::new(ServerError {
             sqlstate: "55000".into(),

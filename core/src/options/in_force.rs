@@ -8,12 +8,13 @@ use super::parsed::Options;
 use super::setting::Setting;
 use crate::error::Result;
 use crate::limits::Limits;
+use crate::retention::settings::KEEP;
 
 /// Where an option comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
     Client,
-    /// The setting `walgate.slot_options`, under this entry.
+    /// The setting `walgate.slot_options`, under this entry, or the setting `walgate.keep`.
     Declared(String),
     Stored,
 }
@@ -23,6 +24,7 @@ impl Source {
     pub fn as_str(&self) -> &'static str {
         match self {
             Self::Client => "client",
+            Self::Declared(entry) if entry == KEEP => KEEP,
             Self::Declared(_) => "walgate.slot_options",
             Self::Stored => "stored",
         }

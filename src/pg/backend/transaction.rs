@@ -47,6 +47,18 @@ pub fn is_assigned(xid: Xid) -> bool {
     xid >= pg_sys::FirstNormalTransactionId.into_inner() && (1..next.min(1 << 31)).contains(&age)
 }
 
+/// The oldest transaction whose status the server still has.
+pub fn oldest_with_status() -> Xid {
+    // SAFETY: shared memory is attached, and an xid is read atomically.
+    unsafe {
+        let shared = cfg_select! {
+            any(feature = "pg14", feature = "pg15", feature = "pg16") => pg_sys::ShmemVariableCache,
+            _ => pg_sys::TransamVariables,
+        };
+        (&raw const (*shared).oldestClogXid).read_volatile().into_inner()
+    }
+}
+
 /// Whether `xid` has committed. The server must still have its status, as it has for every xid
 /// from a slot's `catalog_xmin` on, or this raises an error.
 pub fn has_committed(xid: Xid) -> bool {

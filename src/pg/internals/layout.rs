@@ -72,9 +72,13 @@ pub unsafe fn check_new_slot(slot: *mut ReplicationSlot, name: &CStr) -> Result<
     if is_known { Ok(()) } else { Err(Error::UnknownLayout("ReplicationSlot")) }
 }
 
-/// No field after `data` is used.
+/// No later field is used.
 fn used_slot_size() -> usize {
-    offset_of!(ReplicationSlot, data) + size_of::<pg_sys::ReplicationSlotPersistentData>()
+    let last = cfg_select! {
+        feature = "pg18" => offset_of!(ReplicationSlot, inactive_since),
+        _ => offset_of!(ReplicationSlot, candidate_restart_lsn),
+    };
+    last + size_of::<u64>()
 }
 
 /// One of the server's named locks, found by the name that `pg_stat_activity` shows for it.

@@ -4,6 +4,6 @@
 /// Only for speed. `walgate.fast_paths = off` turns all of it off.
 pub mod fast;
 /// Checks, at run time, of the layouts that a minor release could change.
-mod layout;
+pub(in crate::pg) mod layout;
 /// What a hold, an exact filter or one of walgate's SQL functions cannot do without.
 pub mod required;

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, ReplicationSlot, ReplicationSlotPersistentData, XLogRecPtr};
+use walgate_core::error::Result;
 
 pub fn is_invalidated(slot: &ReplicationSlotPersistentData) -> bool {
     let is_marked = cfg_select! {
@@ -10,6 +11,21 @@ pub fn is_invalidated(slot: &ReplicationSlotPersistentData) -> bool {
         _ => slot.invalidated != pg_sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE,
     };
     is_marked || slot.restart_lsn == 0
+}
+
+pub fn make_valid(slot: &mut ReplicationSlotPersistentData) {
+    cfg_select! {
+        any(feature = "pg14", feature = "pg15") => { slot.invalidated_at = 0; }
+        _ => { slot.invalidated = pg_sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE; }
+    }
+}
+
+/// The server never takes a slot for idle that has no time since which it has been so.
+pub fn clear_inactive_since(_name: &CStr) -> Result<()> {
+    cfg_select! {
+        feature = "pg18" => crate::pg::internals::required::slots::clear_inactive_since(_name),
+        _ => Ok(()),
+    }
 }
 
 /// # Safety
@@ -37,15 +53,15 @@ pub fn acquire(name: &CStr) -> *mut ReplicationSlot {
 }
 
 /// For a process that has no slot.
-pub fn create_ephemeral(name: &CStr) -> *mut ReplicationSlot {
+pub fn create_ephemeral(name: &CStr, is_logical: bool) -> *mut ReplicationSlot {
     let (name, ephemeral) = (name.as_ptr(), pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL);
     // SAFETY: the server copies the name.
     unsafe {
         cfg_select! {
             any(feature = "pg14", feature = "pg15", feature = "pg16") => {
-                pg_sys::ReplicationSlotCreate(name, true, ephemeral, false);
+                pg_sys::ReplicationSlotCreate(name, is_logical, ephemeral, false);
             }
-            _ => { pg_sys::ReplicationSlotCreate(name, true, ephemeral, false, false, false); }
+            _ => { pg_sys::ReplicationSlotCreate(name, is_logical, ephemeral, false, false, false); }
         }
         pg_sys::MyReplicationSlot
     }

@@ -4,6 +4,7 @@ use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
 use walgate_core::options::{Declared, OptionsInForce, Setting};
+use walgate_core::retention::settings::{KEEP, SLOT, parse_keep};
 use walgate_core::store::directory::{self, SlotDirectory};
 use walgate_core::store::state::State;
 use walgate_core::store::status::Status;
@@ -11,9 +12,9 @@ use walgate_core::store::unflushed::DECLARED_OPTIONS;
 use walgate_core::store::{self, reader};
 use walgate_core::user_text;
 
-use super::{compat, declared, wal};
-use crate::pg::backend::library;
+use super::{compat, declared, settings, wal};
 use crate::pg::backend::strings::{c_string, name_bytes};
+use crate::pg::backend::{library, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::compat::{is_synchronized, two_phase_since};
@@ -21,6 +22,9 @@ use crate::pg::internals::required::slots::{self, SlotEntry};
 use crate::pg::internals::required::walsender;
 
 /// One of walgate's slots, as it was at one moment.
+///
+/// The physical slot `walgate` counts as a slot of the current database, in which all that it retains is
+/// pending. Every database sees the same directory.
 pub struct Slot {
     directory: SlotDirectory,
     pub(super) shared: SlotEntry,
@@ -45,14 +49,18 @@ pub fn database_of(name: &str) -> Result<(Oid, bool)> {
 
 impl Slot {
     pub fn find(name: &str) -> Result<Self> {
-        // Only the name of a slot that exists is safe as a path.
-        look_up(name)?;
-        let slot = Self::of(SlotDirectory::open(name)?)?;
+        let slot = Self::of_any_plugin(name)?;
         if !slot.is_walgate() {
             let plugin = slot.is_logical().then(|| slot.plugin());
             return Err(Error::NotWalgateSlot { slot: slot.name().into(), plugin });
         }
         Ok(slot)
+    }
+
+    fn of_any_plugin(name: &str) -> Result<Self> {
+        // Only the name of a slot that exists is safe as a path.
+        look_up(name)?;
+        Self::of(SlotDirectory::open(name)?)
     }
 
     /// In the order of their names. One at a time, as each has its directory open.
@@ -86,7 +94,7 @@ impl Slot {
     }
 
     pub fn database(&self) -> Oid {
-        self.shared.data.database.to_u32()
+        if self.is_logical() { self.shared.data.database.to_u32() } else { worker::this_database() }
     }
 
     pub fn directory(&self) -> &SlotDirectory {
@@ -102,16 +110,23 @@ impl Slot {
         self.shared.data.database != pg_sys::InvalidOid
     }
 
+    /// Whether it is the slot that protects the whole server. The server has no use for a physical
+    /// slot's plugin name, so that tells ours from a standby's slot of the same name.
+    pub fn is_physical(&self) -> bool {
+        !self.is_logical() && self.name() == SLOT && self.plugin() == library::OWN_NAME
+    }
+
     /// Under another name, that is so if walgate serves it, or if it has a gate that is being bypassed.
     /// A running subscription's slot can also be given its gate before the reader restarts.
     fn is_walgate(&self) -> bool {
         let plugin = self.plugin();
-        self.is_logical()
-            && (self.is_served()
-                || (plugin == "pgoutput" && self.is_on_library_path())
-                || State::read(self.directory()).is_ok_and(|it| it.asks_for_anything())
-                || (STOOD_IN_FOR.contains(&&*plugin)
-                    && self.declared().map_or(true, |it| !it.options.is_empty())))
+        self.is_physical()
+            || self.is_logical()
+                && (self.is_served()
+                    || (plugin == "pgoutput" && self.is_on_library_path())
+                    || State::read(self.directory()).is_ok_and(|it| it.asks_for_anything())
+                    || (STOOD_IN_FOR.contains(&&*plugin)
+                        && self.declared().map_or(true, |it| !it.options.is_empty())))
     }
 
     fn has_own_reader(&self) -> bool {
@@ -151,7 +166,15 @@ impl Slot {
             return Ok(published);
         }
         let text = Catalog::open(|catalog| declared::of_database(catalog, self.database()));
-        Declared::for_slot(&text, self.name(), &ServerLiterals)
+        let mut declared = Declared::for_slot(&text, self.name(), &ServerLiterals)?;
+        if self.is_physical() {
+            // With no valid duration the slot lets nothing go.
+            let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
+            let endless = || Setting { name: "keep".into(), value: Some("100 years".into()) };
+            declared.options.retain(|(option, _)| !option.is_named("keep"));
+            declared.options.push((keep.map_or_else(endless, |(option, _)| option), KEEP.into()));
+        }
+        Ok(declared)
     }
 
     /// The options in force for a client that gives these.
@@ -166,8 +189,7 @@ impl Slot {
     }
 
     pub fn require_this_database(&self) -> Result<()> {
-        // SAFETY: a backend has one thread.
-        if self.shared.data.database != unsafe { pg_sys::MyDatabaseId } {
+        if self.database() != worker::this_database() {
             return Err(Error::SlotOfOtherDatabase(self.name().into()));
         }
         Ok(())
@@ -185,8 +207,8 @@ impl Slot {
         self.require_this_database()?;
         self.require_valid()?;
         // With no confirmed position, it is still being created.
-        match self.shared.data.confirmed_flush {
-            0 => Err(Error::NoSuchSlot(self.name().into())),
+        match self.confirmed_lsn() {
+            Lsn(0) => Err(Error::NoSuchSlot(self.name().into())),
             _ => Ok(()),
         }
     }
@@ -212,17 +234,21 @@ impl Slot {
     }
 
     pub fn confirmed_lsn(&self) -> Lsn {
-        Lsn(self.shared.data.confirmed_flush)
+        if self.is_logical() { Lsn(self.shared.data.confirmed_flush) } else { self.restart_lsn() }
     }
 
-    /// No transaction before this one is pending.
+    /// The server has the status of every transaction from this one on. No earlier one is pending in a
+    /// logical slot. The physical slot holds back neither statuses nor catalog rows.
     pub fn catalog_xmin(&self) -> Xid {
-        self.shared.data.catalog_xmin.into_inner()
+        match self.is_logical() {
+            true => self.shared.data.catalog_xmin.into_inner(),
+            false => transaction::oldest_with_status(),
+        }
     }
 
     /// Whether a transaction that ends in the record at `lsn` is yet to be confirmed.
     pub fn is_pending(&self, lsn: Lsn) -> bool {
-        lsn.0 >= self.shared.data.confirmed_flush
+        lsn >= self.confirmed_lsn()
     }
 
     /// Where two-phase decoding began, if it has. An earlier PREPARE is sent with its commit.

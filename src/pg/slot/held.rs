@@ -38,14 +38,15 @@ impl HeldSlot {
         Self::holding(slot, || {
             let name = format!("walgate_copy_{}", std::process::id());
             let (copy_name, source) = (c_string(name.as_bytes()), c_string(slot.name().as_bytes()));
-            let copy =
-                guard::catch(|| Ok(compat::create_ephemeral(&copy_name))).map_err(|error| {
+            let copy = guard::catch(|| Ok(compat::create_ephemeral(&copy_name, true))).map_err(
+                |error| {
                     directory::remove_unfinished_directory(&name);
                     match error.sqlstate() {
                         TOO_MANY_SLOTS => Error::NoSpareSlot(slot.name().into()),
                         _ => error,
                     }
-                })?;
+                },
+            )?;
             // SAFETY: this process has just created the copy.
             let source =
                 unsafe { slots::copy_position((copy, &copy_name), &source, replays_prepares) }?;
@@ -54,25 +55,11 @@ impl HeldSlot {
         })
     }
 
-    /// The server frees a slot only when an error ends the whole transaction, so this frees it.
     fn holding(slot: &Slot, f: impl FnOnce() -> Result<()>) -> Result<()> {
         slot.require_this_database()?;
-        // SAFETY: the functions have no preconditions.
-        let is_decoding = unsafe {
-            pg_sys::CheckLogicalDecodingRequirements();
-            pg_sys::HistoricSnapshotActive()
-        };
-        if is_decoding {
-            return Err(Error::NestedDecoding);
-        }
-        Self::release_abandoned();
-        let result = guard::catch(f);
-        if result.is_err() {
-            // SAFETY: an SQL function is called with no such lock, so the error left any there are.
-            unsafe { pg_sys::LWLockReleaseAll() };
-        }
-        release();
-        result
+        // SAFETY: the function has no preconditions.
+        unsafe { pg_sys::CheckLogicalDecodingRequirements() };
+        releasing(f)
     }
 
     /// One of the server's functions leaves its slot behind if its error is caught.
@@ -101,6 +88,23 @@ impl HeldSlot {
             pg_sys::ReplicationSlotMarkDirty();
         }
     }
+}
+
+/// Runs `f`, which takes a slot. The server frees that only when an error ends the whole transaction,
+/// so this frees it.
+pub(super) fn releasing(f: impl FnOnce() -> Result<()>) -> Result<()> {
+    // SAFETY: the function has no preconditions.
+    if unsafe { pg_sys::HistoricSnapshotActive() } {
+        return Err(Error::NestedDecoding);
+    }
+    release();
+    let result = guard::catch(f);
+    if result.is_err() {
+        // SAFETY: the caller has no such lock, so the error left any there are.
+        unsafe { pg_sys::LWLockReleaseAll() };
+    }
+    release();
+    result
 }
 
 /// `now` is what has the slot's name at present.

@@ -4,7 +4,9 @@ mod compat;
 pub mod declared;
 mod found;
 mod held;
+pub mod placing;
 pub mod reading;
+pub mod settings;
 pub mod wal;
 
 pub use self::found::{Slot, database_of};

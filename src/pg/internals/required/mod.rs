@@ -8,7 +8,7 @@ pub mod pgoutput;
 pub mod record;
 pub mod record_content;
 pub(in crate::pg) mod slots;
-mod spinlock;
+pub(in crate::pg) mod spinlock;
 pub mod stages;
 pub mod temporary_file;
 pub mod waiting;

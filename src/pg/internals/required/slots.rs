@@ -58,6 +58,20 @@ pub fn find(name: &CStr) -> Result<Option<SlotEntry>> {
     ControlLock::acquire(LWLockMode::LW_SHARED)?.find(name)
 }
 
+#[cfg(feature = "pg18")]
+pub fn clear_inactive_since(name: &CStr) -> Result<()> {
+    let _lock = ControlLock::acquire(LWLockMode::LW_SHARED)?;
+    // SAFETY: this lock keeps the slot in place, and its spinlock guards the field.
+    unsafe {
+        let slot = pg_sys::SearchNamedReplicationSlot(name.as_ptr(), false);
+        if !slot.is_null() {
+            layout::check_slot(slot, name)?;
+            spinlocked(&raw mut (*slot).mutex, || (*slot).inactive_since = 0);
+        }
+    }
+    Ok(())
+}
+
 /// Gives a new slot the position of the slot `source`, and returns that as it was at the time.
 ///
 /// With `replays_prepares`, the copy decodes each unconfirmed COMMIT PREPARED with its changes, even
