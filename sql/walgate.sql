@@ -175,12 +175,39 @@ CREATE FUNCTION walgate.metric_states()
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_metric_states';
 COMMENT ON FUNCTION walgate.metric_states IS 'the source of the view walgate.metrics';
 
+CREATE FUNCTION walgate.preserve() RETURNS timestamptz
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_preserve';
+COMMENT ON FUNCTION walgate.preserve IS 'stop the past from being let go, and return how far it reaches';
+
+CREATE FUNCTION walgate.release() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_release';
+COMMENT ON FUNCTION walgate.release IS 'let go of the past that walgate.preserve holds';
+
+CREATE FUNCTION walgate.protection_states()
+    RETURNS TABLE (
+        slot_name name, database name, protected boolean, reaches_back timestamptz, kept_bytes bigint, problems text[]
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_protection_states';
+COMMENT ON FUNCTION walgate.protection_states IS 'the source of the view walgate.protection';
+
+-- Where several slots protect a database, the view shows the one that does so best.
+CREATE VIEW walgate.protection AS
+    SELECT DISTINCT ON (database) database, protected, reaches_back, kept_bytes, problems
+    FROM walgate.protection_states()
+    ORDER BY database, protected DESC, reaches_back, slot_name;
+COMMENT ON VIEW walgate.protection IS 'whether a rescue would work in each database, and how far back';
+GRANT SELECT ON walgate.protection TO PUBLIC;
+
 CREATE VIEW walgate.metrics AS
     SELECT slot_name, active, paused, alerts, held_seconds, lag_seconds, undoable_seconds, retained_bytes,
            (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
              WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
-           gate_bypassed
-    FROM walgate.metric_states() AS state;
+           gate_bypassed, protected, problems
+    FROM walgate.metric_states() AS state LEFT JOIN (
+        SELECT slot_name, pg_catalog.min(protected::int)::bigint AS protected,
+               pg_catalog.max(pg_catalog.cardinality(problems))::bigint AS problems
+        FROM walgate.protection_states() GROUP BY slot_name
+    ) AS protection USING (slot_name);
 COMMENT ON VIEW walgate.metrics IS 'each walgate slot in plain numbers, for monitoring';
 
 -- Their functions admit only members of pg_monitor and roles with the REPLICATION attribute.

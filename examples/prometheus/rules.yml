@@ -6,6 +6,22 @@ groups:
         expr: sql_walgate{col="alerts"} > 0
         labels: {severity: critical}
         annotations: {summary: "Slot {{ $labels.slot_name }} has a transaction over its limits: see walgate.alerts"}
+      - alert: WalgateUnprotected
+        expr: sql_walgate{col="protected"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has keep, but a rescue would not work: see walgate.protection"}
+      - alert: WalgateProtectionProblem
+        expr: sql_walgate{col="problems"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has keep, and a problem: see walgate.protection"}
+      # Remove this one for a server that walgate is not meant to protect.
+      - alert: WalgateDatabaseUnprotected
+        expr: sql_walgate_protection{col="protected"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A rescue would not work in database {{ $labels.db }}: see walgate.protection"}
       - alert: WalgateGateBypassed
         expr: sql_walgate{col="gate_bypassed"} == 1
         labels: {severity: critical}
@@ -20,7 +36,7 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Slot {{ $labels.slot_name }} cannot be checked: see the server's log"}
       - alert: WalgateSlotNearlyLost
-        expr: sql_walgate{col="safe_wal_size"} >= 0 < 5e9
+        expr: sql_walgate{col="safe_wal_size"} >= 0 < 5e9 unless ignoring (col) sql_walgate{col="protected"} >= 0
         labels: {severity: warning}
         annotations: {summary: "Slot {{ $labels.slot_name }} is close to max_slot_wal_keep_size"}
       - alert: WalgatePaused
@@ -33,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Slot {{ $labels.slot_name }} is more than two hours behind"}
       - alert: WalgateRetainedWal
-        expr: sql_walgate{col="retained_bytes"} > 20e9
+        expr: sql_walgate{col="retained_bytes"} > 20e9 unless ignoring (col) sql_walgate{col="problems"} == 0
         labels: {severity: warning}
         annotations: {summary: "Slot {{ $labels.slot_name }} retains more than 20 GB of WAL"}
       - alert: WalgateNoMetrics

@@ -19,11 +19,20 @@ jobs:
           - retained_bytes
           - safe_wal_size
           - gate_bypassed
+          - protected
+          - problems
         allow_zero_rows: true
         # A slot that has passed max_slot_wal_keep_size has a negative safe_wal_size until it is lost.
         query: |
           SELECT slot_name::text, active, coalesce(paused, -1) AS paused, coalesce(alerts, -1) AS alerts, held_seconds,
                  coalesce(lag_seconds, -1) AS lag_seconds, coalesce(undoable_seconds, -1) AS undoable_seconds,
                  coalesce(retained_bytes, -1) AS retained_bytes,
-                 CASE WHEN safe_wal_size IS NULL THEN -1 ELSE greatest(safe_wal_size, 0) END AS safe_wal_size, gate_bypassed
+                 CASE WHEN safe_wal_size IS NULL THEN -1 ELSE greatest(safe_wal_size, 0) END AS safe_wal_size, gate_bypassed,
+                 coalesce(protected, -1) AS protected, coalesce(problems, -1) AS problems
           FROM walgate.metrics
+      - name: walgate_protection
+        help: Whether a rescue would work in each database, from the view walgate.protection
+        labels: [db]
+        values:
+          - protected
+        query: SELECT database::text AS db, protected::int FROM walgate.protection

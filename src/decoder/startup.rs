@@ -33,6 +33,7 @@ use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
+use crate::pg::slot::placing;
 use crate::rows::rules::validation;
 use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
 
@@ -55,6 +56,7 @@ impl Decoder {
             reader::claim(&directory)?;
         }
         let state = State::read(&directory)?;
+        placing::require_whole(&directory, &state, context.catalog_xmin())?;
         let declared = DeclaredOptions::read(catalog, &directory)?;
         let in_force = OptionsInForce::merge(&given, &declared.current, &state.options);
         if context.is_synchronized_slot() && !state.configured && !declared.current.is_named {

@@ -29,7 +29,7 @@ macro_rules! export {
 }
 
 export! { Granted: expect, run_undo }
-export! { Monitor: alert_states, metric_states }
+export! { Monitor: alert_states, metric_states, protection_states }
 export! {
     Replication:
     configure,
@@ -49,6 +49,7 @@ export! {
     as_of,
     changes,
     tend,
+    release,
     authors,
     snapshot,
     slot_states,
@@ -69,6 +70,22 @@ unsafe extern "C-unwind" fn walgate_backfill(info: pg_sys::FunctionCallInfo) -> 
 
 #[unsafe(no_mangle)]
 extern "C" fn pg_finfo_walgate_backfill() -> &'static pg_sys::Pg_finfo_record {
+    &pg_sys::Pg_finfo_record { api_version: 1 }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn walgate_preserve(info: pg_sys::FunctionCallInfo) -> pg_sys::Datum {
+    // SAFETY: the server calls this, and the frame owns nothing.
+    unsafe {
+        let time =
+            guard::entry(|| require(Access::Replication).and_then(|()| functions::preserve()));
+        (*info).isnull = time.is_none();
+        time.map_or(0, |time| time.0).into()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn pg_finfo_walgate_preserve() -> &'static pg_sys::Pg_finfo_record {
     &pg_sys::Pg_finfo_record { api_version: 1 }
 }
 

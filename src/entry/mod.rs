@@ -6,10 +6,10 @@ mod plugin;
 mod triggers;
 mod workers;
 
-use crate::pg::authors;
 use crate::pg::backend::{guard, node, worker};
 use crate::pg::internals::fast;
 use crate::pg::slot::{declared, settings};
+use crate::pg::{authors, guards};
 
 pgrx::pg_module_magic!();
 
@@ -25,6 +25,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             settings::define();
             node::define_setting();
             authors::install();
+            guards::install();
             worker::register_launcher();
             // This makes the server object to a misspelt setting of ours.
             cfg_select! {

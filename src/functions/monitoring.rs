@@ -2,6 +2,7 @@
 
 use walgate_core::error::Result;
 use walgate_core::model::{TableName, Timestamp};
+use walgate_core::retention::settings::SLOT;
 use walgate_core::store::state::State;
 
 use super::authors::{author_texts, literal};
@@ -10,7 +11,7 @@ use crate::format::Authorship;
 use crate::pg::backend::time;
 use crate::pg::call::{Call, Field};
 use crate::pg::catalog::conversion::Utf8Conversion;
-use crate::pg::slot::{Slot, wal};
+use crate::pg::slot::{Slot, settings, wal};
 use crate::tending;
 
 /// Those of another database are as its last check left them, since their tables cannot be looked up.
@@ -88,6 +89,8 @@ pub fn metric_states(call: &Call) -> Result<()> {
         }
         Ok(())
     })?;
+    let is_missing =
+        settings::keep().is_some() && found.iter().all(|(slot, _)| slot.name() != SLOT);
     for (slot, metrics) in found {
         // Options that cannot be read may have a gate.
         let is_bypassed = slot.is_bypassed() && has_gate(&slot).unwrap_or(true);
@@ -103,6 +106,12 @@ pub fn metric_states(call: &Call) -> Result<()> {
             slot.retained_bytes().map_or(Field::Null, Field::Count),
             Field::Count(is_bypassed.into()),
         ])?;
+    }
+    // A slot that `walgate.keep` asks for has its row even if it could not be created.
+    if is_missing {
+        let (name, none, zero) =
+            (Field::Literal(SLOT.as_bytes()), Field::Count(0), Field::Float(0.0));
+        rows.push(&[name, none, none, none, zero, zero, zero, none, none])?;
     }
     Ok(())
 }

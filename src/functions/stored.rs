@@ -18,7 +18,7 @@ use crate::pg::backend::{latch, report, time, transaction, worker};
 use crate::pg::call::Call;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::slot::{Slot, wal};
+use crate::pg::slot::{Slot, placing, wal};
 use crate::retention::keep;
 use crate::rows::rules::validation;
 use crate::rows::{Position, existence, table_lookup};
@@ -44,12 +44,18 @@ pub fn configure(call: &Call) -> Result<()> {
     let lists = Options::parse(to_store.iter(), &ServerLiterals)?.filter.tables;
     validation::check(call.catalog(), &parsed, &lists)?;
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
+    if sets_keep {
+        require_logical(&slot)?;
+        slot.require_this_database()?;
+        if State::read(slot.directory())?.kept_since.is_none() {
+            keep::require_effective(&slot)?;
+        }
+    }
     update_options(&slot, |state| {
         replace_settings(&mut state.options, &settings);
         state.pins.retain(|stored| pins.iter().all(|new| new.option != stored.option));
         state.pins.extend(pins);
         if sets_keep && state.kept_since.is_none() {
-            slot.require_valid()?;
             if slot.refreshed()?.reader().is_some() {
                 return Err(Error::KeepInUse(slot.name().into()));
             }
@@ -59,6 +65,7 @@ pub fn configure(call: &Call) -> Result<()> {
     })?;
     if sets_keep {
         keep::start_protection(&slot);
+        placing::exempt_from_idle_timeout(&slot)?;
         if !worker::has_launcher() {
             report::warning(
                 &format!(
@@ -81,6 +88,14 @@ pub fn configure(call: &Call) -> Result<()> {
     Ok(())
 }
 
+fn require_logical(slot: &Slot) -> Result<()> {
+    if slot.is_physical() {
+        let message = format!("slot \"{}\" takes its \"keep\" from walgate.keep", slot.name());
+        return Err(Error::refusal("55000", message, "Change that setting, and reload."));
+    }
+    Ok(())
+}
+
 fn replace_settings(stored: &mut Vec<Setting>, new: &[Setting]) {
     for setting in new {
         stored.retain(|old| old.name != setting.name);
@@ -92,7 +107,9 @@ pub fn reset(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
     let known_name = |name| Setting { name, value: None }.known_name();
     let names = call.texts(1, "names")?.into_iter().map(known_name).collect::<Result<Vec<_>>>()?;
-    if names.is_empty() {
+    if names.contains(&"keep") {
+        require_logical(&slot)?;
+    } else if names.is_empty() {
         replace_damaged_files(&slot)?;
     }
     let stays = |name: &str| !names.is_empty() && !names.contains(&name);
@@ -121,6 +138,7 @@ fn set_paused(call: &Call, paused: bool) -> Result<()> {
     let slot = slot_argument(call)?;
     update(&slot, |state| {
         state.paused = paused;
+        state.pauses_all &= paused;
         Ok(())
     })?;
     if paused { warn_unless_served(&slot) } else { Ok(()) }

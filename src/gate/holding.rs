@@ -345,6 +345,10 @@ impl Gate {
         let gate_settings = options.settings().filter(|setting| setting.is_for_gate());
         self.policy.conditions = Options::parse(gate_settings, &ServerLiterals)?.gate;
         self.policy.paused = self.state.paused;
+        // On a slot with `keep`, limits only raise alerts and a pause only preserves.
+        if options.has_keep() {
+            (self.policy.conditions, self.policy.paused) = Default::default();
+        }
         Ok(())
     }
 

@@ -11,6 +11,7 @@ pub mod expression;
 
 pub mod decode;
 
+pub mod guards;
 pub mod internals;
 
 pub mod executor;

@@ -6,13 +6,16 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::options::{Options, OptionsInForce};
 use walgate_core::retention::Retention;
+use walgate_core::retention::settings::parse_keep;
 use walgate_core::store::consumer;
 use walgate_core::store::state::{State, Writer};
 
+use super::{server, window};
+use crate::pg::backend::lock::Key;
 use crate::pg::backend::{latch, library, time};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::slot::{Slot, wal};
+use crate::pg::slot::{Slot, placing, settings, wal};
 use crate::wal::Wal;
 
 /// How long a checkpoint that is in progress may hold up the next before it is hurried.
@@ -23,6 +26,36 @@ pub fn cutoff(options: &OptionsInForce) -> Result<Option<Timestamp>> {
     let stored = options.slot_settings().filter(|setting| setting.is_named("keep"));
     let keep = Options::parse(stored, &ServerLiterals)?.keep;
     Ok(keep.map(|keep| time::subtract(time::now(), keep)))
+}
+
+/// Whether the slot's WAL is walgate's to let go. Another plugin would let a consumer read on past the gap.
+pub fn is_kept(slot: &Slot) -> bool {
+    slot.is_physical()
+        || State::read(slot.directory()).is_ok_and(|state| state.kept_since.is_some())
+            && slot.is_served()
+}
+
+/// Refuses to give a logical slot `keep` where that would only seem to protect.
+pub fn require_effective(slot: &Slot) -> Result<()> {
+    slot.require_valid()?;
+    let setting = "Set walgate.keep on each server instead, which protects all its databases.";
+    let (reason, hint) = if wal::lacks_page_images() {
+        ("while full_page_writes is off", "Set full_page_writes to on.")
+    } else if slot.is_for_failover() {
+        ("after a failover, as a standby cannot copy a slot that is so far behind", setting)
+    } else if wal::is_standby() && window::from(&Wal::open()?, slot.restart_lsn())?.is_none() {
+        (
+            "until the primary has made a checkpoint",
+            "Run CHECKPOINT on the primary and try again, or set walgate.keep here.",
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::refusal(
+        "55000",
+        format!("slot \"{}\" would protect nothing {reason}", slot.name()),
+        hint,
+    ))
 }
 
 /// Waits until a checkpoint has started within the WAL that the slot retains. Pages that were changed
@@ -80,11 +113,14 @@ pub fn follow_declaration(slot: &Slot) -> Result<()> {
 /// Advances a slot of this database, if it has `keep`.
 pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
     if slot.is_physical() {
-        return Ok(());
+        return advance_physical(slot);
     }
     follow_declaration(slot)?;
-    let in_force =
-        || Ok::<_, Error>((slot.options_for(&[])?, State::read(slot.directory())?.kept_since));
+    let in_force = || -> Result<_> {
+        let state = State::read(slot.directory())?;
+        let is_paused = state.paused || server::is_preserved()?;
+        Ok((slot.options_for(&[])?, state.kept_since.filter(|_| !is_paused)))
+    };
     let (options, kept_since) = in_force()?;
     // A consumer that was only disconnected when `keep` was set has this long to complain.
     let is_due = |cutoff: &Timestamp| kept_since.is_some_and(|since| since <= *cutoff);
@@ -108,7 +144,21 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
         "SELECT pg_catalog.pg_replication_slot_advance('{}'::pg_catalog.name, '{target}'::pg_catalog.pg_lsn)",
         slot.name()
     );
-    (0..2).try_for_each(|_| catalog.execute(advance.as_bytes()).map(drop))
+    (0..2).try_for_each(|_| catalog.execute(advance.as_bytes()).map(drop))?;
+    placing::exempt_from_idle_timeout(slot)
+}
+
+fn advance_physical(slot: &Slot) -> Result<()> {
+    // An invalid `walgate.slot_options` has no bearing on how long the past is kept.
+    let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
+    let Some((_, keep)) = keep.filter(|_| !server::is_paused(slot)) else { return Ok(()) };
+    let Some(target) = find_target(slot, time::subtract(time::now(), keep))? else { return Ok(()) };
+    let _lock = Key::PhysicalSlot.lock();
+    let slot = slot.refreshed()?;
+    if target > slot.restart_lsn() && !server::is_paused(&slot) {
+        placing::move_physical(&slot, target)?;
+    }
+    Ok(())
 }
 
 fn find_target(slot: &Slot, cutoff: Timestamp) -> Result<Option<Lsn>> {

@@ -1,3 +1,7 @@
 //! How long the past is kept.
 
+pub mod cap;
 pub mod keep;
+pub mod protection;
+pub mod server;
+mod window;

@@ -1,97 +1,175 @@
-//! The background worker that starts another for each database whose slots need it.
+//! The background worker that tends the physical slot, keeps all slots with `keep` within the cap, and
+//! starts other workers for what needs a database. It connects to none, so no lock in one delays it.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
-use walgate_core::error::Result;
-use walgate_core::model::Oid;
-use walgate_core::options::Declared;
-use walgate_core::store;
-use walgate_core::store::directory::{self, SlotDirectory};
-use walgate_core::store::unflushed::DECLARED_OPTIONS;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Lsn;
 
-use crate::pg::backend::worker::{self, Task, Worker};
-use crate::pg::backend::{latch, report, time};
+use super::activity::Activity;
+use super::schedule::Schedule;
+use super::survey::{self, Needs};
+use super::tasks;
+use crate::pg::backend::lock::Key;
+use crate::pg::backend::{latch, report, transaction, worker};
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::slot::database_of;
-use crate::retention::keep;
+use crate::pg::slot::{Slot, wal};
+use crate::retention::cap::{self, Cap};
+use crate::retention::{keep, server};
+use crate::wal::{Wal, saved};
 
-/// How often the launcher looks at the slots, unless the end of a worker wakes it.
-const NAP: Duration = Duration::from_millis(500);
+/// How often the launcher looks whether the WAL has grown by `CAP_BYTES`.
+const NAP: Duration = Duration::from_millis(100);
+const CAP_BYTES: u64 = 1 << 20;
 
-const ALERTS_PERIOD: Duration = Duration::from_millis(1500);
+/// How often it does the rest, unless a worker ends or the configuration is reloaded.
+const ROUND: Duration = Duration::from_millis(500);
 
-/// How often a worker reads `walgate.slot_options` in each database that has a slot.
-const DECLARATIONS_PERIOD: Duration = Duration::from_secs(10);
+/// With many slots, a survey is followed by a pause this many times as long, up to a limit.
+const SURVEY_PAUSE: (u32, Duration) = (300, Duration::from_secs(5));
 
-/// The shortest and the longest time between two advances of a slot with `keep`.
-const KEEP_PERIODS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
+/// How often the index is pruned and measured, and saved WAL expires.
+const INDEX_PERIOD: Duration = Duration::from_secs(10);
 
-/// How often to say that there is no room for a worker.
+/// How often a failure that lasts is logged.
 const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
-/// Runs until the server ends the process. Each task has one worker at a time, so that a long
-/// advance delays no alert.
+#[derive(Default)]
+struct Launcher {
+    slots: Vec<Needs>,
+    activity: Activity,
+    schedule: Schedule,
+    next_survey: Option<Instant>,
+    advanced: Option<Instant>,
+    expired: Option<Instant>,
+    /// When the index was pruned, where the WAL ended then, and its size.
+    pruned: Option<(Instant, Lsn)>,
+    index_bytes: u64,
+    lacked_page_images: Option<bool>,
+    is_behind: bool,
+    warned: BTreeMap<&'static str, Instant>,
+}
+
+/// Runs until the server ends the process. One that a function has started ends with the physical slot.
 pub fn launch() -> Result<()> {
     worker::connect(None);
-    let mut started = BTreeMap::<_, Instant>::new();
-    let mut running = BTreeMap::<Task, Worker>::new();
-    let mut warned: Option<Instant> = None;
+    let Some(_lock) = tasks::become_only(Key::Launcher) else { return Ok(()) };
+    let mut launcher = Launcher::default();
+    let (mut last_round, mut capped) = (None::<Instant>, Lsn(0));
     loop {
-        worker::reload_configuration();
-        let periods = Catalog::open(|_| periods())?;
-        started.retain(|job, _| periods.contains_key(job));
-        running.retain(|_, worker| !worker.has_ended());
-        let mut due: Vec<_> = periods
-            .iter()
-            .filter(|(job, period)| started.get(*job).is_none_or(|last| last.elapsed() >= **period))
-            .map(|(&job, _)| job)
-            .collect();
-        due.sort_by_key(|job| started.get(job).copied());
-        for job @ (task, database) in due {
-            let Entry::Vacant(vacancy) = running.entry(task) else { continue };
-            if let Some(worker) = Worker::start(task, database) {
-                vacancy.insert(worker);
-                started.insert(job, Instant::now());
-            } else if warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
-                warned = Some(Instant::now());
-                report::warning(
-                    "walgate could not start a worker to tend its slots",
-                    Some("Increase max_worker_processes."),
-                );
-            }
+        let is_reloaded = worker::reload_configuration();
+        if is_reloaded {
+            launcher.schedule.reloads += 1;
+            (launcher.next_survey, launcher.advanced) = (None, None);
         }
-        latch::sleep(NAP);
+        let has_room = launcher.schedule.reap();
+        let end = wal::end();
+        if is_reloaded
+            || launcher.is_behind
+            || last_round.is_none_or(|last| last.elapsed() >= ROUND)
+        {
+            (last_round, capped) = (Some(Instant::now()), end);
+            launcher.round();
+            if !worker::has_launcher() && server::slot()?.is_none() {
+                return Ok(());
+            }
+        } else if end.0.saturating_sub(capped.0) >= CAP_BYTES {
+            capped = end;
+            launcher.attempt("keep its slots within their size", Launcher::enforce_cap);
+        }
+        if has_room {
+            launcher.attempt("start its workers", Launcher::start_workers);
+        }
+        latch::sleep(if launcher.is_behind { Duration::ZERO } else { NAP });
     }
 }
 
-/// How often each task is due in each database. `keep` is tended ten times within its duration.
-fn periods() -> Result<BTreeMap<(Task, Oid), Duration>> {
-    let needs = |name: &str| -> Result<_> {
-        let (database, has_known_plugin) = database_of(name)?;
-        let directory = SlotDirectory::open(name)?;
-        // A process with no database cannot see what ALTER DATABASE has set, so a worker looks now and then.
-        let (_, declared): (u32, Declared) = DECLARED_OPTIONS.read(&directory);
-        let options = store::consumer_options(&directory, &declared)?;
-        let kept = keep::cutoff(&options)?.map(|cutoff| time::now().0.abs_diff(cutoff.0));
-        let keep = kept
-            .map(|micros| Duration::from_micros(micros / 10).clamp(KEEP_PERIODS.0, KEEP_PERIODS.1));
-        let alerts = options.limits(&ServerLiterals)?.are_active().then_some(ALERTS_PERIOD);
-        Ok([
-            ((Task::Keep, database), keep),
-            ((Task::Alerts, database), alerts),
-            ((Task::Declarations, database), has_known_plugin.then_some(DECLARATIONS_PERIOD)),
-        ])
-    };
-    let mut periods = BTreeMap::new();
-    // A slot may be half made or gone. Damaged state shows in `walgate.slots`.
-    for (job, period) in directory::names()?.iter().filter_map(|name| needs(name).ok()).flatten() {
-        if let Some(period) = period {
-            let shortest = periods.entry(job).or_insert(period);
-            *shortest = period.min(*shortest);
+impl Launcher {
+    fn round(&mut self) {
+        if self.next_survey.is_none_or(|next| Instant::now() >= next) {
+            self.attempt("follow walgate.keep", |_, _| server::follow_setting());
+            self.attempt("look at the slots", Self::survey);
+        }
+        if self.expired.is_none_or(|last| last.elapsed() >= INDEX_PERIOD) {
+            self.expired = Some(Instant::now());
+            saved::expire();
+        }
+        self.is_behind = false;
+        if self.slots.iter().any(|it| it.has_known_plugin || !it.limits.is_empty()) {
+            self.attempt("keep its slots within their size", Self::enforce_cap);
+            self.attempt("index the WAL", Self::follow_wal);
+            self.attempt("let old WAL go", Self::advance);
+        }
+        self.attempt("start its workers", Self::start_workers);
+    }
+
+    /// One duty's failure stops no other. `duty` follows "could not".
+    fn attempt(&mut self, duty: &'static str, work: impl FnOnce(&mut Self, Catalog) -> Result<()>) {
+        let work = || Catalog::open(|catalog| transaction::attempt(|| work(self, catalog)));
+        match worker::with_own_memory(work).flatten() {
+            Ok(()) | Err(Error::SlotDropped(_) | Error::NoSuchSlot(_)) => {}
+            Err(error) if self.warned.get(duty).is_none_or(|it| it.elapsed() > WARNING_PERIOD) => {
+                self.warned.insert(duty, Instant::now());
+                report::warning(
+                    &format!("walgate could not {duty}: {error}"),
+                    error.hint().as_deref(),
+                );
+            }
+            Err(_) => {}
         }
     }
-    Ok(periods)
+
+    fn survey(&mut self, _: Catalog) -> Result<()> {
+        let start = Instant::now();
+        self.slots = survey::all()?;
+        self.next_survey = Some(start + (start.elapsed() * SURVEY_PAUSE.0).min(SURVEY_PAUSE.1));
+        Ok(())
+    }
+
+    fn enforce_cap(&mut self, _: Catalog) -> Result<()> {
+        let kept = self.slots.iter().filter(|needs| needs.is_kept);
+        let slots = Vec::from_iter(kept.filter_map(|needs| Slot::of_any_plugin(&needs.slot).ok()));
+        if slots.is_empty() {
+            return Ok(());
+        }
+        // Only a checkpoint's record tells a later reader, or a standby, whether page images were logged.
+        let lacks = wal::lacks_page_images();
+        if self.lacked_page_images.replace(lacks) == Some(!lacks) {
+            wal::request_checkpoint(true);
+        }
+        let cap = Cap::now(&slots, self.index_bytes);
+        cap.trim_saved();
+        cap.hurry_checkpoint();
+        // One slot's failure does not stop the others.
+        slots.iter().map(|slot| cap.enforce(slot)).fold(Ok(()), Result::and)
+    }
+
+    fn follow_wal(&mut self, _: Catalog) -> Result<()> {
+        self.is_behind = !self.activity.step()?;
+        let end = wal::end();
+        let is_due = |(time, then): (Instant, Lsn)| time.elapsed() >= INDEX_PERIOD && then != end;
+        if self.pruned.is_none_or(is_due) {
+            if !self.is_behind {
+                Wal::open()?.update_index()?;
+            }
+            (self.pruned, self.index_bytes) = (Some((Instant::now(), end)), cap::index_bytes());
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, catalog: Catalog) -> Result<()> {
+        let physical = self.slots.iter().find(|needs| needs.database.is_none());
+        let Some(period) = physical.and_then(|needs| needs.keep_period) else { return Ok(()) };
+        if self.is_behind || self.advanced.is_some_and(|last| last.elapsed() < period) {
+            return Ok(());
+        }
+        self.advanced = Some(Instant::now());
+        server::slot()?.map_or(Ok(()), |slot| keep::advance(catalog, &slot))
+    }
+
+    fn start_workers(&mut self, catalog: Catalog) -> Result<()> {
+        self.schedule.run(catalog, &self.slots, &mut self.activity);
+        Ok(())
+    }
 }

@@ -1,6 +1,9 @@
-//! The upkeep of a database's slots, by `walgate.tend` and by the background workers.
+//! The upkeep of slots, by `walgate.tend` and by the background workers.
 
+mod activity;
 pub mod launcher;
+mod schedule;
+mod survey;
 mod tasks;
 
-pub use self::tasks::{each_slot, run, tend};
+pub use self::tasks::{each_slot, enforce_cap, run, start_launcher, tend};

@@ -1,19 +1,22 @@
-//! What is done for one database.
+//! What `walgate.tend` and the workers do for one database.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 use walgate_core::options::Declared;
-use walgate_core::store::unflushed::DECLARED_OPTIONS;
+use walgate_core::store::unflushed::{DECLARED_OPTIONS, LIMITED_DATABASES};
 
 use crate::alerts;
+use crate::pg::backend::lock::{Key, Lock};
 use crate::pg::backend::worker::{self, Task};
 use crate::pg::backend::{latch, report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::slot::{HeldSlot, Slot};
-use crate::retention::keep;
+use crate::pg::slot::{HeldSlot, Slot, placing};
+use crate::retention::cap::{self, Cap};
+use crate::retention::{keep, server};
 use crate::wal::Wal;
 
 /// How long a worker stays with one slot's alerts before the others have their turn.
@@ -23,15 +26,60 @@ const LOOKOUT_NAP: Duration = Duration::from_secs(1);
 
 /// The alerts come first, while the WAL that they are about is still there.
 pub fn tend(catalog: Catalog) -> Result<()> {
-    Wal::open()?.update_index()?;
-    if crate::pg::slot::settings::keep().is_some() && Slot::find("walgate").is_err() {
-        crate::pg::slot::placing::create_physical()?;
-        let start = crate::pg::slot::wal::next_record();
-        crate::pg::slot::placing::move_physical(&Slot::find("walgate")?, start)?;
+    if let Err(error) = transaction::attempt(server::follow_setting).flatten() {
+        report::warning(
+            &format!("could not follow walgate.keep: {error}"),
+            error.hint().as_deref(),
+        );
     }
+    Wal::open()?.update_index()?;
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
+    })?;
+    enforce_cap()?;
+    if !worker::has_launcher() && server::slot()?.is_some() && !Key::Launcher.is_held() {
+        start_launcher();
+    }
+    Ok(())
+}
+
+/// For the slots of all databases.
+pub fn enforce_cap() -> Result<()> {
+    let kept = Vec::from_iter(Slot::all()?.flatten().filter(keep::is_kept));
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let cap = Cap::now(&kept, cap::index_bytes());
+    cap.trim_saved();
+    each_slot("limit the size of", |slot| match keep::is_kept(slot) {
+        true => cap.enforce(slot).and_then(|()| placing::exempt_from_idle_timeout(slot)),
+        false => Ok(()),
     })
+}
+
+/// Has a launcher watch the physical slot of a server that does not preload the library. A duplicate exits.
+pub fn start_launcher() {
+    let (has_room, start) = (worker::start_launcher(), Instant::now());
+    while has_room && !Key::Launcher.is_held() && start.elapsed() < 5 * TURN {
+        latch::sleep(TURN / 100);
+    }
+    if !Key::Launcher.is_held() {
+        report::warning(
+            "walgate could not start a worker to keep the disk from filling",
+            Some("Increase max_worker_processes, or run SELECT walgate.tend() every minute."),
+        );
+    }
+}
+
+/// The previous holder may be exiting, so this tries for a while before giving up.
+pub(super) fn become_only(key: Key) -> Option<Lock> {
+    let start = Instant::now();
+    loop {
+        match key.try_lock() {
+            None if start.elapsed() < TURN => latch::sleep(TURN / 20),
+            lock => return lock,
+        }
+    }
 }
 
 /// A slot that fails draws a warning, and does not stop the others. `activity` follows "could not".
@@ -59,16 +107,23 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
     worker::connect(Some(database));
     match task {
         Task::Keep => Catalog::open(|catalog| {
-            each_slot_here(|slot| keep::advance(catalog, slot))?;
-            Wal::open()?.update_index()
+            each_slot_here(
+                |slot| if slot.is_logical() { keep::advance(catalog, slot) } else { Ok(()) },
+            )
         }),
-        Task::Alerts => Catalog::open(look_ahead).map(drop),
+        // The launcher starts no other until something more commits, so this one reads to the end.
+        Task::Alerts => Catalog::open(|catalog| {
+            look_ahead(catalog, Some(TURN)).and_then(|_| look_ahead(catalog, None)).map(drop)
+        }),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
     }
 }
 
 fn record_declared_options(slot: &Slot) -> Result<()> {
+    if slot.is_physical() {
+        return record_limits(slot);
+    }
     // A setting or a state that cannot be read shows in the views. A warning would be repeated for ever.
     let (Ok(declared), Ok(_), None) = (slot.declared(), slot.options_in_force(), slot.reader())
     else {
@@ -83,31 +138,36 @@ fn record_declared_options(slot: &Slot) -> Result<()> {
     }
 }
 
+/// Tells the launcher whether the physical slot has a limit in this database.
+fn record_limits(slot: &Slot) -> Result<()> {
+    let limits = slot.options_in_force().and_then(|options| options.limits(&ServerLiterals));
+    let _turn = LIMITED_DATABASES.lock(slot.directory(), latch::sleep)?;
+    let mut databases: BTreeSet<Oid> = LIMITED_DATABASES.read(slot.directory());
+    let is_changed = match limits.is_ok_and(|limits| limits.are_active()) {
+        true => databases.insert(slot.database()),
+        false => databases.remove(&slot.database()),
+    };
+    if is_changed { LIMITED_DATABASES.write(slot.directory(), &databases) } else { Ok(()) }
+}
+
 /// Returns whether a slot with a limit has a reader.
-fn look_ahead(catalog: Catalog) -> Result<bool> {
+fn look_ahead(catalog: Catalog, turn: Option<Duration>) -> Result<bool> {
     let mut has_reader = false;
     each_slot_here(|slot| {
         // Damaged state shows in the views. A warning would be repeated every second.
         let Ok(options) = slot.options_in_force() else { return Ok(()) };
         has_reader |= slot.reader().is_some() && options.limits(&ServerLiterals)?.are_active();
-        alerts::check(catalog, slot, Some(Instant::now() + TURN))
+        alerts::check(catalog, slot, turn.map(|turn| Instant::now() + turn))
     })?;
     Ok(has_reader)
 }
 
 fn look_out() -> Result<()> {
-    // The previous lookout may hold the lock while it is exiting, so try for a while before giving up.
-    let start = Instant::now();
-    while !worker::become_lookout() {
-        if start.elapsed() > TURN {
-            return Ok(());
-        }
-        latch::sleep(TURN / 20);
-    }
+    let Some(_lock) = become_only(Key::Lookout(worker::this_database())) else { return Ok(()) };
     loop {
         let start = Instant::now();
         worker::reload_configuration();
-        if !Catalog::open(look_ahead)? {
+        if !Catalog::open(|catalog| look_ahead(catalog, Some(TURN)))? {
             return Ok(());
         }
         latch::sleep(LOOKOUT_NAP.saturating_sub(start.elapsed()));

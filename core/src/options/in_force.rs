@@ -8,7 +8,9 @@ use super::parsed::Options;
 use super::setting::Setting;
 use crate::error::Result;
 use crate::limits::Limits;
-use crate::retention::settings::KEEP;
+
+/// The setting that gives the physical slot its `keep`.
+pub const KEEP: &str = "walgate.keep";
 
 /// Where an option comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ mod table;
 mod wal2json;
 
 pub use self::declared::Declared;
-pub use self::in_force::{OptionsInForce, Source};
+pub use self::in_force::{KEEP, OptionsInForce, Source};
 pub use self::input::Literals;
 pub use self::parsed::{FormatName, Options, Wal2jsonOptions, Wal2jsonVersion};
 pub use self::setting::{Setting, check_format};

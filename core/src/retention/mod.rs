@@ -4,6 +4,7 @@
 //! checkpoint's redo point. So the slot only ever moves to a redo point, and only to one that lies
 //! before the first change of every transaction that is to be kept.
 
+pub mod cap;
 pub mod settings;
 
 use crate::model::{Lsn, Timestamp, Xid, precedes};

@@ -2,12 +2,12 @@
 
 use crate::error::{Error, Result};
 use crate::model::Span;
+pub use crate::options::KEEP;
 use crate::options::{Literals, Options, Setting};
 use crate::user_text::quoted;
 
 /// The physical slot that protects the whole server.
 pub const SLOT: &str = "walgate";
-pub const KEEP: &str = "walgate.keep";
 pub const KEEP_SIZE: &str = "walgate.keep_size";
 
 pub fn is_off(keep: &str) -> bool {

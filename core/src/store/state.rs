@@ -45,6 +45,13 @@ pub struct State {
     /// When the slot was given the option `keep`, or was first seen to have it declared. Since format version 2.
     #[serde(default)]
     pub kept_since: Option<Timestamp>,
+    /// The next 64-bit xid when the slot was last moved to keep it within its size. The slot may have
+    /// only a part of an earlier transaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_before: Option<u64>,
+    /// In the physical slot: whether `walgate.preserve` has made its pause count for all slots with `keep`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pauses_all: bool,
 }
 
 /// Approvals that count only once the transaction that called `walgate.rescue` has committed.

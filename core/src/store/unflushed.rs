@@ -24,6 +24,10 @@ pub const CLIENT_OPTIONS: UnflushedFile = UnflushedFile("walgate.client");
 
 /// The id of a process, and the options that `walgate.slot_options` gave the slot in that process.
 pub const DECLARED_OPTIONS: UnflushedFile = UnflushedFile("walgate.declared");
+/// The databases in which the physical slot has a limit.
+pub const LIMITED_DATABASES: UnflushedFile = UnflushedFile("walgate.limited");
+/// When and why a slot with `keep` last let WAL go early.
+pub const SHORTENED: UnflushedFile = UnflushedFile("walgate.shortened");
 /// What the last peek would add to the window.
 pub(super) const PEEKED: UnflushedFile = UnflushedFile("walgate.peeked");
 /// How far each backfill has been sent with no gap.

@@ -43,6 +43,8 @@ pub struct Summary {
     pub has_landmark: bool,
     /// Whether it has a message of walgate's, or an author's mark.
     pub has_messages: bool,
+    /// Whether it has a record for which [`is_gap`] is true.
+    pub has_gap: bool,
     /// The blocks that are changed or have an image, in the order of the keys.
     pub files: Vec<(FileKey, Ranges)>,
 }
@@ -57,6 +59,14 @@ pub fn is_landmark(record: &Record) -> bool {
             | Record::ParameterChange { .. }
             | Record::Mark(_)
     )
+}
+
+/// Whether the WAL around the record may lack old rows.
+pub fn is_gap(record: &Record) -> bool {
+    match record {
+        Record::Checkpoint(checkpoint) => !checkpoint.has_full_page_writes,
+        record => matches!(record, Record::MinimalLevel),
+    }
 }
 
 impl Summary {
@@ -81,6 +91,7 @@ impl Summary {
             summary.next_xid = summary.next_xid.or(part.next_xid);
             summary.has_ddl |= part.has_ddl;
             summary.has_landmark |= part.has_landmark;
+            summary.has_gap |= part.has_gap;
             summary.has_messages |= part.has_messages;
             for (key, blocks) in &part.files {
                 all.files.entry(*key).or_default().extend(blocks.iter());
@@ -139,6 +150,7 @@ impl Builder {
     pub fn add(&mut self, (start, end): (Lsn, Lsn), xid: Xid, record: &Record) {
         self.extend(start, end);
         self.summary.has_landmark |= is_landmark(record);
+        self.summary.has_gap |= is_gap(record);
         match *record {
             Record::Heap(heap) => {
                 let blocks = self.files.entry((heap.block.database, heap.block.file.number));

@@ -18,6 +18,7 @@ mod options;
 mod pgoutput;
 mod postgis;
 mod privileges;
+mod protection;
 mod repack;
 mod replicas;
 mod rescue;

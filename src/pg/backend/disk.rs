@@ -6,11 +6,15 @@ use super::strings::c_string;
 
 /// What the server may still write there. 0 if that cannot be found out.
 pub fn free_bytes(path: &str) -> u64 {
+    measure_free_bytes(path).unwrap_or(0)
+}
+
+pub fn measure_free_bytes(path: &str) -> Option<u64> {
     let path = c_string(path.as_bytes());
     let mut found = MaybeUninit::<libc::statvfs>::uninit();
     // SAFETY: the call fills the struct whenever it returns 0.
     let found = unsafe {
         (libc::statvfs(path.as_ptr(), found.as_mut_ptr()) == 0).then(|| found.assume_init())
     };
-    found.map_or(0, |it| it.f_bavail.saturating_mul(it.f_frsize))
+    found.map(|it| it.f_bavail.saturating_mul(it.f_frsize))
 }

@@ -8,6 +8,7 @@ pub mod latch;
 pub mod library;
 pub(super) mod list;
 pub(super) mod local;
+pub mod lock;
 pub mod memory;
 pub mod node;
 pub mod note;

@@ -1,6 +1,6 @@
 //! Background workers of this library.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pgrx::bgworkers::{
@@ -10,6 +10,7 @@ use pgrx::pg_sys;
 use walgate_core::model::Oid;
 
 use super::memory::MemoryContext;
+use super::setting;
 
 /// Set in the postmaster, from which every process inherits it.
 static HAS_LAUNCHER: AtomicBool = AtomicBool::new(false);
@@ -22,16 +23,26 @@ fn worker(name: &str, function: &str) -> BackgroundWorkerBuilder {
         .set_start_time(BgWorkerStartTime::ConsistentState)
 }
 
+fn launcher() -> BackgroundWorkerBuilder {
+    let restart = Some(std::time::Duration::from_secs(2));
+    worker("walgate launcher", "walgate_launcher_main").set_restart_time(restart)
+}
+
+/// For a server that does not preload the library. Returns whether there was room.
+pub fn start_launcher() -> bool {
+    launcher().load_dynamic().is_ok()
+}
+
 /// For `_PG_init`. Does nothing unless the library is in `shared_preload_libraries`.
 pub fn register_launcher() {
     // SAFETY: a backend has one thread.
     if unsafe { pg_sys::process_shared_preload_libraries_in_progress && !pg_sys::IsBinaryUpgrade } {
-        let restart = Some(std::time::Duration::from_secs(10));
-        worker("walgate launcher", "walgate_launcher_main").set_restart_time(restart).load();
+        launcher().load();
         HAS_LAUNCHER.store(true, Ordering::Relaxed);
     }
 }
 
+/// Whether the server starts the launcher by itself.
 pub fn has_launcher() -> bool {
     HAS_LAUNCHER.load(Ordering::Relaxed)
 }
@@ -62,7 +73,7 @@ impl Worker {
             Task::Keep => worker("walgate tend", "walgate_tend_main"),
             Task::Alerts => worker("walgate alerts", "walgate_alerts_main"),
             Task::Lookout => worker("walgate lookout", "walgate_lookout_main"),
-            Task::Declarations => worker("walgate table_lookup", "walgate_declarations_main"),
+            Task::Declarations => worker("walgate declarations", "walgate_declarations_main"),
         };
         // The launcher is woken when its worker ends. A reader has no use for that.
         let starter = if task == Task::Lookout { 0 } else { std::process::id().cast_signed() };
@@ -74,6 +85,22 @@ impl Worker {
     pub fn has_ended(&self) -> bool {
         !matches!(self.handle.pid(), Ok(_) | Err(BackgroundWorkerStatus::NotYetStarted))
     }
+
+    pub fn waits_for_lock(&self) -> bool {
+        const CLASS: u32 = 0xFF00_0000;
+        let Ok(pid) = self.handle.pid() else { return false };
+        // SAFETY: a process's entry stays in shared memory, and `pg_stat_activity` reads it in this way too.
+        unsafe {
+            let process = pg_sys::BackendPidGetProc(pid);
+            !process.is_null()
+                && (&raw const (*process).wait_event_info).read_volatile() & CLASS
+                    == pg_sys::PG_WAIT_LOCK
+        }
+    }
+
+    pub fn terminate(self) {
+        self.handle.terminate();
+    }
 }
 
 pub fn this_database() -> Oid {
@@ -81,20 +108,24 @@ pub fn this_database() -> Oid {
     unsafe { pg_sys::MyDatabaseId }.to_u32()
 }
 
-/// Whether this process is now the database's only lookout, which it stays until it ends.
-pub fn become_lookout() -> bool {
-    // An advisory lock, in a range of keys that SQL's functions cannot reach.
-    let tag = pg_sys::LOCKTAG {
-        locktag_field1: this_database(),
-        locktag_field2: 0,
-        locktag_field3: 0,
-        locktag_field4: u16::from_be_bytes(*b"wg"),
-        locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
-        locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
-    };
-    // SAFETY: the server copies the tag. A session's lock needs no transaction.
-    let outcome = unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as i32, true, true) };
-    outcome != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+/// What a database or a role sets for its sessions must not hinder a worker.
+const OWN_SETTINGS: [(&CStr, &CStr); 8] = [
+    (c"default_transaction_isolation", c"read committed"),
+    (c"default_transaction_read_only", c"off"),
+    (c"exit_on_error", c"off"),
+    (c"lock_timeout", c"0"),
+    (c"role", c"none"),
+    (c"statement_timeout", c"0"),
+    (c"temp_file_limit", c"-1"),
+    (c"transaction_timeout", c"0"),
+];
+
+fn override_settings() {
+    for (name, value) in OWN_SETTINGS.into_iter().filter(|(name, _)| setting::is_defined(name)) {
+        let (context, source) = (pg_sys::GucContext::PGC_SUSET, pg_sys::GucSource::PGC_S_OVERRIDE);
+        // SAFETY: the server copies the strings. None of these values needs the catalog.
+        unsafe { pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), context, source) };
+    }
 }
 
 /// For a worker's main function. With no database it can read no table, but shows in `pg_stat_activity`.
@@ -113,13 +144,20 @@ pub fn connect(database: Option<Oid>) {
         let flags = pg_sys::BGWORKER_BYPASS_ALLOWCONN;
         pg_sys::BackgroundWorkerInitializeConnectionByOid(database, pg_sys::InvalidOid, flags);
     }
+    override_settings();
 }
 
-pub fn reload_configuration() {
+/// Frees what the server allocates during `f`, which a process that runs for long would otherwise keep.
+pub fn with_own_memory<R>(f: impl FnOnce() -> R) -> R {
+    MemoryContext::new(c"walgate duty").run(f)
+}
+
+/// Returns whether a reload had been asked for.
+pub fn reload_configuration() -> bool {
     // SAFETY: the flag is set by a signal handler, and cleared only here.
-    unsafe {
-        if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
-            pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
-        }
+    let is_pending = unsafe { (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 };
+    if is_pending {
+        setting::reload();
     }
+    is_pending
 }

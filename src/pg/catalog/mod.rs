@@ -5,6 +5,7 @@
 mod access;
 pub mod as_of;
 pub mod conversion;
+pub mod databases;
 mod defaults;
 mod dependents;
 pub mod invalidation;

@@ -39,14 +39,6 @@ fn look_up(name: &str) -> Result<SlotEntry> {
         .ok_or_else(|| Error::NoSuchSlot(name.into()))
 }
 
-/// The database of a logical slot, and whether its plugin has a name that walgate answers to. This
-/// needs no connection to any.
-pub fn database_of(name: &str) -> Result<(Oid, bool)> {
-    let data = look_up(name)?.data;
-    let plugin = user_text::from_bytes(name_bytes(&data.plugin));
-    Ok((data.database.to_u32(), plugin == library::OWN_NAME || STOOD_IN_FOR.contains(&&*plugin)))
-}
-
 impl Slot {
     pub fn find(name: &str) -> Result<Self> {
         let slot = Self::of_any_plugin(name)?;
@@ -57,7 +49,8 @@ impl Slot {
         Ok(slot)
     }
 
-    fn of_any_plugin(name: &str) -> Result<Self> {
+    /// It may be no slot of walgate's.
+    pub fn of_any_plugin(name: &str) -> Result<Self> {
         // Only the name of a slot that exists is safe as a path.
         look_up(name)?;
         Self::of(SlotDirectory::open(name)?)
@@ -106,7 +99,17 @@ impl Slot {
         compat::standbys_have(&self.shared.data, end.0)
     }
 
-    fn is_logical(&self) -> bool {
+    /// Whether its plugin has a name that walgate answers to.
+    pub fn has_known_plugin(&self) -> bool {
+        let plugin = self.plugin();
+        plugin == library::OWN_NAME || STOOD_IN_FOR.contains(&&*plugin)
+    }
+
+    pub fn is_for_failover(&self) -> bool {
+        compat::is_for_failover(&self.shared.data)
+    }
+
+    pub fn is_logical(&self) -> bool {
         self.shared.data.database != pg_sys::InvalidOid
     }
 
@@ -138,9 +141,10 @@ impl Slot {
         let leads_here = |path: &[u8]| library::is_this(name_bytes(&self.shared.data.plugin), path);
         let defaults = || Catalog::open(|catalog| catalog.stored_defaults(library::SEARCH_PATH));
         leads_here(&library::search_path())
-            || defaults()
-                .iter()
-                .any(|it| [0, self.database()].contains(&it.database) && leads_here(&it.value))
+            || worker::this_database() != 0
+                && defaults()
+                    .iter()
+                    .any(|it| [0, self.database()].contains(&it.database) && leads_here(&it.value))
     }
 
     /// Whether the slot has a reader that has loaded another plugin, which knows of no gate.
@@ -162,10 +166,13 @@ impl Slot {
     /// What `walgate.slot_options` gives its reader or, with none, would give the next.
     pub fn declared(&self) -> Result<Declared> {
         let (reader, published): (u32, Declared) = DECLARED_OPTIONS.read(self.directory());
-        if self.reader() == Some(reader) {
-            return Ok(published);
-        }
-        let text = Catalog::open(|catalog| declared::of_database(catalog, self.database()));
+        // A process with no database cannot see what ALTER DATABASE has set.
+        let text = match worker::this_database() {
+            _ if self.reader() == Some(reader) => return Ok(published),
+            0 if self.is_logical() => return Ok(published),
+            0 => declared::of_session(),
+            _ => Catalog::open(|catalog| declared::of_database(catalog, self.database())),
+        };
         let mut declared = Declared::for_slot(&text, self.name(), &ServerLiterals)?;
         if self.is_physical() {
             // With no valid duration the slot lets nothing go.

@@ -57,6 +57,14 @@ impl HeldSlot {
 
     fn holding(slot: &Slot, f: impl FnOnce() -> Result<()>) -> Result<()> {
         slot.require_this_database()?;
+        if slot.is_physical() {
+            let message = format!("slot \"{}\" is physical, so it cannot be decoded", slot.name());
+            return Err(Error::refusal(
+                "55000",
+                message,
+                "Look at it with walgate.pending or walgate.history.",
+            ));
+        }
         // SAFETY: the function has no preconditions.
         unsafe { pg_sys::CheckLogicalDecodingRequirements() };
         releasing(f)

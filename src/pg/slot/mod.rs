@@ -9,5 +9,5 @@ pub mod reading;
 pub mod settings;
 pub mod wal;
 
-pub use self::found::{Slot, database_of};
+pub use self::found::Slot;
 pub use self::held::HeldSlot;

@@ -1,17 +1,24 @@
 //! Creating and dropping the physical slot, and moving a slot without decoding it.
 
 use pgrx::pg_sys::{self, ReplicationSlot};
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid, precedes};
 use walgate_core::retention::settings::SLOT;
-use walgate_core::store::directory;
+use walgate_core::store::directory::{self, SlotDirectory};
+use walgate_core::store::state::State;
 
 use super::found::Slot;
 use super::{compat, held};
-use crate::pg::backend::library;
 use crate::pg::backend::strings::c_string;
+use crate::pg::backend::{library, transaction};
 use crate::pg::internals::layout;
 use crate::pg::internals::required::spinlock::spinlocked;
+
+pub fn has_spare_slot() -> Result<bool> {
+    let slots = directory::names()?.into_iter().filter(|name| !name.ends_with(".tmp")).count();
+    // SAFETY: the setting is fixed when the server starts.
+    Ok(slots < unsafe { pg_sys::max_replication_slots } as usize)
+}
 
 /// The slot holds no WAL until it is moved. It is ephemeral until it bears walgate's name, so no crash
 /// leaves one that would be taken for somebody else's.
@@ -69,6 +76,18 @@ pub fn cut_logical(slot: &Slot, target: Lsn, oldest_running: Option<Xid>) -> Res
         slot.candidate_restart_lsn = 0;
         slot.candidate_restart_valid = 0;
     })
+}
+
+/// Refuses to decode a slot that [`cut_logical`] may have left with only a part of a transaction.
+pub fn require_whole(directory: &SlotDirectory, state: &State, catalog_xmin: Xid) -> Result<()> {
+    if state.cut_before.is_some_and(|cut| transaction::widen(catalog_xmin) < cut) {
+        return Err(Error::refusal(
+            "55000",
+            format!("slot \"{}\" has let WAL go early, so it cannot be decoded", directory.slot()),
+            "Look at it with walgate.pending or walgate.history. A consumer needs a new slot.",
+        ));
+    }
+    Ok(())
 }
 
 /// Takes the slot out of the reach of `idle_replication_slot_timeout`, until it is next used.

@@ -80,7 +80,36 @@ pub fn request_checkpoint(is_fast: bool) {
     unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as _)) };
 }
 
-pub(super) fn is_standby() -> bool {
+/// The redo point of the last checkpoint or restartpoint, from which the server retains the WAL anyway.
+pub fn last_redo() -> Lsn {
+    // SAFETY: the function has no preconditions.
+    Lsn(unsafe { pg_sys::GetRedoRecPtr() })
+}
+
+/// A standby's own setting says nothing of the WAL that it gets.
+pub fn lacks_page_images() -> bool {
+    // SAFETY: a backend has one thread.
+    !is_standby() && unsafe { !pg_sys::fullPageWrites }
+}
+
+pub fn is_minimal() -> bool {
+    // SAFETY: the setting is fixed when the server starts.
+    unsafe { pg_sys::wal_level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32 }
+}
+
+/// `max_wal_size`, in bytes.
+pub fn max_size() -> u64 {
+    // SAFETY: a backend has one thread.
+    u64::from(unsafe { pg_sys::max_wal_size_mb }.unsigned_abs()) << 20
+}
+
+/// `max_slot_wal_keep_size`, in bytes.
+pub fn max_slot_keep_size() -> Option<u64> {
+    // SAFETY: a backend has one thread.
+    u64::try_from(unsafe { pg_sys::max_slot_wal_keep_size_mb }).ok().map(|it| it << 20)
+}
+
+pub fn is_standby() -> bool {
     // SAFETY: the function has no preconditions.
     unsafe { pg_sys::RecoveryInProgress() }
 }

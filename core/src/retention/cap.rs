@@ -1,0 +1,83 @@
+//! How much the slots with `keep` may retain.
+
+use serde::{Deserialize, Serialize};
+
+/// What sets the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bound {
+    KeepSize,
+    Disk,
+    SlotSize,
+}
+
+impl Bound {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KeepSize => "walgate.keep_size",
+            Self::Disk => "the room on the disk",
+            Self::SlotSize => "max_slot_wal_keep_size",
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::KeepSize => "Raise walgate.keep_size, keep less, or end any long transaction.",
+            Self::Disk => {
+                "Make room on the disk, set a larger walgate.keep_size, keep less, or end any long transaction."
+            }
+            Self::SlotSize => {
+                "Raise max_slot_wal_keep_size, keep less, or end any long transaction."
+            }
+        }
+    }
+}
+
+/// All in bytes.
+pub struct Sizes {
+    /// `None` for `auto`.
+    pub keep_size: Option<u64>,
+    pub free: u64,
+    /// The WAL that the slots retain now, and walgate's other files.
+    pub wal: u64,
+    pub files: u64,
+    pub max_wal_size: u64,
+    pub max_slot_wal_keep_size: Option<u64>,
+}
+
+impl Sizes {
+    /// The most WAL that may be retained.
+    pub fn allowance(&self) -> (u64, Bound) {
+        let room = self.free.saturating_add(self.wal + self.files);
+        // WAL that is let go stays until a checkpoint, so even a given size leaves the server a reserve.
+        let reserve = (room / 10).max(self.max_wal_size).min(room / 2);
+        let (total, bound) = match self.keep_size {
+            None => (room / 2, Bound::Disk),
+            Some(size) if size > room - reserve => (room - reserve, Bound::Disk),
+            Some(size) => (size, Bound::KeepSize),
+        };
+        let wal = total.saturating_sub(self.files);
+        // The margin is for the WAL that is written before the worker looks again.
+        match self.max_slot_wal_keep_size.map(|most| most - (most / 2).min(1 << 30)) {
+            Some(most) if most < wal => (most, Bound::SlotSize),
+            _ => (wal, bound),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_bound_counts() {
+        let allowance = |keep_size, max_slot_wal_keep_size| {
+            let (free, wal, files, max_wal_size) = (700, 290, 10, 200);
+            Sizes { keep_size, free, wal, files, max_wal_size, max_slot_wal_keep_size }.allowance()
+        };
+        assert_eq!(allowance(None, None), (490, Bound::Disk));
+        assert_eq!(allowance(Some(600), None), (590, Bound::KeepSize));
+        assert_eq!(allowance(Some(5000), None), (790, Bound::Disk));
+        assert_eq!(allowance(Some(5), Some(100)), (0, Bound::KeepSize));
+        assert_eq!(allowance(None, Some(100)), (50, Bound::SlotSize));
+    }
+}

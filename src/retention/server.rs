@@ -1,0 +1,144 @@
+//! The physical slot `walgate`, which exists while `walgate.keep` is on or the past is preserved.
+
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Lsn, Timestamp};
+use walgate_core::retention::settings::SLOT;
+use walgate_core::store::state::{State, Writer};
+
+use super::window::{self, Window};
+use crate::pg::backend::lock::Key;
+use crate::pg::backend::{latch, report, worker};
+use crate::pg::slot::{Slot, placing, settings, wal};
+use crate::pg::xlog::cluster;
+use crate::wal::{Wal, preserve_older, saved};
+
+const TOO_MANY_SLOTS: &str = "53400";
+
+pub fn slot() -> Result<Option<Slot>> {
+    match Slot::of_any_plugin(SLOT) {
+        Err(Error::NoSuchSlot(_) | Error::SlotDropped(_)) => Ok(None),
+        slot => Ok(Some(slot?).filter(Slot::is_physical)),
+    }
+}
+
+/// A state that cannot be read may have had a pause.
+pub fn is_paused(slot: &Slot) -> bool {
+    State::read(slot.directory()).map_or(true, |state| state.paused)
+}
+
+pub fn is_preserved() -> Result<bool> {
+    let state = slot()?.and_then(|slot| State::read(slot.directory()).ok());
+    Ok(state.is_some_and(|state| state.paused && state.pauses_all))
+}
+
+/// Creates, repairs or drops the slot, as the setting says.
+pub fn follow_setting() -> Result<()> {
+    let _lock = Key::PhysicalSlot.lock();
+    let is_on = settings::keep().is_some();
+    match slot()? {
+        None if is_on => hold_all(&create()?),
+        None => Ok(()),
+        Some(slot) if !is_on && !is_paused(&slot) => {
+            placing::drop_physical(&slot)?;
+            report::log("walgate has dropped its slot, as walgate.keep is off", None);
+            Ok(())
+        }
+        Some(slot) if slot.require_valid().is_err() => {
+            report::warning(
+                &format!("slot \"{SLOT}\" has lost WAL, and goes on with what is left"),
+                Some("Raise max_slot_wal_keep_size."),
+            );
+            hold_all(&slot)
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// Why the slot cannot be created, if that is known beforehand.
+pub fn obstacle() -> Result<Option<Error>> {
+    let refusal = |sqlstate, reason, hint| {
+        Some(Error::refusal(
+            sqlstate,
+            format!("slot \"{SLOT}\" cannot be created, as {reason}"),
+            hint,
+        ))
+    };
+    Ok(if wal::is_minimal() {
+        refusal("55000", "wal_level is minimal", "Set wal_level to replica, and restart.")
+    } else if Slot::of_any_plugin(SLOT).is_ok_and(|slot| !slot.is_physical()) {
+        let hint = "Give its reader a slot with another name, and drop this one.";
+        refusal("42710", "another slot has that name", hint)
+    } else if !placing::has_spare_slot()? {
+        let hint = "Drop a slot, or raise max_replication_slots and restart.";
+        refusal(TOO_MANY_SLOTS, "all replication slots are in use", hint)
+    } else {
+        None
+    })
+}
+
+fn create() -> Result<Slot> {
+    obstacle()?.map_or(Ok(()), Err)?;
+    placing::create_physical()?;
+    Slot::of_any_plugin(SLOT)
+}
+
+/// Moves the slot back to the oldest WAL. That has the last checkpoint, so protection starts at once.
+fn hold_all(slot: &Slot) -> Result<()> {
+    // The first move stops the removal of segments, so that the second can read them.
+    placing::move_physical(slot, crate::wal::oldest()?)?;
+    let wal = Wal::open()?;
+    let mut scan = wal.scan(crate::wal::oldest()?..wal.end);
+    scan.next_chunk(|_| true)?;
+    let first: Option<Lsn> = scan.read()?.map(|record| record.lsn);
+    placing::move_physical(slot, first.unwrap_or_else(wal::last_redo))
+}
+
+fn set_paused(slot: &Slot, paused: bool) -> Result<()> {
+    let sleep = |pause| {
+        latch::sleep(pause);
+        Ok(())
+    };
+    let writer = Writer::lock_unless_idle(slot.directory(), sleep, || Ok(true))?;
+    writer.write(
+        State { paused, pauses_all: paused, ..State::read(slot.directory())? },
+        slot.restart_lsn(),
+    )
+}
+
+/// Holds all the WAL that there is, until [`release`]. `watch` starts a launcher, before anything
+/// that could fail or be cancelled.
+pub fn preserve(watch: impl FnOnce()) -> Result<()> {
+    let lock = Key::PhysicalSlot.lock();
+    let slot = slot()?.map_or_else(create, Ok)?;
+    hold_all(&slot)?;
+    set_paused(&slot, true)?;
+    // The launcher needs the lock to keep the cap, and copying takes long.
+    drop(lock);
+    if !worker::has_launcher() {
+        watch();
+    }
+    preserve_older()
+}
+
+pub fn release() -> Result<()> {
+    slot()?.map_or(Ok(()), |slot| set_paused(&slot, false))?;
+    saved::discard_all();
+    if slot()?.is_some() { follow_setting() } else { Ok(()) }
+}
+
+/// The moment since which the slot has all that an undo needs.
+pub fn reaches_back() -> Result<Option<Timestamp>> {
+    let Some(slot) = slot()? else { return Ok(None) };
+    Ok(window(&slot)?.map(|window| window.reaches_back))
+}
+
+/// Preserved copies count if they join the slot's WAL.
+pub(super) fn window(slot: &Slot) -> Result<Option<Window>> {
+    let (mut wal, mut start) = (Wal::open()?, slot.restart_lsn());
+    let segment = |lsn: Lsn| lsn.0 / cluster::segment_size();
+    if is_preserved()? && segment(start) <= segment(wal.oldest) {
+        wal.reach_locally()?;
+        start = wal.oldest;
+    }
+    window::from(&wal, start)
+}
