@@ -65,7 +65,7 @@ pub fn is_landmark(record: &Record) -> bool {
 pub fn is_gap(record: &Record) -> bool {
     match record {
         Record::Checkpoint(checkpoint) => !checkpoint.has_full_page_writes,
-        record => matches!(record, Record::MinimalLevel),
+        record => matches!(record, Record::ParameterChange { is_minimal: true }),
     }
 }
 
