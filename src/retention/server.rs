@@ -110,13 +110,13 @@ fn set_paused(slot: &Slot, paused: bool) -> Result<()> {
 pub fn preserve(watch: impl FnOnce()) -> Result<()> {
     let lock = Key::PhysicalSlot.lock();
     let slot = slot()?.map_or_else(create, Ok)?;
+    if !worker::has_launcher() {
+        watch();
+    }
     hold_all(&slot)?;
     set_paused(&slot, true)?;
     // The launcher needs the lock to keep the cap, and copying takes long.
     drop(lock);
-    if !worker::has_launcher() {
-        watch();
-    }
     preserve_older()
 }
 
