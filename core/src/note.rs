@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Oid;
+use crate::model::{Lsn, Oid};
 
 pub const PREFIX: &std::ffi::CStr = c"walgate.note";
 
@@ -22,7 +22,10 @@ const LONGEST_NOTE: usize = 16 * LONGEST_TEXT;
 pub enum Note {
     /// The transaction is intended, for this reason.
     Expect(String),
+    /// As 0.2.0 wrote an author. WAL that is still retained can have it.
     Author(Author),
+    /// The mark of a statement's author starts here. Other plugins are sent this, so it says no more.
+    AuthorAt(Lsn),
     /// On decoding this, a slot sends the backfill's part file that the message's LSN names, if it has one.
     Backfill,
     /// The inbox has written to this table, which is shared upstream and not here. It counts only in a
@@ -30,7 +33,7 @@ pub enum Note {
     Shared(Oid),
 }
 
-/// Who ran a statement. The text is in the form of [`crate::user_text`].
+/// Who ran a statement or a transaction. The text is in the form of [`crate::user_text`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {
     pub role: String,

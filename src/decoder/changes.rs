@@ -167,14 +167,8 @@ impl Decoder {
         match Note::parse(message.content) {
             Some(Note::Backfill) => self.backfill_part(context, txn, message)?,
             Some(Note::Expect(_)) => self.flow.tally.is_expected = true,
-            Some(Note::Author(author)) => {
-                if let Some(author) =
-                    self.stage.author(&author, message, self.flow.state.has_begun())
-                    && self.begin_now(context, txn)?
-                {
-                    self.flow.writer.author(self.flow.route(context), &author)?;
-                }
-            }
+            Some(Note::Author(author)) => self.send_author(context, txn, message, &author)?,
+            Some(Note::AuthorAt(lsn)) => self.send_author_at(context, txn, message, lsn)?,
             Some(Note::Shared(table)) if self.flow.paths.stored(txn.xid()).is_some() => {
                 self.flow.writer.note_shared(table);
             }

@@ -1,5 +1,6 @@
 //! One stream. What the server decodes passes the row stage, then the gate, and is then written.
 
+mod authors;
 mod backfills;
 mod blame;
 mod changes;

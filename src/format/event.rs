@@ -119,7 +119,7 @@ impl From<&Author> for Authorship {
             role: note::shown(&author.role),
             application_name: note::shown(&author.application_name),
             client_addr: author.client_addr.map(|address| address.to_string().into()),
-            statement: Some(note::shown(&author.statement)),
+            statement: Some(note::shown(&author.statement)).filter(|it| !it.is_empty()),
             xid: 0,
         }
     }

@@ -1,6 +1,5 @@
 //! All that touches the server, behind safe types. Each module imports only those above it.
 
-pub mod authors;
 pub mod backend;
 
 pub mod catalog;
@@ -20,4 +19,5 @@ pub mod xlog;
 pub mod mesh;
 pub mod slot;
 
+pub mod authors;
 pub mod call;

@@ -260,6 +260,10 @@ impl RowStage {
         })
     }
 
+    pub fn keeps_authors(&self) -> bool {
+        self.filter.keeps_authors
+    }
+
     pub fn keeps_message(&self, message: &Message) -> bool {
         self.filter.keeps_message(message.prefix.to_bytes())
     }

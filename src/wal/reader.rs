@@ -38,12 +38,12 @@ impl Reader {
         XLogReader::new(Window { segments, open: None, covers: 0..0, bytes: vec![] }).map(Self)
     }
 
-    pub(super) fn seek(&mut self, start: Lsn) {
+    pub fn seek(&mut self, start: Lsn) {
         self.0.seek(start);
     }
 
     /// Where the first record starts that does so in `pages`.
-    pub(super) fn first_record(&mut self, pages: Range<Lsn>) -> Result<Option<Lsn>> {
+    pub fn first_record(&mut self, pages: Range<Lsn>) -> Result<Option<Lsn>> {
         for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE as usize) {
             let bytes = self.0.source().page(Lsn(page))?;
             let Some(header) = PageHeader::parse(bytes) else { break };

@@ -61,7 +61,7 @@ impl OpenTransactions {
         let work = self.0.entry(xid).or_default();
         match note {
             Note::Expect(_) => work.is_expected = true,
-            Note::Backfill | Note::Shared(_) => {}
+            Note::AuthorAt(_) | Note::Backfill | Note::Shared(_) => {}
             Note::Author(author) => {
                 let weight = std::mem::take(&mut work.unclaimed);
                 work.offer_author(Some((weight, author.into())));

@@ -5,7 +5,8 @@ use std::ffi::c_char;
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use walgate_core::model::Lsn;
-use walgate_core::wal::mark::Mark;
+use walgate_core::note::Author;
+use walgate_core::wal::mark::{self, Mark};
 
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::{c_string, copied};
@@ -85,12 +86,21 @@ pub fn timelines() -> Vec<(u32, Lsn)> {
 
 /// The mark belongs to the current subtransaction.
 pub fn write_mark(mark: &Mark) {
-    let mut content = mark.encode();
+    write_noop(mark.encode());
+}
+
+/// As [`write_mark`]. Returns where the record starts.
+pub(in crate::pg) fn write_author(author: &Author) -> Lsn {
+    write_noop(mark::encode_author(author))
+}
+
+fn write_noop(mut content: Vec<u8>) -> Lsn {
     // SAFETY: the server copies the bytes. It raises an error where it can assign no xid.
     unsafe {
         pg_sys::GetCurrentTransactionId();
         pg_sys::XLogBeginInsert();
         pg_sys::XLogRegisterData(content.as_mut_ptr().cast(), content.len() as _);
         pg_sys::XLogInsert(pg_sys::RmgrIds::RM_XLOG_ID as u8, pg_sys::XLOG_NOOP as u8);
+        Lsn(pg_sys::ProcLastRecPtr)
     }
 }

@@ -1,4 +1,4 @@
-//! `walgate.record_authors`: hooks that note in the WAL who ran a large or destructive statement.
+//! `walgate.record_authors`: hooks that record who ran a large or destructive statement.
 //!
 //! They call the next hook unguarded, from frames that own nothing. So a statement's error passes
 //! through them untouched.
@@ -11,10 +11,12 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 use walgate_core::model::Xid;
 use walgate_core::note::Note;
 
-use super::backend::local::Local;
-use super::backend::{guard, note, setting, transaction};
+use super::{session, transactions};
+use crate::pg::backend::local::Local;
+use crate::pg::backend::{guard, note, transaction};
+use crate::pg::xlog::cluster;
 
-const NAME: &CStr = c"walgate.record_authors";
+pub const SETTING: &CStr = c"walgate.record_authors";
 
 static THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(-1);
 
@@ -29,12 +31,12 @@ struct Statement {
     /// Its start and length within the client's message, which can have several. 0 is all the rest.
     span: (i32, i32),
     rows: u64,
-    /// The subtransaction that has its note, which may yet roll back or commit on its own.
-    noted_in: Xid,
+    /// The subtransaction that has its author, which may yet roll back or commit on its own.
+    recorded_in: Xid,
 }
 
 static CURRENT: Local<Cell<Statement>> =
-    Local(Cell::new(Statement { started: 0, span: (0, 0), rows: 0, noted_in: 0 }));
+    Local(Cell::new(Statement { started: 0, span: (0, 0), rows: 0, recorded_in: 0 }));
 
 unsafe extern "C-unwind" {
     fn standard_ExecutorRun(
@@ -57,15 +59,11 @@ unsafe extern "C-unwind" {
     safe fn GetCurrentStatementStartTimestamp() -> pg_sys::TimestampTz;
 }
 
-/// For `_PG_init`. A process can have two copies of the library, and the first has the hooks.
 pub fn install() {
-    if setting::is_defined(NAME) {
-        return;
-    }
     GucRegistry::define_int_guc(
-        NAME,
-        c"Notes in the WAL who ran a statement that changes at least this many rows.",
-        c"Statements that truncate, alter or drop a table are noted too. -1 turns this off.",
+        SETTING,
+        c"Records in the WAL who ran a statement that changes at least this many rows.",
+        c"Statements that truncate, alter or drop a table are recorded too. -1 turns this off.",
         &THRESHOLD,
         -1,
         i32::MAX,
@@ -196,7 +194,7 @@ impl Watch {
                     started,
                     span: span.unwrap_or_default(),
                     rows: 0,
-                    noted_in: 0,
+                    recorded_in: 0,
                 });
             }
             Some(Self { text, wal_records: pg_sys::pgWalUsage.wal_records })
@@ -233,31 +231,35 @@ impl Watch {
         statement.rows = statement.rows.saturating_add(rows);
         if u64::try_from(THRESHOLD.get()).is_ok_and(|least| statement.rows >= least) {
             // SAFETY: the caller's promise.
-            statement.noted_in = unsafe { guard::entry(|| Ok(self.note(statement))) };
+            statement.recorded_in = unsafe { guard::entry(|| Ok(self.record(statement))) };
         }
         CURRENT.set(statement);
     }
 
-    /// Returns the subtransaction that has the note. None is written where that could fail, or would
+    /// Returns the subtransaction that has the author. None is written where that could fail, or would
     /// give an xid to a transaction that has none.
     #[cold]
-    unsafe fn note(self, Statement { span: (start, length), noted_in, .. }: Statement) -> Xid {
+    unsafe fn record(self, Statement { span: (start, length), recorded_in, .. }: Statement) -> Xid {
         // SAFETY: the texts are strings that last as long as their statement.
         unsafe {
-            let can_note = pg_sys::IsTransactionState()
+            let can_record = pg_sys::IsTransactionState()
                 && pg_sys::GetTopTransactionIdIfAny() != pg_sys::InvalidTransactionId
-                && !pg_sys::IsInParallelMode()
-                && pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32;
-            if !can_note || transaction::is_current(noted_in) {
-                return noted_in;
+                && !pg_sys::IsInParallelMode();
+            if !can_record || transaction::is_current(recorded_in) {
+                return recorded_in;
             }
             let source =
                 [pg_sys::debug_query_string, self.text].into_iter().find(|it| !it.is_null());
             let text = source.map_or(&[][..], |source| CStr::from_ptr(source).to_bytes());
             let text = text.get(start.max(0) as usize..).unwrap_or(text);
             let text = text.get(..length as usize).filter(|_| length > 0).unwrap_or(text);
-            note::write(&Note::Author(note::author_of(text)));
-            pg_sys::GetCurrentTransactionId().into_inner()
+            let mark = cluster::write_author(&session::author(text));
+            if pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32 {
+                note::write(&Note::AuthorAt(mark));
+            }
+            let xid = pg_sys::GetCurrentTransactionId().into_inner();
+            transactions::set_authored(xid);
+            xid
         }
     }
 }
