@@ -170,6 +170,9 @@ impl Scan<'_> {
                     open.count(wal.xid, wal.lsn, Target::Table(table), Limit::Truncates);
                 }
             }
+            Record::Author(_) => walgate_core::wal::mark::author(&wal.record)
+                .into_iter()
+                .for_each(|it| open.note(wal.xid, Note::Author(it))),
             Record::Message { database, content } if database == own => {
                 Note::parse(content).into_iter().for_each(|note| open.note(wal.xid, note));
             }

@@ -8,8 +8,9 @@ use walgate_core::mesh;
 use walgate_core::model::{
     Action, Counts, Lsn, Oid, OriginId, TableName, Timestamp, Xid, precedes,
 };
-use walgate_core::note::{Author, Note};
+use walgate_core::note::Author;
 use walgate_core::wal::index::Summary;
+use walgate_core::wal::mark;
 use walgate_core::wal::record::{Ending, Outcome, Record};
 
 use super::catalog::Viewpoint;
@@ -132,10 +133,7 @@ pub fn authors(
         chunk.has_messages || pending.open.keys().any(|&xid| chunk.ended.contains(xid))
     })? {
         while let Some(wal) = scan.read()? {
-            if let Record::Message { database, content } = wal.record
-                && database == period.database
-                && let Some(Note::Author(author)) = Note::parse(content)
-            {
+            if let Some(author) = mark::author(&wal.record).filter(|it| !it.statement.is_empty()) {
                 pending.open.entry(wal.xid).or_default().push((wal.lsn, author));
             } else if let Some((ending, notes)) = pending.meet(&wal) {
                 let mut notes = notes.concat();
