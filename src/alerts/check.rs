@@ -8,7 +8,7 @@ use walgate_core::limits::Limit;
 use walgate_core::store::state::State;
 use walgate_core::store::unflushed::ALERTS;
 use walgate_core::store::window::StoredWindow;
-use walgate_core::user_text::quoted;
+use walgate_core::user_text::{quoted, quoted_bytes};
 
 use super::scan::{self, Rules, Stop};
 use crate::gate::{decisions, messages};
@@ -53,7 +53,8 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
     {
         return Ok(Stop::EndOfWal);
     }
-    let _turn = ALERTS.lock(directory, latch::sleep)?;
+    let file = ALERTS.of(slot.is_physical().then(|| slot.database()));
+    let _turn = file.lock(directory, latch::sleep)?;
     let slot = &slot.refreshed()?;
     let state = State::read(directory)?;
     let options = slot.options_in_force()?;
@@ -63,7 +64,7 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
         decisions::in_force(&state, slot.restart_lsn(), slot.catalog_xmin());
     decided.extend(skipped);
 
-    let mut lookahead: Lookahead = ALERTS.read(directory);
+    let mut lookahead: Lookahead = file.read(directory);
     let before = (lookahead.position, lookahead.alerts.size());
     let is_outdated = lookahead.alerts.prune(slot.restart_lsn(), |it| decided.contains(&it.xid))
         || lookahead.limits != settings;
@@ -84,15 +85,20 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
 
     for alert in lookahead.alerts.all.iter_mut().filter(|alert| !alert.is_logged) {
         alert.is_logged = true;
-        log(slot.name(), options.has_keep(), alert);
+        log(catalog, slot, options.has_keep(), alert);
     }
     if is_outdated || before != (lookahead.position, lookahead.alerts.size()) {
-        ALERTS.write(directory, &lookahead)?;
+        file.write(directory, &lookahead)?;
     }
     Ok(stop)
 }
 
-fn log(slot: &str, has_keep: bool, alert: &Alert) {
+fn log(catalog: Catalog, slot: &Slot, has_keep: bool, alert: &Alert) {
+    // Any other slot's name tells its database.
+    let database = catalog.database_name(slot.database()).filter(|_| slot.is_physical());
+    let place =
+        database.map_or(String::new(), |name| format!(" in database {}", quoted_bytes(&name)));
+    let slot = slot.name();
     let Some(first) = alert.transactions.iter().find(|it| it.is_held) else { return };
     let xid = first.xid;
     let rows = first.rows;
@@ -109,7 +115,7 @@ fn log(slot: &str, has_keep: bool, alert: &Alert) {
         Limit::Updates => format!("updated {rows} rows, chiefly in table{table}"),
     };
     let mut message = format!(
-        "walgate alert for slot \"{slot}\": transaction {xid} exceeds {}: it {deed}",
+        "walgate alert for slot \"{slot}\": transaction {xid} exceeds {}: it {deed}{place}",
         alert.limit().option()
     );
     if first.is_counted {
@@ -117,11 +123,13 @@ fn log(slot: &str, has_keep: bool, alert: &Alert) {
     }
     if let Some(author) = &alert.author {
         let address = author.client_addr.map_or("local".into(), |address| address.to_string());
-        let [role, application, statement] =
-            [&author.role, &author.application_name, &author.statement].map(|it| quoted(it));
-        message += &format!(
-            " (role {role}, application {application}, client {address}, statement {statement})"
-        );
+        let [role, application] = [&author.role, &author.application_name].map(|it| quoted(it));
+        let statement = match author.statement.is_empty() {
+            true => String::new(),
+            false => format!(", statement {}", quoted(&author.statement)),
+        };
+        message +=
+            &format!(" (role {role}, application {application}, client {address}{statement})");
     }
     let remedy = match alert.limit() {
         Limit::Drops | Limit::Truncates if has_keep => messages::how_to_dismiss_a_loss(slot, xid),
@@ -137,6 +145,7 @@ fn log(slot: &str, has_keep: bool, alert: &Alert) {
         ),
         false => remedy,
     };
+    let hint = if place.is_empty() { hint } else { format!("Connect to that database. {hint}") };
     // It is for the server's log, whichever session happens to make the check.
     setting::with(&[(c"client_min_messages", c"error")], || report::warning(&message, Some(&hint)));
 }

@@ -3,14 +3,16 @@
 use walgate_core::alerts::{Listed, Lookahead};
 use walgate_core::error::Result;
 use walgate_core::limits::Limit;
-use walgate_core::model::{TableName, Timestamp, Xid};
+use walgate_core::model::{Oid, TableName, Timestamp, Xid};
 use walgate_core::note::Author;
+use walgate_core::options::{Declared, OptionsInForce};
 use walgate_core::store::state::State;
 use walgate_core::store::unflushed::ALERTS;
 
 use crate::gate::decisions;
+use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::slot::Slot;
+use crate::pg::slot::{Slot, declared};
 
 pub struct Row {
     /// The first transaction that is, or will be, held.
@@ -24,9 +26,38 @@ pub struct Row {
     pub xids: Vec<Xid>,
 }
 
-/// For a slot of any database.
+/// For a slot of any database. The physical slot has those of every database.
 pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
-    let options = slot.options_in_force()?;
+    if !slot.is_physical() {
+        return list_one(slot, state, None, &slot.options_in_force()?);
+    }
+    let mut rows = vec![];
+    for database in ALERTS.databases(slot.directory())? {
+        // `ALTER DATABASE` can give each its own limits.
+        let declared = Catalog::open(|catalog| {
+            catalog.database_name(database).map(|_| declared::of_database(catalog, database))
+        });
+        let Some(declared) = declared else {
+            ALERTS.of(Some(database)).remove(slot.directory());
+            continue;
+        };
+        // One database's mistyped setting is reported there, and hides no other's alerts.
+        let Ok(declared) = Declared::for_slot(&declared, slot.name(), &ServerLiterals) else {
+            continue;
+        };
+        let options = OptionsInForce::merge(&[], &declared, &state.options);
+        rows.extend(list_one(slot, state, Some(database), &options)?);
+    }
+    rows.sort_by_key(|row| row.time);
+    Ok(rows)
+}
+
+fn list_one(
+    slot: &Slot,
+    state: &State,
+    database: Option<Oid>,
+    options: &OptionsInForce,
+) -> Result<Vec<Row>> {
     let settings = options.limit_settings();
     if !options.limits(&ServerLiterals)?.are_active() || slot.require_valid().is_err() {
         return Ok(vec![]);
@@ -39,7 +70,7 @@ pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
             && status.is_none_or(|status| status.lsn <= it.lsn)
             && is_undecided(it.xid)
     };
-    let lookahead: Lookahead = ALERTS.read(slot.directory());
+    let lookahead: Lookahead = ALERTS.of(database).read(slot.directory());
     let mut rows = vec![];
     for mut alert in lookahead.alerts.all.into_iter().filter(|_| lookahead.limits == settings) {
         alert.transactions.retain(is_open);

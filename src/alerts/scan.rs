@@ -10,6 +10,7 @@ use walgate_core::limits::{Limit, Limits, Lineage, Tally};
 use walgate_core::model::{Action, Lsn, Xid};
 use walgate_core::note::Note;
 use walgate_core::wal::heap::{HeapRecord, Operation};
+use walgate_core::wal::mark;
 use walgate_core::wal::record::{Ending, Outcome, Record};
 
 use super::conditions::Conditions;
@@ -170,9 +171,10 @@ impl Scan<'_> {
                     open.count(wal.xid, wal.lsn, Target::Table(table), Limit::Truncates);
                 }
             }
-            Record::Author(_) => walgate_core::wal::mark::author(&wal.record)
-                .into_iter()
-                .for_each(|it| open.note(wal.xid, Note::Author(it))),
+            Record::Author(_) => {
+                let author = mark::author(&wal.record);
+                author.into_iter().for_each(|author| open.note(wal.xid, Note::Author(author)));
+            }
             Record::Message { database, content } if database == own => {
                 Note::parse(content).into_iter().for_each(|note| open.note(wal.xid, note));
             }

@@ -13,9 +13,10 @@ use super::directory::{Lock, SlotDirectory};
 use super::envelope;
 use super::state::LOCK_RETRY;
 use crate::error::Result;
+use crate::model::Oid;
 
 #[derive(Clone, Copy)]
-pub struct UnflushedFile(&'static str);
+pub struct UnflushedFile<Name = &'static str>(Name);
 
 /// The look-ahead's position and what it has found.
 pub const ALERTS: UnflushedFile = UnflushedFile("walgate.alerts");
@@ -40,18 +41,41 @@ impl UnflushedFile {
         self.0
     }
 
-    pub fn read<T: DeserializeOwned + Default>(self, directory: &SlotDirectory) -> T {
-        let bytes = directory.read(self.0).ok().flatten();
+    /// With a database, the file that a slot of all databases has for that one.
+    pub fn of(self, database: Option<Oid>) -> UnflushedFile<String> {
+        UnflushedFile(database.map_or(self.0.into(), |database| format!("{}.{database}", self.0)))
+    }
+
+    /// The databases that have such a file.
+    pub fn databases(self, directory: &SlotDirectory) -> Result<Vec<Oid>> {
+        let prefix = format!("{}.", self.0);
+        let names = directory.list(&prefix)?.into_iter();
+        Ok(names.filter_map(|(name, _)| name[prefix.len()..].parse().ok()).collect())
+    }
+}
+
+impl<Name: AsRef<str>> UnflushedFile<Name> {
+    pub fn remove(&self, directory: &SlotDirectory) {
+        directory.remove(self.0.as_ref());
+        directory.remove(&self.lock_name());
+    }
+
+    fn lock_name(&self) -> String {
+        format!("{}.lock", self.0.as_ref())
+    }
+
+    pub fn read<T: DeserializeOwned + Default>(&self, directory: &SlotDirectory) -> T {
+        let bytes = directory.read(self.0.as_ref()).ok().flatten();
         bytes.and_then(|bytes| envelope::open(&bytes).ok()).unwrap_or_default()
     }
 
-    pub fn write(self, directory: &SlotDirectory, content: &impl Serialize) -> Result<()> {
-        directory.replace_unflushed(self.0, &envelope::seal(content))
+    pub fn write(&self, directory: &SlotDirectory, content: &impl Serialize) -> Result<()> {
+        directory.replace_unflushed(self.0.as_ref(), &envelope::seal(content))
     }
 
     /// Makes the processes that update the file take turns. It has no effect on the gate.
-    pub fn lock(self, directory: &SlotDirectory, sleep: impl Fn(Duration)) -> Result<Lock> {
-        let name = format!("{}.lock", self.0);
+    pub fn lock(&self, directory: &SlotDirectory, sleep: impl Fn(Duration)) -> Result<Lock> {
+        let name = self.lock_name();
         directory.require_not_dropped()?;
         let file = directory.open_file(&name, OFlags::WRONLY | OFlags::CREATE);
         let file = Rc::new(file.map_err(|source| directory.error("open", &name, source))?);

@@ -1,4 +1,4 @@
-//! What the catalog's rows say of earlier transactions and types.
+//! What the catalog's rows say of earlier transactions, and of what may have been dropped.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,7 @@ use super::scan::{scan_rows, writers};
 use super::schema::INDEXES;
 use super::tables::{ATTRIBUTES, CLASSES_BY_OID};
 use super::token::Catalog;
+use crate::pg::backend::strings::name_bytes;
 
 impl Catalog<'_> {
     /// Whether a type has a relation's row type in it. `None` if there is no such type any more.
@@ -17,6 +18,13 @@ impl Catalog<'_> {
         let row_type = self.read_class(relation, |it| it.reltype.to_u32());
         let mut composites = parts.spelling.iter().map(|(oid, _)| *oid).chain([parts.base]);
         (!parts.names.is_empty()).then(|| composites.any(|it| Some(it) == row_type))
+    }
+
+    /// `None` if it has been dropped.
+    pub fn database_name(self, database: Oid) -> Option<Vec<u8>> {
+        let name = |row: &pg_sys::FormData_pg_database| name_bytes(&row.datname).into();
+        // SAFETY: that is the cache's row type.
+        unsafe { self.read_cached(pg_sys::SysCacheIdentifier::DATABASEOID, database.into(), name) }
     }
 
     /// Whether one of `xids` created it unlogged or made it so. It is for a decoder, whose slot keeps the

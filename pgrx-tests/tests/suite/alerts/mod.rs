@@ -1,6 +1,7 @@
 //! Limits for single tables, windows and `expect`; the look-ahead, its views, and who did it.
 
 mod authors;
+mod every_database;
 mod limits;
 mod lookahead;
 mod metrics;
