@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use walgate_tests::server_program;
+use walgate_tests::{Cluster, server_program};
 
 use super::Bench;
 use crate::fixture::{Fixture, START_SLOT, WORKLOADS, start_cluster};
@@ -36,7 +36,11 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         Sample::from_iter(idle).greatest(),
         authors_cost(settings),
     );
-    let spread = (cost.quantile(0.75) - cost.quantile(0.25)) / 2.0;
+    let keep_cost = keep_cost(settings);
+    let percent = |cost: &Sample| {
+        let spread = (cost.quantile(0.75) - cost.quantile(0.25)) / 2.0;
+        format!("{:.1}% ± {spread:.1}", cost.median())
+    };
     for (name, figure, target, is_met) in [
         (
             "A check's speed against `pg_waldump --stats`, on its worst workload",
@@ -47,9 +51,15 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         ("A view with nothing new, at worst", format!("{idle:.1} ms"), "under 10 ms", idle < 10.0),
         (
             "`pgbench`'s extra time with `record_authors = 100`",
-            format!("{:.1}% ± {spread:.1}", cost.median()),
+            percent(&cost),
             "under 2%",
             cost.median() < 2.0,
+        ),
+        (
+            "`pgbench`'s extra time with `walgate.keep`, against a server without walgate",
+            percent(&keep_cost),
+            "3% or less",
+            keep_cost.median() <= 3.0,
         ),
     ] {
         targets.row(&[name.into(), figure, target.into(), verdict(is_met)]);
@@ -89,12 +99,32 @@ fn look_ahead(Fixture { cluster, session, end }: &Fixture) -> [f64; 4] {
     times
 }
 
-/// In percent, for each of many short pairs of runs, since the machine's speed drifts by more than that.
-fn authors_cost(settings: &Settings) -> Sample {
+fn pgbench_cluster(settings: &[(&str, &str)]) -> Cluster {
     let cluster = start_cluster();
-    time_program(cluster.client("pgbench").args(["-i", "-q"]));
     cluster.exec("DROP PUBLICATION everything");
-    let pgbench = |options| {
+    settings.iter().for_each(|(name, value)| cluster.configure(name, value));
+    cluster.restart();
+    time_program(cluster.client("pgbench").args(["-i", "-q"]));
+    cluster
+}
+
+fn authors_cost(settings: &Settings) -> Sample {
+    let cluster = pgbench_cluster(&[]);
+    let recording = "-c session_preload_libraries=walgate -c walgate.record_authors=100";
+    extra_time(settings, (&cluster, ""), (&cluster, recording))
+}
+
+fn keep_cost(settings: &Settings) -> Sample {
+    let plain = pgbench_cluster(&[("shared_preload_libraries", "")]);
+    let kept =
+        pgbench_cluster(&[("shared_preload_libraries", "walgate"), ("walgate.keep", "24 hours")]);
+    extra_time(settings, (&plain, ""), (&kept, ""))
+}
+
+/// In percent, for each of many short pairs of runs, since the machine's speed drifts by more than that.
+/// Each side is a server with the options of its sessions.
+fn extra_time(settings: &Settings, without: (&Cluster, &str), with: (&Cluster, &str)) -> Sample {
+    let pgbench = |(cluster, options): (&Cluster, &str)| {
         let transactions = settings.scaled(500).to_string();
         time_program(
             cluster
@@ -103,9 +133,8 @@ fn authors_cost(settings: &Settings) -> Sample {
                 .env("PGOPTIONS", options),
         )
     };
-    let recording = "-c session_preload_libraries=walgate -c walgate.record_authors=100";
     let pair = |_| {
-        let [a, b, c, d] = ["", recording, recording, ""].map(pgbench);
+        let [a, b, c, d] = [without, with, with, without].map(pgbench);
         ((b + c) / (a + d) - 1.0) * 100.0
     };
     (0..12 * settings.repeats).map(pair).collect()
