@@ -56,6 +56,14 @@ CREATE FUNCTION walgate.changes(since timestamptz DEFAULT NULL, until timestampt
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_changes';
 COMMENT ON FUNCTION walgate.changes IS 'each changed row of any table, as JSON';
 
+CREATE FUNCTION walgate.log(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+    RETURNS TABLE (
+        xid xid, commit_time timestamptz, relation text, inserts bigint, updates bigint, deletes bigint, ddl text,
+        role text, application_name text, client_addr inet, statement text, undoes xid[], undone_by xid
+    )
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_log';
+COMMENT ON FUNCTION walgate.log IS 'what each transaction changed, from all the WAL that the server can reach';
+
 -- It writes with its caller's own privileges, so any role may call it.
 CREATE FUNCTION walgate.run_undo(header text)
     RETURNS TABLE (undo_xid xid, relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)

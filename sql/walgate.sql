@@ -151,6 +151,14 @@ CREATE FUNCTION walgate.expect(reason text) RETURNS void
 COMMENT ON FUNCTION walgate.expect IS 'let the calling transaction past every slot''s limits';
 REVOKE ALL ON FUNCTION walgate.expect FROM PUBLIC;
 
+CREATE FUNCTION walgate.log(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+    RETURNS TABLE (
+        xid xid, commit_time timestamptz, relation text, inserts bigint, updates bigint, deletes bigint, ddl text,
+        role text, application_name text, client_addr inet, statement text, undoes xid[], undone_by xid
+    )
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_log';
+COMMENT ON FUNCTION walgate.log IS 'what each transaction changed, from all the WAL that the server can reach';
+
 CREATE FUNCTION walgate.authors(slot name)
     RETURNS TABLE (xid xid, role text, application_name text, client_addr inet, statement text)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_authors';

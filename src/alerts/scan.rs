@@ -99,8 +99,7 @@ impl Scan<'_> {
         while scan.next_chunk(|chunk| {
             let has_open = !lookahead.open.is_empty();
             concerns(chunk, period.database, has_open)
-                || chunk.has_messages
-                || (has_open && chunk.next_xid.is_some())
+                || (has_open && (chunk.has_messages || chunk.next_xid.is_some()))
         })? {
             while let Some(record) = scan.read()? {
                 if let Record::End(ending) = &record.record

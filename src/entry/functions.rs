@@ -43,6 +43,7 @@ export! {
     get_binary_changes,
     peek_binary_changes,
     pending,
+    log,
     undo,
     rescue,
     history,

@@ -5,7 +5,9 @@ mod authors;
 mod changes;
 mod decisions;
 mod history;
+mod kept;
 mod load;
+mod log;
 mod monitoring;
 mod pending;
 mod protection;
@@ -19,6 +21,7 @@ pub use self::changes::{get_binary_changes, get_changes, peek_binary_changes, pe
 pub use self::decisions::{approve, skip};
 pub use self::history::{as_of, history};
 pub use self::load::{backfill, snapshot};
+pub use self::log::log;
 pub use self::monitoring::{alert_states, metric_states};
 pub use self::pending::pending;
 pub use self::protection::{preserve, protection_states, release};

@@ -53,7 +53,7 @@ pub fn rescue(call: &Call) -> Result<()> {
         &[],
         &undo::rescue(call.catalog(), slot.as_ref(), &xids, on_conflict)?,
     )?;
-    let Some(slot) = slot else { return Ok(()) };
+    let Some(slot) = slot else { return super::kept::end_alerts(&xids) };
     // Stored before the commit, and in force only after it, so no crash can come between the two.
     let (caller, own) = transaction::assign_ids();
     stored::update(&slot, |state| {

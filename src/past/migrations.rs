@@ -23,9 +23,19 @@ pub struct Migration {
     /// Of its first write to the relation's rows in the catalog.
     pub lsn: Lsn,
     pub ddl: Ddl,
+    /// Of the write that shows that.
+    pub ddl_lsn: Lsn,
     /// Whether `hold-drops` and `hold-truncates` count it.
     pub is_drop: bool,
     pub is_truncate: bool,
+}
+
+impl Migration {
+    fn raise(&mut self, ddl: Ddl, lsn: Lsn) {
+        if ddl > self.ddl {
+            (self.ddl, self.ddl_lsn) = (ddl, lsn);
+        }
+    }
 }
 
 /// By top-level transaction.
@@ -64,10 +74,11 @@ impl Migrations {
     }
 
     fn note(&mut self, commit: Commit, relation: Oid, lsn: Lsn, ddl: Ddl) -> &mut Migration {
-        let new = Migration { relation, lsn, ddl, is_drop: false, is_truncate: false };
+        let new =
+            Migration { relation, lsn, ddl, ddl_lsn: lsn, is_drop: false, is_truncate: false };
         let known = self.0.entry(commit.xid).or_default().entry(relation).or_insert(new);
         known.lsn = known.lsn.min(lsn);
-        known.ddl = known.ddl.max(ddl);
+        known.raise(ddl, lsn);
         known
     }
 
@@ -100,7 +111,7 @@ impl Migrations {
                 is_partition: class.is_partition,
                 columns: table.origins.partition_point(|origin| origin.added_at < before.lsn),
             };
-            migration.ddl = migration.ddl.max(former.ddl(incident.difference));
+            migration.raise(former.ddl(incident.difference), incident.lsn);
             if is_streamed(&class) {
                 migration.is_drop |= former.is_drop(incident.difference);
                 migration.is_truncate |= incident.difference == Difference::Truncated;
@@ -194,7 +205,7 @@ fn add_unknown(
     }
     let after = Viewpoint { lsn: Lsn(lsn.0 + 1), xid: 0 };
     let ddl = history.class(period, relation, after).map_or(Ddl::Drop, |_| Ddl::Alter);
-    let new = Migration { relation, lsn, ddl, is_drop: false, is_truncate: false };
+    let new = Migration { relation, lsn, ddl, ddl_lsn: lsn, is_drop: false, is_truncate: false };
     let migration = found.entry(relation).or_insert(new);
     if migration.ddl != Ddl::Create && class.as_ref().is_none_or(is_streamed) {
         migration.is_drop = true;

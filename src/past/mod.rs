@@ -10,11 +10,11 @@
 //! | `reach`, `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
 //! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
 //! | `catalog`, `table`, `family` | The catalog's past, and what that meant for a table and its descendants |
-//! | `migrations`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
+//! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `values`, `toast` | The values in a past row |
 //! | `lineage` | Which changes belong to one row |
-//! | `changes`, `history`, `pending` | The answers of the SQL functions |
+//! | `changes`, `history`, `pending`, `log` | The answers of the SQL functions |
 
 mod catalog;
 pub mod changes;
@@ -25,7 +25,9 @@ mod family;
 mod gaps;
 pub mod history;
 mod lineage;
+pub mod log;
 mod migrations;
+mod objects;
 pub mod pending;
 mod period;
 mod reach;
@@ -42,6 +44,7 @@ pub use self::catalog::Viewpoint;
 pub use self::context::Past;
 pub use self::lineage::{Lineage, Story};
 pub use self::period::{Now, Period, scratch, undone_since};
+pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};

@@ -70,7 +70,7 @@ pub struct Landmarks {
     /// Each with whether it sets `wal_level = minimal`.
     pub parameter_changes: Vec<(Lsn, bool)>,
     /// Each subtransaction that has undone others, with those.
-    undos: Vec<(Xid, Vec<Xid>)>,
+    pub undos: Vec<(Xid, Vec<Xid>)>,
 }
 
 impl Landmarks {

@@ -67,12 +67,14 @@ impl<'p> Relations<'p> {
         self.migrations.take(self.period, &self.history, (lsn, ending))
     }
 
-    /// As it was at that point or, if it was yet to be created, as it was last.
+    /// As it was at that point. If the viewpoint does not show it, as the nearest write has it.
     pub fn class(&mut self, relation: Oid, at: Viewpoint) -> Option<Class> {
         let Self { period, history, unchanged, .. } = self;
-        if history.classes.contains_key(&relation) {
-            let class = history.class(period, relation, at);
-            return class.or_else(|| history.last_class(period, relation));
+        if let Some(writes) = history.classes.get(&relation) {
+            let nearest = writes.partition_point(|write| write.lsn <= at.lsn).saturating_sub(1);
+            return history
+                .class(period, relation, at)
+                .or_else(|| writes.get(nearest)?.either().cloned());
         }
         unchanged.entry(relation).or_insert_with(|| period.snapshot.class(relation)).clone()
     }

@@ -158,7 +158,11 @@ impl Builder {
                 add(blocks, heap.old_block);
                 add(blocks, heap.block.number);
             }
-            Record::Message { .. } | Record::Author(_) => self.summary.has_messages = true,
+            Record::Author(_) => self.summary.has_messages = true,
+            Record::Message { database, .. } => {
+                self.summary.has_messages = true;
+                add(&mut self.databases, database);
+            }
             Record::Truncate { database, .. } => add(&mut self.databases, database),
             Record::Mark(_) => {}
             Record::End(ending) if ending.outcome != Outcome::Abort => {

@@ -13,6 +13,7 @@ mod harness;
 mod json;
 mod layers;
 mod limits;
+mod log;
 mod mesh;
 mod options;
 mod pgoutput;

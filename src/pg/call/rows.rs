@@ -12,7 +12,7 @@ use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::c_string;
 use crate::pg::datum::row_type::{RowType, TableRow};
 
-const MOST_COLUMNS: usize = 11;
+const MOST_COLUMNS: usize = 13;
 
 /// One value of a row. Text is in the database's encoding.
 #[derive(Clone, Copy)]

@@ -2,5 +2,6 @@
 
 pub mod catalog_rows;
 pub mod cluster;
+pub mod object_rows;
 pub mod pages;
 pub mod reader;

@@ -121,3 +121,14 @@ fn ddl_whose_old_rows_are_lost_counts_as_a_drop() {
     assert!(found.iter().any(|it| it.starts_with(&format!("{xid} hold-drops"))), "{found:?}");
     assert_eq!(found.last(), Some(&format!("{later} hold-deletes public.later 1")));
 }
+
+#[test]
+fn a_rescue_with_no_slot_ends_the_alert_and_raises_none() {
+    let (_cluster, db) = start(&[], "'hold-updates', '10'");
+    db.exec("BEGIN; SELECT walgate.expect('planned'); UPDATE payments SET n = 1; COMMIT");
+    let xid = db.transaction("UPDATE orders SET n = 1");
+    db.exec(&format!("BEGIN; SELECT walgate.rescue({xid}); ROLLBACK"));
+    assert_eq!(alerts(&db), [format!("{xid} hold-updates public.orders 5000")]);
+    db.exec(&format!("SELECT walgate.rescue({xid})"));
+    assert_eq!(alerts(&db), [""; 0]);
+}
