@@ -20,11 +20,15 @@ pub fn of(context: Context, txn: Txn, Staged { catalog: before }: Staged) -> Vec
     let describe =
         |relation| (relation, before.streamed_schema(relation), before.columns(relation));
     let relations = BTreeSet::from_iter(txn.invalidated_relations());
+    let rewritten = BTreeSet::from_iter(relations.iter().filter_map(|&it| before.copied_table(it)));
     let relations = Vec::from_iter(relations.into_iter().map(describe));
     let (mut dropped, mut narrowed) = (BTreeSet::new(), vec![]);
     stages::at(context, &xids, Stage::After, |Staged { catalog: after }| {
         for (relation, schema, columns) in &relations {
-            if schema.as_ref().is_some_and(|it| is_drop(after, it, &xids)) {
+            if schema
+                .as_ref()
+                .is_some_and(|it| is_drop(after, it, rewritten.contains(relation), &xids))
+            {
                 dropped.insert(*relation);
             }
             if has_lost_column(after, *relation, columns) {
@@ -42,12 +46,24 @@ pub fn of(context: Context, txn: Txn, Staged { catalog: before }: Staged) -> Vec
     dropped.into_iter().filter_map(lineage).collect()
 }
 
-fn is_drop(after: Catalog, old: &TableSchema, xids: &[Xid]) -> bool {
+fn is_drop(after: Catalog, old: &TableSchema, is_rewritten: bool, xids: &[Xid]) -> bool {
     let new = after.table_schema(old.oid);
-    // A decoder cannot tell a TRUNCATE from a copy, and neither converts a column.
-    let new_file = || match new.as_ref().map(|new| after.decoded_rewrite([old, new], xids)) {
-        Some(NewFile::Rewrite { retyped, .. }) if retyped.is_empty() => NewFile::Copy,
-        other => other.unwrap_or(NewFile::Copy),
+    let new_file = || {
+        let Some(new) = new.as_ref().filter(|_| is_rewritten) else { return NewFile::Truncate };
+        let has_new_expression = |&at: &usize| {
+            new.columns
+                .get(at)
+                .is_some_and(|it| it.is_generated && it.default != old.columns[at].default)
+        };
+        let mut retyped = after.retyped_columns(old.oid, xids);
+        retyped.extend((0..old.columns.len()).filter(has_new_expression));
+        retyped.retain(|&at| at < old.columns.len());
+        // A decoder cannot tell `CLUSTER` from an `ALTER TABLE` that converts no column.
+        if retyped.is_empty() {
+            NewFile::Copy
+        } else {
+            NewFile::Rewrite { retyped, computed: vec![] }
+        }
     };
     let mut differences = diff(old, new.as_ref(), new_file);
     differences.extend(after.was_unlogged_by(xids, old.oid).then_some(Difference::Persistence));

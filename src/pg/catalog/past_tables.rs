@@ -47,6 +47,24 @@ impl Catalog<'_> {
         found
     }
 
+    /// The table that a relation was made to be the rewritten copy of. Likewise for a decoder.
+    pub fn copied_table(self, relation: Oid) -> Option<Oid> {
+        let mut found = None;
+        let visit = |class: &pg_sys::FormData_pg_class| {
+            found = found.or(Some(class.relrewrite.to_u32()).filter(|&table| table != 0));
+        };
+        // SAFETY: the key is an oid, and the rows are those of pg_class.
+        unsafe {
+            self.scan_as_of(
+                &raw mut pg_sys::SnapshotAnyData,
+                CLASSES_BY_OID,
+                relation.into(),
+                visit,
+            )
+        };
+        found
+    }
+
     /// The transactions that wrote the present rows of these columns, of the table's indexes and, if asked, of any function.
     pub fn definers(self, table: Oid, columns: &[i16], has_functions: bool) -> Vec<Xid> {
         let (now, mut found) = (std::ptr::null_mut(), BTreeSet::new());

@@ -5,3 +5,4 @@ pub mod cluster;
 pub mod object_rows;
 pub mod pages;
 pub mod reader;
+mod retyping;

@@ -13,7 +13,6 @@ fn start(settings: &[(&str, &str)], limits: &str) -> (Cluster, Session) {
     let cluster = Cluster::with(&[&protected, settings].concat());
     let db = cluster.connect();
     db.exec(TABLES);
-    db.exec("SELECT walgate.tend()");
     db.wait_until("SELECT count(*) = 1 FROM pg_replication_slots WHERE restart_lsn IS NOT NULL");
     db.exec("CHECKPOINT");
     db.exec(&format!("SELECT walgate.configure('walgate', {limits})"));
@@ -131,4 +130,17 @@ fn a_rescue_with_no_slot_ends_the_alert_and_raises_none() {
     assert_eq!(alerts(&db), [format!("{xid} hold-updates public.orders 5000")]);
     db.exec(&format!("SELECT walgate.rescue({xid})"));
     assert_eq!(alerts(&db), [""; 0]);
+}
+
+#[test]
+fn a_database_without_the_extension_has_its_alert_logged_with_nobody_looking() {
+    let (cluster, db) = start(&[], "'hold-truncates', 'on'");
+    let other = cluster.create_database("other").connect();
+    other.exec("CREATE TABLE t ()");
+    let xid = other.transaction("TRUNCATE t");
+    cluster.wait_for_log(&format!(
+        "transaction {xid} exceeds hold-truncates: it truncated table \"public.t\" in database \"other\""
+    ));
+    let expected = [format!("{xid} hold-truncates public.t 1")];
+    walgate_tests::wait_until("the alert", || alerts(&db) == expected);
 }

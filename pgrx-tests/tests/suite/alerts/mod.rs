@@ -2,6 +2,7 @@
 
 mod authors;
 mod every_database;
+mod generated;
 mod limits;
 mod lookahead;
 mod metrics;

@@ -87,6 +87,9 @@ fn whatever_may_destroy_values_counts_as_a_drop() {
         ("ALTER TYPE address ADD ATTRIBUTE x int; ALTER TYPE address DROP ATTRIBUTE x", None),
         ("ALTER TABLE scratch ALTER a TYPE text; ALTER TABLE scratch SET LOGGED", None),
         ("CLUSTER t USING t_pkey; TRUNCATE other", None),
+        ("ALTER TABLE other ADD a int", None),
+        ("ALTER TABLE other ALTER a SET STATISTICS 5; TRUNCATE other", None),
+        ("ALTER TABLE t ALTER n SET STATISTICS 5, ADD r float DEFAULT random()", None),
         ("ALTER TABLE t SET UNLOGGED", Some("t")),
     ] {
         let xid = db.transaction(sql);
