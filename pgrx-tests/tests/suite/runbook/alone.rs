@@ -1,5 +1,7 @@
 //! docs/guides/rescue.md, run from the page's own text.
 
+use std::fs;
+
 use walgate_tests::Cluster;
 
 use super::blocks_of;
@@ -7,16 +9,16 @@ use super::blocks_of;
 const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
 
 #[test]
-fn the_guide_protects_a_database_and_undoes_each_kind_of_accident() {
-    let cluster = Cluster::with(&[("shared_preload_libraries", "walgate")]);
+fn the_guide_undoes_each_kind_of_accident() {
+    let cluster = Cluster::with(&[("wal_level", "replica")]);
     let db = cluster.connect();
     let run = |heading, nth: usize, xid: u32| {
         cluster.psql(blocks_of(PAGE, heading)[nth].1.replace("731", &xid.to_string()))
     };
     db.exec("CREATE TABLE orders (id int PRIMARY KEY, total numeric); INSERT INTO orders SELECT generate_series(1, 500), 2");
-    run("Protect", 0, 0);
 
     (0..5).for_each(|batch| db.exec(&format!("DELETE FROM orders WHERE id % 5 = {batch}")));
+    run("Hold on", 0, 0);
     assert_eq!(run("Many", 0, 0), "public.orders|500|0|0|0\n");
 
     let xid = db.transaction("DELETE FROM orders");
@@ -32,4 +34,24 @@ fn the_guide_protects_a_database_and_undoes_each_kind_of_accident() {
     db.wait_until(&format!("SELECT now() > '{rescued}'"));
     let past = run("Look", 0, 0);
     assert!(past.ends_with("|update|(7,0)|9\n1007\n"), "{past}");
+}
+
+#[test]
+fn the_readme_undoes_an_accident_and_then_protects_the_server() {
+    const README: &str = include_str!("../../../../README.md");
+    let cluster = Cluster::with(&[("wal_level", "replica")]);
+    let [(_, accident), (_, rescue)] = blocks_of(README, "Undo")[..] else {
+        panic!("the page has changed")
+    };
+    cluster.psql(accident);
+    let xid = cluster.value("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int - 1");
+    assert_eq!(
+        cluster.psql(rescue.replace("731", &xid)),
+        format!("{xid}|public.orders|500\npublic.orders|500|0|0|0\n")
+    );
+    let settings = cluster.data_dir().join("postgresql.conf");
+    let lines = fs::read_to_string(&settings).unwrap() + blocks_of(README, "Protect")[0].1;
+    fs::write(settings, lines).unwrap();
+    cluster.restart();
+    cluster.connect().wait_until("SELECT bool_and(protected) FROM walgate.protection");
 }
