@@ -319,7 +319,10 @@ fn at_wal_level_replica_a_transaction_has_one_mark_and_only_if_it_writes_wal() {
     let before = next_xid();
     assert_eq!(writers("SELECT count(*) FROM t; DELETE FROM t WHERE false"), [0; 0]);
     assert_eq!(next_xid(), before);
-    assert_eq!(writers("INSERT INTO scratch VALUES (1); INSERT INTO cache VALUES (1)"), [0; 0]);
+    let unlogged = "INSERT INTO scratch VALUES (1); INSERT INTO cache VALUES (1)";
+    // With checksums, the first look at these tables' catalog rows logs hint bits.
+    db.exec(unlogged);
+    assert_eq!(writers(unlogged), [0; 0]);
 
     db.exec("SET walgate.record_authors = 10");
     assert_eq!(writers(insert).len(), 1);
@@ -327,4 +330,23 @@ fn at_wal_level_replica_a_transaction_has_one_mark_and_only_if_it_writes_wal() {
     db.wait_until("SELECT current_setting('walgate.keep') = 'off'");
     assert_eq!(writers(insert).len(), 1);
     assert_eq!(writers("INSERT INTO t VALUES (1)"), [0; 0]);
+}
+
+#[test]
+fn since_16_a_standby_streams_authors_from_before_and_after_its_promotion() {
+    let shop = Shop::with(RECORDING, &[]);
+    let standby = shop.cluster.standby();
+    std::thread::scope(|scope| {
+        let creation = scope.spawn(|| standby.connect().create_slot("feed"));
+        walgate_tests::wait_until("the slot", || {
+            shop.exec("SELECT pg_log_standby_snapshot()");
+            creation.is_finished()
+        });
+    });
+    let mut reader = standby.recvlogical("feed", &["format=json", "include-authors"]);
+    shop.exec("TRUNCATE orders");
+    reader.wait_for_line(r#""statement":"TRUNCATE orders""#);
+    standby.promote();
+    standby.exec("TRUNCATE sessions");
+    reader.wait_for_line(r#""statement":"TRUNCATE sessions""#);
 }
