@@ -52,6 +52,16 @@ const UNPREPARED: Setup = Setup {
     accidents: 16,
 };
 
+const PROTECTED: Setup = Setup {
+    settings: &[
+        ("wal_level", "replica"),
+        ("shared_preload_libraries", "walgate"),
+        ("walgate.keep", "1 day"),
+    ],
+    accidents: 8,
+    ..UNPREPARED
+};
+
 const ARCHIVED: Setup = Setup {
     settings: &[
         ("wal_recycle", "off"),
@@ -171,6 +181,11 @@ fn the_past_is_exact_or_refused_on_a_logical_slot() {
 #[test]
 fn the_past_is_exact_or_refused_on_an_unprepared_server() {
     run(&UNPREPARED, 3_000_000);
+}
+
+#[test]
+fn the_past_is_exact_or_refused_on_a_protected_server() {
+    run(&PROTECTED, 2_000_000);
 }
 
 #[test]
