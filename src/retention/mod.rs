@@ -4,4 +4,4 @@ pub mod cap;
 pub mod keep;
 pub mod protection;
 pub mod server;
-mod window;
+pub mod window;

@@ -46,6 +46,20 @@ pub fn from(wal: &Wal, start: Lsn) -> Result<Option<Window>> {
     Ok(Some(Window { reaches_back: reaches_back.min(now), first_xid }))
 }
 
+/// The record of the checkpoint that started at `redo`, if that has ended.
+pub fn checkpoint_at(wal: &Wal, redo: Lsn) -> Result<Option<Checkpoint>> {
+    let mut scan = wal.scan(redo..wal.end);
+    while scan.next_chunk(|chunk| chunk.first_redo.is_some())? {
+        while let Some(it) = scan.read()? {
+            match it.record {
+                Record::Checkpoint(it) if it.redo == redo => return Ok(Some(it)),
+                _ => {}
+            }
+        }
+    }
+    Ok(None)
+}
+
 fn after_last_gap(wal: &Wal, mut start: Lsn) -> Result<Lsn> {
     let mut scan = wal.scan(start..wal.end);
     while scan.next_chunk(|chunk| chunk.has_gap)? {

@@ -16,7 +16,7 @@ use crate::pg::backend::{latch, report, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
 use crate::retention::cap::{self, Cap};
-use crate::retention::{keep, server};
+use crate::retention::{keep, server, window};
 use crate::wal::{Wal, saved};
 
 /// How often the launcher looks whether the WAL has grown by `CAP_BYTES`.
@@ -46,7 +46,8 @@ struct Launcher {
     /// When the index was pruned, where the WAL ended then, and its size.
     pruned: Option<(Instant, Lsn)>,
     index_bytes: u64,
-    lacked_page_images: Option<bool>,
+    /// The redo point whose checkpoint was last compared with `full_page_writes`, and whether that was off.
+    compared: Option<(Lsn, bool)>,
     is_behind: bool,
     warned: BTreeMap<&'static str, Instant>,
 }
@@ -99,6 +100,7 @@ impl Launcher {
         if self.slots.iter().any(|it| it.has_known_plugin || !it.limits.is_empty()) {
             self.attempt("keep its slots within their size", Self::enforce_cap);
             self.attempt("index the WAL", Self::follow_wal);
+            self.attempt("follow full_page_writes", Self::follow_page_images);
             self.attempt("let old WAL go", Self::advance);
         }
         self.attempt("start its workers", Self::start_workers);
@@ -133,11 +135,6 @@ impl Launcher {
         if slots.is_empty() {
             return Ok(());
         }
-        // Only a checkpoint's record tells a later reader, or a standby, whether page images were logged.
-        let lacks = wal::lacks_page_images();
-        if self.lacked_page_images.replace(lacks) == Some(!lacks) {
-            wal::request_checkpoint(true);
-        }
         let cap = Cap::now(&slots, self.index_bytes);
         cap.trim_saved();
         cap.hurry_checkpoint();
@@ -154,6 +151,26 @@ impl Launcher {
                 Wal::open()?.update_index()?;
             }
             (self.pruned, self.index_bytes) = (Some((Instant::now(), end)), cap::index_bytes());
+        }
+        Ok(())
+    }
+
+    /// Only a checkpoint's record tells a later reader, or a standby, whether page images were logged.
+    /// The checkpointer may reload later than this process, so one request is not always enough.
+    fn follow_page_images(&mut self, _: Catalog) -> Result<()> {
+        let Some(redo) = wal::redo_point() else { return Ok(()) };
+        let lacks_images = wal::lacks_page_images();
+        if self.compared == Some((redo, lacks_images)) || !self.slots.iter().any(|it| it.is_kept) {
+            return Ok(());
+        }
+        let has_changed = self.compared.is_some_and(|(_, lacked)| lacked != lacks_images);
+        let recorded = window::checkpoint_at(&Wal::open()?, redo)?;
+        // A checkpoint that is still in progress is hurried if the setting has changed.
+        if recorded.map_or(has_changed, |it| it.has_full_page_writes == lacks_images) {
+            wal::request_checkpoint(true);
+        }
+        if recorded.is_some() {
+            self.compared = Some((redo, lacks_images));
         }
         Ok(())
     }
