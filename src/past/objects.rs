@@ -77,7 +77,8 @@ impl Objects {
 
     /// As it was at `lsn`, if the period has written its row.
     pub fn object(&self, id: ObjectId, lsn: Lsn) -> Option<&Object> {
-        let next = self.rows.get(&id)?.iter().find(|(at, _)| *at >= lsn);
+        let rows = self.rows.get(&id)?;
+        let next = rows.get(rows.partition_point(|(at, _)| *at < lsn));
         next.map(|(_, object)| object).or_else(|| self.last.get(&id))
     }
 

@@ -79,7 +79,7 @@ fn each_object_is_listed_with_what_was_done_to_it_whatever_came_later() {
             "DROP VIEW app.v; DROP SEQUENCE app.s; DROP SCHEMA app CASCADE",
             "app.v drop, app.s drop, type app.mood drop, schema app drop",
         ),
-        ("CREATE MATERIALIZED VIEW m AS SELECT 1", "m 1/0/0 create"),
+        ("CREATE MATERIALIZED VIEW m AS SELECT 1 WITH NO DATA", "m create"),
         ("REFRESH MATERIALIZED VIEW m", "m rewrite"),
         ("CREATE EXTENSION citext", "extension citext create"),
         ("CREATE TEMP TABLE x (id serial PRIMARY KEY, note text); DROP TABLE x; ANALYZE t", ""),
