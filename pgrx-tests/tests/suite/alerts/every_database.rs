@@ -86,8 +86,7 @@ fn ddl_is_found_after_its_catalog_rows_are_vacuumed_away() {
 
 #[test]
 fn a_rule_is_exact_or_catches_what_the_wal_leaves_out() {
-    let rules =
-        "payments: op = ''update'' AND old.id = 1; sessions: new.n < 0; orders: op = ''truncate''";
+    let rules = "orders: op = ''update'' AND old.id = 2000; sessions: new.n < 0; payments: op = ''truncate''";
     let (_cluster, db) = start(&[], &format!("'hold-where', '{rules}'"));
     let known = alerts(&db).len();
     for (sql, is_caught) in [
@@ -96,8 +95,9 @@ fn a_rule_is_exact_or_catches_what_the_wal_leaves_out() {
         ("INSERT INTO sessions VALUES (-1, 1); DELETE FROM orders WHERE id = 1", false),
         ("INSERT INTO sessions VALUES (-2, -1)", true),
         ("UPDATE sessions SET n = -1 WHERE id = 0", true),
-        ("UPDATE payments SET id = -1 WHERE id = 1", true),
-        ("TRUNCATE orders", true),
+        // A row that moves to another page is logged whole, but its old key is not.
+        ("UPDATE orders SET id = -1 WHERE id = 2000", true),
+        ("TRUNCATE payments", true),
     ] {
         let xid = db.transaction(sql);
         assert_eq!(

@@ -89,7 +89,7 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
         [cluster.as_user("plain").connect(), cluster.as_user("granted").connect(), lowered]
     {
         // The refusal is the same for a slot that does not exist.
-        let others = TABLE_CALLS.into_iter().chain(["slots", "tend()"]);
+        let others = TABLE_CALLS.into_iter().chain(["slots", "tend()", "log()"]);
         let others = others.map(|call| format!("SELECT * FROM walgate.{call}")).collect();
         for call in [calls("s"), calls("absent"), others].concat() {
             assert_eq!(session.error(&call).code, "42501", "{call}");
@@ -106,7 +106,7 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
     for function in db.column(&format!(
         "{functions} AND pronargs > 0 AND proname NOT IN ('expect', 'backfill', 'run_undo')"
     )) {
-        let mut tested = CALLS.iter().map(|&(name, _)| name).chain(TABLE_CALLS);
+        let mut tested = CALLS.iter().map(|&(name, _)| name).chain(TABLE_CALLS).chain(["log()"]);
         assert!(
             tested.any(|call| call.split('(').next() == Some(&function)),
             "{function} is not tested here"
