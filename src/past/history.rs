@@ -81,6 +81,10 @@ pub fn rows_at(
     let (mut past, family) = subjects::of_table(catalog, slot, table, Some(moment), true)?;
     let is_later =
         |past: &Past, commit: Commit| commit.is_own() || past.period.scope.is_subject(commit);
+    // A database starts with a copy of its template's rows, and the WAL has their past under that one.
+    if past.period.subject_of(past.period.landmarks.creator.unwrap_or(0))?.is_some() {
+        return Err(past.refuse("its database did not exist then", None));
+    }
     if let Some(creation) = past.tables[0].creation.filter(|&it| is_later(&past, it)) {
         let detail =
             (!creation.is_own()).then(|| format!("Transaction {} created it.", creation.xid));

@@ -67,8 +67,8 @@ pub struct Landmarks {
     /// The transactions that rewrote a mapped catalog.
     pub remappers: RoaringBitmap,
     pub emptied: Vec<(Lsn, Xid, RelFileNode)>,
-    /// Each with whether it sets `wal_level = minimal`.
-    pub parameter_changes: Vec<(Lsn, bool)>,
+    /// The transaction that created the database.
+    pub creator: Option<Xid>,
     /// Each subtransaction that has undone others, with those.
     pub undos: Vec<(Xid, Vec<Xid>)>,
 }
@@ -89,8 +89,8 @@ impl Landmarks {
                     Record::FileEmptied { database, file } if database == own_database => {
                         found.emptied.push((it.lsn, it.xid, file));
                     }
-                    Record::ParameterChange { is_minimal } => {
-                        found.parameter_changes.push((it.lsn, is_minimal));
+                    Record::DatabaseCreated { database } if database == own_database => {
+                        found.creator = Some(it.xid);
                     }
                     Record::Mark(content) => {
                         if let Some(Mark::Undoes(xids)) = Mark::parse(content) {

@@ -12,7 +12,7 @@ use super::period::{Now, Period};
 use super::scope::Scope;
 use crate::pg::backend::transaction::{self, is_assigned};
 use crate::pg::backend::{report, time};
-use crate::pg::slot::Slot;
+use crate::pg::slot::{Slot, settings};
 use crate::pg::xlog::cluster;
 use crate::wal::Wal;
 
@@ -43,7 +43,7 @@ impl<'a> Period<'a> {
         let writer = found.map_or(Ok(None), |first| now.wal.oldest_ended(first))?;
         let writer = oldest(writer.into_iter().chain(transaction::own_xid()));
         let start = found.map_or(Ok(None), |first| reach_start(&mut now.wal, writer, first))?;
-        let (first, start) = match (found.zip(start), since) {
+        let (mut first, start) = match (found.zip(start), since) {
             (Some(found), _) => found,
             (None, Since::Default) => what_there_is(&now.wal, &scope, found)?,
             (None, Since::Moment(_)) if found.is_none() => {
@@ -54,6 +54,13 @@ impl<'a> Period<'a> {
                 return Err(out_of_reach(&now.wal, &scope, reason)?);
             }
         };
+        if let (Since::Default, false) = (since, cluster::is_minimal())
+            && let Some(until) = now.wal.minimal_until(first)?
+        {
+            let message = "this starts where wal_level was last raised from minimal, as it is after pg_upgrade";
+            report::notice(message, None);
+            first = until;
+        }
         Self::without_slot(now, scope, first, start)
     }
 
@@ -103,25 +110,14 @@ impl<'a> Period<'a> {
 
     fn without_slot(now: Now<'a>, scope: Scope, first_commit: Lsn, start: Lsn) -> Result<Self> {
         let wal = &now.wal;
-        wal.save(wal.redo_before(start)?.unwrap_or(wal.oldest).max(wal.oldest), kept_from()?)?;
-        let period = Self::new(now, scope, first_commit, start)?;
-        period.require_logged(first_commit)?;
-        Ok(period)
-    }
-
-    /// At `wal_level = minimal`, the rows that a transaction puts into a new file are not logged.
-    fn require_logged(&self, first_commit: Lsn) -> Result<()> {
-        let changes = &self.landmarks.parameter_changes;
-        let mut later = changes.iter().filter(|(lsn, _)| *lsn > first_commit);
-        let was_minimal = match later.clone().next() {
-            Some(&(lsn, _)) => !self.wal.is_above_minimal_before(lsn)?,
-            None => cluster::is_minimal(),
-        };
-        if was_minimal || later.any(|&(_, is_minimal)| is_minimal) {
+        if wal.minimal_until(first_commit)?.is_some() {
             let detail = "At that level the server does not log every row.".into();
-            return Err(self.scope.refuse("wal_level has been minimal since then", Some(detail)));
+            let hint = "Only what has committed since it was last raised can be read.".into();
+            let reason = "wal_level has been minimal since then";
+            return Err(scope.refuse_with_hint(reason, Some(detail), hint));
         }
-        Ok(())
+        wal.save(wal.redo_before(start)?.unwrap_or(wal.oldest).max(wal.oldest), kept_from()?)?;
+        Self::new(now, scope, first_commit, start)
     }
 }
 
@@ -222,8 +218,9 @@ fn how_far(wal: &Wal, reach: Option<Timestamp>) -> (String, String) {
         true => ("restore_command does not find", "Check the archive and the server's log"),
         false => ("the server no longer has", "If WAL is archived, set restore_command and reload"),
     };
+    let prevention = if settings::keep().is_some() { "raise" } else { "set" };
     (
         format!("{reach} Before that comes segment {segment}, which {lack}."),
-        format!("{remedy}. To keep more WAL from now on, set walgate.keep."),
+        format!("{remedy}. To keep more WAL from now on, {prevention} walgate.keep."),
     )
 }

@@ -63,7 +63,7 @@ pub fn obstacle() -> Result<Option<Error>> {
             hint,
         ))
     };
-    Ok(if wal::is_minimal() {
+    Ok(if cluster::is_minimal() {
         refusal("55000", "wal_level is minimal", "Set wal_level to replica, and restart.")
     } else if Slot::of_any_plugin(SLOT).is_ok_and(|slot| !slot.is_physical()) {
         let hint = "Give its reader a slot with another name, and drop this one.";

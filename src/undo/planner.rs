@@ -48,7 +48,9 @@ pub fn plan<'a>(
     let mut lineage = Lineage::trace(&mut values)?;
     let mut planner = Planner::new(&past, &lineage, on_conflict, is_script)?;
     if lineage.count() == 0 && warnings.is_empty() {
-        let detail = slot.is_none().then(|| "It may have run in another database.".into());
+        let detail = slot
+            .is_none_or(Slot::is_physical)
+            .then(|| "It may have run in another database.".into());
         return Err(past.refuse("it changed no rows of a logged table", detail));
     }
     for number in 1..=lineage.count() {

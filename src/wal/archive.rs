@@ -14,24 +14,23 @@ use crate::pg::backend::latch;
 use crate::pg::xlog::cluster;
 
 /// A call reads its WAL several times, so it keeps up to this much of what it has fetched.
-const MOST_BYTES: u64 = 512 << 20;
+const MOST_BYTES: u64 = 256 << 20;
+const MOST_FILES: usize = 16;
 /// A shell's status for a command that is missing or was killed. Lower ones mean "no such file".
 const FIRST_FATAL_STATUS: i32 = 126;
 
 #[derive(Default)]
 pub struct Archive {
-    /// Oldest first.
-    fetched: VecDeque<Fetched>,
+    /// Each with its number, oldest first. The files have no names, so they end with the process.
+    fetched: VecDeque<(u64, File)>,
 }
 
-struct Fetched {
-    number: u64,
-    path: String,
-}
+/// Where the command writes.
+struct Destination(String);
 
-impl Drop for Fetched {
+impl Drop for Destination {
     fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
+        fs::remove_file(&self.0).ok();
     }
 }
 
@@ -48,29 +47,31 @@ impl Drop for Running {
 impl Archive {
     /// `None` if the server has no `restore_command`, or that does not find the segment.
     pub fn open(&mut self, name: &str, number: u64) -> Result<Option<File>> {
-        let known = self.fetched.iter().find(|it| it.number == number);
-        if let Some(file) = known.and_then(|it| File::open(&it.path).ok()) {
+        let known = self.fetched.iter().find(|(fetched, _)| *fetched == number);
+        if let Some(file) = known.and_then(|(_, file)| file.try_clone().ok()) {
             return Ok(Some(file));
-        }
-        self.fetched.retain(|it| it.number != number);
-        if !cluster::has_restore_command() {
+        } else if !cluster::has_restore_command() {
             return Ok(None);
         }
-        let held = self.fetched.len() as u64;
-        let is_full = held * cluster::segment_size() >= MOST_BYTES || saved::room() == 0;
+        let held = self.fetched.len();
+        let is_full = held >= MOST_FILES
+            || held as u64 * cluster::segment_size() >= MOST_BYTES
+            || saved::room() == 0;
         self.fetched.pop_front_if(|_| is_full);
-        let fetched = Fetched { number, path: saved::private_path(&format!("{name}.fetched"))? };
-        fs::remove_file(&fetched.path).ok();
-        let status = run(&cluster::restore_command(name, &fetched.path))?;
+        let destination = Destination(saved::private_path(&format!("{name}.fetched"))?);
+        fs::remove_file(&destination.0).ok();
+        let status = run(&cluster::restore_command(name, &destination.0))?;
         if status.code().is_none_or(|code| code >= FIRST_FATAL_STATUS) {
             return Err(bad_segment(name, &format!("could not be restored ({status})")));
         } else if !status.success() {
             return Ok(None);
         }
-        let file = File::open(&fetched.path)
+        let file = File::open(&destination.0)
             .map_err(|_| bad_segment(name, "was not written, though restore_command succeeded"))?;
         match segment::identify(&file) {
-            Ok((_, found)) if found == number => self.fetched.push_back(fetched),
+            Ok((_, found)) if found == number => {
+                self.fetched.extend(file.try_clone().map(|file| (number, file)))
+            }
             Ok(_) => return Err(bad_segment(name, "holds another part of the WAL")),
             Err(problem) => return Err(bad_segment(name, &problem)),
         }

@@ -77,11 +77,11 @@ impl Wal {
     /// Copies the finished segments from `start` on, up to the one that has `retained`, as far as there is room.
     pub fn save(&self, start: Lsn, retained: Option<Lsn>) -> Result<()> {
         saved::expire();
-        self.copy(start..retained.unwrap_or(self.end).min(self.end), false)
+        self.copy(start..retained.unwrap_or(self.end).min(self.end))
     }
 
     /// The oldest come first, since the server recycles those first.
-    fn copy(&self, range: Range<Lsn>, is_durable: bool) -> Result<()> {
+    fn copy(&self, range: Range<Lsn>) -> Result<()> {
         let segments = &self.segments;
         let numbers = range.start.0 / segments.size..range.end.0 / segments.size;
         let mut room = if numbers.is_empty() { 0 } else { saved::room() };
@@ -97,7 +97,7 @@ impl Wal {
                 report::warning("there is no room to save all of the WAL", Some(hint));
                 break;
             } else if let Some(source) = segments.find_local(number)? {
-                room -= u64::from(saved::copy(source, &name, number, is_durable)?);
+                room -= u64::from(saved::copy(source, &name, number)?);
             }
         }
         Ok(())
@@ -110,6 +110,6 @@ pub fn preserve_older() -> Result<()> {
     let mut wal = Wal::open()?;
     let retained = wal.oldest;
     wal.reach_locally()?;
-    wal.copy(wal.oldest..retained, true)?;
+    wal.copy(wal.oldest..retained)?;
     saved::preserve()
 }

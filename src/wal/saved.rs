@@ -40,14 +40,13 @@ pub(super) fn private_path(name: &str) -> Result<String> {
 }
 
 /// Returns false if the server has begun to write over the source.
-pub(super) fn copy(mut source: File, name: &str, number: u64, is_durable: bool) -> Result<bool> {
+pub(super) fn copy(mut source: File, name: &str, number: u64) -> Result<bool> {
     let path = private_path(name)?;
     let mut write = || {
         let mut copy = File::create(&path)?;
         io::copy(&mut source, &mut copy)?;
-        if is_durable {
-            copy.sync_all()?;
-        }
+        // A copy is read in place of the original, so a power cut must not leave it torn.
+        copy.sync_all()?;
         // The server writes over a recycled segment from its first page on.
         let is_whole = segment::holds(&source, number);
         if is_whole {
@@ -66,9 +65,6 @@ pub(super) fn preserve() -> Result<()> {
     let write = || {
         fs::create_dir_all(FOLDER)?;
         File::create(PRESERVED)?;
-        for entry in fs::read_dir(FOLDER)?.flatten() {
-            File::open(entry.path()).map_or(Ok(()), |file| file.sync_all())?;
-        }
         [FOLDER, "walgate", "."].iter().try_for_each(|folder| File::open(folder)?.sync_all())
     };
     write().map_err(|source| failure("write", PRESERVED, source))

@@ -14,6 +14,7 @@ use super::files::Segments;
 use super::index::{Chunk, Index, Query};
 use super::reader::Reader;
 use super::saved;
+use crate::pg::xlog::cluster;
 use crate::pg::xlog::reader::WalRecord;
 
 /// A commit takes its time just before it writes its record, so times are nearly in the WAL's order.
@@ -171,9 +172,26 @@ impl Wal {
         Ok(None)
     }
 
+    /// Where the last stretch after `start` ends that may have been written at `wal_level = minimal`.
+    pub fn minimal_until(&self, start: Lsn) -> Result<Option<Lsn>> {
+        let mut is_minimal = None;
+        let mut until = None;
+        let mut scan = self.scan(start..self.end);
+        while scan.next_chunk(|chunk| chunk.has_landmark)? {
+            while let Some(wal) = scan.read()? {
+                let Record::ParameterChange { is_minimal: next } = wal.record else { continue };
+                let was_above = is_minimal.replace(next).map(|was| !was);
+                if !was_above.map_or_else(|| self.is_above_minimal_before(wal.lsn), Ok)? {
+                    until = Some(wal.end);
+                }
+            }
+        }
+        Ok(if is_minimal.unwrap_or_else(cluster::is_minimal) { Some(self.end) } else { until })
+    }
+
     /// Whether `wal_level` is known to have been above `minimal` just before `end`. Only then does the server
     /// log the running transactions.
-    pub fn is_above_minimal_before(&self, mut end: Lsn) -> Result<bool> {
+    fn is_above_minimal_before(&self, mut end: Lsn) -> Result<bool> {
         let may_tell = |summary: &Summary| summary.next_xid.is_some() || summary.has_landmark;
         while let Some(chunk) = self.last(self.oldest..end, may_tell)? {
             let mut last = None;
@@ -202,7 +220,8 @@ impl Wal {
             let has_earlier = |it: &Summary| it.times.is_some_and(|(first, _)| first <= moment);
             self.last(self.oldest..self.end, has_earlier)
         };
-        if !self.is_whole() && reaches(moment)?.is_none() {
+        // A commit at the very next microsecond would be the first one, so it is early enough.
+        if !self.is_whole() && reaches(Timestamp(moment.0.saturating_add(1)))?.is_none() {
             return Ok(None);
         }
         let well_before = reaches(Timestamp(moment.0.saturating_sub(DISORDER_MICROS)))?;

@@ -54,6 +54,7 @@ pub fn is_landmark(record: &Record) -> bool {
     matches!(
         record,
         Record::RelationMap { .. }
+            | Record::DatabaseCreated { .. }
             | Record::DatabaseMoved { .. }
             | Record::FileEmptied { .. }
             | Record::ParameterChange { .. }

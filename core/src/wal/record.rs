@@ -34,6 +34,9 @@ pub enum Record<'a> {
     RelationMap {
         database: Oid,
     },
+    DatabaseCreated {
+        database: Oid,
+    },
     /// `ALTER DATABASE … SET TABLESPACE`, which moves every file of the default tablespace.
     DatabaseMoved {
         database: Oid,

@@ -92,11 +92,6 @@ pub fn lacks_page_images() -> bool {
     !is_standby() && unsafe { !pg_sys::fullPageWrites }
 }
 
-pub fn is_minimal() -> bool {
-    // SAFETY: the setting is fixed when the server starts.
-    unsafe { pg_sys::wal_level == pg_sys::WalLevel::WAL_LEVEL_MINIMAL as i32 }
-}
-
 /// `max_wal_size`, in bytes.
 pub fn max_size() -> u64 {
     // SAFETY: a backend has one thread.

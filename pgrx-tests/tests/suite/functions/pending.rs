@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use super::{NOTHING, Shop, insert};
+use super::{Shop, insert};
 
 const SLOTS: &str = "SELECT slot_name FROM pg_replication_slots";
 

@@ -16,7 +16,7 @@ fn without_full_page_writes_only_replica_identity_full_has_the_old_rows() {
     scene.db.exec("ALTER TABLE t REPLICA IDENTITY FULL");
     scene.undoes("UPDATE t SET n = 0; DELETE FROM t WHERE id = 1; UPDATE t SET big = big || 'x' WHERE id = 2");
     scene.db.exec("ALTER TABLE t REPLICA IDENTITY DEFAULT");
-    scene.db.exec("SELECT pg_switch_wal(); CHECKPOINT");
+    scene.db.exec("SELECT pg_switch_wal(); CHECKPOINT; INSERT INTO fine VALUES (0)");
     scene.forget();
 
     let (moment, xid) = (

@@ -70,6 +70,8 @@ fn a_refusal_says_how_far_the_wal_reaches_and_that_is_true() {
     let then = format!("FROM walgate.as_of(NULL::t, '{reach}') t");
     assert_eq!(db.value(&ROWS.replace("FROM t", &then)), before);
 
+    assert_eq!(db.value(&format!("SELECT xid FROM walgate.log('{reach}')")), xid.to_string());
+
     db.notices();
     assert_eq!(db.value("SELECT count(*) FROM walgate.history(NULL::t)"), "200");
     assert!(db.notices()[0].message.contains(&reach));

@@ -133,6 +133,7 @@ fn wal_that_was_written_at_the_minimal_level_is_refused() {
     assert!(is_refused(earlier) && is_refused(during));
     let later = restart_at("replica").transaction("DELETE FROM t WHERE id = 3");
     assert!(is_refused(earlier) && is_refused(during));
+    assert_eq!(cluster.value("SELECT xid FROM walgate.log()"), later.to_string());
     assert_eq!(restart_at("logical").rows(&rescue(later)), [["public.t", "1", "0", "0", "0"]]);
 }
 
@@ -160,4 +161,21 @@ fn as_of_knows_what_the_caller_did_before_the_moment() {
     let moment = cluster.value("SELECT clock_timestamp()");
     let error = db.error(&format!("SELECT walgate.as_of(NULL::t, '{moment}')"));
     assert!(error.detail.contains("The calling transaction truncated it"), "{error:?}");
+}
+
+#[test]
+fn as_of_refuses_a_moment_before_the_database_was_cloned() {
+    let (cluster, db) = start(&[]);
+    let original = cluster.create_database("original");
+    original.exec("CREATE EXTENSION walgate; CREATE TABLE t (id int); INSERT INTO t VALUES (1)");
+    let as_of = || {
+        format!("SELECT id FROM walgate.as_of(NULL::t, '{}')", db.value("SELECT clock_timestamp()"))
+    };
+    let before = as_of();
+    original.exec("UPDATE t SET id = 2");
+    db.exec("CREATE DATABASE clone TEMPLATE original");
+    let after = as_of();
+    let output = cluster.try_psql(format!("\\c clone\nDELETE FROM t; {after}; {before}"));
+    assert_eq!(output.stdout, b"2\n");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("database did not exist then"));
 }

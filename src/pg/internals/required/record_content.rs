@@ -23,6 +23,8 @@ const XLOG_HEAP_TRUNCATE: u32 = 0x30;
 const XLOG_HEAP2_NEW_CID: u32 = 0x70;
 const XLOG_SMGR_TRUNCATE: u32 = 0x20;
 const XLOG_DBASE_CREATE_FILE_COPY: u32 = 0x00;
+#[cfg(not(feature = "pg14"))]
+const XLOG_DBASE_CREATE_WAL_LOG: u32 = 0x10;
 
 const _: () = assert!(size_of::<Invalidation>() == size_of::<pg_sys::SharedInvalidationMessage>());
 
@@ -69,7 +71,14 @@ impl<'a> RawRecord<'a> {
             (RmgrIds::RM_RELMAP_ID, _) => Record::RelationMap { database: self.field(0)? },
             (RmgrIds::RM_DBASE_ID, XLOG_DBASE_CREATE_FILE_COPY) => {
                 let [database, _, source, from]: [Oid; 4] = self.field(0)?;
-                (database == source).then_some(Record::DatabaseMoved { database, from })?
+                match database == source {
+                    true => Record::DatabaseMoved { database, from },
+                    false => Record::DatabaseCreated { database },
+                }
+            }
+            #[cfg(not(feature = "pg14"))]
+            (RmgrIds::RM_DBASE_ID, XLOG_DBASE_CREATE_WAL_LOG) => {
+                Record::DatabaseCreated { database: self.field(0)? }
             }
             (RmgrIds::RM_LOGICALMSG_ID, _) if self.field::<u8>(4)? != 0 => {
                 // `xl_logical_message` has the database, whether it is transactional, and two sizes.
