@@ -122,11 +122,12 @@ fn assert_slot_carries_over(cluster: &Cluster, db: &Session, pending: &Pending, 
     );
     cluster.psql(script);
     assert_eq!(db.value("SELECT string_agg(secret, '' ORDER BY id) FROM t"), "cdef");
-    cluster.psql(db.column(&format!("SELECT walgate.undo('s', {unkeyed})")).join("\n"));
-    assert_eq!(db.value("TABLE plain"), "7");
 }
 
-fn assert_rescue_works(db: &Session) {
+/// For after the update of the extension, which a new script needs.
+fn assert_undo_works(cluster: &Cluster, db: &Session, Pending { unkeyed, .. }: &Pending) {
+    cluster.psql(db.column(&format!("SELECT walgate.undo('s', {unkeyed})")).join("\n"));
+    assert_eq!(db.value("TABLE plain"), "7");
     let xid = db.transaction("UPDATE plain SET id = 8");
     db.exec(&format!("SELECT walgate.rescue('s', {xid})"));
     assert_eq!(db.value("TABLE plain"), "7");
@@ -161,7 +162,7 @@ fn slots_scripts_and_the_extension_of_0_1_0_carry_over() {
 
     db.exec("ALTER EXTENSION walgate UPDATE");
     assert_same_objects_as_fresh(&cluster, &db, "CREATE EXTENSION walgate");
-    assert_rescue_works(&db);
+    assert_undo_works(&cluster, &db, &pending);
 }
 
 #[test]
@@ -209,5 +210,29 @@ fn slots_scripts_and_the_extensions_of_0_2_0_carry_over() {
         &db,
         "CREATE EXTENSION walgate; CREATE EXTENSION walgate_mesh",
     );
-    assert_rescue_works(&db);
+    assert_undo_works(&cluster, &db, &pending);
+}
+
+#[test]
+fn a_keep_slot_of_0_2_0_goes_on_protecting() {
+    let release = OldRelease::install("0.2.0");
+    let cluster = Cluster::start();
+    cluster.psql(
+        "CREATE EXTENSION walgate VERSION '0.2.0';
+         CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+         SELECT pg_create_logical_replication_slot('safety', 'walgate');
+         SELECT walgate.configure('safety', 'keep', '24 hours')",
+    );
+    let xid = cluster.connect().transaction("DELETE FROM t");
+    cluster.psql("SELECT pg_switch_wal(); CHECKPOINT; SELECT walgate.tend()");
+
+    drop(release);
+    let db = cluster.connect();
+    db.exec("ALTER EXTENSION walgate UPDATE; SELECT walgate.tend()");
+    assert_eq!(
+        db.value("SELECT protected FROM walgate.protection WHERE database = 'postgres'"),
+        "t"
+    );
+    db.exec(&format!("SELECT walgate.rescue('safety', {xid})"));
+    assert_eq!(db.value("TABLE t"), "1");
 }
