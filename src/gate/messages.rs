@@ -52,7 +52,7 @@ pub fn how_to_decide(slot: &str, xid: &str) -> String {
         "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
          To send it: SELECT walgate.approve('{slot}', {xid}); \
          To leave it out: SELECT walgate.skip('{slot}', {xid}); \
-         The last two end your chance to undo it, or to save its script: SELECT walgate.undo('{slot}', {xid});"
+         To save a script that undoes it later: SELECT walgate.undo('{slot}', {xid});"
     )
 }
 
