@@ -32,6 +32,7 @@ pub fn configure(call: &Call) -> Result<()> {
     for setting in &given {
         setting.misreading(&ServerLiterals)?.map_or(Ok(()), Err)?;
     }
+    require_meaningful(&slot, &settings)?;
     // Only the new names: one that has gone since it was stored must not keep a delay from being set.
     let parsed = Options::parse(settings.iter(), &ServerLiterals)?;
     let (pins, warnings) = check_names(call.catalog(), &slot, &parsed.filter)?;
@@ -86,6 +87,21 @@ pub fn configure(call: &Call) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The physical slot has no reader, so only the limits mean something for it. `keep` has its own refusal.
+fn require_meaningful(slot: &Slot, settings: &[Setting]) -> Result<()> {
+    match settings.iter().find(|it| slot.is_physical() && !it.is_limit() && !it.is_named("keep")) {
+        Some(setting) => Err(Error::refusal(
+            "55000",
+            format!(
+                "option {setting} means nothing for slot \"{}\", which has no reader",
+                slot.name()
+            ),
+            "That slot takes only the limits that raise alerts, such as hold-deletes. Give this option to a logical slot.",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn require_logical(slot: &Slot) -> Result<()> {

@@ -24,9 +24,19 @@ pub(super) const WARNING_MICROS: i64 = 300_000_000;
 /// When a slot last had to let go early, to within the time between two warnings, and why.
 pub type Shortened = Option<(Timestamp, Bound)>;
 
+const INDEX: &str = "walgate/index";
+
 /// It takes a look at each file.
 pub fn index_bytes() -> u64 {
-    files_in("walgate/index").map(|(_, bytes)| bytes).sum()
+    files_in(INDEX).map(|(_, bytes)| bytes).sum()
+}
+
+/// With no slot, nothing would prune the index. It is only a cache, so a reader can do without.
+pub fn discard_unused_index() -> Result<()> {
+    if Slot::all()?.next().is_none() {
+        fs::remove_dir_all(INDEX).ok();
+    }
+    Ok(())
 }
 
 fn files_in(folder: &str) -> impl Iterator<Item = (PathBuf, u64)> {
@@ -56,6 +66,7 @@ impl Cap {
             files: index,
             max_wal_size: wal::max_size(),
             max_slot_wal_keep_size: wal::max_slot_keep_size(),
+            unreplayed: wal::unreplayed_bytes(),
         };
         let (allowance, bound) = sizes.allowance();
         let (size, _) = Sizes { max_slot_wal_keep_size: None, ..sizes }.allowance();
@@ -105,7 +116,7 @@ impl Cap {
         }
         let _lock = slot.is_physical().then(|| Key::PhysicalSlot.lock());
         let (slot, wal) = (slot.refreshed()?, Wal::open()?);
-        let target = self.target(&wal)?;
+        let target = self.target(&slot, &wal)?;
         if target <= slot.restart_lsn() || slot.reader().is_some() {
             return Ok(());
         } else if slot.is_physical() {
@@ -121,7 +132,7 @@ impl Cap {
     }
 
     /// The first redo point that is allowed.
-    fn target(&self, wal: &Wal) -> Result<Lsn> {
+    fn target(&self, slot: &Slot, wal: &Wal) -> Result<Lsn> {
         let mut scan = wal.scan(self.floor..wal.end);
         while scan.next_chunk(|chunk| chunk.first_redo.is_some())? {
             while let Some(it) = scan.read()? {
@@ -130,6 +141,10 @@ impl Cap {
                     _ => {}
                 }
             }
+        }
+        // A standby cannot start a checkpoint, and its next restartpoint retains the WAL from this one.
+        if slot.is_physical() && self.bound == Bound::SlotSize && wal::is_standby() {
+            return newest_redo(wal, slot.restart_lsn());
         }
         // The server itself retains the WAL from the last redo point. But a slot that stayed there
         // would be invalidated by the next checkpoint.
@@ -172,6 +187,19 @@ fn cut(slot: &Slot, wal: &Wal, target: Lsn) -> Result<bool> {
     writer.write(State { cut_before, ..state }, slot.restart_lsn())?;
     placing::cut_logical(slot, target, oldest_running(wal, slot.restart_lsn(), target)?)?;
     Ok(true)
+}
+
+/// The last redo point after `start`, or else `start`.
+fn newest_redo(wal: &Wal, start: Lsn) -> Result<Lsn> {
+    let (mut scan, mut newest) = (wal.scan(start..wal.end), start);
+    while scan.next_chunk(|chunk| chunk.first_redo.is_some())? {
+        while let Some(it) = scan.read()? {
+            if let Record::Checkpoint(it) = it.record {
+                newest = newest.max(it.redo);
+            }
+        }
+    }
+    Ok(newest)
 }
 
 fn oldest_running(wal: &Wal, start: Lsn, end: Lsn) -> Result<Option<Xid>> {

@@ -22,7 +22,16 @@ use crate::wal::Wal;
 const CHECKPOINT_WAIT: Duration = Duration::from_secs(1);
 
 /// The moment before which commits need not be kept. `None` for a slot with no `keep`.
-pub fn cutoff(options: &OptionsInForce) -> Result<Option<Timestamp>> {
+pub fn cutoff(slot: &Slot) -> Result<Option<Timestamp>> {
+    if slot.is_logical() {
+        return cutoff_in(&slot.options_for(&[])?);
+    }
+    // An invalid `walgate.slot_options` has no bearing on how long the past is kept.
+    let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
+    Ok(keep.map(|(_, keep)| time::subtract(time::now(), keep)))
+}
+
+fn cutoff_in(options: &OptionsInForce) -> Result<Option<Timestamp>> {
     let stored = options.slot_settings().filter(|setting| setting.is_named("keep"));
     let keep = Options::parse(stored, &ServerLiterals)?.keep;
     Ok(keep.map(|keep| time::subtract(time::now(), keep)))
@@ -124,7 +133,7 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
     let (options, kept_since) = in_force()?;
     // A consumer that was only disconnected when `keep` was set has this long to complain.
     let is_due = |cutoff: &Timestamp| kept_since.is_some_and(|since| since <= *cutoff);
-    let Some(cutoff) = cutoff(&options)?.filter(is_due) else { return Ok(()) };
+    let Some(cutoff) = cutoff_in(&options)?.filter(is_due) else { return Ok(()) };
     slot.require_valid()?;
     // The real plugin would let a consumer read on past the gap.
     if !slot.is_served() {
@@ -149,10 +158,8 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
 }
 
 fn advance_physical(slot: &Slot) -> Result<()> {
-    // An invalid `walgate.slot_options` has no bearing on how long the past is kept.
-    let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
-    let Some((_, keep)) = keep.filter(|_| !server::is_paused(slot)) else { return Ok(()) };
-    let Some(target) = find_target(slot, time::subtract(time::now(), keep))? else { return Ok(()) };
+    let Some(cutoff) = cutoff(slot)?.filter(|_| !server::is_paused(slot)) else { return Ok(()) };
+    let Some(target) = find_target(slot, cutoff)? else { return Ok(()) };
     let _lock = Key::PhysicalSlot.lock();
     let slot = slot.refreshed()?;
     if target > slot.restart_lsn() && !server::is_paused(&slot) {

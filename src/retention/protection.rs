@@ -34,7 +34,9 @@ impl Protection {
     }
 
     fn warn_of(&mut self, error: &Error) {
-        self.warn(&error.to_string(), &error.hint().unwrap_or("See the server's log.".into()));
+        let detail = error.detail().map_or(String::new(), |detail| detail + " ");
+        let hint = error.hint().unwrap_or("See the server's log.".into());
+        self.warn(&error.to_string(), &(detail + &hint));
     }
 
     fn fail(&mut self, problem: &str, remedy: &str) {
@@ -112,6 +114,12 @@ fn check_upkeep(found: &mut Protection) {
             },
         );
     }
+    if !worker::has_launcher() {
+        found.warn(
+            "DROP DATABASE is not refused in a session that has not loaded walgate",
+            "Add walgate to shared_preload_libraries, and restart.",
+        );
+    }
     if let Err(error) = parse_size(&settings::keep_size()) {
         found.warn_of(&error);
     }
@@ -148,6 +156,9 @@ fn examine(slot: &Slot, found: &mut Protection) -> Result<()> {
         if let Some(Err(error)) = settings::keep().map(|it| parse_keep(&it, &ServerLiterals)) {
             found.warn_of(&error);
         }
+        if let Err(error) = slot.declared() {
+            found.warn_of(&error);
+        }
     } else if slot.is_for_failover() {
         found.warn(
             &format!("a standby may have no usable copy of slot \"{name}\" after a failover"),
@@ -163,7 +174,7 @@ fn examine(slot: &Slot, found: &mut Protection) -> Result<()> {
         found.warn(&format!("slot \"{name}\" preserves its past, and grows"), &remedy);
     }
     let shortened: Shortened = SHORTENED.read(slot.directory());
-    let cutoff = keep::cutoff(&slot.options_for(&[])?)?;
+    let cutoff = keep::cutoff(slot)?;
     // Once the window is whole again, only a pause has been let down for good.
     let is_short = |time: Timestamp| {
         let is_recent = Some(Timestamp(time.0 + cap::WARNING_MICROS)) > cutoff;

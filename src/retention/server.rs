@@ -2,12 +2,15 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
+use walgate_core::retention::cap::Bound;
 use walgate_core::retention::settings::SLOT;
 use walgate_core::store::state::{State, Writer};
+use walgate_core::store::unflushed::SHORTENED;
 
+use super::cap::{self, Shortened};
 use super::window::{self, Window};
 use crate::pg::backend::lock::Key;
-use crate::pg::backend::{latch, report, worker};
+use crate::pg::backend::{latch, report, time, worker};
 use crate::pg::slot::{Slot, placing, settings, wal};
 use crate::pg::xlog::cluster;
 use crate::wal::{Wal, preserve_older, saved};
@@ -41,17 +44,25 @@ pub fn follow_setting() -> Result<()> {
         Some(slot) if !is_on && !is_paused(&slot) => {
             placing::drop_physical(&slot)?;
             report::log("walgate has dropped its slot, as walgate.keep is off", None);
-            Ok(())
+            cap::discard_unused_index()
         }
         Some(slot) if slot.require_valid().is_err() => {
-            report::warning(
-                &format!("slot \"{SLOT}\" has lost WAL, and goes on with what is left"),
-                Some("Raise max_slot_wal_keep_size."),
-            );
+            record_loss(&slot);
             hold_all(&slot)
         }
         Some(_) => Ok(()),
     }
+}
+
+/// For a slot that the server has invalidated, before it is made valid again.
+fn record_loss(slot: &Slot) {
+    report::warning(
+        &format!("slot \"{SLOT}\" has lost WAL, and goes on with what is left"),
+        Some("Raise max_slot_wal_keep_size."),
+    );
+    let shortened: Shortened = Some((time::now(), Bound::SlotSize));
+    // The slot must be repaired on a full disk too.
+    SHORTENED.write(slot.directory(), &shortened).ok();
 }
 
 /// Why the slot cannot be created, if that is known beforehand.
@@ -79,6 +90,12 @@ pub fn obstacle() -> Result<Option<Error>> {
 fn create() -> Result<Slot> {
     obstacle()?.map_or(Ok(()), Err)?;
     placing::create_physical()?;
+    report::log(
+        &format!("walgate has created slot \"{SLOT}\", which has no stored options"),
+        Some(
+            "If an earlier slot had stored limits or was preserving the past, call walgate.configure or walgate.preserve again.",
+        ),
+    );
     Slot::of_any_plugin(SLOT)
 }
 
@@ -109,7 +126,9 @@ fn set_paused(slot: &Slot, paused: bool) -> Result<()> {
 /// that could fail or be cancelled.
 pub fn preserve(watch: impl FnOnce()) -> Result<()> {
     let lock = Key::PhysicalSlot.lock();
-    let slot = slot()?.map_or_else(create, Ok)?;
+    let found = slot()?;
+    found.iter().filter(|slot| slot.require_valid().is_err()).for_each(record_loss);
+    let slot = found.map_or_else(create, Ok)?;
     if !worker::has_launcher() {
         watch();
     }

@@ -72,7 +72,13 @@ pub fn launch() -> Result<()> {
         {
             (last_round, capped) = (Some(Instant::now()), end);
             launcher.round();
-            if !worker::has_launcher() && server::slot()?.is_none() {
+            let is_gone = server::slot().is_ok_and(|slot| slot.is_none());
+            // If another process has dropped the slot, this one may have gone on with the index.
+            if is_gone && launcher.slots.iter().any(|needs| needs.database.is_none()) {
+                launcher.next_survey = None;
+                launcher.attempt("remove the index", |_, _| cap::discard_unused_index());
+            }
+            if is_gone && !worker::has_launcher() {
                 return Ok(());
             }
         } else if end.0.saturating_sub(capped.0) >= CAP_BYTES {
@@ -137,9 +143,11 @@ impl Launcher {
         }
         let cap = Cap::now(&slots, self.index_bytes);
         cap.trim_saved();
-        cap.hurry_checkpoint();
         // One slot's failure does not stop the others.
-        slots.iter().map(|slot| cap.enforce(slot)).fold(Ok(()), Result::and)
+        let outcome = slots.iter().map(|slot| cap.enforce(slot)).fold(Ok(()), Result::and);
+        // It comes last, as it would invalidate a slot that has yet to move.
+        cap.hurry_checkpoint();
+        outcome
     }
 
     fn follow_wal(&mut self, _: Catalog) -> Result<()> {

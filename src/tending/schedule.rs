@@ -8,6 +8,7 @@ use walgate_core::model::Oid;
 
 use super::activity::Activity;
 use super::survey::Needs;
+use super::tasks;
 use crate::pg::backend::report;
 use crate::pg::backend::worker::{Task, Worker};
 use crate::pg::catalog::Catalog;
@@ -36,7 +37,8 @@ struct Demand {
 
 #[derive(Default)]
 pub struct Schedule {
-    /// When each job was last started, and for what reasons. `None` if it did not finish.
+    /// When each job was last started, and for what reasons. If it may not have finished, when it
+    /// ended, and `None`.
     started: BTreeMap<Job, (Instant, Option<u64>)>,
     running: BTreeMap<Job, (Instant, Worker)>,
     warned: Option<Instant>,
@@ -47,7 +49,14 @@ pub struct Schedule {
 impl Schedule {
     /// Returns whether a worker has ended.
     pub fn reap(&mut self) -> bool {
-        self.running.extract_if(.., |_, (_, worker)| worker.has_ended()).count() > 0
+        let before = self.running.len();
+        for (job, (time, _)) in self.running.extract_if(.., |_, (_, worker)| worker.has_ended()) {
+            // One that has used up its turn may have left a backlog. The job goes to the back of the queue.
+            if job.0 == Task::Alerts && time.elapsed() >= tasks::TURN {
+                self.started.insert(job, (Instant::now(), None));
+            }
+        }
+        self.running.len() < before
     }
 
     pub fn run(&mut self, catalog: Catalog, slots: &[Needs], activity: &mut Activity) {
@@ -68,9 +77,9 @@ impl Schedule {
             let databases = databases.get_or_insert_with(|| catalog.databases());
             if !databases.iter().any(|it| it.oid == database) {
                 activity.forget(database);
-            } else if let Some(worker) = Worker::start(task, database) {
-                self.running.insert(job, (Instant::now(), worker));
-                self.started.insert(job, (Instant::now(), Some(demand.reasons.finish())));
+            } else if let (now, Some(worker)) = (Instant::now(), Worker::start(task, database)) {
+                self.running.insert(job, (now, worker));
+                self.started.insert(job, (now, Some(demand.reasons.finish())));
             } else {
                 return self.lack_room();
             }

@@ -43,7 +43,7 @@ pub fn all() -> Result<Vec<Needs>> {
 fn of(slot: &Slot) -> Result<Needs> {
     // Options that cannot be read show in the views.
     let options = slot.options_in_force().unwrap_or_default();
-    let kept = keep::cutoff(&options).unwrap_or_default().map(|it| time::now().0.abs_diff(it.0));
+    let kept = keep::cutoff(slot).unwrap_or_default().map(|it| time::now().0.abs_diff(it.0));
     let has_limits = options.limits(&ServerLiterals).is_ok_and(|limits| limits.are_active());
     let is_kept = keep::is_kept(slot);
     if is_kept {

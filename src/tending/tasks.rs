@@ -1,6 +1,7 @@
 //! What `walgate.tend` and the workers do for one database.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
@@ -19,20 +20,24 @@ use crate::retention::cap::{self, Cap};
 use crate::retention::{keep, server};
 use crate::wal::Wal;
 
-/// How long a worker stays with one slot's alerts before the others have their turn.
-const TURN: Duration = Duration::from_secs(1);
+/// How long a worker stays with the alerts of one slot or database before the others have their turn.
+pub(super) const TURN: Duration = Duration::from_secs(1);
 
 const LOOKOUT_NAP: Duration = Duration::from_secs(1);
 
 /// The alerts come first, while the WAL that they are about is still there.
 pub fn tend(catalog: Catalog) -> Result<()> {
+    let had_slot = server::slot()?.is_some();
     if let Err(error) = transaction::attempt(server::follow_setting).flatten() {
         report::warning(
             &format!("could not follow walgate.keep: {error}"),
             error.hint().as_deref(),
         );
     }
-    Wal::open()?.update_index()?;
+    // The index may have gone with the slot.
+    if !had_slot || server::slot()?.is_some() {
+        Wal::open()?.update_index()?;
+    }
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
     })?;
@@ -83,8 +88,16 @@ pub(super) fn become_only(key: Key) -> Option<Lock> {
 }
 
 /// A slot that fails draws a warning, and does not stop the others. `activity` follows "could not".
-pub fn each_slot(activity: &str, mut work: impl FnMut(&Slot) -> Result<()>) -> Result<()> {
-    for slot in Slot::all()? {
+pub fn each_slot(activity: &str, work: impl FnMut(&Slot) -> Result<()>) -> Result<()> {
+    each_of(Slot::all()?, activity, work)
+}
+
+fn each_of(
+    slots: impl Iterator<Item = Result<Slot>>,
+    activity: &str,
+    mut work: impl FnMut(&Slot) -> Result<()>,
+) -> Result<()> {
+    for slot in slots {
         let slot = slot?;
         match transaction::attempt(|| work(&slot))? {
             Ok(()) | Err(Error::SlotDropped(_) | Error::NoSuchSlot(_)) => {}
@@ -111,10 +124,7 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
                 |slot| if slot.is_logical() { keep::advance(catalog, slot) } else { Ok(()) },
             )
         }),
-        // The launcher starts no other until something more commits, so this one reads to the end.
-        Task::Alerts => Catalog::open(|catalog| {
-            look_ahead(catalog, Some(TURN)).and_then(|_| look_ahead(catalog, None)).map(drop)
-        }),
+        Task::Alerts => Catalog::open(take_turn),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
     }
@@ -150,14 +160,30 @@ fn record_limits(slot: &Slot) -> Result<()> {
     if is_changed { LIMITED_DATABASES.write(slot.directory(), &databases) } else { Ok(()) }
 }
 
+/// `DROP DATABASE` and `CREATE DATABASE` wait only five seconds for a worker to leave, so this one
+/// leaves the rest of a backlog to the next. It never does so before `TURN` has passed.
+fn take_turn(catalog: Catalog) -> Result<()> {
+    let deadline = Instant::now() + TURN;
+    let here = Slot::all()?.flatten().filter(|slot| slot.require_this_database().is_ok());
+    let mut names = Vec::from_iter(here.map(|slot| slot.name().to_owned()));
+    // Each worker has another order, so that one slot's backlog does not take every turn.
+    let order = RandomState::new();
+    names.sort_by_key(|name| order.hash_one(name));
+    let in_time = names.iter().take_while(|_| Instant::now() < deadline);
+    each_of(in_time.filter_map(|name| Slot::find(name).ok()).map(Ok), "tend", |slot| {
+        // Damaged state shows in the views. A warning would be repeated after every commit.
+        slot.options_in_force().map_or(Ok(()), |_| alerts::check(catalog, slot, Some(deadline)))
+    })
+}
+
 /// Returns whether a slot with a limit has a reader.
-fn look_ahead(catalog: Catalog, turn: Option<Duration>) -> Result<bool> {
+fn look_ahead(catalog: Catalog) -> Result<bool> {
     let mut has_reader = false;
     each_slot_here(|slot| {
         // Damaged state shows in the views. A warning would be repeated every second.
         let Ok(options) = slot.options_in_force() else { return Ok(()) };
         has_reader |= slot.reader().is_some() && options.limits(&ServerLiterals)?.are_active();
-        alerts::check(catalog, slot, turn.map(|turn| Instant::now() + turn))
+        alerts::check(catalog, slot, Some(Instant::now() + TURN))
     })?;
     Ok(has_reader)
 }
@@ -167,7 +193,7 @@ fn look_out() -> Result<()> {
     loop {
         let start = Instant::now();
         worker::reload_configuration();
-        if !Catalog::open(|catalog| look_ahead(catalog, Some(TURN)))? {
+        if !Catalog::open(look_ahead)? {
             return Ok(());
         }
         latch::sleep(LOOKOUT_NAP.saturating_sub(start.elapsed()));

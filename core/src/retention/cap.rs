@@ -42,6 +42,8 @@ pub struct Sizes {
     pub files: u64,
     pub max_wal_size: u64,
     pub max_slot_wal_keep_size: Option<u64>,
+    /// What a standby has received but not replayed. It counts against `max_slot_wal_keep_size`.
+    pub unreplayed: u64,
 }
 
 impl Sizes {
@@ -57,7 +59,8 @@ impl Sizes {
         };
         let wal = total.saturating_sub(self.files);
         // The margin is for the WAL that is written before the worker looks again.
-        match self.max_slot_wal_keep_size.map(|most| most - (most / 2).min(1 << 30)) {
+        let most = self.max_slot_wal_keep_size.map(|most| most - (most / 2).min(1 << 30));
+        match most.map(|most| most.saturating_sub(self.unreplayed)) {
             Some(most) if most < wal => (most, Bound::SlotSize),
             _ => (wal, bound),
         }
@@ -72,7 +75,16 @@ mod tests {
     fn the_tightest_bound_counts() {
         let allowance = |keep_size, max_slot_wal_keep_size| {
             let (free, wal, files, max_wal_size) = (700, 290, 10, 200);
-            Sizes { keep_size, free, wal, files, max_wal_size, max_slot_wal_keep_size }.allowance()
+            Sizes {
+                keep_size,
+                free,
+                wal,
+                files,
+                max_wal_size,
+                max_slot_wal_keep_size,
+                unreplayed: 0,
+            }
+            .allowance()
         };
         assert_eq!(allowance(None, None), (490, Bound::Disk));
         assert_eq!(allowance(Some(600), None), (590, Bound::KeepSize));

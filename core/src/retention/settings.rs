@@ -22,6 +22,8 @@ pub fn parse_keep(text: &str, literals: &dyn Literals) -> Result<(Setting, Span)
         Options::parse([&option].into_iter(), literals)
     };
     let span = parse().ok().and_then(|it| it.keep).filter(|it| it.months > 0 || it.micros > 0);
+    // A bare number could be meant as hours or days as well as seconds.
+    let span = span.filter(|_| text.trim_ascii().parse::<f64>().is_err());
     let hint = "Give a duration with its unit, such as '24 hours', or off.";
     span.map(|span| (option, span)).ok_or_else(|| invalid(KEEP, text, hint))
 }

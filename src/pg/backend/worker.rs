@@ -52,7 +52,7 @@ pub fn has_launcher() -> bool {
 pub enum Task {
     /// Advances the slots that have `keep`, once.
     Keep,
-    /// Brings the alerts up to date, once.
+    /// Brings the alerts up to date, as far as one turn allows.
     Alerts,
     /// Keeps the alerts up to date while a slot with a limit has a reader.
     Lookout,

@@ -17,6 +17,17 @@ pub fn end() -> Lsn {
     })
 }
 
+/// How much WAL a standby has received beyond [`end`].
+pub fn unreplayed_bytes() -> u64 {
+    if !is_standby() {
+        return 0;
+    }
+    // SAFETY: the function takes null for what is not wanted.
+    let received =
+        unsafe { pg_sys::GetWalRcvFlushRecPtr(std::ptr::null_mut(), std::ptr::null_mut()) };
+    received.saturating_sub(end().0)
+}
+
 /// Where the WAL ends that has the commit of every transaction that is visible.
 pub fn visible_end() -> Lsn {
     // A commit is visible while its record is still being replayed. PostgreSQL 14 does not say which that is.

@@ -78,6 +78,7 @@ fn the_physical_slot_goes_on_after_the_server_has_invalidated_it() {
     cluster.configure("max_slot_wal_keep_size", "-1");
     cluster.restart();
     wait_for_protection(&cluster);
+    wait_for_problem(&cluster, "because of max_slot_wal_keep_size", true);
     let xid = accident(&cluster);
     turn_over(&cluster);
     rescue(&cluster, xid);
@@ -109,4 +110,24 @@ fn since_18_a_slot_with_keep_is_never_idle() {
     });
     assert_eq!(cluster.value("SELECT count(invalidation_reason) FROM pg_replication_slots"), "1");
     assert!(!cluster.log().contains("has lost WAL"));
+}
+
+#[test]
+fn a_standby_counts_the_wal_that_awaits_replay() {
+    let primary = protected(&[]);
+    let standby = primary.standby();
+    wait_for_protection(&standby);
+    turn_over(&primary);
+    standby.catch_up_with(&primary);
+    standby.exec("SELECT pg_wal_replay_pause()");
+    standby.connect().wait_until("SELECT pg_get_wal_replay_pause_state() = 'paused'");
+    standby.set("max_slot_wal_keep_size", "128MB");
+    (0..9).for_each(|_| turn_over(&primary));
+    let received =
+        format!("SELECT pg_last_wal_receive_lsn() >= '{}'", primary.connect().flush_lsn());
+    standby.connect().wait_until(&received);
+    wait_for_problem(&standby, "because of max_slot_wal_keep_size", true);
+    standby.exec("CHECKPOINT");
+    assert_eq!(protection(&standby, "protected"), "t");
+    assert!(!standby.log().contains("invalidating"), "{}", standby.log());
 }

@@ -25,3 +25,14 @@ fn a_logical_slot_guards_only_its_own_database() {
     assert_eq!(cluster.error("DROP DATABASE kept").code, "55000");
     cluster.exec("DROP DATABASE plain");
 }
+
+#[test]
+fn the_view_says_so_where_nothing_would_refuse_it() {
+    let cluster = Cluster::with(&[REPLICA]);
+    cluster.exec(TABLE);
+    cluster.exec("SELECT walgate.preserve()");
+    wait_for_problem(&cluster, "DROP DATABASE is not refused", true);
+    cluster.configure("shared_preload_libraries", "walgate");
+    cluster.restart();
+    assert!(!protection(&cluster, "problems").contains("DROP DATABASE"));
+}

@@ -48,14 +48,21 @@ fn old_wal_is_let_go_and_the_slot_is_dropped_with_the_setting() {
 #[test]
 fn a_mistyped_value_lets_nothing_go() {
     let cluster = protected(&[]);
-    for statement in ["walgate.keep = '1h30'", "walgate.keep = 'on'", "walgate.keep_size = '5 GiG'"]
-    {
+    for statement in [
+        "walgate.keep = 24",
+        "walgate.keep = '1h30'",
+        "walgate.keep = 'on'",
+        "walgate.keep_size = '5 GiG'",
+    ] {
         assert_eq!(cluster.error(&format!("ALTER SYSTEM SET {statement}")).code, "22023");
     }
     let xid = accident(&cluster);
     cluster.configure("walgate.keep", "24 huors");
     cluster.restart();
     wait_for_problem(&cluster, "24 huors", true);
+    cluster.set("walgate.keep", "1");
+    wait_for_problem(&cluster, "with its unit", true);
+    assert_eq!(cluster.value("SELECT value FROM walgate.options"), "100 years");
     turn_over(&cluster);
     rescue(&cluster, xid);
 }
@@ -109,6 +116,8 @@ fn its_slot_takes_options_from_any_database() {
     assert_eq!(other.value("SELECT concat(paused, options) FROM walgate.slots"), "f{}");
     for call in [
         "configure('walgate', 'keep', '1s')",
+        "configure('walgate', 'delay', '7 days')",
+        "configure('walgate', 'hold-deletes', '5', 'format', 'json')",
         "reset('walgate', 'keep')",
         "peek_changes('walgate')",
         "get_changes('walgate')",
@@ -130,4 +139,38 @@ fn a_standbys_slot_of_the_same_name_is_left_alone() {
     cluster.set("walgate.keep", "off");
     cluster.exec("SELECT walgate.tend(), walgate.release()");
     assert_eq!(restart_lsn(&cluster, "walgate"), start);
+}
+
+#[test]
+fn a_mistyped_alert_option_is_a_problem_that_ends_no_protection() {
+    let typo = ("walgate.slot_options", r#"{"walgate": {"hold-delets": 1}}"#);
+    let cluster = protected(&[typo]);
+    wait_for_problem(&cluster, "hold-delets", true);
+    rescue(&cluster, accident(&cluster));
+    cluster.set("walgate.keep", "1s");
+    wait_for_advance(&cluster, "walgate");
+}
+
+#[test]
+fn a_slot_that_is_created_again_is_logged() {
+    let cluster = protected(&[]);
+    cluster.exec("SELECT pg_drop_replication_slot('walgate')");
+    wait_until("the log", || cluster.log().matches("which has no stored options").count() == 2);
+}
+
+#[test]
+fn the_index_goes_with_the_last_slot() {
+    let cluster = protected(&[("wal_level", "logical")]);
+    let index = cluster.data_dir().join("walgate/index");
+    cluster.connect().create_slot("s");
+    turn_over(&cluster);
+    wait_until("the index", || index.exists());
+    cluster.set("walgate.keep", "off");
+    cluster.wait_for_log("has dropped its slot");
+    assert!(index.exists());
+    cluster.set("walgate.keep", "1h");
+    wait_for_protection(&cluster);
+    cluster.connect().drop_slot("s");
+    cluster.set("walgate.keep", "off");
+    wait_until("the index to go", || !index.exists());
 }

@@ -1,5 +1,7 @@
 //! The workers run only where something has happened, and no database holds up another.
 
+use std::collections::BTreeSet;
+
 use walgate_tests::{Cluster, Database, wait_until};
 
 use super::*;
@@ -65,4 +67,28 @@ fn an_idle_database_gets_no_alert_worker() {
     locker.exec("BEGIN; LOCK pg_class");
     (0..3).for_each(|_| wait_for_alert(&cluster, &busy));
     assert_eq!(cluster.value("SELECT count(*) FROM pg_locks WHERE NOT granted"), "0");
+}
+
+#[test]
+fn a_long_backlog_is_read_in_turns_that_hold_up_nothing() {
+    let cluster = protected(&[("wal_level", "logical")]);
+    let slow = ["a", "b", "c", "d"].map(|name| cluster.create_database(name));
+    for db in &slow {
+        db.exec("CREATE TABLE slow (n int)");
+        db.exec("INSERT INTO slow SELECT generate_series(1, 20000)");
+    }
+    cluster.exec(
+        "CREATE TABLE slow (n int); SELECT walgate.configure('walgate', 'hold-deletes', '1',
+         'hold-where', 'slow: length(md5(repeat(new.n::text, 1000000))) = 0')",
+    );
+    let (db, mut workers) = (cluster.connect(), BTreeSet::new());
+    let in_a = "SELECT max(pid) FROM pg_stat_activity WHERE backend_type = 'walgate alerts' AND datname = 'a'";
+    wait_until("a second worker", || {
+        workers.extend(db.value(in_a).parse::<u32>());
+        workers.len() > 1
+    });
+    db.exec("CREATE DATABASE copy TEMPLATE a");
+    db.exec("SET walgate.allow_drop_database = on");
+    db.exec("DROP DATABASE a");
+    wait_for_alert(&cluster, &cluster);
 }
