@@ -189,7 +189,8 @@ fn what_there_is(wal: &Wal, scope: &Scope, asked: Option<Lsn>) -> Result<(Lsn, L
 /// Where the WAL starts that some slot has promised to keep.
 fn kept_from() -> Result<Option<Lsn>> {
     let keeps = |slot: &Slot| {
-        slot.require_valid().is_ok() && slot.options_for(&[]).is_ok_and(|it| it.has_keep())
+        slot.require_valid().is_ok()
+            && (slot.is_physical() || slot.options_for(&[]).is_ok_and(|it| it.has_keep()))
     };
     Ok(Slot::all()?.flatten().filter(keeps).map(|slot| slot.restart_lsn()).min())
 }
