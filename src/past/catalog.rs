@@ -5,7 +5,7 @@ use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, OriginId, RelFileNode, TableName, Tid, Xid};
 
 use super::commits::Commit;
-use super::demand::{Demand, FileNumbers};
+use super::demand::Demand;
 use super::period::Period;
 use super::replay::{Change, Tag, Visitor, replay};
 use crate::pg::catalog::as_of::Inherits;
@@ -102,14 +102,9 @@ impl CatalogHistory {
             ignored: FxHashSet::default(),
             history: self,
         };
-        let numbers = FileNumbers::new(files.keys().copied());
-        let mut demand = Demand::new(period);
-        demand.add(
-            period,
-            period.start..period.wal.end,
-            |summary| numbers.are_in(summary, period.database),
-            |file, writer| Ok(files.contains_key(&file) && collector.ending(writer)?.is_some()),
-        )?;
+        let mut demand = Demand::of_files(period, files.keys().copied(), |writer| {
+            Ok(collector.ending(writer)?.is_some())
+        })?;
         replay(period, &mut demand, |_| true, &mut collector).map(drop)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use roaring::RoaringBitmap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, RelFileNode, Xid};
 use walgate_core::scratch::SparseArray;
@@ -61,6 +61,24 @@ impl Demand {
             files: FxHashMap::default(),
             needed_until: SparseArray::new(scratch(period.catalog)),
         }
+    }
+
+    /// The changes that the period has made to some files, by the writers that are wanted.
+    pub fn of_files(
+        period: &Period,
+        files: impl Iterator<Item = RelFileNode>,
+        is_wanted: impl Fn(Xid) -> Result<bool>,
+    ) -> Result<Self> {
+        let files = FxHashSet::from_iter(files);
+        let numbers = FileNumbers::new(files.iter().copied());
+        let mut demand = Self::new(period);
+        demand.add(
+            period,
+            period.start..period.wal.end,
+            |summary| numbers.are_in(summary, period.database),
+            |file, writer| Ok(files.contains(&file) && is_wanted(writer)?),
+        )?;
+        Ok(demand)
     }
 
     /// Adds the changes in `range` for which `is_needed`, given their file and their writer.

@@ -8,7 +8,7 @@ use walgate_core::model::{Lsn, Oid, RelFileNode, Tid, Xid};
 use walgate_core::schema::Ddl;
 
 use super::commits::Commit;
-use super::demand::{Demand, FileNumbers};
+use super::demand::Demand;
 use super::period::Period;
 use super::relations::Relations;
 use super::replay::{Change, Tag, Visitor, replay};
@@ -58,14 +58,9 @@ impl Objects {
                 files.entry(file).or_default().push(nth);
             }
         }
-        let numbers = FileNumbers::new(files.keys().copied());
-        let mut demand = Demand::new(period);
-        demand.add(
-            period,
-            period.start..period.wal.end,
-            |summary| numbers.are_in(summary, period.database),
-            |file, writer| Ok(files.contains_key(&file) && period.commit_of(writer)?.is_some()),
-        )?;
+        let mut demand = Demand::of_files(period, files.keys().copied(), |writer| {
+            Ok(period.commit_of(writer)?.is_some())
+        })?;
         let mut collector = Collector { period, files, reader, objects: Self::default() };
         replay(period, &mut demand, |_| true, &mut collector)?;
         Ok(collector.objects)

@@ -39,7 +39,7 @@ pub fn find(slot: &Slot, xids: &BTreeSet<Xid>) -> Result<Vec<Position>> {
     wal::flush();
     let is_two_phase = slot.two_phase_since().is_some();
     let mut endings: FxHashMap<Xid, [Option<Lsn>; 2]> = FxHashMap::default();
-    let assigned = xids.iter().filter(|&&xid| precedes(xid, transaction::next_xid()));
+    let assigned = xids.iter().filter(|&&xid| transaction::is_assigned(xid));
     Wal::open()?.for_each_ending(slot.restart_lsn(), assigned.collect(), |lsn, ending, rest| {
         if may_be_of(ending, slot.database()) {
             let [prepare, commit] = endings.entry(ending.xid).or_default();

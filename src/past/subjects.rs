@@ -9,7 +9,7 @@ use walgate_core::model::{Lsn, Oid, TableName, Timestamp, Xid};
 
 use super::catalog::{CatalogHistory, Viewpoint};
 use super::context::Past;
-use super::demand::{Demand, FileNumbers};
+use super::demand::Demand;
 use super::family::Family;
 use super::period::{Now, Period};
 use super::reach::{Since, Subjects};
@@ -196,15 +196,8 @@ pub fn of_table<'a>(
         let own = table.generations.iter().map(|generation| generation.file);
         own.chain(table.toasts.iter().map(|(_, file)| *file))
     });
-    let files = FxHashSet::from_iter(files);
-    let numbers = FileNumbers::new(files.iter().copied());
-    let mut demand = Demand::new(&period);
-    demand.add(
-        &period,
-        period.start..period.wal.end,
-        |summary| numbers.are_in(summary, period.database),
-        |file, writer| Ok(files.contains(&file) && period.subject_of(writer)?.is_some()),
-    )?;
+    let demand =
+        Demand::of_files(&period, files, |writer| Ok(period.subject_of(writer)?.is_some()))?;
     Ok((with_changes(period, tables, demand)?, family))
 }
 

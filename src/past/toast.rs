@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::commits::Commit;
 use super::context::Past;
-use super::demand::{Demand, FileNumbers};
+use super::demand::Demand;
 use super::period::scratch;
 use super::replay::{Change, Tag, Visitor, replay};
 use super::table::TableHistory;
@@ -75,14 +75,9 @@ impl<'p> Toast<'p> {
     fn read_later_deletes(&mut self) -> Result<()> {
         let period = &self.past.period;
         self.has_later_deletes = true;
-        let numbers = FileNumbers::new(self.files.keys().copied());
-        let mut demand = Demand::new(period);
-        demand.add(
-            period,
-            period.start..period.wal.end,
-            |summary| numbers.are_in(summary, period.database),
-            |file, writer| Ok(self.files.contains_key(&file) && self.commit(writer)?.is_some()),
-        )?;
+        let mut demand = Demand::of_files(period, self.files.keys().copied(), |writer| {
+            Ok(self.commit(writer)?.is_some())
+        })?;
         replay(period, &mut demand, |_| true, self).map(drop)
     }
 

@@ -14,6 +14,7 @@ use walgate_core::user_text::{self, quoted};
 
 use super::backend::local::Local;
 use super::backend::strings::copied;
+use super::backend::utility::standard_ProcessUtility;
 use super::backend::{guard, setting};
 use super::datum::literals::ServerLiterals;
 use super::slot::{Slot, settings};
@@ -23,19 +24,6 @@ const NAME: &CStr = c"walgate.allow_drop_database";
 static ALLOWS_DROP: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 static NEXT: Local<Cell<pg_sys::ProcessUtility_hook_type>> = Local(Cell::new(None));
-
-unsafe extern "C-unwind" {
-    fn standard_ProcessUtility(
-        statement: *mut PlannedStmt,
-        text: *const c_char,
-        is_read_only_tree: bool,
-        context: pg_sys::ProcessUtilityContext::Type,
-        parameters: pg_sys::ParamListInfo,
-        environment: *mut pg_sys::QueryEnvironment,
-        receiver: *mut pg_sys::DestReceiver,
-        completion: *mut pg_sys::QueryCompletion,
-    );
-}
 
 /// For `_PG_init`. A process can have two copies of the library, and the first has the hook.
 pub fn install() {

@@ -1,9 +1,5 @@
 //! Lets the oldest WAL go early, so that the slots with `keep` neither fill the disk nor are invalidated.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::path::PathBuf;
-
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::retention::cap::{Bound, Sizes};
@@ -16,7 +12,7 @@ use crate::pg::backend::lock::Key;
 use crate::pg::backend::{disk, report, time, transaction};
 use crate::pg::slot::{Slot, placing, settings, wal};
 use crate::pg::xlog::cluster;
-use crate::wal::{Wal, saved};
+use crate::wal::{Wal, discard_index, saved};
 
 /// A slot that stays at its limit draws a warning this often.
 pub(super) const WARNING_MICROS: i64 = 300_000_000;
@@ -24,24 +20,12 @@ pub(super) const WARNING_MICROS: i64 = 300_000_000;
 /// When a slot last had to let go early, to within the time between two warnings, and why.
 pub type Shortened = Option<(Timestamp, Bound)>;
 
-const INDEX: &str = "walgate/index";
-
-/// It takes a look at each file.
-pub fn index_bytes() -> u64 {
-    files_in(INDEX).map(|(_, bytes)| bytes).sum()
-}
-
 /// With no slot, nothing would prune the index. It is only a cache, so a reader can do without.
 pub fn discard_unused_index() -> Result<()> {
     if Slot::all()?.next().is_none() {
-        fs::remove_dir_all(INDEX).ok();
+        discard_index();
     }
     Ok(())
-}
-
-fn files_in(folder: &str) -> impl Iterator<Item = (PathBuf, u64)> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.len())))
 }
 
 pub struct Cap {
@@ -54,14 +38,14 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// `slots` are all that have `keep`, and `index` is from [`index_bytes`].
+    /// `slots` are all that have `keep`, and `index` is from [`crate::wal::index_bytes`].
     pub fn now(slots: &[Slot], index: u64) -> Self {
         let retained = slots.iter().filter_map(Slot::retained_bytes).max().unwrap_or(0);
         let saved = saved::bytes();
         let sizes = Sizes {
             // An invalid value shows in `walgate.protection`.
             keep_size: parse_size(&settings::keep_size()).unwrap_or_default(),
-            free: disk::measure_free_bytes("pg_wal").unwrap_or(u64::MAX),
+            free: disk::free_bytes("pg_wal").unwrap_or(u64::MAX),
             wal: retained + saved,
             files: index,
             max_wal_size: wal::max_size(),
@@ -83,18 +67,7 @@ impl Cap {
         if self.surplus == 0 {
             return;
         }
-        // A segment's name is its timeline and then its number, in 24 digits.
-        let number = |path: &PathBuf| {
-            Some(path.file_name()?.to_str().filter(|name| name.len() == 24)?.get(8..)?.to_owned())
-        };
-        let copies =
-            files_in(saved::FOLDER).filter_map(|(path, bytes)| Some((number(&path)?, path, bytes)));
-        let mut removed = 0;
-        for (_, path, bytes) in BTreeSet::from_iter(copies) {
-            if removed < self.surplus && fs::remove_file(path).is_ok() {
-                removed += bytes;
-            }
-        }
+        let removed = saved::remove_oldest(self.surplus);
         if removed > 0 {
             let message = format!("walgate has let {} MB of saved WAL go early", removed >> 20);
             report::warning(&message, Some("Raise walgate.keep_size, or make room on the disk."));

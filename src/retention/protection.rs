@@ -13,7 +13,7 @@ use crate::pg::backend::{transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, settings, wal};
-use crate::wal::{Wal, saved};
+use crate::wal::{Wal, index_bytes, saved};
 
 /// What one slot does for one database.
 #[derive(Clone, Default)]
@@ -47,7 +47,7 @@ impl Protection {
 
 /// At least one entry for each database that takes connections, with the database's name.
 pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
-    let files = cap::index_bytes() + saved::bytes();
+    let files = index_bytes() + saved::bytes();
     // The physical slot has no database.
     let mut slots: Vec<(Option<Oid>, Protection)> = vec![];
     for slot in Slot::all()? {

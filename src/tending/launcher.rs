@@ -17,7 +17,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
 use crate::retention::cap::{self, Cap};
 use crate::retention::{keep, server, window};
-use crate::wal::{Wal, saved};
+use crate::wal::{Wal, index_bytes, saved};
 
 /// How often the launcher looks whether the WAL has grown by `CAP_BYTES`.
 const NAP: Duration = Duration::from_millis(100);
@@ -158,7 +158,7 @@ impl Launcher {
             if !self.is_behind {
                 Wal::open()?.update_index()?;
             }
-            (self.pruned, self.index_bytes) = (Some((Instant::now(), end)), cap::index_bytes());
+            (self.pruned, self.index_bytes) = (Some((Instant::now(), end)), index_bytes());
         }
         Ok(())
     }

@@ -16,9 +16,9 @@ use crate::pg::backend::{latch, report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{HeldSlot, Slot, placing};
-use crate::retention::cap::{self, Cap};
+use crate::retention::cap::Cap;
 use crate::retention::{keep, server};
-use crate::wal::Wal;
+use crate::wal::{Wal, index_bytes};
 
 /// How long a worker stays with the alerts of one slot or database before the others have their turn.
 pub(super) const TURN: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ pub fn enforce_cap() -> Result<()> {
     if kept.is_empty() {
         return Ok(());
     }
-    let cap = Cap::now(&kept, cap::index_bytes());
+    let cap = Cap::now(&kept, index_bytes());
     cap.trim_saved();
     each_slot("limit the size of", |slot| match keep::is_kept(slot) {
         true => cap.enforce(slot).and_then(|()| placing::exempt_from_idle_timeout(slot)),

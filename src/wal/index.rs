@@ -18,7 +18,7 @@ use walgate_core::wal::index::{self, Builder, Summary};
 use super::files::Segments;
 use super::progress::Progress;
 use super::reader::Reader;
-use super::saved;
+use super::{folder, saved};
 use crate::pg::xlog::cluster;
 
 const FOLDER: &str = "walgate/index";
@@ -27,6 +27,15 @@ const FAN_OUT: u64 = 16;
 const TOP_LEVEL: u32 = 3;
 /// How many files are kept in memory.
 const CACHED: usize = 24;
+
+/// It takes a look at each file.
+pub fn index_bytes() -> u64 {
+    folder::bytes(FOLDER)
+}
+
+pub fn discard_index() {
+    fs::remove_dir_all(FOLDER).ok();
+}
 
 /// One of the index's files. At level 0, `number` is a segment's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

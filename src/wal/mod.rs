@@ -2,6 +2,7 @@
 
 mod archive;
 mod files;
+mod folder;
 mod index;
 mod progress;
 mod reach;
@@ -11,6 +12,7 @@ mod search;
 mod segment;
 
 pub use self::files::oldest;
+pub use self::index::{discard_index, index_bytes};
 pub use self::progress::Progress;
 pub use self::reach::preserve_older;
 pub use self::reader::Reader;

@@ -3,6 +3,7 @@
 //! The folder also has what is fetched from the archive, and the index of all such WAL. A file goes an
 //! hour after it was last needed, unless `walgate.preserve` is in force.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
@@ -10,11 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use walgate_core::error::{Error, Result};
 
-use super::segment;
+use super::{folder, segment};
 use crate::pg::backend::disk;
 use crate::pg::xlog::cluster;
 
-pub const FOLDER: &str = "walgate/wal";
+pub(super) const FOLDER: &str = "walgate/wal";
 const PRESERVED: &str = "walgate/wal/preserved";
 const LIFETIME: Duration = Duration::from_secs(3600);
 
@@ -30,7 +31,7 @@ pub(super) fn renew(name: &str, number: u64) -> bool {
 /// How many more segments may be put here, so that they take at most half of the room.
 pub(super) fn room() -> u64 {
     let used = bytes();
-    ((disk::free_bytes(".") + used) / 2).saturating_sub(used) / cluster::segment_size()
+    ((disk::free_bytes(".").unwrap_or(0) + used) / 2).saturating_sub(used) / cluster::segment_size()
 }
 
 /// A path for a file that only this process uses.
@@ -65,7 +66,7 @@ pub(super) fn preserve() -> Result<()> {
     let write = || {
         fs::create_dir_all(FOLDER)?;
         File::create(PRESERVED)?;
-        [FOLDER, "walgate", "."].iter().try_for_each(|folder| File::open(folder)?.sync_all())
+        [FOLDER, "walgate", "."].iter().try_for_each(|path| File::open(path)?.sync_all())
     };
     write().map_err(|source| failure("write", PRESERVED, source))
 }
@@ -76,7 +77,7 @@ pub fn discard_all() {
 
 pub fn expire() {
     let is_preserved = Path::new(PRESERVED).exists();
-    for (entry, metadata) in files() {
+    for (entry, metadata) in folder::files(FOLDER) {
         let is_copy = entry.file_name().to_str().and_then(segment::number_in).is_some();
         let is_held = is_preserved && (is_copy || entry.path() == Path::new(PRESERVED));
         let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
@@ -87,12 +88,21 @@ pub fn expire() {
 }
 
 pub fn bytes() -> u64 {
-    files().map(|(_, metadata)| metadata.len()).sum()
+    folder::bytes(FOLDER)
 }
 
-fn files() -> impl Iterator<Item = (fs::DirEntry, fs::Metadata)> {
-    let entries = fs::read_dir(FOLDER).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.metadata().ok().map(|metadata| (entry, metadata)))
+/// Removes the oldest copies until this many bytes have gone, and returns how many have.
+pub fn remove_oldest(bytes: u64) -> u64 {
+    let copies = folder::files(FOLDER).filter_map(|(entry, metadata)| {
+        Some((segment::number_in(entry.file_name().to_str()?)?, entry.path(), metadata.len()))
+    });
+    let mut removed = 0;
+    for (_, path, size) in BTreeSet::from_iter(copies) {
+        if removed < bytes && fs::remove_file(path).is_ok() {
+            removed += size;
+        }
+    }
+    removed
 }
 
 fn failure(action: &'static str, path: &str, source: io::Error) -> Error {

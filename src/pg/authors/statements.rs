@@ -13,6 +13,7 @@ use walgate_core::note::Note;
 
 use super::{session, transactions};
 use crate::pg::backend::local::Local;
+use crate::pg::backend::utility::standard_ProcessUtility;
 use crate::pg::backend::{guard, note, transaction};
 use crate::pg::xlog::cluster;
 
@@ -46,16 +47,6 @@ unsafe extern "C-unwind" {
         #[cfg(not(feature = "pg18"))] is_once: bool,
     );
     fn standard_ExecutorFinish(query: *mut QueryDesc);
-    fn standard_ProcessUtility(
-        statement: *mut PlannedStmt,
-        text: *const c_char,
-        is_read_only_tree: bool,
-        context: pg_sys::ProcessUtilityContext::Type,
-        parameters: pg_sys::ParamListInfo,
-        environment: *mut pg_sys::QueryEnvironment,
-        receiver: *mut pg_sys::DestReceiver,
-        completion: *mut pg_sys::QueryCompletion,
-    );
     safe fn GetCurrentStatementStartTimestamp() -> pg_sys::TimestampTz;
 }
 

@@ -4,12 +4,8 @@ use std::mem::MaybeUninit;
 
 use super::strings::c_string;
 
-/// What the server may still write there. 0 if that cannot be found out.
-pub fn free_bytes(path: &str) -> u64 {
-    measure_free_bytes(path).unwrap_or(0)
-}
-
-pub fn measure_free_bytes(path: &str) -> Option<u64> {
+/// What the server may still write there, if that can be found out.
+pub fn free_bytes(path: &str) -> Option<u64> {
     let path = c_string(path.as_bytes());
     let mut found = MaybeUninit::<libc::statvfs>::uninit();
     // SAFETY: the call fills the struct whenever it returns 0.

@@ -18,4 +18,5 @@ pub mod socket;
 pub mod strings;
 pub mod time;
 pub mod transaction;
+pub mod utility;
 pub mod worker;
