@@ -4,6 +4,7 @@ pub mod array;
 pub mod data;
 pub(super) mod evaluate;
 pub mod heap;
+pub mod kept_file;
 pub mod lender;
 pub mod literals;
 pub mod printer;
