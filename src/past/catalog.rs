@@ -8,6 +8,7 @@ use super::commits::Commit;
 use super::demand::Demand;
 use super::period::Period;
 use super::replay::{Change, Tag, Visitor, replay};
+use super::rescues::Rescues;
 use crate::pg::catalog::as_of::Inherits;
 use crate::pg::catalog::schema::Class;
 use crate::pg::datum::tuple::OwnedTuple;
@@ -59,6 +60,7 @@ pub struct CatalogHistory {
     /// Only for the files that one of the writes names.
     holders: FxHashMap<RelFileNode, Vec<Holder>>,
     pub new_indexes: FxHashSet<Oid>,
+    pub rescues: Rescues,
 }
 
 impl CatalogHistory {
@@ -84,7 +86,19 @@ impl CatalogHistory {
             others.extend(files.into_iter().map(|file| (file, vec![catalog])));
         }
         history.add(period, &others, has_prepared)?;
+        history.rescues = Rescues::read(period, history.new_files())?;
         Ok(history)
+    }
+
+    /// The writes that give a relation another file than it had, or bring it back.
+    fn new_files(&self) -> impl Iterator<Item = (Lsn, Commit)> {
+        let file = |class: &Option<Class>| class.as_ref()?.file;
+        let writes = self.classes.values().flat_map(|writes| {
+            let is_created = writes.first().is_some_and(|it| it.old.is_none());
+            &writes[is_created.into()..]
+        });
+        let new = writes.filter(move |it| it.new.is_some() && file(&it.new) != file(&it.old));
+        new.map(|it| (it.lsn, it.commit))
     }
 
     /// `files` has the catalogs that each file may belong to.
@@ -179,8 +193,20 @@ impl CatalogHistory {
             let holder = Holder { relation, from: write.lsn, until: Lsn(u64::MAX) };
             self.holders.entry(file).or_default().push(holder);
         }
-        self.classes.entry(relation).or_default().push(write);
+        push(self.classes.entry(relation).or_default(), write, |_| true);
     }
+}
+
+/// A rescue may replace a row by deleting it and inserting another, and that counts as an update.
+fn push<T>(writes: &mut Vec<Write<T>>, mut write: Write<T>, is_same_row: impl Fn(&T) -> bool) {
+    if write.old.is_none() {
+        let own = writes.iter().rev().take_while(|it| it.commit == write.commit);
+        let mut deletes = own.map(|it| it.old.as_ref().filter(|_| it.new.is_none()));
+        if let Some(back) = deletes.position(|row| row.is_some_and(&is_same_row)) {
+            write.old = writes.remove(writes.len() - 1 - back).old;
+        }
+    }
+    writes.push(write);
 }
 
 /// A row as it was at a point. `None` if it has not been written, and so is as it is now.
@@ -270,15 +296,15 @@ impl Visitor for Collector<'_, '_> {
             Some(CatalogRow::Attribute(Attribute { relation, number, .. }))
                 if *number > 0 && !self.ignored.contains(relation) =>
             {
-                let writes = history.attributes.entry(*relation).or_default();
-                writes.push(write!(CatalogRow::Attribute(it) => it));
+                let (writes, number) = (history.attributes.entry(*relation).or_default(), *number);
+                push(writes, write!(CatalogRow::Attribute(it) => it), |it| it.number == number);
             }
             Some(CatalogRow::Inherits(_)) => {
                 history.inherits.push(write!(CatalogRow::Inherits(it) => it));
             }
             Some(CatalogRow::Namespace(oid, _)) => {
                 let writes = history.namespaces.entry(*oid).or_default();
-                writes.push(write!(CatalogRow::Namespace(_, name) => name));
+                push(writes, write!(CatalogRow::Namespace(_, name) => name), |_| true);
             }
             Some(CatalogRow::ReplicationOrigin(id, _)) => {
                 let writes = history.origins.entry(*id).or_default();

@@ -30,6 +30,7 @@ type Emit<'e> = &'e mut dyn FnMut(&mut Values, RowChange) -> Result<()>;
 pub fn for_each(past: &Past, is_member: &dyn Fn(Oid, Commit) -> bool, emit: Emit) -> Result<()> {
     let mut truncations = vec![];
     for (position, table) in past.tables.iter().enumerate() {
+        past.require_no_detour(table)?;
         let has_changes_before = |lsn| table.first_change.is_some_and(|(first, _)| first < lsn);
         for incident in &table.incidents {
             match incident.difference {

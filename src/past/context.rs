@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 
 use rustc_hash::FxHashMap;
-use walgate_core::error::Error;
+use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, RelFileNode};
 use walgate_core::schema::Difference;
 
+use super::commits::Commit;
 use super::demand::Demand;
 use super::period::Period;
 use super::scope::Scope;
@@ -53,6 +54,15 @@ impl<'a> Past<'a> {
         self.period.scope.is_subject(incident.commit)
     }
 
+    /// Fails if a subject has changed rows that a rescue has since converted back.
+    pub fn require_no_detour(&self, table: &TableHistory) -> Result<()> {
+        let Some(detour) = table.changed_detour else { return Ok(()) };
+        let reason = format!("table {} was altered", table.schema.name);
+        let who = who(table.detours[detour].rescue);
+        Err(self
+            .refuse(reason, Some(format!("{who} undid a rewrite, which can change every value."))))
+    }
+
     /// The refusal for a migration that the caller cannot bear.
     pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
         let (what, how) = match incident.difference {
@@ -76,10 +86,13 @@ impl<'a> Past<'a> {
             Difference::Truncated if is_undone => format!("it truncated table {name}"),
             _ => format!("table {name} was {what}"),
         };
-        let who = match incident.commit {
-            commit if commit.is_own() => "The calling transaction".into(),
-            commit => format!("Transaction {}", commit.xid),
-        };
-        self.refuse(reason, Some(format!("{who} {how}.")))
+        self.refuse(reason, Some(format!("{} {how}.", who(incident.commit))))
+    }
+}
+
+pub fn who(commit: Commit) -> String {
+    match commit.is_own() {
+        true => "The calling transaction".into(),
+        false => format!("Transaction {}", commit.xid),
     }
 }

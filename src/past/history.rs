@@ -151,6 +151,7 @@ fn require_same_rows(
         difference: Difference::Reparented,
         lsn: commit.lsn,
         commit,
+        is_taken_back: false,
     });
     harmful.copied().or(moved).map_or(Ok(()), |it| Err(past.refuse_incident(table, &it)))
 }

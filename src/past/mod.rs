@@ -9,7 +9,7 @@
 //! |---|---|
 //! | `reach`, `period`, `commits` | The stretch of WAL that a call is about, and what has committed in it |
 //! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
-//! | `catalog`, `table`, `family` | The catalog's past, and what that meant for a table and its descendants |
+//! | `catalog`, `rescues`, `table`, `walk`, `family` | The catalog's past, and what that meant for a table and its descendants |
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `values`, `toast` | The values in a past row |
@@ -34,11 +34,13 @@ mod reach;
 mod relations;
 mod remedy;
 mod replay;
+mod rescues;
 mod scope;
 mod subjects;
 mod table;
 mod toast;
 mod values;
+mod walk;
 
 pub use self::catalog::Viewpoint;
 pub use self::context::Past;

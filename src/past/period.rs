@@ -71,6 +71,8 @@ pub struct Landmarks {
     pub creator: Option<Xid>,
     /// Each subtransaction that has undone others, with those.
     pub undos: Vec<(Xid, Vec<Xid>)>,
+    /// Where each of those says so.
+    pub undo_lsns: Vec<Lsn>,
 }
 
 impl Landmarks {
@@ -95,6 +97,7 @@ impl Landmarks {
                     Record::Mark(content) => {
                         if let Some(Mark::Undoes(xids)) = Mark::parse(content) {
                             found.undos.push((it.xid, xids));
+                            found.undo_lsns.push(it.lsn);
                         }
                     }
                     _ => {}

@@ -14,7 +14,7 @@ use super::family::Family;
 use super::period::{Now, Period};
 use super::reach::{Since, Subjects};
 use super::scope::Scope;
-use super::table::TableHistory;
+use super::table::{Generation, TableHistory};
 use crate::pg::catalog::{Catalog, oids};
 use crate::pg::slot::Slot;
 
@@ -227,6 +227,16 @@ fn with_changes(
         {
             table.note_change(lsn, commit);
         }
+        table.changed_detour = table.detours.iter().position(|detour| {
+            let first = detour.generations[0];
+            let is_ending =
+                detour.rescue.is_own() && first.maker.is_some_and(|it| period.scope.is_subject(it));
+            let is_changed = |generation: &Generation| {
+                let changes = demand.files.get(&generation.file);
+                changes.is_some_and(|it| generation.from < it.last && it.first < detour.until)
+            };
+            !is_ending && detour.generations.iter().any(is_changed)
+        });
     }
     Ok(Past::new(period, tables, demand))
 }

@@ -118,6 +118,7 @@ impl Known {
             }
             Difference::Relabelled(at)
             | Difference::ColumnFilled(at)
+            | Difference::ColumnRestored(at)
             | Difference::Converted(at)
             | Difference::Respelled(at) => !self.shown.contains(&at),
             // The schema record itself tells the consumer of these.

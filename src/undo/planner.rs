@@ -107,7 +107,8 @@ fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
         if table.is_dropped && is_new {
             continue;
         }
-        for incident in &table.incidents {
+        past.require_no_detour(table)?;
+        for incident in table.incidents.iter().filter(|it| !it.is_taken_back) {
             let is_subject = past.is_subject(incident);
             let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
             let is_harmless = match incident.difference {

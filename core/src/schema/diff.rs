@@ -31,6 +31,8 @@ pub enum Difference {
     /// A rewrite has given each row a value of its own for a new column.
     ColumnFilled(usize),
     ColumnDropped(usize),
+    /// A rescue has made a dropped column live again, with what the rows still store for it.
+    ColumnRestored(usize),
     /// The same bytes now have another type.
     Relabelled(usize),
     /// The same bytes now print with other enum labels or fields.
@@ -56,6 +58,7 @@ impl Difference {
             self,
             Self::Copied
                 | Self::ColumnAdded(_)
+                | Self::ColumnRestored(_)
                 | Self::Relabelled(_)
                 | Self::Respelled(_)
                 | Self::KeyChanged
@@ -79,8 +82,10 @@ pub fn diff(
     let mut found = vec![];
     for (position, new) in after.columns.iter().enumerate() {
         let old = before.columns.get(position);
-        let is_new_type = old.is_some_and(|old| old.ty != new.ty && !new.is_dropped);
-        let is_new_expression = new.is_virtual && old.is_some_and(|old| old.default != new.default);
+        let is_new_type =
+            old.is_some_and(|old| old.ty != new.ty && !old.is_dropped && !new.is_dropped);
+        let is_new_expression =
+            new.is_virtual && old.is_some_and(|old| old.default != new.default && !old.is_dropped);
         if retyped.contains(&position)
             || old.is_some_and(|old| old.layout != new.layout)
             || (is_rewritten && is_new_type)
@@ -91,7 +96,9 @@ pub fn diff(
         match old {
             None if computed.contains(&position) => found.push(Difference::ColumnFilled(position)),
             None => found.push(Difference::ColumnAdded(position)),
-            Some(old) if old.is_dropped => {}
+            Some(old) if old.is_dropped => {
+                found.extend((!new.is_dropped).then_some(Difference::ColumnRestored(position)));
+            }
             Some(_) if new.is_dropped => found.push(Difference::ColumnDropped(position)),
             Some(old) => {
                 found.extend(is_new_type.then_some(Difference::Relabelled(position)));

@@ -18,6 +18,10 @@ pub enum Record<'a> {
         database: Oid,
         file: RelFileNode,
     },
+    FileCreated {
+        database: Oid,
+        file: RelFileNode,
+    },
     End(Ending<'a>),
     Checkpoint(Checkpoint),
     RunningXacts(RunningXacts),

@@ -21,6 +21,7 @@ const UNIX_TIME_OF_2000: i64 = 946_684_800;
 const HEAP_OPERATION: u32 = 0x70;
 const XLOG_HEAP_TRUNCATE: u32 = 0x30;
 const XLOG_HEAP2_NEW_CID: u32 = 0x70;
+const XLOG_SMGR_CREATE: u32 = 0x10;
 const XLOG_SMGR_TRUNCATE: u32 = 0x20;
 const XLOG_DBASE_CREATE_FILE_COPY: u32 = 0x00;
 #[cfg(not(feature = "pg14"))]
@@ -48,6 +49,11 @@ impl<'a> RawRecord<'a> {
             }
             (RmgrIds::RM_HEAP2_ID, _) if info & HEAP_OPERATION == XLOG_HEAP2_NEW_CID => {
                 Record::NewCommandId
+            }
+            (RmgrIds::RM_SMGR_ID, XLOG_SMGR_CREATE) => {
+                // `xl_smgr_create` starts with the file.
+                let file: RelFileLocator = self.field(0)?;
+                Record::FileCreated { database: file.database, file: file.file() }
             }
             (RmgrIds::RM_SMGR_ID, XLOG_SMGR_TRUNCATE) if self.field::<u32>(0)? == 0 => {
                 // `xl_smgr_truncate` has the new number of blocks, and the file.
