@@ -3,6 +3,7 @@
 
 mod functions;
 mod plugin;
+mod storage;
 mod triggers;
 mod workers;
 
@@ -27,6 +28,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             authors::install();
             guards::install();
             worker::register_launcher();
+            storage::install();
             // This makes the server object to a misspelt setting of ours.
             cfg_select! {
                 feature = "pg14" => { pgrx::pg_sys::EmitWarningsOnPlaceholders(c"walgate".as_ptr()); }

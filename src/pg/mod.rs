@@ -5,6 +5,7 @@ pub mod backend;
 pub mod catalog;
 
 pub mod datum;
+pub mod storage;
 
 pub mod expression;
 

@@ -5,6 +5,7 @@
 //! before the first change of every transaction that is to be kept.
 
 pub mod cap;
+pub mod dropped;
 pub mod settings;
 
 use crate::model::{Lsn, Timestamp, Xid, precedes};

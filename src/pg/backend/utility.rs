@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, PlannedStmt};
 
 // The binding in pgrx would turn a statement's error into a panic, and a hook lets it pass untouched.
 unsafe extern "C-unwind" {
-    pub(in crate::pg) fn standard_ProcessUtility(
+    pub fn standard_ProcessUtility(
         statement: *mut PlannedStmt,
         text: *const c_char,
         is_read_only_tree: bool,

@@ -133,7 +133,7 @@ impl Catalog<'_> {
 
 /// # Safety
 /// The keys fit the index, and `snapshot` is null or valid.
-pub(super) unsafe fn scan_rows(
+pub(in crate::pg) unsafe fn scan_rows(
     snapshot: pg_sys::Snapshot,
     catalog: Oid,
     index: Option<Oid>,

@@ -1,0 +1,67 @@
+//! The hooks by which dropped files are kept.
+//!
+//! They call the next hook unguarded, from frames that own nothing. So a statement's error passes
+//! through them untouched.
+
+use std::ffi::{c_char, c_void};
+use std::ptr;
+use std::sync::OnceLock;
+
+use pgrx::pg_sys::{self, NodeTag, PlannedStmt, XactEvent};
+
+use crate::pg::backend::utility::standard_ProcessUtility;
+use crate::pg::backend::{guard, worker};
+use crate::pg::storage::drops::{self, Statement};
+use crate::retention::dropped;
+
+static NEXT: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
+
+/// For `_PG_init`, once the launcher is registered.
+pub fn install() {
+    // SAFETY: a backend has one thread, and the library is never unloaded.
+    unsafe {
+        pg_sys::RegisterXactCallback(Some(on_event), ptr::null_mut());
+        NEXT.get_or_init(|| (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)));
+    }
+    if worker::has_launcher() {
+        drops::install();
+    }
+}
+
+unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
+    let is_prepared = event == XactEvent::XACT_EVENT_PRE_PREPARE;
+    if is_prepared || event == XactEvent::XACT_EVENT_PRE_COMMIT {
+        // SAFETY: the server calls this, and the frame owns nothing.
+        unsafe { guard::entry(|| dropped::keep_at_commit(is_prepared)) }
+    } else {
+        drops::forget();
+    }
+}
+
+unsafe extern "C-unwind" fn utility(
+    statement: *mut PlannedStmt,
+    text: *const c_char,
+    is_read_only_tree: bool,
+    context: pg_sys::ProcessUtilityContext::Type,
+    parameters: pg_sys::ParamListInfo,
+    environment: *mut pg_sys::QueryEnvironment,
+    receiver: *mut pg_sys::DestReceiver,
+    completion: *mut pg_sys::QueryCompletion,
+) {
+    // SAFETY: the server calls this with a statement, whose tag gives its type.
+    unsafe {
+        let node = (*statement).utilityStmt;
+        let running = Statement::start((*node).type_ == NodeTag::T_AlterTableStmt);
+        NEXT.get().copied().flatten().unwrap_or(standard_ProcessUtility)(
+            statement,
+            text,
+            is_read_only_tree,
+            context,
+            parameters,
+            environment,
+            receiver,
+            completion,
+        );
+        running.end();
+    }
+}
