@@ -12,8 +12,9 @@
 //! | `catalog`, `rescues`, `table`, `walk`, `family` | The catalog's past, and what that meant for a table and its descendants |
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `subjects` | All of that for some transactions, or for a table |
-//! | `values`, `toast` | The values in a past row |
-//! | `lineage` | Which changes belong to one row |
+//! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
+//! | `values`, `toast`, `kept_toast` | The values in a past row |
+//! | `lineage`, `later` | Which changes belong to one row, and who has written one since |
 //! | `changes`, `history`, `pending`, `log` | The answers of the SQL functions |
 
 mod catalog;
@@ -24,6 +25,8 @@ mod demand;
 mod family;
 mod gaps;
 pub mod history;
+mod kept_toast;
+mod later;
 mod lineage;
 pub mod log;
 mod migrations;
@@ -35,20 +38,27 @@ mod relations;
 mod remedy;
 mod replay;
 mod rescues;
+mod restarts;
+mod revivals;
 mod scope;
 mod subjects;
 mod table;
 mod toast;
+mod truncations;
 mod values;
 mod walk;
 
 pub use self::catalog::Viewpoint;
 pub use self::context::Past;
+pub use self::later::LaterCommits;
 pub use self::lineage::{Lineage, Story};
 pub use self::period::{Now, Period, scratch, undone_since};
 pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
+pub use self::restarts::{Restart, SequenceState};
+pub use self::revivals::Revival;
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};
 pub use self::table::TableHistory;
+pub use self::truncations::{Removed, Truncation};
 pub use self::values::{Hasher, Row, Values, Version, unless_lost};

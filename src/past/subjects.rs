@@ -13,6 +13,7 @@ use super::demand::Demand;
 use super::family::Family;
 use super::period::{Now, Period};
 use super::reach::{Since, Subjects};
+use super::restarts::Restart;
 use super::scope::Scope;
 use super::table::{Generation, TableHistory};
 use crate::pg::catalog::{Catalog, oids};
@@ -25,6 +26,7 @@ pub struct Accident<'a> {
     pub has_changed_large_objects: bool,
     /// A composite type of which they dropped an attribute.
     pub narrowed_type: Option<TableName>,
+    pub restarts: Vec<Restart>,
 }
 
 /// Which tables must be locked is known only from the WAL, and one can be altered before it is locked.
@@ -75,8 +77,9 @@ pub fn of_transactions<'a>(
             .into_iter()
             .any(has_old_rows);
     let narrowed_type = narrowed_type(&period, &history);
+    let restarts = Restart::all(&period, &history);
     let past = with_changes(period, tables, demand)?;
-    Ok(Accident { past, has_changed_large_objects, narrowed_type })
+    Ok(Accident { past, has_changed_large_objects, narrowed_type, restarts })
 }
 
 fn tables_of_subjects(period: &Period, history: &CatalogHistory, demand: &Demand) -> Vec<Oid> {

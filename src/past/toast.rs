@@ -1,7 +1,8 @@
 //! TOASTed values, which a row only points to.
 //!
 //! A value's chunks are rows of their own table. Those that a subject inserted or deleted come from the
-//! WAL like any row. A value that an update left alone is in the TOAST table, or was deleted since.
+//! WAL like any row. A value that an update left alone is in the TOAST table, or was deleted since,
+//! or went with a file that is kept.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::commits::Commit;
 use super::context::Past;
 use super::demand::Demand;
+use super::kept_toast::{KeptToast, key};
 use super::period::scratch;
 use super::replay::{Change, Tag, Visitor, replay};
 use super::table::TableHistory;
@@ -48,12 +50,9 @@ pub struct Toast<'p> {
     files: FxHashMap<RelFileNode, Oid>,
     values: SparseArray<Value>,
     chunks: Scratch,
+    pub kept: KeptToast<'p>,
     /// Whether it has read what the other transactions have deleted. That is seldom needed.
     has_later_deletes: bool,
-}
-
-fn key(relation: Oid, value: Oid) -> u64 {
-    u64::from(relation) << 32 | u64::from(value)
 }
 
 impl<'p> Toast<'p> {
@@ -65,6 +64,7 @@ impl<'p> Toast<'p> {
             files: files.clone(),
             values: SparseArray::new(scratch(past.period.catalog)),
             chunks: scratch(past.period.catalog),
+            kept: KeptToast::new(past),
             has_later_deletes: false,
         };
         let demand = &mut past.demand.borrow_mut();
@@ -106,10 +106,20 @@ impl<'p> Toast<'p> {
         pointer: Pointer,
         seen_by: Xid,
     ) -> Result<Option<PlainValue<'static>>> {
-        if let Some(value) = self.logged(pointer)? {
-            return Ok(Some(value));
-        } else if let Some(value) = self.live(table, pointer, seen_by)? {
-            return Ok(Some(value));
+        let mut found = vec![];
+        for (value, writer) in self.kept.find(pointer)? {
+            found.extend((!self.is_later(table, writer, seen_by)?).then_some(value));
+        }
+        let is_kept = !found.is_empty();
+        found.extend(self.logged(pointer)?);
+        if is_kept || found.is_empty() {
+            found.extend(self.live(table, pointer, seen_by)?);
+        }
+        // A value's oid is unique only within one file, so two files may each have a value for it.
+        if let Some(value) = found.pop() {
+            return Ok(found.iter().all(|other| *other == value).then_some(value));
+        } else if self.kept.read(table)? {
+            return self.fetch(table, pointer, seen_by);
         } else if !self.has_later_deletes {
             self.read_later_deletes()?;
         }
@@ -169,11 +179,16 @@ impl<'p> Toast<'p> {
             }
         });
         outcome?;
+        if self.is_later(table, writer.unwrap_or(0), seen_by)? { Ok(None) } else { value.finish() }
+    }
+
+    /// Whether chunks are too new to be those of a row that a transaction has seen.
+    fn is_later(&self, table: &TableHistory, writer: Xid, seen_by: Xid) -> Result<bool> {
+        let period = &self.past.period;
         // A rewrite copies the chunks under its own xid.
         let is_rewrite = |commit: Commit| table.incidents.iter().any(|it| it.commit == commit);
-        let written = period.commit_of(writer.unwrap_or(0))?.filter(|&it| !is_rewrite(it));
-        let is_later = written.zip(period.commit_of(seen_by)?).is_some_and(|(a, b)| a.lsn > b.lsn);
-        if is_later { Ok(None) } else { value.finish() }
+        let written = period.commit_of(writer)?.filter(|&it| !is_rewrite(it));
+        Ok(written.zip(period.commit_of(seen_by)?).is_some_and(|(a, b)| a.lsn > b.lsn))
     }
 }
 

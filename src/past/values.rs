@@ -78,6 +78,15 @@ impl<'a> Row<'a> {
         Self { table, stored, id: None, ..self }
     }
 
+    /// Takes a column's value from another version of the same row, under the same columns.
+    pub fn refill(&mut self, position: usize, donor: &Self) {
+        if let (Some(own), Cell::Stored(value)) =
+            (self.stored.get_mut(position), donor.cell(position))
+        {
+            (*own, self.id) = (Some(value), None);
+        }
+    }
+
     /// Whether the column existed when the row was written.
     #[inline]
     pub fn has(&self, position: usize) -> bool {
@@ -146,6 +155,11 @@ pub struct Values<'p> {
 impl<'p> Values<'p> {
     pub fn new(past: &'p Past<'p>) -> Result<Self> {
         Ok(Self { past, toast: Toast::of_subjects(past)? })
+    }
+
+    /// For before the rows of a table's kept file are read.
+    pub fn read_kept_toast(&mut self, table: &TableHistory) -> Result<()> {
+        self.toast.kept.read(table).map(drop)
     }
 
     pub fn load(&self, id: TupleId) -> Result<Option<Version>> {

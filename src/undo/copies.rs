@@ -37,7 +37,7 @@ fn revise(
                 ]
             };
             f(action, &mut line, contents)?;
-            table.list_mut(action).push(lines, &line)?;
+            table.push(lines, action, &line)?;
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ mod copies;
 mod effect;
 mod plan;
 mod planner;
+mod refusals;
 mod rescue;
 pub mod script;
 

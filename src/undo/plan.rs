@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Action, Tid, Xid};
+use walgate_core::model::{Action, Lsn, Oid, Tid, Xid};
 use walgate_core::schema::TableSchema;
 use walgate_core::scratch::{Digest, List, Scratch};
 use walgate_core::wal::tuple::Layout;
 
-use crate::past::Hasher;
+use crate::past::{Hasher, SequenceState};
 use crate::pg::datum::tuple::{OwnedTuple, PlainValue, Unpacked};
 use crate::pg::datum::tuple_store::{TupleId, TupleStore};
 use crate::pg::executor::NewValue;
@@ -41,7 +41,11 @@ pub struct Plan {
     pub on_conflict: OnConflict,
     /// Whether it may be applied long after it was made.
     pub is_script: bool,
+    /// Where the first of them committed, if the WAL is at hand.
+    pub first_commit: Option<Lsn>,
     pub tables: Vec<TablePlan>,
+    /// The states that they took from sequences by restarting them.
+    pub sequences: Vec<(Oid, SequenceState)>,
     pub store: Store,
     pub warnings: Vec<String>,
 }
@@ -65,6 +69,21 @@ pub struct TablePlan {
     pub inserts: List<Line>,
     /// The columns that any update restores.
     pub updated: ColumnSet,
+    /// Whether any line is [`Conflict::Superseded`].
+    pub has_superseded: bool,
+    /// For before the lines, and for the rows that are still there after the deletes.
+    pub refills: List<Refill>,
+    pub late_refills: List<Refill>,
+}
+
+/// What a row gets in the columns that were dropped and are live again.
+#[derive(Serialize, Deserialize)]
+pub struct Refill {
+    pub location: (Tid, Xid),
+    /// Those that it has lost to an update.
+    pub values: Image,
+    /// Those that it was inserted without.
+    pub defaulted: ColumnSet,
 }
 
 /// What to do about one row.
@@ -91,6 +110,8 @@ pub struct Line {
     /// For a script's table with no key: how many rows are not the plan's, of those that have its content
     /// as it was left and of those that have its latest.
     pub bystanders: [i64; 2],
+    /// Orders the lines by the commit of the last of the transactions to change the row. A script has 0.
+    pub order: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,10 +124,21 @@ pub enum Conflict {
     /// A row with no key, of a transaction that has been undone before.
     Undone,
     ExistsAgain,
+    /// Another row has one of its unique values, but not its key.
+    Taken,
+    /// It refers to a row that is not restored.
+    Orphaned,
     Gone,
     /// Another row has its key.
     Replaced,
     Changed,
+}
+
+impl Conflict {
+    /// Whether the line is skipped even with `overwrite`.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Undone | Self::Superseded | Self::Orphaned)
+    }
 }
 
 /// Some of a row's values, as a tuple that has each of them inside.
@@ -163,6 +195,13 @@ impl Loaded<'_> {
         }
     }
 
+    /// Of all its values.
+    pub fn digest(&self) -> Digest {
+        let mut hasher = Hasher::new(0);
+        self.values.iter().for_each(|value| hasher.add(value.as_ref()));
+        hasher.finish()
+    }
+
     /// This one's value or, where it has none, the other's.
     pub fn over<'b>(&'b self, other: &'b Loaded, position: usize) -> NewValue<'b> {
         if self.columns.contains(position) { self.get(position) } else { other.get(position) }
@@ -180,7 +219,16 @@ impl TablePlan {
             updates: List::default(),
             inserts: List::default(),
             updated: ColumnSet::default(),
+            has_superseded: false,
+            refills: List::default(),
+            late_refills: List::default(),
         }
+    }
+
+    /// The number of its lines and refills.
+    pub fn len(&self) -> u64 {
+        let lines = self.lists().map(|(_, list)| list.len());
+        lines.iter().sum::<u64>() + self.refills.len() + self.late_refills.len()
     }
 
     pub fn lists(&self) -> [(Action, &List<Line>); 3] {
@@ -204,6 +252,7 @@ impl TablePlan {
         if action == Action::Update {
             line.before.columns.iter().for_each(|position| self.updated.insert(position));
         }
+        self.has_superseded |= line.conflict == Some(Conflict::Superseded);
         self.list_mut(action).push(store, line)
     }
 

@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
-use walgate_core::error::Result;
-use walgate_core::model::{Action, Lsn, Xid};
-use walgate_core::schema::Difference;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::{Action, Lsn, Oid, Xid};
 use walgate_core::scratch::Scratch;
 use walgate_core::user_text::quoted_bytes;
 
 use super::copies;
 use super::effect::{self, Effect, Picks};
-use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Store, TablePlan};
+use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Refill, Store, TablePlan};
+use super::refusals;
 use crate::past::{
-    self, Accident, Lineage, Past, Row, Story, TableHistory, Values, Version, scratch, unless_lost,
+    self, Lineage, Past, Removed, Restart, Revival, Row, SequenceState, Story, TableHistory,
+    Truncation, Values, Version, scratch, unless_lost,
 };
+use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::tuple::OwnedTuple;
@@ -37,9 +39,16 @@ pub fn plan<'a>(
     on_conflict: OnConflict,
     is_script: bool,
 ) -> Result<Planned<'a>> {
-    let accident = past::of_transactions(catalog, slot, xids)?;
-    let mut warnings = check(&accident, on_conflict)?;
+    let mut accident = past::of_transactions(catalog, slot, xids)?;
+    let truncations = Truncation::note_all(&mut accident.past)?;
+    Revival::note_all(&mut accident.past);
+    let mut warnings = refusals::check(&accident, on_conflict)?;
     let mut past = accident.past;
+    refusals::check_truncations(&past, &truncations, is_script)?;
+    let sequences = match !is_script && catalog.is_superuser() {
+        true => old_states(catalog, &accident.restarts, !truncations.is_empty(), &mut warnings)?,
+        false => vec![],
+    };
     // A dropped partition is still followed, since a row may have moved between it and another.
     for table in past.tables.iter_mut().filter(|it| it.is_dropped && !it.schema.is_partition) {
         table.first_change = None;
@@ -47,11 +56,18 @@ pub fn plan<'a>(
     let mut values = Values::new(&past)?;
     let mut lineage = Lineage::trace(&mut values)?;
     let mut planner = Planner::new(&past, &lineage, on_conflict, is_script)?;
-    if lineage.count() == 0 && warnings.is_empty() {
+    if lineage.count() == 0 && warnings.is_empty() && sequences.is_empty() {
         let detail = slot
             .is_none_or(Slot::is_physical)
             .then(|| "It may have run in another database.".into());
         return Err(past.refuse("it changed no rows of a logged table", detail));
+    }
+    let unlogged = truncations.iter().filter(|it| it.rows == Removed::Unlogged);
+    for table in unlogged.map(|it| &past.tables[it.table]).filter(|it| !it.is_dropped) {
+        warnings.push(format!(
+            "table {} is unlogged, so its TRUNCATE is not undone",
+            table.schema.name
+        ));
     }
     for number in 1..=lineage.count() {
         past.period.progress.note("planning the undo", number.into(), lineage.count().into());
@@ -89,61 +105,45 @@ pub fn plan<'a>(
     drop(values);
     let period = past.period;
     let unseen_from = period.wal.start_of(period.snapshot.xmin(), period.start..period.wal.end)?;
+    let commits = xids.iter().map(|&xid| Ok(period.commit_of(xid)?.map(|commit| commit.lsn)));
+    let first_commit = commits.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
     let store = Store { tuples: period.tuples.into_inner(), lines };
     Ok(Planned {
-        plan: Plan { xids: xids.clone(), on_conflict, is_script, tables, store, warnings },
+        plan: Plan {
+            xids: xids.clone(),
+            on_conflict,
+            is_script,
+            first_commit,
+            tables,
+            sequences,
+            store,
+            warnings,
+        },
         unseen_from: unseen_from.unwrap_or(period.start),
         snapshot: period.snapshot,
     })
 }
 
-/// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked.
-fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
-    let past = &accident.past;
-    let mut warnings = vec![];
-    for table in &past.tables {
-        let is_new = table.creation.is_some_and(|it| past.period.scope.is_subject(it));
-        let was_logged = table.generations.iter().any(|it| it.is_logged) || table.schema.is_logged;
-        if table.is_dropped && is_new {
-            continue;
-        }
-        past.require_no_detour(table)?;
-        for incident in table.incidents.iter().filter(|it| !it.is_taken_back) {
-            let is_subject = past.is_subject(incident);
-            let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
-            let is_harmless = match incident.difference {
-                // It came before the subjects' rows, or the table has been unlogged throughout.
-                _ if !(follows_changes || (is_subject && was_logged)) => true,
-                Difference::Converted(_) if table.schema.is_partition => false,
-                _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
-                Difference::ColumnFilled(_) => true,
-                Difference::Truncated => is_new || !is_subject,
-                Difference::ColumnDropped(_) | Difference::Persistence => !is_subject,
-                other => other.keeps_rows(),
-            };
-            if !is_harmless {
-                return Err(past.refuse_incident(table, incident));
-            }
-        }
-        if table.is_dropped && table.first_change.is_some() {
-            let name = &table.schema.name;
+/// Only a `TRUNCATE` is sure to have had a restarted sequence's file kept.
+fn old_states(
+    catalog: Catalog,
+    restarts: &[Restart],
+    has_truncated: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(Oid, SequenceState)>> {
+    let states = Restart::old_states(catalog, restarts)?;
+    for states in states.chunk_by(|a, b| a.0 == b.0) {
+        if has_truncated
+            && states.iter().all(|(_, state)| state.is_none())
+            && let Some(name) = catalog.table_name(states[0].0)
+        {
+            let name = sql_name(&name);
             warnings.push(format!(
-                "table {name} has been dropped, so the changes to it are not undone"
+                "the old value of sequence {name} is not known, so it is not restored"
             ));
         }
     }
-    if let Some(name) = &accident.narrowed_type {
-        let detail = "Its values are not in the WAL.".into();
-        return Err(past.refuse(format!("it dropped an attribute of type {name}"), Some(detail)));
-    }
-    if accident.has_changed_large_objects && on_conflict == OnConflict::Fail {
-        let detail =
-            "Large objects cannot be restored. With skip or overwrite, the rest is undone.";
-        return Err(past.refuse("it removed or overwrote a large object", Some(detail.into())));
-    } else if accident.has_changed_large_objects {
-        warnings.push("the large objects that were removed or overwritten are not restored".into());
-    }
-    Ok(warnings)
+    Ok(states.into_iter().filter_map(|(sequence, state)| Some((sequence, state?))).collect())
 }
 
 struct Planner {
@@ -169,11 +169,17 @@ struct Versions<'a> {
 }
 
 impl<'a> Versions<'a> {
-    /// A move's delete and insert become one step.
+    /// A move's delete and insert become one step. Each version has the values that its refill brings.
     fn of(tables: &'a [TableHistory], journey: &'a [Story], seen_in: usize) -> Result<Self> {
-        let read = |story: &Story, version: &'a Option<Version>| {
-            let row = version.as_ref().map(|it| Row::of(&tables[story.table], it)).transpose();
-            row.map(|row| row.map(|row| row.seen_in(&tables[seen_in])))
+        let read = |story: &'a Story, version: &'a Option<Version>| {
+            let Some(version) = version else { return Ok::<_, Error>(None) };
+            let mut row = Row::of(&tables[story.table], version)?;
+            for (position, donor) in &story.donors {
+                if let Some(donor) = donor.as_ref().filter(|donor| donor.id < version.id) {
+                    row.refill(*position, &Row::of(&tables[story.table], donor)?);
+                }
+            }
+            Ok(Some(row.seen_in(&tables[seen_in])))
         };
         let mut steps: Vec<[Option<Row>; 2]> = Vec::with_capacity(1);
         for story in journey.iter().rev() {
@@ -240,17 +246,48 @@ impl Planner {
             return Err(past.refuse(reason, Some(detail.into())));
         }
         let is_deleted = last.steps[0][1].is_none();
+        let is_new = first.steps.last().is_some_and(|[old, new]| old.is_none() && new.is_some());
+        self.add_refill(values, last, is_new)?;
         let source = if is_deleted { first.table } else { last.table };
         let Some(place) = self.places[source] else { return Ok(()) };
         let versions = Versions::of(&past.tables, journey, source)?;
-        let Some(effect) = effect::net(values, &versions.steps)? else { return Ok(()) };
+        let Some(mut effect) = effect::net(values, &versions.steps)? else { return Ok(()) };
         let action = effect.action;
+        for (position, _) in last.donors.iter().filter(|(_, donor)| donor.is_none()) {
+            effect.restored[*position] = None;
+        }
         let mut line = self.line(values, place, last, &versions, effect)?;
         if action == Action::Update && first.table != last.table {
             let Some(home) = self.places[first.table] else { return Ok(()) };
             line.home = Some(home);
         }
         self.tables[place].push(&mut self.lines, action, &line)
+    }
+
+    /// A row that `is_new` is to be deleted, and needs no default unless that is skipped.
+    fn add_refill(&mut self, values: &mut Values, story: &Story, is_new: bool) -> Result<()> {
+        let (Some(place), Some(location), false) =
+            (self.places[story.table], story.location, story.donors.is_empty())
+        else {
+            return Ok(());
+        };
+        let (table, history) = (&mut self.tables[place], &values.past.tables[story.table]);
+        let (mut donors, mut defaulted) = (vec![], ColumnSet::default());
+        for (position, donor) in &story.donors {
+            match donor {
+                Some(donor) => donors.push((*position, Row::of(history, donor)?)),
+                None => defaulted.insert(*position),
+            }
+        }
+        let mut picks = vec![None; table.layouts.len()];
+        donors.iter().for_each(|(position, donor)| picks[*position] = Some(donor));
+        let mut refill = Refill { location, values: image(values, table, &picks)?, defaulted };
+        if is_new && donors.len() < story.donors.len() {
+            let defaulted = std::mem::take(&mut refill.defaulted);
+            let late = Refill { location, values: Image::default(), defaulted };
+            table.late_refills.push(&mut self.lines, &late)?;
+        }
+        table.refills.push(&mut self.lines, &refill)
     }
 
     fn line<'r, 'a>(
@@ -274,6 +311,7 @@ impl Planner {
             conflict: effect.is_contested.then_some(Conflict::Contested),
             home: None,
             bystanders: [0; 2],
+            order: values.past.period.commit_of(story.subject)?.map_or(0, |it| it.lsn.0),
         };
         let Some(left) = versions.left() else {
             let is_defaulted = |&at: &usize| {

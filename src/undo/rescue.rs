@@ -21,7 +21,7 @@ pub fn rescue(
 ) -> Result<Vec<Outcome>> {
     apply::require_permitted()?;
     let mut planned = planner::plan(catalog, slot, xids, on_conflict, false)?;
-    apply::lock(catalog, planned.plan.tables.iter().map(|table| &table.schema))?;
+    apply::lock_plan(catalog, &planned.plan)?;
     // Only the WAL shows that another session has just put back the rows of a table with no key.
     if planned.plan.tables.iter().any(|table| table.is_keyless)
         && past::undone_since(planned.unseen_from, &planned.snapshot, xids)?

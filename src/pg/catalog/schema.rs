@@ -82,6 +82,10 @@ impl Class {
         [pg_sys::RELKIND_INDEX, pg_sys::RELKIND_PARTITIONED_INDEX].contains(&self.kind)
     }
 
+    pub fn is_sequence(&self) -> bool {
+        self.kind == pg_sys::RELKIND_SEQUENCE
+    }
+
     pub fn is_toast(&self) -> bool {
         self.kind == pg_sys::RELKIND_TOASTVALUE
     }

@@ -63,6 +63,10 @@ impl<'a> KeptFile<'a> {
         }
     }
 
+    pub fn blocks(&self) -> u32 {
+        self.blocks
+    }
+
     /// Visits the rows that it had at its end, in the order of their TIDs. An [`Error::Inexact`] if the
     /// server no longer knows whether a row is one of them.
     pub fn for_each_live(&mut self, mut visit: impl FnMut(LiveTuple) -> Result<()>) -> Result<()> {

@@ -8,9 +8,19 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::tuple::{OwnedTuple, StoredTuple};
 
-/// The default stands for no tuple.
+/// The default stands for no tuple. One that was added later is greater.
 #[derive(
-    Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
 )]
 #[repr(transparent)]
 pub struct TupleId(Position);

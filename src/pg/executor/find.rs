@@ -25,7 +25,7 @@ pub struct Finder<'a> {
     pub(super) types: Vec<StoredType>,
     /// The row that was found last, if `is_found`.
     found: *mut TupleTableSlot,
-    is_found: bool,
+    pub(super) is_found: bool,
     blocks: u32,
     key: Option<KeyScan>,
     /// For the values of one row.
@@ -88,6 +88,20 @@ impl<'a> Finder<'a> {
         self.is_found.then(|| tid_of(unsafe { (*self.found).tts_tid }))
     }
 
+    /// The `xmin` of the row that was found last.
+    #[inline]
+    pub fn writer(&self) -> Option<Xid> {
+        // SAFETY: the slot has a heap tuple while a row is found.
+        let tuple =
+            || unsafe { &*pg_sys::ExecFetchSlotHeapTuple(self.found, false, ptr::null_mut()) };
+        self.is_found.then(|| writers(tuple())[0])
+    }
+
+    /// Without any, the table has no rows.
+    pub fn has_blocks(&self) -> bool {
+        self.blocks > 0
+    }
+
     #[inline]
     pub fn by_tid(&mut self, tid: Tid) -> Option<Tid> {
         check_for_interrupts();
@@ -107,12 +121,8 @@ impl<'a> Finder<'a> {
     /// updates only while a snapshot keeps the earlier versions from being pruned.
     #[inline]
     pub fn by_version(&mut self, tid: Tid, writer: Xid) -> Option<Tid> {
-        let xmin = |slot| {
-            // SAFETY: the slot has a heap tuple while a row is found.
-            writers(unsafe { &*pg_sys::ExecFetchSlotHeapTuple(slot, false, ptr::null_mut()) })[0]
-        };
         if self.by_tid(tid).is_some() {
-            self.is_found = xmin(self.found) == writer;
+            self.is_found = self.writer() == Some(writer);
             return self.found();
         }
         // SAFETY: the block is within the table, which is a heap. The scan ends before it returns.

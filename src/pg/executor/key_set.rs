@@ -1,14 +1,16 @@
 //! The values of a foreign key that writes have brought or taken away, for one query to check them all.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
+use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, TupleTableSlot};
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 use walgate_core::schema::TableSchema;
 
 use super::slot;
 use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::strings::copied;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::stored::StoredType;
 
@@ -18,9 +20,16 @@ const KILOBYTES_IN_MEMORY: i32 = 256;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     /// The keys of its new rows are collected.
-    Referencing { matches_full: bool },
+    Referencing {
+        matches_full: bool,
+    },
     /// The keys of its old rows are collected.
     Referenced,
+    /// The keys that its rows may have lost to other rows are collected.
+    Usurped,
+    /// The keys of the rows that would be written are collected, each with two numbers.
+    Child,
+    Parent,
 }
 
 pub struct KeySet {
@@ -45,7 +54,13 @@ impl KeySet {
         let columns = Vec::from_iter(numbers.iter().map(|&it| &table.columns[it as usize - 1]));
         // SAFETY: lookups by oid. Each attribute of the descriptor is given a type.
         let (descriptor, store) = memory.run(|| unsafe {
-            let descriptor = pg_sys::CreateTemplateTupleDesc(numbers.len() as i32);
+            let keys = numbers.len() as i16;
+            let count = keys + if matches!(side, Side::Child | Side::Parent) { 2 } else { 0 };
+            let descriptor = pg_sys::CreateTemplateTupleDesc(count.into());
+            for nth in keys + 1..=count {
+                let name = CString::new(format!("k{nth}")).unwrap_or_default();
+                pg_sys::TupleDescInitEntry(descriptor, nth, name.as_ptr(), pg_sys::INT8OID, -1, 0);
+            }
             for (nth, &number) in (1..).zip(numbers) {
                 let (mut ty, mut typmod, mut collation) = Default::default();
                 let oid = table.oid.into();
@@ -74,6 +89,57 @@ impl KeySet {
         self.count == 0
     }
 
+    pub fn side(&self) -> Side {
+        self.side
+    }
+
+    /// Whether one of its columns `is_chosen`, by its position in the set's own table or a partition.
+    #[inline]
+    pub fn is_on(&mut self, table: &TableSchema, is_chosen: impl Fn(usize) -> bool) -> bool {
+        self.turn_to(table);
+        self.positions.iter().any(|&at| is_chosen(at))
+    }
+
+    #[inline]
+    fn turn_to(&mut self, table: &TableSchema) {
+        if self.table != table.oid {
+            self.table = table.oid;
+            self.positions = self.names.iter().filter_map(|it| table.position_of(it)).collect();
+            assert_eq!(self.positions.len(), self.names.len(), "a partition lacks a column");
+        }
+    }
+
+    /// Adds the row's key with as many numbers as the side takes, if one of its columns `is_chosen`.
+    ///
+    /// # Safety
+    /// As for [`Self::note`].
+    pub(super) unsafe fn note_on(
+        &mut self,
+        table: &TableSchema,
+        row: *mut TupleTableSlot,
+        is_chosen: impl Fn(usize) -> bool,
+        numbers: &[u64],
+    ) {
+        if !self.is_on(table, is_chosen) {
+            return;
+        }
+        // SAFETY: the caller's promise. There is a value for each attribute, and the store copies them.
+        self.row_memory.run(|| unsafe {
+            let (values, nulls) = slot::values(row);
+            if self.positions.iter().all(|&at| !nulls[at]) {
+                let key = self.positions.iter().map(|&at| values[at]);
+                let mut values =
+                    Vec::from_iter(key.chain(numbers.iter().map(|&it| Datum::from(it))));
+                assert_eq!(values.len(), (*self.descriptor).natts as usize);
+                let mut nulls = vec![false; values.len()];
+                let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
+                pg_sys::tuplestore_putvalues(self.store, self.descriptor, values, nulls);
+                self.count += 1;
+            }
+        });
+        self.row_memory.reset();
+    }
+
     /// # Safety
     /// The slots have rows of `table`, which is the set's own or one of its partitions.
     pub(super) unsafe fn note(
@@ -82,13 +148,13 @@ impl KeySet {
         old: Option<*mut TupleTableSlot>,
         new: Option<*mut TupleTableSlot>,
     ) {
-        let (kept, other) = if self.side == Side::Referenced { (old, new) } else { (new, old) };
+        let (kept, other) = match self.side {
+            Side::Referencing { .. } => (new, old),
+            Side::Referenced => (old, new),
+            Side::Usurped | Side::Child | Side::Parent => return,
+        };
         let Some(kept) = kept else { return };
-        if self.table != table.oid {
-            self.table = table.oid;
-            self.positions = self.names.iter().filter_map(|it| table.position_of(it)).collect();
-            assert_eq!(self.positions.len(), self.names.len(), "a partition lacks a column");
-        }
+        self.turn_to(table);
         // SAFETY: the caller's promise. The store copies the values.
         self.row_memory.run(|| unsafe {
             let key = |slot| -> Vec<Option<Datum>> {
@@ -120,18 +186,21 @@ impl KeySet {
 
     /// Runs a query in which the relation `keys` has the columns `k1`, `k2` and so on.
     pub fn query(&self, catalog: Catalog, query: &[u8]) -> Result<Vec<Vec<Vec<u8>>>> {
-        let mut relation = pg_sys::EphemeralNamedRelationData {
+        // SAFETY: the store has rows of that descriptor, and both outlive the query.
+        unsafe { catalog.execute_with(query, &mut self.relation(c"keys")) }
+    }
+
+    fn relation(&self, name: &'static CStr) -> pg_sys::EphemeralNamedRelationData {
+        pg_sys::EphemeralNamedRelationData {
             md: pg_sys::EphemeralNamedRelationMetadataData {
-                name: c"keys".as_ptr().cast_mut(),
+                name: name.as_ptr().cast_mut(),
                 reliddesc: pg_sys::InvalidOid,
                 tupdesc: self.descriptor,
                 enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
                 enrtuples: self.count as f64,
             },
             reldata: self.store.cast(),
-        };
-        // SAFETY: the store has rows of that descriptor, and both outlive the query.
-        unsafe { catalog.execute_with(query, &mut relation) }
+        }
     }
 
     /// Removes its temporary file. After an error, the transaction's abort does.
@@ -139,4 +208,49 @@ impl KeySet {
         // SAFETY: the store is alive, and is not used again.
         unsafe { pg_sys::tuplestore_end(self.store) };
     }
+}
+
+/// Visits the rows of a query that may name the sets, with its two columns as text. Only a few are in
+/// memory at a time.
+pub fn for_each_row(
+    _: Catalog,
+    sets: &[(&'static CStr, &KeySet)],
+    query: &[u8],
+    mut visit: impl FnMut([Vec<u8>; 2]) -> Result<()>,
+) -> Result<()> {
+    const BATCH: i64 = 1000;
+    let query = CString::new(query).map_err(|_| Error::MismatchedDeclaration)?;
+    let mut relations = Vec::from_iter(sets.iter().map(|(name, set)| set.relation(name)));
+    let mut memory = MemoryContext::new(c"walgate query's rows");
+    // SAFETY: the relations outlive the portal, and SPI checks the columns' numbers. After an error, the
+    // transaction's abort ends the portal and the connection.
+    unsafe {
+        pg_sys::SPI_connect();
+        relations.iter_mut().for_each(|relation| _ = pg_sys::SPI_register_relation(relation));
+        let plan = pg_sys::SPI_prepare_cursor(
+            query.as_ptr(),
+            0,
+            ptr::null_mut(),
+            pg_sys::CURSOR_OPT_NO_SCROLL as i32,
+        );
+        let portal =
+            pg_sys::SPI_cursor_open(ptr::null(), plan, ptr::null_mut(), ptr::null(), false);
+        loop {
+            pg_sys::SPI_cursor_fetch(portal, true, BATCH);
+            let (result, count) = (pg_sys::SPI_tuptable, pg_sys::SPI_processed as usize);
+            if count == 0 {
+                break;
+            }
+            for nth in 0..count {
+                let tuple = *(*result).vals.add(nth);
+                let text = |column| copied(pg_sys::SPI_getvalue(tuple, (*result).tupdesc, column));
+                visit(memory.run(|| [1, 2].map(|column| text(column).unwrap_or_default())))?;
+            }
+            memory.reset();
+            pg_sys::SPI_freetuptable(result);
+        }
+        pg_sys::SPI_cursor_close(portal);
+        pg_sys::SPI_finish();
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ mod find;
 pub mod key_set;
 pub mod locks;
 pub mod recheck;
+mod rivals;
 pub(super) mod slot;
 mod write;
 

@@ -12,7 +12,8 @@ use walgate_core::schema::TableSchema;
 use walgate_core::user_text::quoted_bytes;
 
 use super::find::Finder;
-use super::key_set::KeySet;
+use super::key_set::{KeySet, Side};
+use super::rivals::Rivals;
 use super::{compat, slot};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::list;
@@ -40,6 +41,7 @@ pub enum NewValue<'a> {
     Given(Option<&'a PlainValue<'a>>),
     /// In an update the value that is there, and in an insert the column's default.
     Unspecified,
+    Default,
 }
 
 pub struct TableWriter<'a, 'f> {
@@ -58,6 +60,7 @@ pub struct TableWriter<'a, 'f> {
     defaults: Vec<Option<*mut pg_sys::ExprState>>,
     /// The position of each column whose type is a domain, with what the server caches for its checks.
     domains: Vec<(usize, *mut c_void)>,
+    rivals: Option<Rivals>,
     /// Each row that may have a duplicate in a deferrable index, with that index.
     unchecked: Vec<(Oid, Tid)>,
 }
@@ -96,6 +99,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
                     .filter(is_domain)
                     .map(|at| (at, ptr::null_mut()))
                     .collect(),
+                rivals: None,
                 unchecked: vec![],
             };
             f(&mut writer)?;
@@ -144,6 +148,51 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         let fits = unsafe { pg_sys::ExecPartitionCheck(self.result, slot, self.state, false) };
         self.reset();
         Ok(fits)
+    }
+
+    /// Whether a row has one of these values in a unique index other than the primary key, and one that
+    /// is not deferrable. If so, that is the found row.
+    pub fn find_rival<'v>(&mut self, row: impl Fn(usize) -> NewValue<'v>) -> Result<bool> {
+        // SAFETY: the indexes are open, and the table's memory is current.
+        let rivals = *self.rivals.get_or_insert_with(|| unsafe { Rivals::new(self.result) });
+        self.finder.is_found = false;
+        if rivals.is_empty() {
+            return Ok(false);
+        }
+        let slot = self.fill(|position| NewValue::Given(row(position).given().flatten()), false)?;
+        // SAFETY: the slot has a row of the table.
+        let rival = self.finder.memory.run(|| unsafe { rivals.find(self.state, slot) });
+        self.reset();
+        rival.inspect(|&tid| _ = self.finder.by_tid(tid));
+        Ok(rival.is_some())
+    }
+
+    /// Notes the keys of a row that is not written, in the sets that have a column which `is_written`.
+    /// The found row has the values that are unspecified.
+    pub fn note_link<'v>(
+        &mut self,
+        row: impl Fn(usize) -> NewValue<'v>,
+        is_written: impl Fn(usize) -> bool,
+        numbers: [u64; 2],
+        keys: &mut [KeySet],
+    ) -> Result<()> {
+        check_for_interrupts();
+        let slot = self.fill(row, true)?;
+        // SAFETY: the slot has a row of the table.
+        keys.iter_mut()
+            .for_each(|set| unsafe { set.note_on(self.schema, slot, &is_written, &numbers) });
+        self.reset();
+        Ok(())
+    }
+
+    /// Notes that the found row gives up its keys that have a column which `is_lost`, and that another
+    /// row may get them.
+    #[inline]
+    pub fn note_usurped(&mut self, is_lost: impl Fn(usize) -> bool, keys: &mut [KeySet]) {
+        for set in keys.iter_mut().filter(|set| set.side() == Side::Usurped) {
+            // SAFETY: the slot has a row of the table.
+            unsafe { set.note_on(self.schema, self.finder.found_slot(), &is_lost, &[]) };
+        }
     }
 
     /// Deletes the row that was found.
@@ -269,18 +318,31 @@ impl<'a, 'f> TableWriter<'a, 'f> {
                         let (found, found_nulls) = slot::values(self.finder.found_slot());
                         (found[position], found_nulls[position])
                     }
-                    NewValue::Unspecified => self.default(position),
+                    NewValue::Unspecified | NewValue::Default => self.default(position),
                 };
             }
             Ok(slot)
         }
     }
 
+    /// Whether the column or its domain has a default, or it is an identity.
+    pub fn has_default(&mut self, position: usize) -> bool {
+        !self.default_expression(position).is_null()
+    }
+
     /// The column's default, and whether that is null.
     fn default(&mut self, position: usize) -> (pg_sys::Datum, bool) {
+        let expression = self.default_expression(position);
+        // SAFETY: the expression is null, or has been prepared by this executor.
+        self.finder
+            .memory
+            .run(|| unsafe { evaluate(expression, (*self.state).es_per_tuple_exprcontext) })
+    }
+
+    fn default_expression(&mut self, position: usize) -> *mut pg_sys::ExprState {
         // SAFETY: the expression is that column's, and lives in the executor's memory.
         unsafe {
-            let expression = *self.defaults[position].get_or_insert_with(|| {
+            *self.defaults[position].get_or_insert_with(|| {
                 let given = match self.schema.columns[position].is_generated {
                     true => ptr::null_mut(),
                     false => {
@@ -292,8 +354,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
                 } else {
                     pg_sys::ExecPrepareExpr(given.cast(), self.state)
                 }
-            });
-            self.finder.memory.run(|| evaluate(expression, (*self.state).es_per_tuple_exprcontext))
+            })
         }
     }
 

@@ -1,12 +1,15 @@
 //! The reports of rows that are not as the transactions left them.
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Xid;
 use walgate_core::user_text::{self, quoted_bytes};
 
+use super::later::{LaterWriters, MOST_NAMED};
 use crate::pg::backend::report;
 use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::printer::Printer;
+use crate::pg::executor::Finder;
 use crate::undo::plan::{Conflict, Loaded, OnConflict, TablePlan};
 
 const MOST_REPORTED: usize = 1000;
@@ -15,6 +18,10 @@ const MOST_VALUES_SHOWN: usize = 12;
 #[derive(Default)]
 pub struct Conflicts {
     pub count: u64,
+    /// Further rows, which stay although they have no value for a `NOT NULL` column.
+    pub kept: u64,
+    /// Some of those that wrote the rows which are in the way.
+    writers: Vec<Xid>,
     /// A sentence for each of the first.
     details: Vec<(Conflict, String)>,
 }
@@ -36,7 +43,15 @@ impl Conflicts {
         Ok(())
     }
 
+    /// For the row that has been found in a line's way.
+    #[cold]
+    pub fn note_writer(&mut self, finder: &Finder) {
+        let is_new = |xid: &Xid| self.writers.len() < MOST_NAMED && !self.writers.contains(xid);
+        self.writers.extend(finder.writer().filter(is_new));
+    }
+
     pub fn append(&mut self, other: Self) {
+        self.writers.extend(other.writers);
         self.count += other.count;
         self.details.extend(other.details);
         self.details.truncate(MOST_REPORTED);
@@ -48,12 +63,21 @@ impl Conflicts {
         self.count > 0 && on_conflict == OnConflict::Fail
     }
 
-    pub fn require_bearable(&self, table: &TablePlan, on_conflict: OnConflict) -> Result<()> {
+    pub fn require_bearable(
+        &self,
+        table: &TablePlan,
+        on_conflict: OnConflict,
+        later: &mut LaterWriters,
+    ) -> Result<()> {
         match self.details.first().filter(|_| self.are_fatal(on_conflict)) {
             None => Ok(()),
             Some((_, first)) => Err(refusal(
                 table,
-                format!("{first} Rows in conflict: {}.", self.count),
+                format!(
+                    "{first} Rows in conflict: {}.{}",
+                    self.count,
+                    later.sentence(self.writers.iter().copied())?
+                ),
                 "Nothing was changed. Unless it has been undone before, give 'skip' or 'overwrite' \
                  as on_conflict, or undo the later transaction with it.",
             )),
@@ -63,9 +87,11 @@ impl Conflicts {
     pub fn warn(&self, table: &TablePlan, on_conflict: OnConflict) {
         let name = sql_name(&table.schema.name);
         for (conflict, detail) in &self.details {
-            let is_left = matches!(conflict, Conflict::Undone | Conflict::Superseded);
-            let fate =
-                if is_left || on_conflict == OnConflict::Skip { "skipped" } else { "overwritten" };
+            let fate = if conflict.is_final() || on_conflict == OnConflict::Skip {
+                "skipped"
+            } else {
+                "overwritten"
+            };
             let message = format!("a row of table {name} is in conflict, and is {fate}");
             report::detailed_warning(&message, detail);
         }
@@ -90,7 +116,7 @@ pub fn lost_row(catalog: Catalog, table: &TablePlan, row: &Loaded, conflict: Con
     )
 }
 
-fn refusal(table: &TablePlan, detail: String, hint: &str) -> Error {
+pub fn refusal(table: &TablePlan, detail: String, hint: &str) -> Error {
     let name = sql_name(&table.schema.name);
     Error::Inexact {
         message: format!("table {name} is not as the transaction left it"),
@@ -119,6 +145,8 @@ fn describe(
         Conflict::Contested | Conflict::Superseded => "was changed between two of the transactions",
         Conflict::Undone => "has been restored by an earlier undo",
         Conflict::ExistsAgain => "exists again",
+        Conflict::Taken => "has a unique value that another row has taken",
+        Conflict::Orphaned => "refers to a row that is not restored",
         Conflict::Gone => "is no longer there",
         Conflict::Replaced => "is not the one that had this key",
         Conflict::Changed => "has another value in a column that the transaction wrote",

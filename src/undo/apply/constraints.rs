@@ -1,203 +1,141 @@
 //! Foreign keys and deferrable constraints, which the server enforces with triggers. They are checked
 //! here instead, once every table has been restored.
 
-use std::collections::BTreeSet;
 use std::ffi::CStr;
 
-use rustc_hash::FxHashMap;
-use serde::Deserialize;
 use walgate_core::error::{Error, Result, ServerError};
-use walgate_core::model::{Oid, Tid};
+use walgate_core::model::{Oid, Tid, Xid, precedes};
 use walgate_core::schema::TableSchema;
 use walgate_core::user_text;
 
+use super::foreign_keys::{ForeignKey, ForeignKeys};
+use super::later::{LaterWriters, MOST_NAMED};
 use crate::pg::backend::strings::{quote_identifier, sql_name};
 use crate::pg::backend::{encoding, report, setting, transaction};
 use crate::pg::catalog::Catalog;
-use crate::pg::executor::key_set::{KeySet, Side};
+use crate::pg::executor::key_set::{KeySet, Side, for_each_row};
 use crate::pg::executor::recheck::recheck;
-use crate::undo::plan::TablePlan;
 
-const FOREIGN_KEYS: &str = include_str!("foreign_keys.sql");
 const LONGEST_KEY: usize = 500;
 
-/// As `foreign_keys.sql` gives it. The strings are pieces of SQL.
-#[derive(Deserialize)]
-struct ForeignKey {
-    name: String,
-    child: End,
-    parent: End,
-    /// The condition under which the rows `parent` and `child` belong together.
-    matches: String,
-    covers: String,
-    is_validated: bool,
-    matches_full: bool,
-    has_child_index: bool,
-    /// Whether such changes cascade into an unlogged table.
-    loses_deletes: bool,
-    loses_updates: bool,
+/// The undo's own rows have the xids from `first_own` on.
+pub fn check_foreign_keys(
+    catalog: Catalog,
+    keys: &ForeignKeys,
+    later: &mut LaterWriters,
+    first_own: Xid,
+) -> Result<()> {
+    keys.sets().try_for_each(|(key, set)| match set.side() {
+        Side::Usurped => check_later_children(catalog, key, set, later, first_own),
+        _ => check_parents(catalog, key, set),
+    })
 }
 
-#[derive(Deserialize)]
-struct End {
-    oid: Oid,
-    name: String,
-    only: String,
-    numbers: Vec<i16>,
-    columns: Vec<String>,
-}
-
-pub struct ForeignKeys {
-    keys: Vec<ForeignKey>,
-    /// Each end that is being restored, as its key's number, its side and what it has collected.
-    ends: Vec<(usize, Side, Option<KeySet>)>,
-    /// The ends that each of the plan's tables is part of.
-    by_table: Vec<Vec<usize>>,
-}
-
-impl ForeignKeys {
-    pub fn read(catalog: Catalog, tables: &[TablePlan]) -> Result<Self> {
-        let with_ancestors = |table: &TablePlan| match table.schema.is_partition {
-            true => [vec![table.schema.oid], catalog.ancestors(table.schema.oid)].concat(),
-            false => vec![table.schema.oid],
-        };
-        let families = Vec::from_iter(tables.iter().map(with_ancestors));
-        let oids = BTreeSet::from_iter(families.iter().flatten().copied());
-        let keys = read_keys(catalog, oids.iter().copied().filter(|&it| catalog.has_triggers(it)))?;
-        let mut ends = vec![];
-        let mut by_oid: FxHashMap<Oid, Vec<usize>> = FxHashMap::default();
-        for (number, key) in keys.iter().enumerate() {
-            let referencing = Side::Referencing { matches_full: key.matches_full };
-            for (end, side) in [(&key.child, referencing), (&key.parent, Side::Referenced)] {
-                if oids.contains(&end.oid) {
-                    let table = catalog.table_schema(end.oid).ok_or(Error::NoSuchTable(end.oid))?;
-                    by_oid.entry(end.oid).or_default().push(ends.len());
-                    ends.push((
-                        number,
-                        side,
-                        Some(KeySet::new(catalog, &table, &end.numbers, side)),
-                    ));
-                }
-            }
-        }
-        let ends_of = |family: &Vec<Oid>| {
-            family.iter().filter_map(|oid| by_oid.get(oid)).flatten().copied().collect()
-        };
-        Ok(Self { keys, ends, by_table: families.iter().map(ends_of).collect() })
-    }
-
-    /// Lends the sets that collect the keys of one of the plan's tables.
-    pub fn with_sets<R>(&mut self, place: usize, f: impl FnOnce(&mut [KeySet]) -> R) -> R {
-        let ends = &self.by_table[place];
-        let mut sets = Vec::from_iter(ends.iter().filter_map(|&end| self.ends[end].2.take()));
-        let result = f(&mut sets);
-        ends.iter().zip(sets).for_each(|(&end, set)| self.ends[end].2 = Some(set));
-        result
-    }
-
-    /// What a cascade did to an unlogged table is not in the WAL.
-    pub fn warn_of_unlogged(&self, place: usize, table: &TablePlan) {
-        let as_parent = self.by_table[place].iter().map(|&end| &self.ends[end]);
-        for (number, ..) in as_parent.filter(|(_, side, _)| *side == Side::Referenced) {
-            let key = &self.keys[*number];
-            let is_in_key = |position: usize| {
-                let name = quote_identifier(&table.schema.columns[position].name);
-                key.parent.columns.contains(&user_text::from_bytes(&name))
-            };
-            if (key.loses_deletes && !table.inserts.is_empty())
-                || (key.loses_updates && table.updated.iter().any(is_in_key))
-            {
-                report::detailed_warning(
-                    &format!(
-                        "what cascaded from table {} into unlogged table {} is not undone",
-                        sql_name(&table.schema.name),
-                        key.child.name
-                    ),
-                    "Its changes are not in the WAL, so any rows that it lost stay lost.",
-                );
-            }
+/// The rows that refer to one of the set's keys, with their key and these columns.
+fn children_of(key: &ForeignKey, more: &str) -> String {
+    let ForeignKey { child, parent, matches, .. } = key;
+    let rows = format!("SELECT {}{more} FROM {}{} child", child_key(key), child.only, child.name);
+    let keys = format!("keys AS parent({})", parent.columns.join(", "));
+    match key.has_child_index {
+        true => format!("{keys}, LATERAL ({rows} WHERE {matches} OFFSET 0) child"),
+        false => {
+            format!("({rows} WHERE EXISTS (SELECT FROM {keys} WHERE {matches}) OFFSET 0) child")
         }
     }
+}
 
-    pub fn check(self, catalog: Catalog) -> Result<()> {
-        for (number, side, set) in self.ends {
-            let Some(set) = set else { continue };
-            if !set.is_empty() {
-                self.keys[number].check(catalog, side, &set)?;
-            }
-            set.close();
+fn child_key(key: &ForeignKey) -> String {
+    Vec::from_iter(key.child.columns.iter().map(|it| format!("child.{it}"))).join(", ")
+}
+
+/// By the statistics of a table that was just emptied or filled, the planner might scan it for each row.
+fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
+    let nested_loops: &CStr = if is_by_index { c"on" } else { c"off" };
+    let settings = [
+        (c"row_security", c"off"),
+        (c"jit", c"off"),
+        (c"enable_seqscan", c"off"),
+        (c"enable_indexscan", c"on"),
+        (c"enable_hashjoin", c"on"),
+        (c"enable_nestloop", nested_loops),
+    ];
+    setting::with(&settings, f)
+}
+
+fn shown(key: &ForeignKey, values: &[u8]) -> String {
+    let values = user_text::from_bytes(encoding::clipped(values, LONGEST_KEY));
+    format!("Key ({})={}", key.child.columns.join(", "), user_text::on_one_line(&values))
+}
+
+/// Looks for a row that the undo leaves without a parent: among those that it has restored, or among
+/// the children of those that it has removed.
+fn check_parents(catalog: Catalog, key: &ForeignKey, set: &KeySet) -> Result<()> {
+    let ForeignKey { child, parent, matches, covers, .. } = key;
+    let is_referenced = set.side() == Side::Referenced;
+    let children = match is_referenced {
+        true => children_of(key, ""),
+        false => format!("keys AS child({})", child.columns.join(", ")),
+    };
+    let query = format!(
+        "SELECT ROW({}) FROM {children} \
+         WHERE NOT EXISTS (SELECT FROM {}{} parent WHERE {matches} {covers} OFFSET 0) LIMIT 1",
+        child_key(key),
+        parent.only,
+        parent.name
+    );
+    // The referenced columns always have an index. The referencing ones may not.
+    let is_by_index = !is_referenced || key.has_child_index;
+    let orphans = with_plan(is_by_index, || set.query(catalog, &user_text::to_bytes(&query)))?;
+    let Some(orphan) = orphans.first().and_then(|row| row.first()) else { return Ok(()) };
+    let detail = format!("{} has no row in table {}.", shown(key, orphan), parent.name);
+    let name = format!("foreign key {} of table {}", key.name, child.name);
+    // Under a NOT VALID key, the restored row may never have had a parent.
+    if !is_referenced && !key.is_validated {
+        report::detailed_warning(&format!("a restored row violates NOT VALID {name}"), &detail);
+        return Ok(());
+    }
+    Err(violation("23503", &name, Some(detail)))
+}
+
+/// Looks for a row that was written since, and whose parent's key the undo has given to another row.
+fn check_later_children(
+    catalog: Catalog,
+    key: &ForeignKey,
+    set: &KeySet,
+    later: &mut LaterWriters,
+    first_own: Xid,
+) -> Result<()> {
+    let query = format!(
+        "SELECT child.xmin, pg_catalog.min(ROW({})::pg_catalog.text) FROM {} GROUP BY child.xmin",
+        child_key(key),
+        children_of(key, ", child.xmin")
+    );
+    let (mut first, mut writers) = (None, vec![]);
+    let note = |[xmin, values]: [Vec<u8>; 2]| {
+        let writer = user_text::from_bytes(&xmin).parse().or(Err(Error::MismatchedDeclaration))?;
+        let is_own = transaction::is_current(writer) && !precedes(writer, first_own);
+        if !is_own && writers.len() < MOST_NAMED && later.of(writer)?.is_some() {
+            first.get_or_insert(values);
+            writers.push(writer);
         }
         Ok(())
-    }
-}
-
-fn read_keys(catalog: Catalog, tables: impl Iterator<Item = Oid>) -> Result<Vec<ForeignKey>> {
-    let list = Vec::from_iter(tables.map(|oid| oid.to_string())).join(",");
-    if list.is_empty() {
-        return Ok(vec![]);
-    }
-    let query = FOREIGN_KEYS.replace("$TABLES", &format!("'{{{list}}}'::oid[]"));
-    let settings = [
-        (c"search_path", c"pg_catalog, pg_temp"),
-        (c"quote_all_identifiers", c"off"),
-        (c"jit", c"off"),
-    ];
-    let rows = setting::with(&settings, || catalog.execute(query.as_bytes()))?;
-    let parse =
-        |row: Vec<Vec<u8>>| serde_json::from_str(&user_text::from_bytes(&row.concat())).ok();
-    rows.into_iter().map(parse).collect::<Option<_>>().ok_or(Error::MismatchedDeclaration)
-}
-
-impl ForeignKey {
-    /// Looks for a row that the undo leaves without a parent: among those that it has restored, or among
-    /// the children of those that it has removed.
-    fn check(&self, catalog: Catalog, side: Side, set: &KeySet) -> Result<()> {
-        let Self { child, parent, matches, covers, .. } = self;
-        let child_columns = child.columns.join(", ");
-        let child_key =
-            Vec::from_iter(child.columns.iter().map(|it| format!("child.{it}"))).join(", ");
-        let table = format!("{}{} child", child.only, child.name);
-        let removed = format!("keys AS parent({})", parent.columns.join(", "));
-        // The referenced columns always have an index. The referencing ones may not.
-        let is_by_index = side != Side::Referenced || self.has_child_index;
-        let children = match side {
-            Side::Referencing { .. } => format!("keys AS child({child_columns})"),
-            Side::Referenced if is_by_index => format!(
-                "{removed}, LATERAL (SELECT {child_key} FROM {table} WHERE {matches} OFFSET 0) child"
-            ),
-            Side::Referenced => format!(
-                "(SELECT {child_key} FROM {table} WHERE EXISTS (SELECT FROM {removed} WHERE {matches}) OFFSET 0) child"
-            ),
-        };
-        let query = format!(
-            "SELECT ROW({child_key}) FROM {children} \
-             WHERE NOT EXISTS (SELECT FROM {}{} parent WHERE {matches} {covers} OFFSET 0) LIMIT 1",
-            parent.only, parent.name
-        );
-        // By the statistics of a table that was just emptied or filled, the planner might scan it for each row.
-        let nested_loops: &CStr = if is_by_index { c"on" } else { c"off" };
-        let settings = [
-            (c"row_security", c"off"),
-            (c"jit", c"off"),
-            (c"enable_seqscan", c"off"),
-            (c"enable_indexscan", c"on"),
-            (c"enable_hashjoin", c"on"),
-            (c"enable_nestloop", nested_loops),
-        ];
-        let orphans =
-            setting::with(&settings, || set.query(catalog, &user_text::to_bytes(&query)))?;
-        let Some(orphan) = orphans.first().and_then(|row| row.first()) else { return Ok(()) };
-        let orphan =
-            user_text::on_one_line(&user_text::from_bytes(encoding::clipped(orphan, LONGEST_KEY)));
-        let detail = format!("Key ({child_columns})={orphan} has no row in table {}.", parent.name);
-        let name = format!("foreign key {} of table {}", self.name, child.name);
-        // Under a NOT VALID key, the restored row may never have had a parent.
-        if side != Side::Referenced && !self.is_validated {
-            report::detailed_warning(&format!("a restored row violates NOT VALID {name}"), &detail);
-            return Ok(());
-        }
-        Err(violation("23503", &name, Some(detail)))
-    }
+    };
+    with_plan(key.has_child_index, || {
+        for_each_row(catalog, &[(c"keys", set)], &user_text::to_bytes(&query), note)
+    })?;
+    let Some(values) = first else { return Ok(()) };
+    Err(Error::Inexact {
+        message: format!("the undo would give a row of table {} another parent", key.child.name),
+        detail: Some(format!(
+            "{} was written since, for the row of table {} that the undo replaces.{}",
+            shown(key, &values),
+            key.parent.name,
+            later.sentence(writers)?
+        )),
+        hint: "Nothing was changed. Undo the later transactions with it, or give that parent \
+               another key first."
+            .into(),
+    })
 }
 
 /// `rows` may have a duplicate, each in the index that it comes with.

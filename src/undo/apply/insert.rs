@@ -1,9 +1,12 @@
 //! Puts rows back: those that the transactions deleted, and those that an update could not restore.
 
 use walgate_core::error::Result;
+use walgate_core::model::Action;
 use walgate_core::scratch::List;
 
 use super::conflicts::Conflicts;
+use super::locate::is_alike;
+use super::marks::Mark;
 use super::state::{Arrival, Run, TableState};
 use crate::pg::backend::transaction;
 use crate::pg::datum::tuple::OwnedTuple;
@@ -46,13 +49,9 @@ pub fn insert(
             outcome => return outcome,
         }
     }
-    attempt(
-        run,
-        place,
-        state,
-        Rows { arrivals: &arrivals, has_own_rows, looks_up_keys: true },
-        keys,
-    )
+    // With `skip`, the lines have been marked.
+    let looks_up_keys = run.on_conflict != OnConflict::Skip;
+    attempt(run, place, state, Rows { arrivals: &arrivals, has_own_rows, looks_up_keys }, keys)
 }
 
 #[derive(Clone, Copy)]
@@ -76,8 +75,11 @@ fn attempt(
     let mut buffer = OwnedTuple::default();
     let unchecked = TableWriter::with(catalog, &table.schema, None, |writer| {
         let mut lines = table.inserts.cursor();
-        while has_own_rows && let Some(line) = lines.next(&mut inserter.run.store.lines)? {
-            inserter.restore(writer, &line, looks_up_keys, &mut buffer)?;
+        for number in inserter.run.marks.numbers(place, Action::Insert).take_while(|_| has_own_rows)
+        {
+            let Some(line) = lines.next(&mut inserter.run.store.lines)? else { break };
+            let marked = inserter.run.marks.get(number)?.and_then(Mark::conflict);
+            inserter.restore(writer, &line, marked, looks_up_keys, &mut buffer)?;
         }
         for list in arrivals {
             let mut cursor = list.cursor();
@@ -120,6 +122,7 @@ impl Inserter<'_, '_> {
         &mut self,
         writer: &mut TableWriter,
         line: &Line,
+        marked: Option<Conflict>,
         looks_up_key: bool,
         buffer: &mut OwnedTuple,
     ) -> Result<()> {
@@ -132,6 +135,7 @@ impl Inserter<'_, '_> {
         let row = self.table.load(&mut store.tuples, &line.before, buffer)?;
         let conflict = match line.conflict {
             Some(Conflict::Superseded | Conflict::Undone) => line.conflict,
+            _ if marked.is_some() => marked,
             _ if is_counted_back
                 || ((looks_up_key || line.conflict.is_some()) && self.has_key(writer, &row)?) =>
             {
@@ -154,11 +158,17 @@ impl Inserter<'_, '_> {
         let on_conflict = self.run.on_conflict;
         if let Some(conflict) = conflict {
             self.conflicts.add(self.run.catalog, self.table, row, conflict)?;
+            if conflict == Conflict::ExistsAgain {
+                self.conflicts.note_writer(writer.finder);
+            }
         }
         let overwrites = on_conflict == OnConflict::Overwrite;
         match conflict {
             _ if self.conflicts.are_fatal(on_conflict) => return Ok(false),
             Some(Conflict::ExistsAgain) if overwrites && !self.table.is_keyless => {
+                if !self.keys.is_empty() && !is_alike(writer.finder, self.table, row, |_| true) {
+                    writer.note_usurped(|_| true, self.keys);
+                }
                 writer.update(|position| row.get(position), self.keys)?;
                 self.state.counts.updates += 1;
             }

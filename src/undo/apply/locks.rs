@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Oid;
 use walgate_core::schema::TableSchema;
 
 use crate::pg::backend::{setting, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::executor::locks::{deadlock_timeout, require_writable};
+use crate::undo::plan::Plan;
 
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 const ROUNDS: u32 = 10;
@@ -20,16 +22,23 @@ pub fn require_permitted() -> Result<()> {
     transaction::is_read_committed().then_some(()).ok_or(Error::RescueIsolation)
 }
 
+/// Locks the plan's tables and sequences.
+pub fn lock_plan(catalog: Catalog, plan: &Plan) -> Result<()> {
+    plan.tables.iter().try_for_each(|table| catalog.require_full_access(&table.schema))?;
+    let tables = plan.tables.iter().map(|table| table.schema.oid);
+    lock_all(catalog, tables.chain(plan.sequences.iter().map(|(oid, _)| *oid)).collect())
+}
+
+pub fn lock<'t>(catalog: Catalog, tables: impl Iterator<Item = &'t TableSchema>) -> Result<()> {
+    let oids = tables.map(|table| catalog.require_full_access(table).map(|()| table.oid));
+    lock_all(catalog, oids.collect::<Result<_>>()?)
+}
+
 /// Locks several tables without deadlocking with writers that take them in another order.
 ///
 /// It waits freely for one only while it holds no other. If the rest do not follow well within
 /// `deadlock_timeout`, it lets all go and starts with the one that it could not get. The last round waits.
-pub fn lock<'t>(catalog: Catalog, tables: impl Iterator<Item = &'t TableSchema>) -> Result<()> {
-    let mut oids = vec![];
-    for table in tables {
-        catalog.require_full_access(table)?;
-        oids.push(table.oid);
-    }
+fn lock_all(catalog: Catalog, mut oids: Vec<Oid>) -> Result<()> {
     let rounds = if oids.len() > 1 { ROUNDS } else { 1 };
     for _ in 1..rounds {
         let mut locked = 0;

@@ -3,14 +3,17 @@
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
 use walgate_core::model::Action;
-use walgate_core::scratch::List;
+use walgate_core::scratch::{DigestMap, List};
 
 use super::conflicts::lost_row;
 use super::locate::{Claims, is_alike};
+use super::marks::Mark;
 use super::state::{Arrival, Run, TableState};
+use crate::past::scratch;
+use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::transaction;
 use crate::pg::datum::tuple::OwnedTuple;
-use crate::pg::executor::key_set::KeySet;
+use crate::pg::executor::key_set::{KeySet, Side};
 use crate::pg::executor::{Finder, NewValue, TableWriter};
 use crate::undo::plan::{Conflict, Image, Line, Loaded, OnConflict, TablePlan};
 
@@ -54,6 +57,7 @@ fn attempt(run: &mut Run, place: usize, keys: &mut [KeySet], replaces: bool) -> 
     let catalog = run.catalog;
     let mut reverter = Reverter {
         claims: Claims::new(catalog),
+        restored: restored_rows(run, table, keys)?,
         run,
         place,
         table,
@@ -72,6 +76,30 @@ fn attempt(run: &mut Run, place: usize, keys: &mut [KeySet], replaces: bool) -> 
     Ok(reverter.done)
 }
 
+/// The contents of the rows that are to be inserted, if a deleted row's children could pass to one of
+/// those. An identical row is the same parent.
+fn restored_rows(
+    run: &mut Run,
+    table: &TablePlan,
+    keys: &[KeySet],
+) -> Result<Option<DigestMap<i64>>> {
+    let is_parent = keys.iter().any(|set| set.side() == Side::Usurped);
+    if !is_parent || table.deletes.is_empty() || table.deletes.len() == table.len() {
+        return Ok(None);
+    }
+    let mut rows = DigestMap::new(|| scratch(run.catalog));
+    let mut cursor = table.inserts.cursor();
+    while let Some(line) = cursor.next(&mut run.store.lines)? {
+        check_for_interrupts();
+        let mut buffer = OwnedTuple::default();
+        rows.with(table.load(&mut run.store.tuples, &line.before, &mut buffer)?.digest(), |_| ())?;
+    }
+    Ok(Some(rows))
+}
+
+/// A line with what it does and its number.
+type Numbered = (Action, u64, Line);
+
 struct Reverter<'v, 'r> {
     run: &'v mut Run<'r>,
     place: usize,
@@ -79,6 +107,7 @@ struct Reverter<'v, 'r> {
     keys: &'v mut [KeySet],
     replaces: bool,
     claims: Claims,
+    restored: Option<DigestMap<i64>>,
     done: Reverted,
 }
 
@@ -98,21 +127,22 @@ impl Reverter<'_, '_> {
     /// The rows that are surely the lines' own are claimed before those that may be.
     fn all(&mut self, writer: &mut TableWriter) -> Result<()> {
         let mut buffers = Buffers::default();
-        let mut sought: [List<(Action, Line)>; 2] = Default::default();
+        let mut sought: [List<Numbered>; 2] = Default::default();
         for (action, list) in &self.table.lists()[..2] {
             let mut cursor = list.cursor();
-            while let Some(mut line) = cursor.next(&mut self.run.store.lines)? {
+            for number in self.run.marks.numbers(self.place, *action) {
+                let Some(mut line) = cursor.next(&mut self.run.store.lines)? else { break };
                 let found =
                     line.location.and_then(|(tid, xmin)| writer.finder.by_version(tid, xmin));
                 if self.claims.take(found)? {
-                    self.act(writer, *action, &line, Found::TheRow, &mut buffers)?;
+                    self.act(writer, (*action, number), &line, Found::TheRow, &mut buffers)?;
                     continue;
                 }
                 // A rescue has followed the row to this moment, so it has just been deleted.
                 line.is_gone |= line.location.is_some() && !self.run.is_script;
                 line.is_doubtful |= line.is_gone;
                 sought[usize::from(line.is_doubtful)]
-                    .push(&mut self.run.store.lines, &(*action, line))?;
+                    .push(&mut self.run.store.lines, &(*action, number, line))?;
             }
         }
         if self.table.is_keyless {
@@ -120,12 +150,12 @@ impl Reverter<'_, '_> {
         }
         for list in &sought {
             let mut cursor = list.cursor();
-            while let Some((action, line)) = cursor.next(&mut self.run.store.lines)? {
+            while let Some((action, number, line)) = cursor.next(&mut self.run.store.lines)? {
                 let found = match self.table.is_keyless {
                     true => self.by_content(writer.finder, &line)?,
                     false => self.by_key(writer.finder, action, &line, &mut buffers)?,
                 };
-                self.act(writer, action, &line, found, &mut buffers)?;
+                self.act(writer, (action, number), &line, found, &mut buffers)?;
             }
         }
         Ok(())
@@ -138,11 +168,7 @@ impl Reverter<'_, '_> {
         latest.into_iter().chain(self.run.is_script.then_some((&line.after, line.bystanders[0])))
     }
 
-    fn gather_copies(
-        &mut self,
-        finder: &mut Finder,
-        sought: &[List<(Action, Line)>],
-    ) -> Result<()> {
+    fn gather_copies(&mut self, finder: &mut Finder, sought: &[List<Numbered>]) -> Result<()> {
         let mut is_needed = false;
         let mut look_for = |run: &mut Run, image: &Image| {
             is_needed = true;
@@ -151,7 +177,7 @@ impl Reverter<'_, '_> {
         };
         for list in sought {
             let mut cursor = list.cursor();
-            while let Some((_, line)) = cursor.next(&mut self.run.store.lines)? {
+            while let Some((.., line)) = cursor.next(&mut self.run.store.lines)? {
                 let latest = line.latest.iter().filter(|_| !line.is_gone);
                 let left = self.run.is_script.then_some(&line.after);
                 latest.chain(left).try_for_each(|image| look_for(self.run, image))?;
@@ -221,7 +247,7 @@ impl Reverter<'_, '_> {
     fn act(
         &mut self,
         writer: &mut TableWriter,
-        action: Action,
+        (action, number): (Action, u64),
         line: &Line,
         found: Found,
         [before, after, latest]: &mut Buffers,
@@ -230,7 +256,9 @@ impl Reverter<'_, '_> {
         let Run { catalog, on_conflict, .. } = *self.run;
         let tuples = &mut self.run.store.tuples;
         let after = self.table.load(tuples, &line.after, after)?;
+        let mark = self.run.marks.get(number)?;
         let conflict = match found {
+            _ if mark == Some(Mark::Orphaned) => Some(Conflict::Orphaned),
             Found::Nothing => line.conflict.or(Some(Conflict::Gone)),
             Found::Another => Some(Conflict::Replaced),
             Found::TheRow if line.conflict == Some(Conflict::Contested) => line.conflict,
@@ -243,12 +271,27 @@ impl Reverter<'_, '_> {
         let conflicts = &mut self.done.state.conflicts;
         if let Some(conflict) = conflict {
             conflicts.add(catalog, self.table, &after, conflict)?;
+            if found != Found::Nothing {
+                conflicts.note_writer(writer.finder);
+            }
         }
-        let is_skipped = |it| on_conflict != OnConflict::Overwrite || it == Conflict::Undone;
+        let is_skipped = |it: Conflict| on_conflict != OnConflict::Overwrite || it.is_final();
         if conflicts.are_fatal(on_conflict) || conflict.is_some_and(is_skipped) {
+            // A row that someone has restored by hand is still its children's parent.
+            if action == Action::Update && on_conflict == OnConflict::Skip && mark.is_none() {
+                let before = self.table.load(tuples, &line.before, before)?;
+                let is_back = found == Found::TheRow
+                    && is_alike(writer.finder, self.table, &before, |_| true);
+                self.run.marks.set(number, if is_back { Mark::Back } else { Mark::Skipped })?;
+            }
             return Ok(());
         } else if action == Action::Delete {
             if found == Found::TheRow {
+                if let Some(restored) = &mut self.restored
+                    && restored.if_present(after.digest(), |_| ())?.is_none()
+                {
+                    writer.note_usurped(|_| true, self.keys);
+                }
                 writer.delete(self.keys);
                 self.done.state.counts.deletes += 1;
             }
@@ -256,6 +299,7 @@ impl Reverter<'_, '_> {
         }
         let before = self.table.load(tuples, &line.before, before)?;
         if found == Found::TheRow {
+            writer.note_usurped(|position| before.columns.contains(position), self.keys);
             return self.update(writer, line, |position| before.get(position));
         }
         let Some(whole) = &line.latest else {
@@ -264,7 +308,10 @@ impl Reverter<'_, '_> {
         let whole = self.table.load(tuples, whole, latest)?;
         let row = |position| before.over(&whole, position);
         match found {
-            Found::Another if line.home.is_none() => self.update(writer, line, row),
+            Found::Another if line.home.is_none() => {
+                writer.note_usurped(|_| true, self.keys);
+                self.update(writer, line, row)
+            }
             _ => self.send(line.home.unwrap_or(self.place), row, None),
         }
     }

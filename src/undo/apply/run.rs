@@ -5,15 +5,20 @@ use walgate_core::model::{Counts, TableName};
 use walgate_core::scratch::List;
 use walgate_core::wal::mark::Mark;
 
-use super::constraints::{ForeignKeys, check_deferrable};
+use super::aside::{mark_taken, set_aside};
+use super::constraints::{check_deferrable, check_foreign_keys};
+use super::foreign_keys::ForeignKeys;
 use super::insert::insert;
-use super::revert::revert;
+use super::later::LaterWriters;
+use super::refill::refill;
+use super::revert::{Reverted, revert};
 use super::routing::route;
+use super::sequences::restore_sequences;
 use super::state::{Arrival, Run, TableState};
-use crate::pg::backend::report;
+use crate::pg::backend::{report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::xlog::cluster::write_mark;
-use crate::undo::plan::{Plan, TablePlan};
+use crate::undo::plan::{OnConflict, Plan, TablePlan};
 
 /// What has been done to one table.
 pub struct Outcome {
@@ -26,23 +31,64 @@ pub struct Outcome {
 pub fn apply(catalog: Catalog, plan: &mut Plan) -> Result<Vec<Outcome>> {
     plan.warnings.iter().for_each(|warning| report::warning(warning, None));
     route(catalog, plan)?;
+    let mut later = LaterWriters::new(catalog, plan);
     let Plan { tables, on_conflict, is_script, .. } = plan;
-    let on_conflict = *on_conflict;
     let mut keys = ForeignKeys::read(catalog, tables)?;
-    let mut run = Run::new(catalog, tables, &mut plan.store, on_conflict, *is_script);
-    let mut states = Vec::from_iter(tables.iter().map(|_| TableState::default()));
+    let mut run = Run::new(catalog, tables, &mut plan.store, *on_conflict, *is_script);
+    let first_own = transaction::next_xid();
+    let mut write_all = || write(&mut run, &mut keys, &mut later);
+    // The undo's own rows are told from the caller's earlier ones by their xid.
+    let states = match transaction::own_xid() {
+        Some(_) => transaction::attempt(write_all)??,
+        None => write_all()?,
+    };
+    check_foreign_keys(catalog, &keys, &mut later, first_own)?;
+    keys.close();
+    restore_sequences(catalog, &plan.sequences)?;
 
+    if !plan.xids.is_empty() {
+        write_mark(&Mark::Undoes(plan.xids.iter().copied().collect()));
+    }
+    let outcome = |(table, state): (&TablePlan, TableState)| Outcome {
+        table: table.schema.name.clone(),
+        counts: state.counts,
+        conflicts: state.conflicts.count + state.conflicts.kept,
+    };
+    Ok(tables.iter().zip(states).map(outcome).collect())
+}
+
+fn write(
+    run: &mut Run,
+    keys: &mut ForeignKeys,
+    later: &mut LaterWriters,
+) -> Result<Vec<TableState>> {
+    let Run { catalog, tables, on_conflict, .. } = *run;
+    let mut states = Vec::from_iter(tables.iter().map(|_| TableState::default()));
+    for (place, (table, state)) in tables.iter().zip(&mut states).enumerate() {
+        keys.with_sets(place, |sets| refill(run, table, &table.refills, state, sets))?;
+    }
+    let is_marked = match on_conflict {
+        OnConflict::Fail => vec![],
+        _ => set_aside(run, keys)?,
+    };
     for (place, table) in tables.iter().enumerate() {
-        let reverted = keys.with_sets(place, |sets| revert(&mut run, place, sets))?;
-        reverted.state.conflicts.require_bearable(table, on_conflict)?;
-        states[place] =
-            TableState { arrivals: std::mem::take(&mut states[place].arrivals), ..reverted.state };
-        reverted.arrivals.into_iter().for_each(|(home, rows)| states[home].arrivals.push(rows));
+        let Reverted { state: reverted, arrivals } =
+            keys.with_sets(place, |sets| revert(run, place, sets))?;
+        reverted.conflicts.require_bearable(table, on_conflict, later)?;
+        let state = &mut states[place];
+        state.counts.add_all(reverted.counts);
+        state.conflicts.append(reverted.conflicts);
+        state.unchecked.extend(reverted.unchecked);
+        keys.with_sets(place, |sets| refill(run, table, &table.late_refills, state, sets))?;
+        arrivals.into_iter().for_each(|(home, rows)| states[home].arrivals.push(rows));
     }
     let mut returned = vec![];
     for (place, (table, state)) in tables.iter().zip(&mut states).enumerate() {
-        returned.push(keys.with_sets(place, |sets| insert(&mut run, place, state, true, sets))?);
-        state.conflicts.require_bearable(table, on_conflict)?;
+        if on_conflict == OnConflict::Skip && !is_marked[place] {
+            mark_taken(run, place)?;
+        }
+        returned.push(keys.with_sets(place, |sets| insert(run, place, state, true, sets))?);
+        state.conflicts.require_bearable(table, on_conflict, later)?;
     }
     // A row that is skipped in the partition that it came from stays in the one that it was moved to.
     for rows in returned {
@@ -54,20 +100,10 @@ pub fn apply(catalog: Catalog, plan: &mut Plan) -> Result<Vec<Outcome>> {
         }
     }
     for (place, (table, state)) in tables.iter().zip(&mut states).enumerate() {
-        keys.with_sets(place, |sets| insert(&mut run, place, state, false, sets))?;
+        keys.with_sets(place, |sets| insert(run, place, state, false, sets))?;
         check_deferrable(catalog, &table.schema, &mut state.unchecked)?;
         state.conflicts.warn(table, on_conflict);
         keys.warn_of_unlogged(place, table);
     }
-    keys.check(catalog)?;
-
-    if !plan.xids.is_empty() {
-        write_mark(&Mark::Undoes(plan.xids.iter().copied().collect()));
-    }
-    let outcome = |(table, state): (&TablePlan, TableState)| Outcome {
-        table: table.schema.name.clone(),
-        counts: state.counts,
-        conflicts: state.conflicts.count,
-    };
-    Ok(tables.iter().zip(states).map(outcome).collect())
+    Ok(states)
 }

@@ -6,6 +6,7 @@ use walgate_core::scratch::List;
 
 use super::conflicts::Conflicts;
 use super::locate::Copies;
+use super::marks::Marks;
 use crate::pg::catalog::Catalog;
 use crate::undo::plan::{Image, OnConflict, Store, TablePlan};
 use crate::wal::Progress;
@@ -17,6 +18,7 @@ pub struct Run<'r> {
     pub tables: &'r [TablePlan],
     pub store: &'r mut Store,
     pub copies: Copies<'r>,
+    pub marks: Marks,
     progress: Progress,
     lines_done: u64,
     lines: u64,
@@ -55,9 +57,10 @@ impl<'r> Run<'r> {
             tables,
             store,
             copies: Copies::new(catalog),
+            marks: Marks::new(catalog, tables),
             progress: Progress::start(),
             lines_done: 0,
-            lines: tables.iter().flat_map(TablePlan::lists).map(|(_, list)| list.len()).sum(),
+            lines: tables.iter().map(TablePlan::len).sum(),
         }
     }
 

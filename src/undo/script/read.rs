@@ -45,7 +45,9 @@ pub fn run(catalog: Catalog, header: &str) -> Result<Vec<Outcome>> {
             xids: header.xids.into_iter().filter(|_| is_same_database).collect(),
             on_conflict,
             is_script: true,
+            first_commit: None,
             tables: vec![],
+            sequences: vec![],
             store: Store { tuples: TupleStore::new(scratch(catalog)), lines: scratch(catalog) },
             warnings: vec![],
         },
@@ -195,6 +197,7 @@ impl Reader<'_> {
             conflict: row.conflict,
             home: row.home,
             bystanders: row.bystanders,
+            order: 0,
         };
         self.plan.tables[row.table].push(&mut self.plan.store.lines, row.action, &line)
     }

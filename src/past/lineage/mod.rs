@@ -2,6 +2,11 @@
 //!
 //! An update's record says where the old row was, so a row is followed by a tag on its TID. A rewrite
 //! moves every row. Those that are being followed are then *carried*, and are found again by content.
+//! A subject's `TRUNCATE` deletes every row. After the drop of a column that is live again, everyone's
+//! rows are followed.
+
+mod donors;
+mod truncate;
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
@@ -9,11 +14,15 @@ use walgate_core::model::{Oid, RelFileNode, Tid, Xid};
 use walgate_core::scratch::{Digest, DigestMap, List, Position, Scratch};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use self::donors::Donors;
 use super::commits::Commit;
 use super::demand::FileNumbers;
 use super::period::scratch;
 use super::replay::{Change, Tag, Tags, Visitor, replay};
+use super::revivals::Revival;
 use super::scope::Scope;
+use super::table::TableHistory;
+use super::truncations::Truncation;
 use super::values::{Row, Values, Version, unless_lost};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::datum::tuple::StoredTuple;
@@ -37,7 +46,7 @@ struct Step {
 struct Entry {
     table: u32,
     step: Step,
-    /// The top-level transaction of the last subject that changed it.
+    /// The top-level transaction of the last subject that changed it, or 0.
     subject: Xid,
     /// Its latest version, with where that is and who wrote it.
     latest: TupleId,
@@ -78,6 +87,9 @@ pub struct Story {
     pub successor: Option<u32>,
     /// Where it is now and who wrote that, unless the table has been rewritten since.
     pub location: Option<(Tid, Xid)>,
+    /// Each revived column that its last version lacks, with the version that has the value. The later
+    /// ones lack it too. There is none if the row was inserted after the drop.
+    pub donors: Vec<(usize, Option<Version>)>,
 }
 
 #[derive(Default)]
@@ -90,6 +102,8 @@ struct TableState {
     /// Whether other transactions' changes are counted in `surplus`, and whether there was one.
     is_counted: bool,
     has_later_changes: bool,
+    truncations: Vec<Truncation>,
+    revivals: Vec<Revival>,
 }
 
 pub struct Lineage<'v, 'p> {
@@ -106,6 +120,7 @@ pub struct Lineage<'v, 'p> {
     /// For each subject that is in the middle of a move: the row, and its top-level table.
     moving: FxHashMap<Xid, (u32, Oid)>,
     tags: Option<Tags>,
+    donors: Donors,
 }
 
 impl<'v, 'p> Lineage<'v, 'p> {
@@ -113,8 +128,9 @@ impl<'v, 'p> Lineage<'v, 'p> {
         let past = values.past;
         let scratch = || scratch(past.period.catalog);
         let is_undo = matches!(past.period.scope, Scope::Transactions(_));
-        let state = |table: &super::TableHistory| TableState {
+        let state = |table: &TableHistory| TableState {
             is_counted: is_undo && table.first_change.is_some() && table.key().is_none(),
+            revivals: Revival::of(past, table),
             ..TableState::default()
         };
         let mut lineage = Self {
@@ -127,7 +143,14 @@ impl<'v, 'p> Lineage<'v, 'p> {
             surplus: DigestMap::new(scratch),
             moving: FxHashMap::default(),
             tags: None,
+            donors: Donors::new(scratch),
         };
+        for truncation in Truncation::all(past)? {
+            let first = past.tables[truncation.table].first_change;
+            if first.is_some_and(|(first, _)| first <= truncation.lsn) {
+                lineage.tables[truncation.table].truncations.push(truncation);
+            }
+        }
         lineage.demand_later_changes()?;
         let demand = &mut past.demand.borrow_mut();
         lineage.tags = Some(replay(&past.period, demand, |it| past.has_file(it), &mut lineage)?);
@@ -137,14 +160,16 @@ impl<'v, 'p> Lineage<'v, 'p> {
         Ok(lineage)
     }
 
-    /// Other transactions' old rows are needed to find carried rows, and to count the rows with no key.
+    /// Other transactions' old rows are needed to find carried rows, to count the rows with no key, and
+    /// as donors.
     fn demand_later_changes(&mut self) -> Result<()> {
         let past = self.values.past;
         let period = &past.period;
         let mut files = rustc_hash::FxHashSet::default();
         for (table, state) in past.tables.iter().zip(&self.tables) {
             let Some((first, _)) = table.first_change else { continue };
-            let later = table.generations.iter().filter(|it| state.is_counted || it.from > first);
+            let needs_all = state.is_counted || !state.revivals.is_empty();
+            let later = table.generations.iter().filter(|it| needs_all || it.from > first);
             files.extend(later.map(|generation| generation.file));
         }
         // With a table as the scope, every later transaction is a subject.
@@ -180,7 +205,15 @@ impl<'v, 'p> Lineage<'v, 'p> {
             steps.push([self.values.load(step.old)?, self.values.load(step.new)?]);
         }
         let is_located = entry.is_gone == 0 && entry.is_carried == 0;
+        let revivals = &self.tables[entry.table as usize].revivals;
+        let mut donors = vec![];
+        if !revivals.is_empty() {
+            for (drop, tuple) in self.donors.of(number)? {
+                donors.push((revivals[drop].position, self.values.load(tuple)?));
+            }
+        }
         Ok(Story {
+            donors,
             table: entry.table as usize,
             steps,
             subject: entry.subject,
@@ -235,24 +268,42 @@ impl<'v, 'p> Lineage<'v, 'p> {
         }
         for (version, sign) in [(change.old, -1), (change.new, 1)] {
             let Some(tuple) = version.and_then(|it| it.tuple) else { continue };
-            let row = Row::new(history, tuple, change.writer)?;
-            match unless_lost(self.values.digest(&row, history.content()))? {
-                Some(digest) if is_subject => _ = self.surplus.if_present(digest, |it| *it = 0)?,
-                Some(digest) => self.surplus.with(digest, |it| *it += sign)?,
-                None => {}
-            }
+            self.count_copy(table, tuple, change.writer, (!is_subject).then_some(sign))?;
         }
         Ok(())
+    }
+
+    /// A subject's change has no `sign`.
+    fn count_copy(
+        &mut self,
+        table: usize,
+        tuple: StoredTuple,
+        seen_by: Xid,
+        sign: Option<i64>,
+    ) -> Result<()> {
+        let history = &self.values.past.tables[table];
+        let row = Row::new(history, tuple, seen_by)?;
+        match (unless_lost(self.values.digest(&row, history.content()))?, sign) {
+            (Some(digest), Some(sign)) => self.surplus.with(digest, |it| *it += sign),
+            (Some(digest), None) => self.surplus.if_present(digest, |it| *it = 0).map(drop),
+            (None, _) => Ok(()),
+        }
     }
 
     /// Notes that the table's rows are in this generation.
     #[inline]
     fn advance(&mut self, table: usize, generation: usize) -> Result<()> {
-        if generation > self.tables[table].generation {
-            self.carry(table, generation)
-        } else {
-            Ok(())
+        while generation > self.tables[table].generation {
+            let TableState { generation: present, truncations, .. } = &self.tables[table];
+            match truncations.iter().find(|it| (*present..generation).contains(&it.generation)) {
+                Some(&truncation) if truncation.generation == *present => {
+                    self.truncate(truncation)?;
+                    self.carry(table, truncation.generation + 1)?;
+                }
+                next => self.carry(table, next.map_or(generation, |it| it.generation))?,
+            }
         }
+        Ok(())
     }
 
     fn carry(&mut self, table: usize, generation: usize) -> Result<()> {
@@ -331,6 +382,30 @@ impl<'v, 'p> Lineage<'v, 'p> {
     }
 
     #[inline]
+    fn new_entry(&mut self, table: usize) -> Result<(u32, Entry)> {
+        self.count = self.count.checked_add(1).ok_or(Error::OutOfMemory)?;
+        Ok((self.count, Entry { table: table as u32, is_interrupted: 1, ..Entry::new_zeroed() }))
+    }
+
+    /// Notes a subject's change. `old` stores the version that it replaced.
+    #[inline]
+    fn add_step(
+        &mut self,
+        entry: &mut Entry,
+        subject: Commit,
+        old: impl FnOnce() -> Result<TupleId>,
+        new: TupleId,
+    ) -> Result<()> {
+        if entry.is_interrupted != 0 {
+            let earlier = if entry.subject != 0 { self.others.add(&{ entry.step })? } else { 0 };
+            entry.step = Step { old: old()?, new, earlier };
+        }
+        entry.step.new = new;
+        entry.subject = subject.xid;
+        Ok(())
+    }
+
+    #[inline]
     fn entry(&mut self, number: u32) -> Result<Entry> {
         self.entries.get(position(number))
     }
@@ -388,18 +463,23 @@ impl Visitor for Lineage<'_, '_> {
         {
             known = Some((number, self.entry(number)?));
         }
+        let epoch = self.tables[table].revivals.partition_point(|it| it.lsn < change.lsn);
+        if epoch > 0 && change.heap.is_partition_move() {
+            let (name, xid) = (&history.schema.name, change.commit.xid);
+            let reason = format!("a row of table {name} was moved after a column was dropped");
+            let detail = format!("Transaction {xid} moved it to another partition.");
+            return Err(past.refuse(reason, Some(detail)));
+        }
+        let lacks_columns = epoch > 0 && change.new.is_some();
         let (number, mut entry) = match known {
             Some(known) => known,
-            None if !is_subject => return Ok(None),
+            None if !is_subject && !lacks_columns => return Ok(None),
             None => {
-                self.count = self.count.checked_add(1).ok_or(Error::OutOfMemory)?;
+                let (number, entry) = self.new_entry(table)?;
                 if generation + 1 < history.generations.len() {
-                    self.tables[table].located.push(&mut self.others, &self.count)?;
+                    self.tables[table].located.push(&mut self.others, &number)?;
                 }
-                (
-                    self.count,
-                    Entry { table: table as u32, is_interrupted: 1, ..Entry::new_zeroed() },
-                )
+                (number, entry)
             }
         };
         let store = |version| {
@@ -407,15 +487,14 @@ impl Visitor for Lineage<'_, '_> {
                 change.require(period, version, || format!("table {}", history.schema.name))?;
             period.tuples.borrow_mut().add(tuple, change.writer)
         };
+        let old = || change.old.map_or(Ok(TupleId::default()), store);
+        // A donor is stored before the versions that lack its values.
+        if lacks_columns {
+            self.donors.note(number, epoch, old)?;
+        }
         let new = change.new.map_or(Ok(TupleId::default()), store)?;
         if is_subject {
-            if entry.is_interrupted != 0 {
-                let earlier = if known.is_some() { self.others.add(&{ entry.step })? } else { 0 };
-                let old = change.old.map_or(Ok(TupleId::default()), store)?;
-                entry.step = Step { old, new, earlier };
-            }
-            entry.step.new = new;
-            entry.subject = change.commit.xid;
+            self.add_step(&mut entry, change.commit, old, new)?;
         }
         entry.is_interrupted = (!is_subject).into();
         entry.is_carried = 0;

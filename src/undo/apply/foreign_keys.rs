@@ -1,0 +1,220 @@
+//! The foreign keys of the plan's tables, with the sets that collect the values at their ends.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+use serde::Deserialize;
+use walgate_core::error::{Error, Result};
+use walgate_core::model::Oid;
+use walgate_core::user_text;
+
+use crate::pg::backend::strings::{quote_identifier, sql_name};
+use crate::pg::backend::{report, setting};
+use crate::pg::catalog::Catalog;
+use crate::pg::executor::key_set::{KeySet, Side, for_each_row};
+use crate::undo::plan::TablePlan;
+
+const FOREIGN_KEYS: &str = include_str!("foreign_keys.sql");
+
+/// Names for a set's further columns, which no table's column can have.
+const LINE: &str = "ctid";
+const ORDER: &str = "cmin";
+
+/// As `foreign_keys.sql` gives it. The strings are pieces of SQL.
+#[derive(Clone, Deserialize)]
+pub struct ForeignKey {
+    pub name: String,
+    pub child: End,
+    pub parent: End,
+    /// The condition under which the rows `parent` and `child` belong together.
+    pub matches: String,
+    pub covers: String,
+    pub is_validated: bool,
+    pub matches_full: bool,
+    pub has_child_index: bool,
+    /// Whether such changes cascade into an unlogged table.
+    pub loses_deletes: bool,
+    pub loses_updates: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct End {
+    pub oid: Oid,
+    pub name: String,
+    pub only: String,
+    pub numbers: Vec<i16>,
+    pub columns: Vec<String>,
+}
+
+pub struct ForeignKeys {
+    keys: Vec<ForeignKey>,
+    /// Each end that is being restored, as its key's number, its side and what it has collected.
+    ends: Vec<(usize, Side, Option<KeySet>)>,
+    /// The ends that each of the plan's tables is part of.
+    by_table: Vec<Vec<usize>>,
+    /// Each of the plan's tables, with those that it is a partition of.
+    families: Vec<Vec<Oid>>,
+}
+
+impl ForeignKeys {
+    /// The sets are for the writes, and for the checks that follow them.
+    pub fn read(catalog: Catalog, tables: &[TablePlan]) -> Result<Self> {
+        let with_ancestors = |table: &TablePlan| match table.schema.is_partition {
+            true => [vec![table.schema.oid], catalog.ancestors(table.schema.oid)].concat(),
+            false => vec![table.schema.oid],
+        };
+        let families = Vec::from_iter(tables.iter().map(with_ancestors));
+        let oids = BTreeSet::from_iter(families.iter().flatten().copied());
+        let keys = read_keys(catalog, oids.iter().copied().filter(|&it| catalog.has_triggers(it)))?;
+        Self::with_ends(catalog, keys, families, |key| {
+            let referencing = Side::Referencing { matches_full: key.matches_full };
+            vec![referencing, Side::Referenced, Side::Usurped]
+        })
+    }
+
+    /// Other sets, for the keys by which one restored row may refer to another.
+    pub fn links(&self, catalog: Catalog, tables: &[TablePlan]) -> Result<Self> {
+        let is_written =
+            |table: &TablePlan| !(table.inserts.is_empty() && table.updates.is_empty());
+        let written = self.families.iter().zip(tables).filter(|(_, table)| is_written(table));
+        let oids = BTreeSet::from_iter(written.flat_map(|(family, _)| family));
+        let is_within =
+            |key: &&ForeignKey| oids.contains(&key.child.oid) && oids.contains(&key.parent.oid);
+        let keys = self.keys.iter().filter(is_within).cloned().collect();
+        Self::with_ends(catalog, keys, self.families.clone(), |_| vec![Side::Child, Side::Parent])
+    }
+
+    fn with_ends(
+        catalog: Catalog,
+        keys: Vec<ForeignKey>,
+        families: Vec<Vec<Oid>>,
+        sides: impl Fn(&ForeignKey) -> Vec<Side>,
+    ) -> Result<Self> {
+        let oids = BTreeSet::from_iter(families.iter().flatten().copied());
+        let mut ends = vec![];
+        let mut by_oid: FxHashMap<Oid, Vec<usize>> = FxHashMap::default();
+        for (number, key) in keys.iter().enumerate() {
+            for side in sides(key) {
+                let is_child = matches!(side, Side::Referencing { .. } | Side::Child);
+                let end = if is_child { &key.child } else { &key.parent };
+                if oids.contains(&end.oid) {
+                    let table = catalog.table_schema(end.oid).ok_or(Error::NoSuchTable(end.oid))?;
+                    by_oid.entry(end.oid).or_default().push(ends.len());
+                    let set = KeySet::new(catalog, &table, &end.numbers, side);
+                    ends.push((number, side, Some(set)));
+                }
+            }
+        }
+        let ends_of = |family: &Vec<Oid>| {
+            family.iter().filter_map(|oid| by_oid.get(oid)).flatten().copied().collect()
+        };
+        Ok(Self { keys, ends, by_table: families.iter().map(ends_of).collect(), families })
+    }
+
+    /// Whether one of the plan's tables is part of such an end.
+    pub fn has(&self, place: usize, side: Side) -> bool {
+        self.by_table[place].iter().any(|&end| self.ends[end].1 == side)
+    }
+
+    /// Lends the sets that collect the keys of one of the plan's tables.
+    pub fn with_sets<R>(&mut self, place: usize, f: impl FnOnce(&mut [KeySet]) -> R) -> R {
+        let ends = &self.by_table[place];
+        let mut sets = Vec::from_iter(ends.iter().filter_map(|&end| self.ends[end].2.take()));
+        let result = f(&mut sets);
+        ends.iter().zip(sets).for_each(|(&end, set)| self.ends[end].2 = Some(set));
+        result
+    }
+
+    /// What a cascade did to an unlogged table is not in the WAL.
+    pub fn warn_of_unlogged(&self, place: usize, table: &TablePlan) {
+        let as_parent = self.by_table[place].iter().map(|&end| &self.ends[end]);
+        for (number, ..) in as_parent.filter(|(_, side, _)| *side == Side::Referenced) {
+            let key = &self.keys[*number];
+            let is_in_key = |position: usize| {
+                let name = quote_identifier(&table.schema.columns[position].name);
+                key.parent.columns.contains(&user_text::from_bytes(&name))
+            };
+            if (key.loses_deletes && !table.inserts.is_empty())
+                || (key.loses_updates && table.updated.iter().any(is_in_key))
+            {
+                report::detailed_warning(
+                    &format!(
+                        "what cascaded from table {} into unlogged table {} is not undone",
+                        sql_name(&table.schema.name),
+                        key.child.name
+                    ),
+                    "Its changes are not in the WAL, so any rows that it lost stay lost.",
+                );
+            }
+        }
+    }
+
+    /// Each set that has collected something, with its key.
+    pub fn sets(&self) -> impl Iterator<Item = (&ForeignKey, &KeySet)> {
+        let ends = self.ends.iter();
+        let sets = ends.filter_map(|(number, _, set)| Some((&self.keys[*number], set.as_ref()?)));
+        sets.filter(|(_, set)| !set.is_empty())
+    }
+
+    /// For [`Self::links`]: visits the numbers of each line and of a line that refers to it. Of several
+    /// rows that have had one key, a child's parent is the first to be removed with it or after it.
+    pub fn for_each_link(
+        &self,
+        catalog: Catalog,
+        mut visit: impl FnMut(u64, u64) -> Result<()>,
+    ) -> Result<()> {
+        for pair in self.ends.chunks(2) {
+            let [(number, _, Some(children)), (_, _, Some(parents))] = pair else { continue };
+            if children.is_empty() || parents.is_empty() {
+                continue;
+            }
+            let ForeignKey { child, parent, matches, .. } = &self.keys[*number];
+            let (child, parent) = (child.columns.join(", "), parent.columns.join(", "));
+            let query = format!(
+                "SELECT parent, child FROM (\
+                   SELECT parent.{LINE} AS parent, child.{LINE} AS child, rank() OVER (\
+                     PARTITION BY child.{LINE} ORDER BY parent.{ORDER} < child.{ORDER}, parent.{ORDER}) \
+                   FROM children child({child}, {LINE}, {ORDER}) \
+                   JOIN parents parent({parent}, {LINE}, {ORDER}) ON {matches}) links \
+                 WHERE rank = 1"
+            );
+            let settings = [
+                (c"search_path", c"pg_catalog, pg_temp"),
+                (c"jit", c"off"),
+                (c"enable_nestloop", c"off"),
+                (c"enable_hashjoin", c"on"),
+                (c"enable_mergejoin", c"on"),
+            ];
+            let sets = [(c"children", children), (c"parents", parents)];
+            let number = |text: &[u8]| str::from_utf8(text).ok()?.parse().ok();
+            setting::with(&settings, || {
+                for_each_row(catalog, &sets, &user_text::to_bytes(&query), |[parent, child]| {
+                    let link = number(&parent).zip(number(&child));
+                    link.ok_or(Error::MismatchedDeclaration).and_then(|it| visit(it.0, it.1))
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn close(self) {
+        self.ends.into_iter().filter_map(|(.., set)| set).for_each(KeySet::close);
+    }
+}
+
+fn read_keys(catalog: Catalog, tables: impl Iterator<Item = Oid>) -> Result<Vec<ForeignKey>> {
+    let list = Vec::from_iter(tables.map(|oid| oid.to_string())).join(",");
+    if list.is_empty() {
+        return Ok(vec![]);
+    }
+    let query = FOREIGN_KEYS.replace("$TABLES", &format!("'{{{list}}}'::oid[]"));
+    let settings = [
+        (c"search_path", c"pg_catalog, pg_temp"),
+        (c"quote_all_identifiers", c"off"),
+        (c"jit", c"off"),
+    ];
+    let rows = setting::with(&settings, || catalog.execute(query.as_bytes()))?;
+    let parse =
+        |row: Vec<Vec<u8>>| serde_json::from_str(&user_text::from_bytes(&row.concat())).ok();
+    rows.into_iter().map(parse).collect::<Option<_>>().ok_or(Error::MismatchedDeclaration)
+}

@@ -1,0 +1,86 @@
+//! What an undo refuses, and what it leaves out with a warning.
+
+use walgate_core::error::{Error, Result};
+use walgate_core::schema::Difference;
+
+use super::plan::OnConflict;
+use crate::past::{Accident, Past, Removed, Truncation};
+
+/// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked.
+pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
+    let past = &accident.past;
+    let mut warnings = vec![];
+    for table in &past.tables {
+        let is_new = table.creation.is_some_and(|it| past.period.scope.is_subject(it));
+        let was_logged = table.generations.iter().any(|it| it.is_logged) || table.schema.is_logged;
+        if table.is_dropped && is_new {
+            continue;
+        }
+        past.require_no_detour(table)?;
+        for incident in table.incidents.iter().filter(|it| !it.is_taken_back) {
+            let is_subject = past.is_subject(incident);
+            let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
+            let is_harmless = match incident.difference {
+                // It came before the subjects' rows, or the table has been unlogged throughout.
+                _ if !(follows_changes || (is_subject && was_logged)) => true,
+                Difference::Converted(_) if table.schema.is_partition => false,
+                _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
+                Difference::ColumnFilled(_) => true,
+                Difference::Truncated => true,
+                Difference::ColumnDropped(_) | Difference::Persistence => !is_subject,
+                other => other.keeps_rows(),
+            };
+            if !is_harmless {
+                return Err(past.refuse_incident(table, incident));
+            }
+        }
+        if table.is_dropped && table.first_change.is_some() {
+            let name = &table.schema.name;
+            warnings.push(format!(
+                "table {name} has been dropped, so the changes to it are not undone"
+            ));
+        }
+    }
+    if let Some(name) = &accident.narrowed_type {
+        let detail = "Its values are not in the WAL.".into();
+        return Err(past.refuse(format!("it dropped an attribute of type {name}"), Some(detail)));
+    }
+    if accident.has_changed_large_objects && on_conflict == OnConflict::Fail {
+        let detail =
+            "Large objects cannot be restored. With skip or overwrite, the rest is undone.";
+        return Err(past.refuse("it removed or overwrote a large object", Some(detail.into())));
+    } else if accident.has_changed_large_objects {
+        warnings.push("the large objects that were removed or overwritten are not restored".into());
+    }
+    Ok(warnings)
+}
+
+/// A truncated table's rows are in a kept file, which only a superuser's `rescue` reads.
+pub fn check_truncations(past: &Past, truncations: &[Truncation], is_script: bool) -> Result<()> {
+    for truncation in truncations {
+        let table = &past.tables[truncation.table];
+        if table.is_dropped {
+            continue;
+        }
+        truncation.require_kept(past)?;
+        let name = &table.schema.name;
+        match truncation.rows {
+            Removed::Kept(_) if is_script => {
+                return Err(past.period.scope.refuse_with_hint(
+                    &format!("it truncated table {name}"),
+                    Some("The undo of a TRUNCATE has no script form.".into()),
+                    "Use walgate.rescue.".into(),
+                ));
+            }
+            Removed::Kept(_) if !past.period.catalog.is_superuser() => {
+                return Err(Error::refusal(
+                    "42501",
+                    format!("permission denied to undo the TRUNCATE of table {name}"),
+                    "Only a superuser can.",
+                ));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
