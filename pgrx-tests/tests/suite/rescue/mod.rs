@@ -10,10 +10,12 @@ mod live;
 mod losses;
 mod migrations;
 mod overloads;
+mod parents;
 mod partitions;
 mod property;
 mod resources;
 mod sessions;
+mod truncates;
 mod values;
 mod wal;
 
@@ -37,6 +39,15 @@ fn scene_with(settings: &[(&str, &str)], ddl: &str) -> (Cluster, Scene) {
 
 fn scene(ddl: &str) -> (Cluster, Scene) {
     scene_with(&[], ddl)
+}
+
+/// On a server that keeps dropped files.
+pub fn protected_scene(ddl: &str) -> (Cluster, Scene) {
+    let settings = [("shared_preload_libraries", "walgate"), ("walgate.keep", "1 hour")];
+    let (cluster, scene) = scene_with(&settings, ddl);
+    scene.db.wait_until("SELECT bool_and(protected) FROM walgate.protection");
+    scene.db.exec("CHECKPOINT");
+    (cluster, scene)
 }
 
 impl Scene {
