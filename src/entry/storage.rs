@@ -8,10 +8,13 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use pgrx::pg_sys::{self, NodeTag, PlannedStmt, XactEvent};
+use walgate_core::error::Result;
 
 use crate::pg::backend::utility::standard_ProcessUtility;
 use crate::pg::backend::{guard, worker};
+use crate::pg::catalog::Catalog;
 use crate::pg::storage::drops::{self, Statement};
+use crate::pg::storage::statements::{self, Watched};
 use crate::retention::dropped;
 
 static NEXT: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
@@ -51,6 +54,11 @@ unsafe extern "C-unwind" fn utility(
     // SAFETY: the server calls this with a statement, whose tag gives its type.
     unsafe {
         let node = (*statement).utilityStmt;
+        let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
+        let is_watched = statements::is_watched(node);
+        if is_watched {
+            guard::entry(|| statements::read(node, is_top_level).map_or(Ok(()), before));
+        }
         let running = Statement::start((*node).type_ == NodeTag::T_AlterTableStmt);
         NEXT.get().copied().flatten().unwrap_or(standard_ProcessUtility)(
             statement,
@@ -63,5 +71,28 @@ unsafe extern "C-unwind" fn utility(
             completion,
         );
         running.end();
+        if is_watched {
+            guard::entry(|| statements::read(node, is_top_level).map_or(Ok(()), after));
+        }
     }
+}
+
+fn before(statement: Watched) -> Result<()> {
+    Catalog::open(|catalog| match statement {
+        Watched::DropTablespace(tablespace) => dropped::before_drop_tablespace(catalog, tablespace),
+        Watched::MoveDatabase { database, tablespace } => {
+            dropped::before_move_database(catalog, database, tablespace)
+        }
+        _ => Ok(()),
+    })
+}
+
+fn after(statement: Watched) -> Result<()> {
+    Catalog::open(|catalog| match statement {
+        Watched::CreateDatabase { database, template } => {
+            dropped::after_create_database(catalog, database, template)
+        }
+        Watched::DropDatabase => dropped::after_drop_database(catalog),
+        _ => Ok(()),
+    })
 }

@@ -27,4 +27,12 @@ export! {
     walgate_alerts_main => Alerts,
     walgate_lookout_main => Lookout,
     walgate_declarations_main => Declarations,
+    walgate_files_main => Files,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn walgate_eviction_main(argument: Datum) {
+    let (tablespace, database) = ((argument.value() >> 32) as u32, argument.value() as u32);
+    // SAFETY: the server calls this, and the frame owns nothing.
+    unsafe { guard::entry(|| tending::run(Task::Eviction(tablespace), database)) }
 }

@@ -2,7 +2,7 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp, Xid};
-use walgate_core::retention::cap::{Bound, Sizes};
+use walgate_core::retention::cap::{Bound, Footprint, Sizes};
 use walgate_core::retention::settings::parse_size;
 use walgate_core::store::state::{State, Writer};
 use walgate_core::store::unflushed::SHORTENED;
@@ -39,7 +39,7 @@ pub struct Cap {
 
 impl Cap {
     /// `slots` are all that have `keep`, and `index` is from [`crate::wal::index_bytes`].
-    pub fn now(slots: &[Slot], index: u64) -> Self {
+    pub fn now(slots: &[Slot], index: u64, dropped: Footprint) -> Self {
         let retained = slots.iter().filter_map(Slot::retained_bytes).max().unwrap_or(0);
         let saved = saved::bytes();
         let sizes = Sizes {
@@ -48,6 +48,7 @@ impl Cap {
             free: disk::free_bytes("pg_wal").unwrap_or(u64::MAX),
             wal: retained + saved,
             files: index,
+            dropped,
             max_wal_size: wal::max_size(),
             max_slot_wal_keep_size: wal::max_slot_keep_size(),
             unreplayed: wal::unreplayed_bytes(),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Lsn;
+use walgate_core::retention::cap::Footprint;
 
 use super::activity::Activity;
 use super::schedule::Schedule;
@@ -15,7 +16,9 @@ use crate::pg::backend::lock::Key;
 use crate::pg::backend::{latch, report, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
+use crate::pg::storage::labels;
 use crate::retention::cap::{self, Cap};
+use crate::retention::dropped::Review;
 use crate::retention::{keep, server, window};
 use crate::wal::{Wal, index_bytes, saved};
 
@@ -29,6 +32,9 @@ const ROUND: Duration = Duration::from_millis(500);
 /// With many slots, a survey is followed by a pause this many times as long, up to a limit.
 const SURVEY_PAUSE: (u32, Duration) = (300, Duration::from_secs(5));
 
+/// Likewise for a review of the dropped files, with the shortest and the longest pause.
+const REVIEW_PAUSE: (u32, Duration, Duration) = (100, ROUND, Duration::from_secs(30));
+
 /// How often the index is pruned and measured, and saved WAL expires.
 const INDEX_PERIOD: Duration = Duration::from_secs(10);
 
@@ -41,6 +47,8 @@ struct Launcher {
     activity: Activity,
     schedule: Schedule,
     next_survey: Option<Instant>,
+    next_review: Option<Instant>,
+    dropped: Footprint,
     advanced: Option<Instant>,
     expired: Option<Instant>,
     /// When the index was pruned, where the WAL ended then, and its size.
@@ -52,7 +60,8 @@ struct Launcher {
     warned: BTreeMap<&'static str, Instant>,
 }
 
-/// Runs until the server ends the process. One that a function has started ends with the physical slot.
+/// Runs until the server ends the process. One that a function has started ends with the physical slot
+/// and the files that were kept for it.
 pub fn launch() -> Result<()> {
     worker::connect(None);
     let Some(_lock) = tasks::become_only(Key::Launcher) else { return Ok(()) };
@@ -62,7 +71,7 @@ pub fn launch() -> Result<()> {
         let is_reloaded = worker::reload_configuration();
         if is_reloaded {
             launcher.schedule.reloads += 1;
-            (launcher.next_survey, launcher.advanced) = (None, None);
+            (launcher.next_survey, launcher.next_review, launcher.advanced) = (None, None, None);
         }
         let has_room = launcher.schedule.reap();
         let end = wal::end();
@@ -79,7 +88,10 @@ pub fn launch() -> Result<()> {
                 launcher.attempt("remove the index", |_, _| cap::discard_unused_index());
             }
             if is_gone && !worker::has_launcher() {
-                return Ok(());
+                launcher.attempt("look at the dropped files", Launcher::review);
+                if launcher.schedule.files_due.0.is_empty() {
+                    return Ok(());
+                }
             }
         } else if end.0.saturating_sub(capped.0) >= CAP_BYTES {
             capped = end;
@@ -97,6 +109,9 @@ impl Launcher {
         if self.next_survey.is_none_or(|next| Instant::now() >= next) {
             self.attempt("follow walgate.keep", |_, _| server::follow_setting());
             self.attempt("look at the slots", Self::survey);
+        }
+        if self.next_review.is_none_or(|next| Instant::now() >= next) {
+            self.attempt("look at the dropped files", Self::review);
         }
         if self.expired.is_none_or(|last| last.elapsed() >= INDEX_PERIOD) {
             self.expired = Some(Instant::now());
@@ -135,13 +150,25 @@ impl Launcher {
         Ok(())
     }
 
+    fn review(&mut self, catalog: Catalog) -> Result<()> {
+        let (start, (factor, shortest, longest)) = (Instant::now(), REVIEW_PAUSE);
+        let review = match Review::now(catalog) {
+            // VACUUM FULL has the ledger's catalog, and the next round tries again.
+            Err(error) if error.sqlstate() == labels::LOCKED => return Ok(()),
+            review => review?,
+        };
+        (self.dropped, self.schedule.files_due) = (review.footprint, (review.due(), Some(start)));
+        self.next_review = Some(start + (start.elapsed() * factor).clamp(shortest, longest));
+        Ok(())
+    }
+
     fn enforce_cap(&mut self, _: Catalog) -> Result<()> {
         let kept = self.slots.iter().filter(|needs| needs.is_kept);
         let slots = Vec::from_iter(kept.filter_map(|needs| Slot::of_any_plugin(&needs.slot).ok()));
         if slots.is_empty() {
             return Ok(());
         }
-        let cap = Cap::now(&slots, self.index_bytes);
+        let cap = Cap::now(&slots, self.index_bytes, self.dropped);
         cap.trim_saved();
         // One slot's failure does not stop the others.
         let outcome = slots.iter().map(|slot| cap.enforce(slot)).fold(Ok(()), Result::and);

@@ -1,6 +1,6 @@
 //! Starts a worker for a task in a database when something has changed that concerns it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
@@ -44,6 +44,8 @@ pub struct Schedule {
     warned: Option<Instant>,
     /// How often the configuration has been reloaded.
     pub reloads: u64,
+    /// The databases that have dropped files to remove, and when that was found.
+    pub files_due: (BTreeSet<Oid>, Option<Instant>),
 }
 
 impl Schedule {
@@ -88,6 +90,9 @@ impl Schedule {
 
     fn demands(&self, slots: &[Needs], activity: &Activity) -> BTreeMap<Job, Demand> {
         let mut all = BTreeMap::new();
+        for &database in &self.files_due.0 {
+            self.files_due.1.hash(&mut demand(&mut all, (Task::Files, database)).reasons);
+        }
         let settings = activity.last_change_of_settings().map(|it| (it, it.elapsed() > SETTLING));
         for needs in slots {
             let databases =

@@ -17,7 +17,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{HeldSlot, Slot, placing};
 use crate::retention::cap::Cap;
-use crate::retention::{keep, server};
+use crate::retention::{dropped, keep, server};
 use crate::wal::{Wal, index_bytes};
 
 /// How long a worker stays with the alerts of one slot or database before the others have their turn.
@@ -41,6 +41,7 @@ pub fn tend(catalog: Catalog) -> Result<()> {
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
     })?;
+    dropped::tend(catalog)?;
     enforce_cap()?;
     if !worker::has_launcher() && server::slot()?.is_some() && !Key::Launcher.is_held() {
         start_launcher();
@@ -54,7 +55,7 @@ pub fn enforce_cap() -> Result<()> {
     if kept.is_empty() {
         return Ok(());
     }
-    let cap = Cap::now(&kept, index_bytes());
+    let cap = Cap::now(&kept, index_bytes(), Catalog::open(dropped::footprint));
     cap.trim_saved();
     each_slot("limit the size of", |slot| match keep::is_kept(slot) {
         true => cap.enforce(slot).and_then(|()| placing::exempt_from_idle_timeout(slot)),
@@ -125,6 +126,8 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
             )
         }),
         Task::Alerts => Catalog::open(take_turn),
+        Task::Files => Catalog::open(dropped::release_due),
+        Task::Eviction(tablespace) => Catalog::open(|it| dropped::evict(it, tablespace)),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
     }

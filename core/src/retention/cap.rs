@@ -32,6 +32,23 @@ impl Bound {
     }
 }
 
+/// The bytes of the dropped files that are kept.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Footprint {
+    pub staying: u64,
+    /// Those of them that share a disk with the WAL.
+    pub beside_wal: u64,
+    /// What is about to be freed on that disk.
+    pub leaving: u64,
+}
+
+/// How much walgate may take of a disk's `room`, which is what is free and what walgate has already.
+pub fn share_of_disk(room: u64, has_keep_size: bool, max_wal_size: u64) -> u64 {
+    // WAL that is let go stays until a checkpoint, so even a given size leaves the server a reserve.
+    let reserve = (room / 10).max(max_wal_size).min(room / 2);
+    if has_keep_size { room - reserve } else { room / 2 }
+}
+
 /// All in bytes.
 pub struct Sizes {
     /// `None` for `auto`.
@@ -40,6 +57,7 @@ pub struct Sizes {
     /// The WAL that the slots retain now, and walgate's other files.
     pub wal: u64,
     pub files: u64,
+    pub dropped: Footprint,
     pub max_wal_size: u64,
     pub max_slot_wal_keep_size: Option<u64>,
     /// What a standby has received but not replayed. It counts against `max_slot_wal_keep_size`.
@@ -49,13 +67,13 @@ pub struct Sizes {
 impl Sizes {
     /// The most WAL that may be retained.
     pub fn allowance(&self) -> (u64, Bound) {
-        let room = self.free.saturating_add(self.wal + self.files);
-        // WAL that is let go stays until a checkpoint, so even a given size leaves the server a reserve.
-        let reserve = (room / 10).max(self.max_wal_size).min(room / 2);
-        let (total, bound) = match self.keep_size {
-            None => (room / 2, Bound::Disk),
-            Some(size) if size > room - reserve => (room - reserve, Bound::Disk),
-            Some(size) => (size, Bound::KeepSize),
+        let Footprint { staying, beside_wal, leaving } = self.dropped;
+        let room = self.free.saturating_add(self.wal + self.files + beside_wal + leaving);
+        let share = share_of_disk(room, self.keep_size.is_some(), self.max_wal_size);
+        let on_disk = share.saturating_sub(beside_wal);
+        let (total, bound) = match self.keep_size.map(|size| size.saturating_sub(staying)) {
+            Some(size) if size <= on_disk => (size, Bound::KeepSize),
+            _ => (on_disk, Bound::Disk),
         };
         let wal = total.saturating_sub(self.files);
         // The margin is for the WAL that is written before the worker looks again.
@@ -80,6 +98,7 @@ mod tests {
                 free,
                 wal,
                 files,
+                dropped: Footprint::default(),
                 max_wal_size,
                 max_slot_wal_keep_size,
                 unreplayed: 0,
@@ -91,5 +110,24 @@ mod tests {
         assert_eq!(allowance(Some(5000), None), (790, Bound::Disk));
         assert_eq!(allowance(Some(5), Some(100)), (0, Bound::KeepSize));
         assert_eq!(allowance(None, Some(100)), (50, Bound::SlotSize));
+    }
+
+    #[test]
+    fn dropped_files_count_against_the_size_and_against_their_own_disk() {
+        let allowance = |keep_size| {
+            Sizes {
+                keep_size,
+                free: 700,
+                wal: 100,
+                files: 0,
+                dropped: Footprint { staying: 400, beside_wal: 150, leaving: 50 },
+                max_wal_size: 200,
+                max_slot_wal_keep_size: None,
+                unreplayed: 0,
+            }
+            .allowance()
+        };
+        assert_eq!(allowance(None), (350, Bound::Disk));
+        assert_eq!(allowance(Some(600)), (200, Bound::KeepSize));
     }
 }

@@ -8,6 +8,9 @@ use crate::model::{Lsn, Oid, RelFileNode, Timestamp};
 /// So many keep a row below the size at which the server would TOAST it.
 const FILES_PER_LABEL: usize = 40;
 
+/// Stands for `CREATE DATABASE`, which can copy its template's kept files.
+pub const COPIES: u64 = 0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct File {
     /// Its tablespace is 0 for the database's default, which can change.
@@ -30,10 +33,30 @@ pub enum Loss {
     Tablespace,
 }
 
+impl Loss {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Cap(bound) => bound.name(),
+            Self::Tablespace => "a change of tablespaces",
+        }
+    }
+
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::Cap(Bound::KeepSize) => "To keep more, raise walgate.keep_size.",
+            Self::Cap(_) => {
+                "To keep more, make room on the disk, or set a larger walgate.keep_size."
+            }
+            Self::Tablespace => "Only a backup has them now.",
+        }
+    }
+}
+
 /// What one transaction has dropped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub database: Oid,
+    /// [`COPIES`] if no transaction of this database dropped them.
     pub xid: u64,
     /// Both are from just before the commit, or before `PREPARE TRANSACTION`.
     pub time: Timestamp,
@@ -48,6 +71,10 @@ type Label = (i64, u64, bool, Option<Loss>, Vec<(Oid, Oid, u64)>);
 impl Entry {
     pub fn bytes(&self) -> u64 {
         self.files.iter().map(|file| file.bytes).sum()
+    }
+
+    pub fn on_disk(&self) -> impl Iterator<Item = RelFileNode> {
+        self.files.iter().filter(|file| file.is_on_disk()).map(|file| file.node)
     }
 
     /// The provider and the label of each of its rows. An entry with nothing to tell has none.

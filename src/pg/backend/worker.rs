@@ -58,6 +58,10 @@ pub enum Task {
     Lookout,
     /// Records what `walgate.slot_options` gives the slots that have no reader, once.
     Declarations,
+    /// Removes the dropped files that are due, once.
+    Files,
+    /// Removes the dropped files that are in this tablespace.
+    Eviction(Oid),
 }
 
 pub struct Worker {
@@ -74,10 +78,14 @@ impl Worker {
             Task::Alerts => worker("walgate alerts", "walgate_alerts_main"),
             Task::Lookout => worker("walgate lookout", "walgate_lookout_main"),
             Task::Declarations => worker("walgate declarations", "walgate_declarations_main"),
+            Task::Files => worker("walgate files", "walgate_files_main"),
+            Task::Eviction(_) => worker("walgate files", "walgate_eviction_main"),
         };
         // The launcher is woken when its worker ends. A reader has no use for that.
         let starter = if task == Task::Lookout { 0 } else { std::process::id().cast_signed() };
-        let worker = worker.set_argument(Some(database.into())).set_notify_pid(starter);
+        let tablespace = if let Task::Eviction(tablespace) = task { tablespace } else { 0 };
+        let argument = u64::from(tablespace) << 32 | u64::from(database);
+        let worker = worker.set_argument(Some(argument.into())).set_notify_pid(starter);
         let memory = MemoryContext::new(c"walgate worker");
         memory.run(|| worker.load_dynamic()).ok().map(|handle| Self { handle, _memory: memory })
     }

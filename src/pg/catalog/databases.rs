@@ -15,6 +15,7 @@ pub struct Database {
     pub oid: Oid,
     pub name: Vec<u8>,
     pub allows_connections: bool,
+    pub tablespace: Oid,
 }
 
 impl Catalog<'_> {
@@ -33,6 +34,7 @@ impl Catalog<'_> {
                         oid: (*row).oid.to_u32(),
                         name: name_bytes(&(*row).datname).into(),
                         allows_connections: (*row).datallowconn,
+                        tablespace: (*row).dattablespace.to_u32(),
                     });
                 }
             }

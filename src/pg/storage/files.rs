@@ -145,6 +145,16 @@ pub fn folder(database: Oid, tablespace: Oid) -> PathBuf {
     }
 }
 
+/// Removes the empty files that the server leaves of those that it has dropped.
+pub fn checkpoint(_: Catalog) {
+    let flags = pg_sys::CHECKPOINT_IMMEDIATE | pg_sys::CHECKPOINT_FORCE | pg_sys::CHECKPOINT_WAIT;
+    unsafe extern "C-unwind" {
+        fn RequestCheckpoint(flags: std::ffi::c_int);
+    }
+    // SAFETY: any backend may ask.
+    unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| RequestCheckpoint(flags as _)) }
+}
+
 pub struct Size {
     /// Of the main fork.
     pub pages: u64,

@@ -21,9 +21,8 @@ const OBJECT: [pg_sys::Oid; 2] = [pg_sys::GLOBALTABLESPACE_OID, pg_sys::TableSpa
 /// Autovacuum locks the catalog for a moment when it shortens it.
 const PATIENCE: (u32, Duration) = (20, Duration::from_millis(1));
 
-/// Where a label's row is.
-#[derive(Clone, Copy)]
-pub struct Place(pg_sys::ItemPointerData);
+/// The SQLSTATE of the error when it stays locked.
+pub const LOCKED: &str = "55P03";
 
 /// Runs `f` with these relations locked, and does not queue behind a lock that lasts.
 fn locked<T>(relations: &[Oid], mode: u32, f: impl FnOnce() -> T) -> Result<T> {
@@ -36,7 +35,7 @@ fn locked<T>(relations: &[Oid], mode: u32, f: impl FnOnce() -> T) -> Result<T> {
         };
         if !try_lock() && !(0..PATIENCE.0).any(retry) {
             let hint = "End the transaction that has locked it.";
-            return Err(Error::refusal("55P03", "pg_shseclabel is locked".to_owned(), hint));
+            return Err(Error::refusal(LOCKED, "pg_shseclabel is locked".to_owned(), hint));
         }
     }
     let result = f();
@@ -45,48 +44,67 @@ fn locked<T>(relations: &[Oid], mode: u32, f: impl FnOnce() -> T) -> Result<T> {
     Ok(result)
 }
 
+/// The provider and the label, if the row is one of `pg_global`'s and has them as plain text.
+///
+/// # Safety
+/// `table` is the open catalog, and `tuple` is one of its rows.
+unsafe fn texts(table: pg_sys::Relation, tuple: &mut pg_sys::HeapTupleData) -> Option<[&[u8]; 2]> {
+    let (mut values, mut nulls) = ([Datum::null(); 4], [false; 4]);
+    // SAFETY: a row has two oids and two texts.
+    unsafe {
+        pg_sys::heap_deform_tuple(tuple, (*table).rd_att, values.as_mut_ptr(), nulls.as_mut_ptr());
+        let text = |column: usize| {
+            let value = values[column].cast_mut_ptr::<pg_sys::varlena>();
+            let is_plain = !nulls[column]
+                && !pgrx::varatt_is_1b_e(value)
+                && (pgrx::varatt_is_1b(value) || pgrx::varatt_is_4b_u(value));
+            is_plain.then(|| pgrx::varlena_to_byte_slice(value))
+        };
+        (values[..2] == OBJECT.map(Datum::from)).then_some([text(2)?, text(3)?])
+    }
+}
+
 /// Visits the provider and the text of each label, as of now.
-pub fn each(_: Catalog, mut visit: impl FnMut(Place, &[u8], &[u8])) -> Result<()> {
-    // SAFETY: a transaction is open. A row has two oids and two texts, none of them null, and a text
-    // is read only if it is plain and in the row.
+pub fn each(_: Catalog, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+    // SAFETY: a transaction is open. A process with no database could not open the index.
     locked(&[SHARED_LABELS], pg_sys::AccessShareLock, || unsafe {
         let table = pg_sys::table_open(SHARED_LABELS.into(), pg_sys::NoLock as _);
         pg_sys::InvalidateCatalogSnapshot();
         scan_rows(ptr::null_mut(), SHARED_LABELS, None, &mut [], |tuple| {
-            let (mut values, mut nulls) = ([Datum::null(); 4], [false; 4]);
-            let columns = (*table).rd_att;
-            pg_sys::heap_deform_tuple(tuple, columns, values.as_mut_ptr(), nulls.as_mut_ptr());
-            let text = |column: usize| {
-                let value = values[column].cast_mut_ptr::<pg_sys::varlena>();
-                let is_plain = !nulls[column]
-                    && !pgrx::varatt_is_1b_e(value)
-                    && (pgrx::varatt_is_1b(value) || pgrx::varatt_is_4b_u(value));
-                is_plain.then(|| pgrx::varlena_to_byte_slice(value))
-            };
-            if values[..2] == OBJECT.map(Datum::from)
-                && let (Some(provider), Some(label)) = (text(2), text(3))
-            {
-                visit(Place(tuple.t_self), provider, label);
-            }
+            texts(table, tuple).into_iter().for_each(|[provider, label]| visit(provider, label));
         });
         pg_sys::table_close(table, pg_sys::NoLock as _);
     })
 }
 
-/// Deletes the `old` rows, and inserts the `new` providers and labels. It fails if another
-/// transaction has deleted one first.
-pub fn replace(_: Catalog, old: &[Place], new: &[(String, String)]) -> Result<()> {
-    // SAFETY: a transaction is open, the places are from `each`, and the values fit the columns.
+/// Deletes the `old` providers and labels, and inserts the `new`. It fails if another transaction
+/// has changed one of the old.
+pub fn replace(_: Catalog, old: &[(String, String)], new: &[(String, String)]) -> Result<()> {
+    let mut deleted = 0;
+    // SAFETY: a transaction is open, and the keys and the values fit their columns.
     locked(&[SHARED_LABELS, SHARED_LABELS_INDEX], pg_sys::RowExclusiveLock, || unsafe {
         let table = pg_sys::table_open(SHARED_LABELS.into(), pg_sys::NoLock as _);
+        let text = |it: &str| {
+            Datum::from(pg_sys::cstring_to_text_with_len(it.as_ptr().cast(), it.len() as _))
+        };
         pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
-        for &Place(mut place) in old {
-            pg_sys::CatalogTupleDelete(table, &mut place);
+        for (provider, label) in old {
+            let mut keys = [pg_sys::ScanKeyData::default(); 3];
+            let equals = [pg_sys::F_OIDEQ, pg_sys::F_OIDEQ, pg_sys::F_TEXTEQ];
+            let values = [OBJECT[0].into(), OBJECT[1].into(), text(provider)];
+            for (at, key) in keys.iter_mut().enumerate() {
+                let strategy = pg_sys::BTEqualStrategyNumber as u16;
+                pg_sys::ScanKeyInit(key, at as i16 + 1, strategy, equals[at].into(), values[at]);
+            }
+            let index = Some(SHARED_LABELS_INDEX);
+            scan_rows(ptr::null_mut(), SHARED_LABELS, index, &mut keys, |tuple| {
+                if texts(table, tuple).is_some_and(|[_, found]| found == label.as_bytes()) {
+                    pg_sys::CatalogTupleDelete(table, &mut tuple.t_self);
+                    deleted += 1;
+                }
+            });
         }
-        for (provider, label) in new {
-            let text = |it: &str| {
-                Datum::from(pg_sys::cstring_to_text_with_len(it.as_ptr().cast(), it.len() as _))
-            };
+        for (provider, label) in new.iter().filter(|_| deleted == old.len()) {
             let mut values = [OBJECT[0].into(), OBJECT[1].into(), text(provider), text(label)];
             let mut nulls = [false; 4];
             let tuple =
@@ -97,5 +115,10 @@ pub fn replace(_: Catalog, old: &[Place], new: &[(String, String)]) -> Result<()
         pg_sys::PopActiveSnapshot();
         pg_sys::table_close(table, pg_sys::NoLock as _);
         pg_sys::CommandCounterIncrement();
-    })
+    })?;
+    if deleted == old.len() {
+        return Ok(());
+    }
+    let message = "another transaction has changed the list of kept files".to_owned();
+    Err(Error::refusal("40001", message, "Try again."))
 }

@@ -4,3 +4,4 @@ pub mod drops;
 pub mod files;
 pub mod labels;
 pub mod pins;
+pub mod statements;

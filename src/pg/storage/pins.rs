@@ -18,6 +18,12 @@ pub fn pin(_: Catalog, dropper: Xid) {
     unsafe { pg_sys::LockRelationOid(stand_in(dropper), pg_sys::AccessShareLock as _) }
 }
 
+/// Waits until the files are not pinned.
+pub fn exclude_readers(_: Catalog, dropper: Xid) {
+    // SAFETY: a transaction is open, and the server does not look the relation up.
+    unsafe { pg_sys::LockRelationOid(stand_in(dropper), pg_sys::AccessExclusiveLock as _) }
+}
+
 /// Returns false if the files are pinned.
 pub fn try_exclude_readers(_: Catalog, dropper: Xid) -> bool {
     let mode = pg_sys::AccessExclusiveLock as _;

@@ -2,9 +2,9 @@
 
 use walgate_core::error::Result;
 use walgate_core::model::RelFileNode;
-use walgate_core::retention::dropped::{Entry, File};
+use walgate_core::retention::dropped::{Entry, File, Loss};
 
-use super::ledger;
+use super::{ledger, room};
 use crate::pg::backend::{report, time, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, settings, wal};
@@ -66,7 +66,7 @@ fn record(
         let is_empty = cause == Cause::Truncated && size.pages == 0;
         Some(File { node: files::as_stored(node), bytes: if is_empty { 0 } else { size.bytes } })
     });
-    let entry = Entry {
+    let mut entry = Entry {
         database,
         xid: transaction::widen(xid),
         time: time::now(),
@@ -75,6 +75,15 @@ fn record(
         loss: None,
         files: measured.collect(),
     };
+    if let Err(bound) = room::admit_alone(catalog, &entry)? {
+        let loss = Loss::Cap(bound);
+        let cause = loss.cause();
+        let message = format!(
+            "walgate does not keep the files that this transaction drops, because of {cause}"
+        );
+        report::warning(&message, Some(loss.remedy()));
+        (entry.loss, entry.files) = (Some(loss), vec![]);
+    }
     ledger::add(catalog, &entry)?;
-    Ok(entry.files.iter().filter(|it| it.is_on_disk()).map(|it| files::resolved(it.node)).collect())
+    Ok(entry.on_disk().map(files::resolved).collect())
 }

@@ -6,23 +6,24 @@ use walgate_core::error::Result;
 use walgate_core::retention::dropped::Entry;
 
 use crate::pg::catalog::Catalog;
-use crate::pg::storage::labels::{self, Place};
+use crate::pg::storage::labels;
 
 /// An entry, and the rows that have it.
 pub struct Stored {
     pub entry: Entry,
-    places: Vec<Place>,
+    rows: Vec<(String, String)>,
 }
 
 /// The entries that `is_wanted`, which sees only some of an entry's files. The oldest is first.
 pub fn read(catalog: Catalog, is_wanted: impl Fn(&Entry) -> bool) -> Result<Vec<Stored>> {
     let mut all = BTreeMap::<_, Stored>::new();
-    labels::each(catalog, |place, provider, label| {
+    labels::each(catalog, |provider, label| {
         let Some(mut entry) = Entry::from_label(provider, label).filter(&is_wanted) else { return };
         let (key, files) = ((entry.lsn, entry.database, entry.xid), entry.files.split_off(0));
-        let stored = all.entry(key).or_insert(Stored { entry, places: vec![] });
+        let stored = all.entry(key).or_insert(Stored { entry, rows: vec![] });
         stored.entry.files.extend(files);
-        stored.places.push(place);
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        stored.rows.push((text(provider), text(label)));
     })?;
     Ok(all.into_values().collect())
 }
@@ -34,6 +35,10 @@ pub fn add(catalog: Catalog, entry: &Entry) -> Result<()> {
 impl Stored {
     /// Writes the entry as it is now.
     pub fn save(self, catalog: Catalog) -> Result<()> {
-        labels::replace(catalog, &self.places, &self.entry.labels())
+        labels::replace(catalog, &self.rows, &self.entry.labels())
+    }
+
+    pub fn delete(self, catalog: Catalog) -> Result<()> {
+        labels::replace(catalog, &self.rows, &[])
     }
 }
