@@ -14,6 +14,7 @@ use crate::pg::backend::utility::standard_ProcessUtility;
 use crate::pg::backend::{guard, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::storage::drops::{self, Statement};
+use crate::pg::storage::labels;
 use crate::pg::storage::statements::{self, Watched};
 use crate::retention::dropped;
 
@@ -78,13 +79,15 @@ unsafe extern "C-unwind" fn utility(
 }
 
 fn before(statement: Watched) -> Result<()> {
-    Catalog::open(|catalog| match statement {
+    let outcome = Catalog::open(|catalog| match statement {
         Watched::DropTablespace(tablespace) => dropped::before_drop_tablespace(catalog, tablespace),
         Watched::MoveDatabase { database, tablespace } => {
             dropped::before_move_database(catalog, database, tablespace)
         }
         _ => Ok(()),
-    })
+    });
+    // The statement may well succeed without the ledger.
+    outcome.or_else(|error| if error.sqlstate() == labels::LOCKED { Ok(()) } else { Err(error) })
 }
 
 fn after(statement: Watched) -> Result<()> {
@@ -92,7 +95,8 @@ fn after(statement: Watched) -> Result<()> {
         Watched::CreateDatabase { database, template } => {
             dropped::after_create_database(catalog, database, template)
         }
-        Watched::DropDatabase => dropped::after_drop_database(catalog),
-        _ => Ok(()),
-    })
+        Watched::DropDatabase => dropped::forget_dropped(catalog),
+        _ => {}
+    });
+    Ok(())
 }

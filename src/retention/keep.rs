@@ -27,13 +27,8 @@ pub fn cutoff(slot: &Slot) -> Result<Option<Timestamp>> {
         return cutoff_in(&slot.options_for(&[])?);
     }
     // An invalid `walgate.slot_options` has no bearing on how long the past is kept.
-    Ok(cutoff_of_server())
-}
-
-/// `None` if `walgate.keep` is off or invalid.
-pub fn cutoff_of_server() -> Option<Timestamp> {
     let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
-    keep.map(|(_, keep)| time::subtract(time::now(), keep))
+    Ok(keep.map(|(_, keep)| time::subtract(time::now(), keep)))
 }
 
 fn cutoff_in(options: &OptionsInForce) -> Result<Option<Timestamp>> {

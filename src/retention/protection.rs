@@ -7,6 +7,7 @@ use walgate_core::store::state::State;
 use walgate_core::store::unflushed::SHORTENED;
 
 use super::cap::{self, Shortened};
+use super::dropped::Review;
 use super::{keep, server, window};
 use crate::pg::backend::lock::Key;
 use crate::pg::backend::{transaction, worker};
@@ -47,7 +48,8 @@ impl Protection {
 
 /// At least one entry for each database that takes connections, with the database's name.
 pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
-    let files = index_bytes() + saved::bytes();
+    let dropped = Review::now(catalog).unwrap_or_default();
+    let files = index_bytes() + saved::bytes() + dropped.bytes();
     // The physical slot has no database.
     let mut slots: Vec<(Option<Oid>, Protection)> = vec![];
     for slot in Slot::all()? {
@@ -72,6 +74,9 @@ pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
         let mut here =
             Vec::from_iter(slots.iter().filter(|it| is_here(&it.0)).map(|it| it.1.clone()));
         for found in &mut here {
+            if let Some((problem, remedy)) = dropped.loss_in(database.oid) {
+                found.warn(&problem, remedy);
+            }
             let is_too_old = |xid| found.first_xid.is_some_and(|first| precedes(xid, first));
             if let Some((_, xid)) = open.iter().find(|(of, xid)| is_here(of) && is_too_old(*xid)) {
                 found.fail(
@@ -116,7 +121,7 @@ fn check_upkeep(found: &mut Protection) {
     }
     if !worker::has_launcher() {
         found.warn(
-            "DROP DATABASE is not refused in a session that has not loaded walgate",
+            "dropped tables are not kept, and DROP DATABASE is not refused in a session that has not loaded walgate",
             "Add walgate to shared_preload_libraries, and restart.",
         );
     }

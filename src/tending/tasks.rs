@@ -41,8 +41,8 @@ pub fn tend(catalog: Catalog) -> Result<()> {
     each_slot_here(|slot| {
         alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
     })?;
-    dropped::tend(catalog)?;
     enforce_cap()?;
+    dropped::tend(catalog)?;
     if !worker::has_launcher() && server::slot()?.is_some() && !Key::Launcher.is_held() {
         start_launcher();
     }
@@ -126,10 +126,10 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
             )
         }),
         Task::Alerts => Catalog::open(take_turn),
-        Task::Files => Catalog::open(dropped::release_due),
-        Task::Eviction(tablespace) => Catalog::open(|it| dropped::evict(it, tablespace)),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
+        Task::Files => Catalog::open(dropped::release_due),
+        Task::Eviction(tablespace) => Catalog::open(|it| dropped::evict(it, tablespace)),
     }
 }
 

@@ -9,28 +9,25 @@ use crate::pg::backend::{report, time, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::storage::files;
 
-/// The files went with their database.
-pub(super) fn forget_dropped(catalog: Catalog) -> Result<()> {
-    let (all, databases) = (ledger::read(catalog, |_| true)?, room::defaults(catalog));
-    let mut gone = all.into_iter().filter(|it| !databases.contains_key(&it.entry.database));
-    gone.try_for_each(|stored| stored.delete(catalog))
-}
-
-/// If this fails, the launcher does it later.
-pub fn after_drop_database(catalog: Catalog) -> Result<()> {
-    transaction::attempt(|| forget_dropped(catalog)).ok();
-    Ok(())
+/// The files went with their database. Another process may be at it too, and the launcher sees to
+/// what is left.
+pub fn forget_dropped(catalog: Catalog) {
+    let forget = || {
+        let (all, databases) = (ledger::read(catalog, |_| true)?, room::defaults(catalog));
+        let mut gone = all.into_iter().filter(|it| !databases.contains_key(&it.entry.database));
+        gone.try_for_each(|stored| stored.delete(catalog))
+    };
+    transaction::attempt(forget).ok();
 }
 
 /// Enters the kept files that were copied from the template, so that they are removed.
-pub fn after_create_database(catalog: Catalog, database: Oid, template: Oid) -> Result<()> {
+pub fn after_create_database(catalog: Catalog, database: Oid, template: Oid) {
     if let Err(error) = transaction::attempt(|| enter_copies(catalog, database, template)).flatten()
     {
         let message =
             format!("walgate could not look for dropped files in the new database: {error}");
         report::warning(&message, error.hint().as_deref());
     }
-    Ok(())
 }
 
 fn enter_copies(catalog: Catalog, database: Oid, template: Oid) -> Result<()> {

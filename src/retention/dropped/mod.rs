@@ -12,7 +12,7 @@ mod review;
 mod room;
 mod tablespaces;
 
-pub use self::databases::{after_create_database, after_drop_database};
+pub use self::databases::{after_create_database, forget_dropped};
 pub use self::keeping::{drop_and_keep, keep_at_commit};
 pub use self::kept::{Kept, KeptFiles};
 pub use self::release::{evict, release_due, tend};

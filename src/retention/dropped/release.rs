@@ -24,7 +24,8 @@ pub fn release_due(catalog: Catalog) -> Result<()> {
     });
     let loss = |verdict| if let Verdict::Early(loss) = verdict { Some(loss) } else { None };
     release(catalog, &due.map(|(entry, verdict)| (entry.xid, loss(verdict))).collect())?;
-    databases::forget_dropped(catalog)
+    databases::forget_dropped(catalog);
+    Ok(())
 }
 
 /// Removes all the files of this database's transactions that have one in the tablespace.

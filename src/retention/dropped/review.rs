@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Oid, Timestamp};
+use walgate_core::model::{Lsn, Oid, Timestamp, Xid};
 use walgate_core::retention::cap::Footprint;
 use walgate_core::retention::dropped::{COPIES, Entry, Loss};
+use walgate_core::retention::settings::parse_keep;
 use walgate_core::store::state::State;
 
 use super::ledger;
 use super::room::{self, Defaults, Room, WalBytes};
+use crate::pg::backend::time;
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, settings, wal};
 use crate::retention::{keep, server};
 
@@ -30,7 +33,10 @@ impl Hold {
         let physical = server::slot()?;
         let cutoff = match physical.as_ref().is_some_and(server::is_paused) {
             true => Some(FOR_EVER),
-            false => settings::keep().map(|_| keep::cutoff_of_server().unwrap_or(FOR_EVER)),
+            false => settings::keep().map(|text| {
+                parse_keep(&text, &ServerLiterals)
+                    .map_or(FOR_EVER, |(_, keep)| time::subtract(time::now(), keep))
+            }),
         };
         let restart_lsn = physical.map(|slot| slot.restart_lsn());
         let mut all =
@@ -115,10 +121,21 @@ impl Review {
         present.map(|(entry, _)| entry.bytes()).sum()
     }
 
-    /// The transactions of a database whose files should be there and are not. The newest is first.
-    pub fn losses(&self, database: Oid) -> impl Iterator<Item = (u64, Loss)> {
-        let here = self.entries.iter().filter(move |it| it.0.database == database);
-        here.filter(|it| it.1 == Verdict::Stays).filter_map(|(it, _)| Some((it.xid, it.loss?)))
+    /// The problem and its remedy, if a database lacks files that it should still have.
+    pub fn loss_in(&self, database: Oid) -> Option<(String, &'static str)> {
+        let held = self.entries.iter().filter(|it| it.0.database == database);
+        let held = held.filter(|(_, verdict)| *verdict == Verdict::Stays);
+        let mut lost = held.filter_map(|(entry, _)| Some((entry.xid as Xid, entry.loss?)));
+        let (xid, loss) = lost.next()?;
+        let others = match lost.count() {
+            0 => String::new(),
+            count => format!(" and {count} before it"),
+        };
+        let cause = loss.cause();
+        let problem = format!(
+            "the files dropped by transaction {xid}{others} are not kept, because of {cause}"
+        );
+        Some((problem, loss.remedy()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! `walgate.keep`, its cap, `preserve`, and the view that says whether a rescue would work.
 
 mod cap;
+mod dropped_files;
 mod guards;
 mod preserve;
 mod setting;
