@@ -103,3 +103,15 @@ CREATE OR REPLACE VIEW walgate.metrics AS
                pg_catalog.max(pg_catalog.cardinality(problems))::bigint AS problems
         FROM walgate.protection_states() GROUP BY slot_name
     ) AS protection USING (slot_name);
+
+-- The view is replaced and not dropped, so it keeps its privileges and the views that use it.
+ALTER FUNCTION walgate.alert_states() RENAME TO old_alert_states;
+CREATE FUNCTION walgate.alert_states()
+    RETURNS TABLE (
+        slot_name name, xid xid, commit_time timestamptz, reason text, relation text, row_count bigint,
+        role text, application_name text, client_addr inet, statement text, xids xid[], database name
+    )
+    LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_alert_states';
+COMMENT ON FUNCTION walgate.alert_states IS 'the source of the view walgate.alerts';
+CREATE OR REPLACE VIEW walgate.alerts AS SELECT * FROM walgate.alert_states();
+DROP FUNCTION walgate.old_alert_states();

@@ -167,7 +167,7 @@ COMMENT ON FUNCTION walgate.authors IS 'who ran the noted statements of the pend
 CREATE FUNCTION walgate.alert_states()
     RETURNS TABLE (
         slot_name name, xid xid, commit_time timestamptz, reason text, relation text, row_count bigint,
-        role text, application_name text, client_addr inet, statement text, xids xid[]
+        role text, application_name text, client_addr inet, statement text, xids xid[], database name
     )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_alert_states';
 COMMENT ON FUNCTION walgate.alert_states IS 'the source of the view walgate.alerts';

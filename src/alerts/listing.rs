@@ -24,6 +24,7 @@ pub struct Row {
     pub author: Option<Author>,
     /// All those of its run that are still to be decided.
     pub xids: Vec<Xid>,
+    pub database: Oid,
 }
 
 /// For a slot of any database. The physical slot has those of every database.
@@ -65,12 +66,14 @@ fn list_one(
     let decided = decisions::in_force(state, slot.restart_lsn(), slot.catalog_xmin());
     let is_undecided = |xid| !decided.iter().any(|xids| xids.contains(&xid));
     let status = slot.reader_status();
+    let file = ALERTS.of(database);
+    let database = database.unwrap_or(slot.database());
     let is_open = |it: &Listed| {
         slot.is_pending(it.lsn)
             && status.is_none_or(|status| status.lsn <= it.lsn)
             && is_undecided(it.xid)
     };
-    let lookahead: Lookahead = ALERTS.of(database).read(slot.directory());
+    let lookahead: Lookahead = file.read(slot.directory());
     let mut rows = vec![];
     for mut alert in lookahead.alerts.all.into_iter().filter(|_| lookahead.limits == settings) {
         alert.transactions.retain(is_open);
@@ -83,6 +86,7 @@ fn list_one(
                 xids: alert.transactions.iter().map(|it| it.xid).collect(),
                 relation: alert.relation,
                 author: alert.author,
+                database,
             });
         }
     }
@@ -94,7 +98,16 @@ fn list_one(
     {
         rows.insert(
             0,
-            Row { xid, time, limit, relation: None, rows: None, author: None, xids: vec![xid] },
+            Row {
+                xid,
+                time,
+                limit,
+                relation: None,
+                rows: None,
+                author: None,
+                xids: vec![xid],
+                database,
+            },
         );
     }
     Ok(rows)

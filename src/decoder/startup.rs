@@ -56,7 +56,7 @@ impl Decoder {
             reader::claim(&directory)?;
         }
         let state = State::read(&directory)?;
-        placing::require_whole(&directory, &state, context.catalog_xmin())?;
+        placing::require_whole(context, &state)?;
         let declared = DeclaredOptions::read(catalog, &directory)?;
         let in_force = OptionsInForce::merge(&given, &declared.current, &state.options);
         if context.is_synchronized_slot() && !state.configured && !declared.current.is_named {

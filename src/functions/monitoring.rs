@@ -52,10 +52,16 @@ pub fn alert_states(call: &Call) -> Result<()> {
                 relation.as_ref().map_or(Field::Null, Field::Table),
                 alert.rows.map_or(Field::Null, Field::Count),
             ];
-            rows.push(
-                &[&fields[..], &author.each_ref().map(literal), &[Field::Literal(xids.as_bytes())]]
-                    .concat(),
-            )?;
+            let database =
+                call.catalog().database_name(alert.database).map(|it| conversion.made_safe(it));
+            let last = [
+                Field::Literal(xids.as_bytes()),
+                database.as_deref().map_or(Field::Null, Field::Literal),
+            ];
+            let mut fields = [&fields[..], &author.each_ref().map(literal), &last].concat();
+            // The view lacks `database` until the extension is updated, and must show alerts meanwhile.
+            fields.truncate(rows.width());
+            rows.push(&fields)?;
         }
     }
     Ok(())

@@ -18,9 +18,7 @@ pub fn preserve() -> Result<Option<Timestamp>> {
     if !worker::has_launcher() {
         report::notice(
             "the server retains its WAL until you run SELECT walgate.release()",
-            Some(
-                "If it restarts before then, run SELECT walgate.preserve() again, or nothing will keep the disk from filling.",
-            ),
+            Some("A restart ends that. After one, run SELECT walgate.preserve() again at once."),
         );
     }
     server::reaches_back()

@@ -8,13 +8,13 @@ use walgate_core::filter::pins::{ColumnOption, StoredPins};
 use walgate_core::model::HOW_TO_STAND_IN;
 use walgate_core::options::{self, FormatName, Options, Setting};
 use walgate_core::store::pins::PinJournal;
-use walgate_core::store::state::{State, Writer};
+use walgate_core::store::state::State;
 use walgate_core::store::{self, JournalKind};
 use walgate_core::user_text::quoted;
 
 use super::arguments::{options_argument, slot_argument};
 use crate::decoder::pins;
-use crate::pg::backend::{latch, report, time, transaction, worker};
+use crate::pg::backend::{report, time, transaction, worker};
 use crate::pg::call::Call;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
@@ -186,17 +186,9 @@ fn how_to_restart(slot: &str) -> String {
     )
 }
 
-fn lock(slot: &Slot) -> Result<Writer<'_>> {
-    let sleep = |pause| {
-        latch::sleep(pause);
-        Ok(())
-    };
-    Writer::lock_unless_idle(slot.directory(), sleep, || Ok(slot.refreshed()?.reader().is_none()))
-}
-
 /// Changes the slot's state while its gate admits nothing.
 pub(super) fn update(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
-    let writer = lock(slot)?;
+    let writer = slot.lock_state()?;
     let mut state = State::read(slot.directory())?;
     change(&mut state)?;
     state.rescues.retain(|rescue| rescue.caller >= transaction::widen(slot.catalog_xmin()));
@@ -232,7 +224,7 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
 fn replace_damaged_files(slot: &Slot) -> Result<()> {
     let directory = slot.directory();
     let name = slot.name();
-    let writer = lock(slot)?;
+    let writer = slot.lock_state()?;
     if let Err(Error::DamagedState { .. }) = State::read(directory) {
         writer.write(State::default(), slot.restart_lsn())?;
         report::warning(

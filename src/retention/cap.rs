@@ -72,6 +72,10 @@ impl Cap {
         if removed > 0 {
             let message = format!("walgate has let {} MB of saved WAL go early", removed >> 20);
             report::warning(&message, Some("Raise walgate.keep_size, or make room on the disk."));
+            let slots = Slot::all().into_iter().flatten().flatten();
+            slots
+                .filter(|it| it.is_physical() && saved::is_preserved())
+                .for_each(|it| self.warn(&it));
         }
     }
 

@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
-use walgate_core::options::{Options, OptionsInForce};
+use walgate_core::options::{Options, Setting};
 use walgate_core::retention::Retention;
 use walgate_core::retention::settings::parse_keep;
 use walgate_core::store::consumer;
-use walgate_core::store::state::{State, Writer};
+use walgate_core::store::state::State;
 
 use super::{server, window};
 use crate::pg::backend::lock::Key;
-use crate::pg::backend::{latch, library, time};
+use crate::pg::backend::{latch, library, time, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, placing, settings, wal};
@@ -23,18 +23,20 @@ const CHECKPOINT_WAIT: Duration = Duration::from_secs(1);
 
 /// The moment before which commits need not be kept. `None` for a slot with no `keep`.
 pub fn cutoff(slot: &Slot) -> Result<Option<Timestamp>> {
-    if slot.is_logical() {
-        return cutoff_in(&slot.options_for(&[])?);
-    }
-    // An invalid `walgate.slot_options` has no bearing on how long the past is kept.
-    let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
-    Ok(keep.map(|(_, keep)| time::subtract(time::now(), keep)))
+    // An invalid `walgate.slot_options` has no bearing on a duration that comes from elsewhere.
+    let keep = match slot.is_logical() {
+        true => Options::parse(keep_option(slot)?.iter(), &ServerLiterals)?.keep,
+        false => settings::keep().and_then(|it| Some(parse_keep(&it, &ServerLiterals).ok()?.1)),
+    };
+    Ok(keep.map(|keep| time::subtract(time::now(), keep)))
 }
 
-fn cutoff_in(options: &OptionsInForce) -> Result<Option<Timestamp>> {
-    let stored = options.slot_settings().filter(|setting| setting.is_named("keep"));
-    let keep = Options::parse(stored, &ServerLiterals)?.keep;
-    Ok(keep.map(|keep| time::subtract(time::now(), keep)))
+fn keep_option(slot: &Slot) -> Result<Option<Setting>> {
+    let is_keep = |setting: &Setting| setting.is_named("keep");
+    match State::read(slot.directory())?.options.into_iter().find(is_keep) {
+        None => Ok(slot.options_for(&[])?.slot_settings().find(|it| is_keep(it)).cloned()),
+        stored => Ok(stored),
+    }
 }
 
 /// Whether the slot's WAL is walgate's to let go. Another plugin would let a consumer read on past the gap.
@@ -82,18 +84,11 @@ pub fn start_protection(slot: &Slot) {
     }
 }
 
-fn lock(slot: &Slot) -> Result<Writer<'_>> {
-    Writer::lock(slot.directory(), |pause| {
-        latch::sleep(pause);
-        Ok(())
-    })
-}
-
 /// Does for a `keep` that has come into `walgate.slot_options`, or left it, what `configure` and `reset`
 /// do for a stored one.
 pub fn follow_declaration(slot: &Slot) -> Result<()> {
     let is_due = |slot: &Slot| -> Result<_> {
-        let has_keep = slot.options_for(&[])?.has_keep();
+        let has_keep = keep_option(slot)?.is_some();
         let is_kept = State::read(slot.directory())?.kept_since.is_some();
         if has_keep == is_kept || slot.reader().is_some() {
             return Ok(None);
@@ -108,7 +103,7 @@ pub fn follow_declaration(slot: &Slot) -> Result<()> {
     if is_due(slot)?.is_none() {
         return Ok(());
     }
-    let writer = lock(slot)?;
+    let writer = slot.lock_state()?;
     let Some(has_keep) = is_due(&slot.refreshed()?)? else { return Ok(()) };
     let state = State { kept_since: has_keep.then(time::now), ..State::read(slot.directory())? };
     writer.write(state, slot.restart_lsn())?;
@@ -128,12 +123,12 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
     let in_force = || -> Result<_> {
         let state = State::read(slot.directory())?;
         let is_paused = state.paused || server::is_preserved()?;
-        Ok((slot.options_for(&[])?, state.kept_since.filter(|_| !is_paused)))
+        Ok((keep_option(slot)?, state.kept_since.filter(|_| !is_paused)))
     };
-    let (options, kept_since) = in_force()?;
+    let (option, kept_since) = in_force()?;
     // A consumer that was only disconnected when `keep` was set has this long to complain.
     let is_due = |cutoff: &Timestamp| kept_since.is_some_and(|since| since <= *cutoff);
-    let Some(cutoff) = cutoff_in(&options)?.filter(is_due) else { return Ok(()) };
+    let Some(cutoff) = cutoff(slot)?.filter(is_due) else { return Ok(()) };
     slot.require_valid()?;
     // The real plugin would let a consumer read on past the gap.
     if !slot.is_served() {
@@ -144,9 +139,17 @@ pub fn advance(catalog: Catalog, slot: &Slot) -> Result<()> {
         return Ok(());
     };
     // Under the lock, so that the slot cannot lose the option and gain a consumer meanwhile.
-    let _writer = lock(slot)?;
-    if in_force()? != (options, kept_since) || slot.refreshed()?.reader().is_some() {
+    let writer = slot.lock_state()?;
+    let slot = &slot.refreshed()?;
+    if in_force()? != (option, kept_since) || slot.reader().is_some() {
         return Ok(());
+    }
+    // The server refuses a target that the slot has confirmed.
+    if target <= slot.decodes_from() {
+        let cut_before = Some(transaction::widen(transaction::next_xid()));
+        writer.write(State { cut_before, ..State::read(slot.directory())? }, slot.restart_lsn())?;
+        placing::cut_logical(slot, target, None)?;
+        return placing::exempt_from_idle_timeout(slot);
     }
     // The first call moves `restart_lsn` only one step. The second takes it to the confirmed position.
     let advance = format!(

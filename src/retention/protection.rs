@@ -2,6 +2,7 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Oid, Timestamp, Xid, precedes};
+use walgate_core::options::Declared;
 use walgate_core::retention::settings::{SLOT, parse_keep, parse_size};
 use walgate_core::store::state::State;
 use walgate_core::store::unflushed::SHORTENED;
@@ -54,7 +55,9 @@ pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
     let mut slots: Vec<(Option<Oid>, Protection)> = vec![];
     for slot in Slot::all()? {
         let slot = slot?;
-        if slot.is_physical() || slot.options_for(&[]).is_ok_and(|options| options.has_keep()) {
+        let has_keep =
+            slot.options_for(&[]).map_or_else(|_| keep::is_kept(&slot), |it| it.has_keep());
+        if slot.is_physical() || has_keep {
             let mut found = Protection { slot: Some(slot.name().into()), ..Protection::default() };
             found.kept_bytes = slot.retained_bytes().map_or(0, |wal| wal + files);
             if let Err(error) = transaction::attempt(|| examine(&slot, &mut found))? {
@@ -68,6 +71,7 @@ pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
         slots.push((None, of_missing_slot()?));
     }
     let open = open_transactions(catalog)?;
+    let was_preserved = saved::is_preserved() && !server::is_preserved()?;
     let mut all = vec![];
     for database in catalog.databases().into_iter().filter(|it| it.allows_connections) {
         let is_here = |of: &Option<Oid>| of.is_none_or(|of| of == database.oid);
@@ -89,6 +93,12 @@ pub fn of_all(catalog: Catalog) -> Result<Vec<(Vec<u8>, Protection)>> {
             here.push_mut(Protection::default()).fail(
                 "walgate.keep is off",
                 "Set it to a duration such as '24 hours', with walgate in shared_preload_libraries.",
+            );
+        }
+        for found in here.iter_mut().filter(|_| was_preserved) {
+            found.warn(
+                "the past is no longer preserved, and its saved copies are useless once the WAL after them has gone",
+                "Run SELECT walgate.preserve() again at once, or SELECT walgate.release().",
             );
         }
         all.extend(here.into_iter().map(|found| (database.name.clone(), found)));
@@ -161,14 +171,16 @@ fn examine(slot: &Slot, found: &mut Protection) -> Result<()> {
         if let Some(Err(error)) = settings::keep().map(|it| parse_keep(&it, &ServerLiterals)) {
             found.warn_of(&error);
         }
-        if let Err(error) = slot.declared() {
-            found.warn_of(&error);
-        }
     } else if slot.is_for_failover() {
         found.warn(
             &format!("a standby may have no usable copy of slot \"{name}\" after a failover"),
             "Set walgate.keep on the standby.",
         );
+    }
+    match slot.declared() {
+        Err(error) => found.warn_of(&error),
+        Ok(declared) if slot.is_physical() => check_declared(&declared, found),
+        Ok(_) => {}
     }
     let is_paused = State::read(slot.directory())?.paused;
     if is_paused {
@@ -179,7 +191,7 @@ fn examine(slot: &Slot, found: &mut Protection) -> Result<()> {
         found.warn(&format!("slot \"{name}\" preserves its past, and grows"), &remedy);
     }
     let shortened: Shortened = SHORTENED.read(slot.directory());
-    let cutoff = keep::cutoff(slot)?;
+    let cutoff = keep::cutoff(slot).unwrap_or_default();
     // Once the window is whole again, only a pause has been let down for good.
     let is_short = |time: Timestamp| {
         let is_recent = Some(Timestamp(time.0 + cap::WARNING_MICROS)) > cutoff;
@@ -190,6 +202,21 @@ fn examine(slot: &Slot, found: &mut Protection) -> Result<()> {
         found.warn(&problem, bound.remedy());
     }
     Ok(())
+}
+
+/// A pattern may be meant for other slots, so only the entry with the physical slot's name counts.
+fn check_declared(declared: &Declared, found: &mut Protection) {
+    let own = declared.options.iter().filter(|(_, entry)| entry == SLOT).map(|(option, _)| option);
+    let keep = declared.displaced.iter().filter(|option| option.is_named("keep"));
+    for option in own.filter(|option| !option.is_limit()).chain(keep) {
+        found.warn(
+            &format!(
+                "option \"{}\" in walgate.slot_options means nothing for slot \"{SLOT}\"",
+                option.name
+            ),
+            "Remove it. That slot takes only the limits that raise alerts, such as hold-deletes.",
+        );
+    }
 }
 
 /// Each with its database. A standby knows only the oldest, and not where that runs.

@@ -4,18 +4,21 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Timestamp};
 use walgate_core::retention::cap::Bound;
 use walgate_core::retention::settings::SLOT;
-use walgate_core::store::state::{State, Writer};
+use walgate_core::store::state::State;
 use walgate_core::store::unflushed::SHORTENED;
 
 use super::cap::{self, Shortened};
 use super::window::{self, Window};
 use crate::pg::backend::lock::Key;
-use crate::pg::backend::{latch, report, time, worker};
+use crate::pg::backend::{report, time, worker};
 use crate::pg::slot::{Slot, placing, settings, wal};
 use crate::pg::xlog::cluster;
 use crate::wal::{Wal, preserve_older, saved};
 
 const TOO_MANY_SLOTS: &str = "53400";
+
+/// The launcher copies no more than this at a time, since the cap waits meanwhile.
+const SEGMENTS_AT_ONCE: u64 = 4;
 
 pub fn slot() -> Result<Option<Slot>> {
     match Slot::of_any_plugin(SLOT) {
@@ -103,19 +106,18 @@ fn create() -> Result<Slot> {
 fn hold_all(slot: &Slot) -> Result<()> {
     // The first move stops the removal of segments, so that the second can read them.
     placing::move_physical(slot, crate::wal::oldest()?)?;
-    let wal = Wal::open()?;
-    let mut scan = wal.scan(crate::wal::oldest()?..wal.end);
-    scan.next_chunk(|_| true)?;
-    let first: Option<Lsn> = scan.read()?.map(|record| record.lsn);
+    let first = first_record(&Wal::open()?, crate::wal::oldest()?)?;
     placing::move_physical(slot, first.unwrap_or_else(wal::last_redo))
 }
 
+fn first_record(wal: &Wal, start: Lsn) -> Result<Option<Lsn>> {
+    let mut scan = wal.scan(start..wal.end);
+    scan.next_chunk(|_| true)?;
+    Ok(scan.read()?.map(|record| record.lsn))
+}
+
 fn set_paused(slot: &Slot, paused: bool) -> Result<()> {
-    let sleep = |pause| {
-        latch::sleep(pause);
-        Ok(())
-    };
-    let writer = Writer::lock_unless_idle(slot.directory(), sleep, || Ok(true))?;
+    let writer = slot.lock_state()?;
     writer.write(
         State { paused, pauses_all: paused, ..State::read(slot.directory())? },
         slot.restart_lsn(),
@@ -136,12 +138,37 @@ pub fn preserve(watch: impl FnOnce()) -> Result<()> {
     set_paused(&slot, true)?;
     // The launcher needs the lock to keep the cap, and copying takes long.
     drop(lock);
-    preserve_older()
+    preserve_older()?;
+    while save_preserved()? {}
+    Ok(())
+}
+
+/// Without preloading, a restart drops the slot. So the finished segments are copied, and the slot
+/// retains only the rest. Returns whether there may be more to copy.
+pub fn save_preserved() -> Result<bool> {
+    if worker::has_launcher() || settings::keep().is_some() {
+        return Ok(false);
+    }
+    let _lock = Key::PhysicalSlot.lock();
+    let Some(slot) = slot()?.filter(|slot| slot.require_valid().is_ok()) else { return Ok(false) };
+    let (start, size) = (slot.restart_lsn(), cluster::segment_size());
+    if start.0 / size >= wal::end().0 / size || !is_preserved()? || saved::room() == 0 {
+        return Ok(false);
+    }
+    let wal = Wal::open()?;
+    let limit = Lsn((start.0 / size + SEGMENTS_AT_ONCE.min(saved::room())) * size);
+    wal.save(start, Some(limit))?;
+    let copied = wal.saved_around(start).end;
+    let target = first_record(&wal, copied)?.filter(|_| copied > start);
+    target.map_or(Ok(false), |target| placing::move_physical(&slot, target).map(|()| true))
 }
 
 pub fn release() -> Result<()> {
+    // The launcher copies under this lock.
+    let lock = Key::PhysicalSlot.lock();
     slot()?.map_or(Ok(()), |slot| set_paused(&slot, false))?;
     saved::discard_all();
+    drop(lock);
     if slot()?.is_some() { follow_setting() } else { Ok(()) }
 }
 
@@ -154,10 +181,9 @@ pub fn reaches_back() -> Result<Option<Timestamp>> {
 /// Preserved copies count if they join the slot's WAL.
 pub(super) fn window(slot: &Slot) -> Result<Option<Window>> {
     let (mut wal, mut start) = (Wal::open()?, slot.restart_lsn());
-    let segment = |lsn: Lsn| lsn.0 / cluster::segment_size();
-    if is_preserved()? && segment(start) <= segment(wal.oldest) {
+    if is_preserved()? {
         wal.reach_locally()?;
-        start = wal.oldest;
+        start = wal.saved_around(start).start;
     }
     window::from(&wal, start)
 }

@@ -18,6 +18,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::slot::{Slot, wal};
 use crate::pg::storage::labels;
 use crate::retention::cap::{self, Cap};
+use crate::retention::dead_rows::DeadRows;
 use crate::retention::dropped::Review;
 use crate::retention::{keep, server, window};
 use crate::wal::{Wal, index_bytes, saved};
@@ -46,6 +47,7 @@ struct Launcher {
     slots: Vec<Needs>,
     activity: Activity,
     schedule: Schedule,
+    dead_rows: DeadRows,
     next_survey: Option<Instant>,
     next_review: Option<Instant>,
     dropped: Footprint,
@@ -123,6 +125,8 @@ impl Launcher {
             self.attempt("index the WAL", Self::follow_wal);
             self.attempt("follow full_page_writes", Self::follow_page_images);
             self.attempt("let old WAL go", Self::advance);
+            self.attempt("let dead catalog rows go", Self::limit_dead_rows);
+            self.attempt("save the preserved WAL", |_, _| server::save_preserved().map(drop));
         }
         self.attempt("start its workers", Self::start_workers);
     }
@@ -218,6 +222,11 @@ impl Launcher {
         }
         self.advanced = Some(Instant::now());
         server::slot()?.map_or(Ok(()), |slot| keep::advance(catalog, &slot))
+    }
+
+    fn limit_dead_rows(&mut self, _: Catalog) -> Result<()> {
+        let kept = self.slots.iter().filter(|it| it.is_kept && it.database.is_some());
+        self.dead_rows.limit_all(kept.map(|needs| &*needs.slot))
     }
 
     fn start_workers(&mut self, catalog: Catalog) -> Result<()> {

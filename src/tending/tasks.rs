@@ -17,6 +17,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{HeldSlot, Slot, placing};
 use crate::retention::cap::Cap;
+use crate::retention::dead_rows::DeadRows;
 use crate::retention::{dropped, keep, server};
 use crate::wal::{Wal, index_bytes};
 
@@ -28,23 +29,30 @@ const LOOKOUT_NAP: Duration = Duration::from_secs(1);
 /// The alerts come first, while the WAL that they are about is still there.
 pub fn tend(catalog: Catalog) -> Result<()> {
     let had_slot = server::slot()?.is_some();
-    if let Err(error) = transaction::attempt(server::follow_setting).flatten() {
-        report::warning(
-            &format!("could not follow walgate.keep: {error}"),
-            error.hint().as_deref(),
-        );
-    }
+    or_warn("follow walgate.keep", server::follow_setting)?;
     // The index may have gone with the slot.
     if !had_slot || server::slot()?.is_some() {
-        Wal::open()?.update_index()?;
+        or_warn("index the WAL", || Wal::open()?.update_index())?;
     }
-    each_slot_here(|slot| {
-        alerts::check(catalog, slot, None).and_then(|()| keep::advance(catalog, slot))
-    })?;
+    each_slot_here(|slot| alerts::check(catalog, slot, None))?;
+    each_slot_here(|slot| keep::advance(catalog, slot))?;
+    each_slot_here(|slot| DeadRows::default().limit(slot))?;
     enforce_cap()?;
     dropped::tend(catalog)?;
     if !worker::has_launcher() && server::slot()?.is_some() && !Key::Launcher.is_held() {
         start_launcher();
+    }
+    Ok(())
+}
+
+/// A full disk is no reason to give up, as the later duties make room. `duty` follows "could not".
+fn or_warn(duty: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    match transaction::attempt(work).flatten() {
+        Err(error) if error.sqlstate().starts_with("57") => return Err(error),
+        Err(error) => {
+            report::warning(&format!("could not {duty}: {error}"), error.hint().as_deref())
+        }
+        Ok(()) => {}
     }
     Ok(())
 }
@@ -125,7 +133,7 @@ pub fn run(task: Task, database: Oid) -> Result<()> {
                 |slot| if slot.is_logical() { keep::advance(catalog, slot) } else { Ok(()) },
             )
         }),
-        Task::Alerts => Catalog::open(take_turn),
+        Task::Alerts => Catalog::open(take_turn).map(drop),
         Task::Lookout => look_out(),
         Task::Declarations => Catalog::open(|_| each_slot_here(record_declared_options)),
         Task::Files => Catalog::open(dropped::release_due),
@@ -165,28 +173,25 @@ fn record_limits(slot: &Slot) -> Result<()> {
 
 /// `DROP DATABASE` and `CREATE DATABASE` wait only five seconds for a worker to leave, so this one
 /// leaves the rest of a backlog to the next. It never does so before `TURN` has passed.
-fn take_turn(catalog: Catalog) -> Result<()> {
+///
+/// Returns whether a slot with a limit has a reader.
+fn take_turn(catalog: Catalog) -> Result<bool> {
     let deadline = Instant::now() + TURN;
     let here = Slot::all()?.flatten().filter(|slot| slot.require_this_database().is_ok());
     let mut names = Vec::from_iter(here.map(|slot| slot.name().to_owned()));
     // Each worker has another order, so that one slot's backlog does not take every turn.
     let order = RandomState::new();
     names.sort_by_key(|name| order.hash_one(name));
-    let in_time = names.iter().take_while(|_| Instant::now() < deadline);
-    each_of(in_time.filter_map(|name| Slot::find(name).ok()).map(Ok), "tend", |slot| {
-        // Damaged state shows in the views. A warning would be repeated after every commit.
-        slot.options_in_force().map_or(Ok(()), |_| alerts::check(catalog, slot, Some(deadline)))
-    })
-}
-
-/// Returns whether a slot with a limit has a reader.
-fn look_ahead(catalog: Catalog) -> Result<bool> {
     let mut has_reader = false;
-    each_slot_here(|slot| {
-        // Damaged state shows in the views. A warning would be repeated every second.
+    each_of(names.iter().filter_map(|name| Slot::find(name).ok()).map(Ok), "tend", |slot| {
+        // Damaged state shows in the views. A warning would be repeated after every commit.
         let Ok(options) = slot.options_in_force() else { return Ok(()) };
         has_reader |= slot.reader().is_some() && options.limits(&ServerLiterals)?.are_active();
-        alerts::check(catalog, slot, Some(Instant::now() + TURN))
+        if Instant::now() < deadline {
+            alerts::check(catalog, slot, Some(deadline))
+        } else {
+            Ok(())
+        }
     })?;
     Ok(has_reader)
 }
@@ -196,7 +201,7 @@ fn look_out() -> Result<()> {
     loop {
         let start = Instant::now();
         worker::reload_configuration();
-        if !Catalog::open(look_ahead)? {
+        if !Catalog::open(take_turn)? {
             return Ok(());
         }
         latch::sleep(LOOKOUT_NAP.saturating_sub(start.elapsed()));

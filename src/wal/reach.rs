@@ -80,6 +80,15 @@ impl Wal {
         self.copy(start..retained.unwrap_or(self.end).min(self.end))
     }
 
+    /// The WAL on either side of `lsn` that is in saved segments with no gap.
+    pub fn saved_around(&self, lsn: Lsn) -> Range<Lsn> {
+        let (size, own) = (self.segments.size, lsn.0 / self.segments.size);
+        let is_saved = |&number: &u64| saved::open(&self.segments.name(number), number).is_some();
+        let first = (1..own).rev().take_while(is_saved).last();
+        let last = (own..).take_while(is_saved).last();
+        first.map_or(lsn, |it| Lsn(it * size))..last.map_or(lsn, |it| Lsn((it + 1) * size))
+    }
+
     /// The oldest come first, since the server recycles those first.
     fn copy(&self, range: Range<Lsn>) -> Result<()> {
         let segments = &self.segments;

@@ -29,7 +29,7 @@ pub(super) fn renew(name: &str, number: u64) -> bool {
 }
 
 /// How many more segments may be put here, so that they take at most half of the room.
-pub(super) fn room() -> u64 {
+pub fn room() -> u64 {
     let used = bytes();
     ((disk::free_bytes(".").unwrap_or(0) + used) / 2).saturating_sub(used) / cluster::segment_size()
 }
@@ -71,12 +71,17 @@ pub(super) fn preserve() -> Result<()> {
     write().map_err(|source| failure("write", PRESERVED, source))
 }
 
+/// Whether [`preserve`] has been called since [`discard_all`].
+pub fn is_preserved() -> bool {
+    Path::new(PRESERVED).exists()
+}
+
 pub fn discard_all() {
     fs::remove_dir_all(FOLDER).ok();
 }
 
 pub fn expire() {
-    let is_preserved = Path::new(PRESERVED).exists();
+    let is_preserved = is_preserved();
     for (entry, metadata) in folder::files(FOLDER) {
         let is_copy = entry.file_name().to_str().and_then(segment::number_in).is_some();
         let is_held = is_preserved && (is_copy || entry.path() == Path::new(PRESERVED));

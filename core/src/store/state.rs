@@ -45,13 +45,30 @@ pub struct State {
     /// When the slot was given the option `keep`, or was first seen to have it declared. Since format version 2.
     #[serde(default)]
     pub kept_since: Option<Timestamp>,
-    /// The next 64-bit xid when the slot was last moved to keep it within its size. The slot may have
+    /// The next 64-bit xid when the slot was last moved without decoding. The slot may have
     /// only a part of an earlier transaction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_before: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed: Option<Passed>,
     /// In the physical slot: whether `walgate.preserve` has made its pause count for all slots with `keep`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pauses_all: bool,
+}
+
+/// The commits that walgate has confirmed in a slot with `keep`, only to let dead catalog rows go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Passed {
+    pub start: Lsn,
+    pub through: Lsn,
+}
+
+impl Passed {
+    /// Where those start that a slot at this position still has. It has none before it has been moved,
+    /// or once something else has confirmed more.
+    pub fn pending_from(self, restart_lsn: Lsn, confirmed: Lsn) -> Option<Lsn> {
+        Some(self.start.max(restart_lsn)).filter(|&it| it < confirmed && confirmed <= self.through)
+    }
 }
 
 /// Approvals that count only once the transaction that called `walgate.rescue` has committed.

@@ -39,7 +39,7 @@ unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
         guard::entry(|| {
             if has_written_wal()
                 && !transaction::is_current(AUTHORED_IN.take())
-                && settings::keep().is_some()
+                && settings::is_keep_on()
             {
                 cluster::write_author(&session::author(b""));
             }

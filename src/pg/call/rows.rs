@@ -93,6 +93,11 @@ impl ResultRows<'_> {
         pushed
     }
 
+    /// How many columns the function is declared with.
+    pub fn width(&self) -> usize {
+        self.types.len()
+    }
+
     pub fn push(&mut self, fields: &[Field]) -> Result<()> {
         if fields.len() != self.types.len() || fields.len() > MOST_COLUMNS {
             return Err(Error::MismatchedDeclaration);

@@ -1,12 +1,14 @@
 //! A slot that has been looked up by name.
 
+use std::cell::OnceCell;
+
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
 use walgate_core::options::{Declared, OptionsInForce, Setting};
 use walgate_core::retention::settings::{KEEP, SLOT, parse_keep};
 use walgate_core::store::directory::{self, SlotDirectory};
-use walgate_core::store::state::State;
+use walgate_core::store::state::{State, Writer};
 use walgate_core::store::status::Status;
 use walgate_core::store::unflushed::DECLARED_OPTIONS;
 use walgate_core::store::{self, reader};
@@ -14,7 +16,7 @@ use walgate_core::user_text;
 
 use super::{compat, declared, settings, wal};
 use crate::pg::backend::strings::{c_string, name_bytes};
-use crate::pg::backend::{library, transaction, worker};
+use crate::pg::backend::{latch, library, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::compat::{is_synchronized, two_phase_since};
@@ -28,6 +30,7 @@ use crate::pg::internals::required::walsender;
 pub struct Slot {
     directory: SlotDirectory,
     pub(super) shared: SlotEntry,
+    passed_from: OnceCell<Option<Lsn>>,
 }
 
 /// An ephemeral slot is still being created, or is the copy that a function is reading.
@@ -75,7 +78,7 @@ impl Slot {
         let shared = look_up(directory.slot())?;
         // The directory had this name before and after the entry was read, so they are one slot's.
         directory.require_not_dropped()?;
-        Ok(Self { directory, shared })
+        Ok(Self { directory, shared, passed_from: OnceCell::new() })
     }
 
     pub fn name(&self) -> &str {
@@ -92,6 +95,17 @@ impl Slot {
 
     pub fn directory(&self) -> &SlotDirectory {
         &self.directory
+    }
+
+    /// Waits for the right to change its state.
+    pub fn lock_state(&self) -> Result<Writer<'_>> {
+        let sleep = |pause| {
+            latch::sleep(pause);
+            Ok(())
+        };
+        Writer::lock_unless_idle(&self.directory, sleep, || {
+            Ok(self.refreshed()?.reader().is_none())
+        })
     }
 
     /// Whether the standbys that a failover slot must not overtake have the WAL up to `end`.
@@ -178,7 +192,8 @@ impl Slot {
             // With no valid duration the slot lets nothing go.
             let keep = settings::keep().and_then(|text| parse_keep(&text, &ServerLiterals).ok());
             let endless = || Setting { name: "keep".into(), value: Some("100 years".into()) };
-            declared.options.retain(|(option, _)| !option.is_named("keep"));
+            let overridden = declared.options.extract_if(.., |(option, _)| option.is_named("keep"));
+            declared.displaced.extend(overridden.map(|(option, _)| option));
             declared.options.push((keep.map_or_else(endless, |(option, _)| option), KEEP.into()));
         }
         Ok(declared)
@@ -240,14 +255,31 @@ impl Slot {
         Lsn(self.shared.data.restart_lsn)
     }
 
+    /// Where its pending transactions start.
     pub fn confirmed_lsn(&self) -> Lsn {
-        if self.is_logical() { Lsn(self.shared.data.confirmed_flush) } else { self.restart_lsn() }
+        match self.is_logical() {
+            true => self.passed_from().unwrap_or(self.decodes_from()),
+            false => self.restart_lsn(),
+        }
+    }
+
+    /// The confirmed position as the server has it.
+    pub fn decodes_from(&self) -> Lsn {
+        Lsn(self.shared.data.confirmed_flush)
+    }
+
+    /// Where the pending transactions start, if some are before [`Self::decodes_from`].
+    fn passed_from(&self) -> Option<Lsn> {
+        *self.passed_from.get_or_init(|| {
+            let passed = State::read(self.directory()).ok()?.passed?;
+            passed.pending_from(self.restart_lsn(), self.decodes_from())
+        })
     }
 
     /// The server has the status of every transaction from this one on. No earlier one is pending in a
-    /// logical slot. The physical slot holds back neither statuses nor catalog rows.
+    /// slot that can be decoded. Any other holds back neither statuses nor catalog rows.
     pub fn catalog_xmin(&self) -> Xid {
-        match self.is_logical() {
+        match self.is_logical() && self.passed_from().is_none() {
             true => self.shared.data.catalog_xmin.into_inner(),
             false => transaction::oldest_with_status(),
         }

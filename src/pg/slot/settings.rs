@@ -45,6 +45,11 @@ pub fn keep() -> Option<String> {
     Some(text(c"walgate.keep")).filter(|text| !settings::is_off(text))
 }
 
+/// As [`keep`], with no look-up by name. Only for the copy of the library that has defined the setting.
+pub(in crate::pg) fn is_keep_on() -> bool {
+    KEEP.get().is_some_and(|text| !text.to_str().is_ok_and(settings::is_off))
+}
+
 pub fn keep_size() -> String {
     text(c"walgate.keep_size")
 }

@@ -70,6 +70,14 @@ pub fn flush() {
     }
 }
 
+/// Has a primary write a list of its running transactions now, as it does every 15 seconds.
+pub fn list_running_transactions() {
+    if !is_standby() {
+        // SAFETY: a primary can write the record, and flush to its end.
+        unsafe { pg_sys::XLogFlush(pg_sys::LogStandbySnapshot()) };
+    }
+}
+
 /// Whether another record lies between one that ends at `end` and one that starts at `start`.
 pub fn has_record_between(end: Lsn, start: Lsn) -> bool {
     end.0 < end_before(start.0)

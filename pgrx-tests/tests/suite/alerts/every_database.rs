@@ -44,6 +44,7 @@ fn each_database_is_judged_by_itself_and_all_are_listed() {
     assert_eq!(alerts(&db), expected);
     assert_eq!(alerts(&other), expected);
     assert_eq!(db.column("SELECT DISTINCT role FROM walgate.alerts"), ["postgres"]);
+    assert_eq!(other.column("SELECT database FROM walgate.alerts"), ["postgres", "other", "other"]);
     let log = cluster.log();
     assert_eq!(log.matches("walgate alert").count(), 3);
     assert!(log.contains("\"public.sessions\" in database \"other\" (role \"postgres\""), "{log}");

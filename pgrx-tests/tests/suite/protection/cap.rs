@@ -43,7 +43,7 @@ fn a_logical_slot_that_was_cut_is_not_decoded_until_it_is_whole_again() {
     begin(&open);
     write_segments(&cluster, "s", 4, 40);
     open.exec("UPDATE t SET n = 5 WHERE id = 1; COMMIT");
-    assert!(cluster.error("SELECT walgate.peek_changes('s')").message.contains("let WAL go early"));
+    assert!(cluster.error("SELECT walgate.peek_changes('s')").message.contains("a part of"));
     cluster.exec("SELECT walgate.configure('s', 'keep', '1s')");
     wait_until("the slot to be whole", || {
         cluster.exec("SELECT pg_current_xact_id(); CHECKPOINT");
@@ -72,6 +72,7 @@ fn the_physical_slot_goes_on_after_the_server_has_invalidated_it() {
     let cluster = protected(&[("max_slot_wal_keep_size", "16MB")]);
     cluster.configure("shared_preload_libraries", "");
     cluster.restart();
+    wait_for_problem(&cluster, "no background worker", true);
     (0..3).for_each(|_| turn_over(&cluster));
     wait_for_problem(&cluster, "invalidated", false);
     cluster.configure("shared_preload_libraries", "walgate");

@@ -1,9 +1,11 @@
 //! `walgate.keep`, its cap, `preserve`, and the view that says whether a rescue would work.
 
 mod cap;
+mod dead_rows;
 mod dropped_files;
 mod guards;
 mod preserve;
+mod rules;
 mod setting;
 mod view;
 mod workers;
@@ -45,14 +47,16 @@ fn wait_for_protection(db: &Database) {
     wait_until("protection", || protection(db, "protected") == "t");
 }
 
-/// Waits until the view has the problem, and checks that it and `metrics` give this verdict.
+/// Waits until the view has the problem, and checks that it and the shipped alert rules give this verdict.
 #[track_caller]
 fn wait_for_problem(db: &Database, problem: &str, is_protected: bool) {
     wait_until(problem, || protection(db, "problems").contains(problem));
     assert_eq!(protection(db, "protected") == "t", is_protected, "{}", protection(db, "problems"));
-    let metrics =
-        db.value("SELECT min(protected) || ' ' || (max(problems) > 0) FROM walgate.metrics");
-    assert_eq!(metrics, format!("{} true", u8::from(is_protected)));
+    // With no slot that is meant to protect, only the rule for databases has a series.
+    let has_slot = db.value("SELECT count(protected) > 0 FROM walgate.metrics") == "t";
+    assert_eq!(rules::fires(db, "WalgateDatabaseUnprotected"), !is_protected);
+    assert_eq!(rules::fires(db, "WalgateUnprotected"), has_slot && !is_protected);
+    assert_eq!(rules::fires(db, "WalgateProtectionProblem"), has_slot);
 }
 
 fn accident(db: &Database) -> u32 {

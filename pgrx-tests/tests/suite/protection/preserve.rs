@@ -17,24 +17,28 @@ fn an_unprepared_server_holds_all_that_it_still_has() {
     assert_eq!(protection(&cluster, "reaches_back"), reaches_back);
     cluster.set("wal_keep_size", "0");
     turn_over(&cluster);
-    cluster.crash();
-    wait_for_problem(&cluster, "no background worker", true);
+    let late = cluster.connect().flush_lsn();
     turn_over(&cluster);
+    wait_until("the worker's copy", || restart_lsn(&cluster, "walgate") > late);
+    cluster.crash();
+    // Nothing would limit a slot now.
+    assert_eq!(cluster.value("SELECT count(*) FROM pg_replication_slots"), "0");
+    wait_for_problem(&cluster, "no longer preserved", false);
+    assert!(!has_segment_of(&cluster, start));
     assert_eq!(cluster.value("SELECT walgate.preserve()"), reaches_back);
     assert_eq!(cluster.value(LAUNCHERS), "1");
-    assert!(has_segment_of(&cluster, start));
+    (0..2).for_each(|_| turn_over(&cluster));
     rescue(&cluster, xid);
 
     cluster.exec("SELECT walgate.release(), walgate.release()");
-    turn_over(&cluster);
-    assert!(!has_segment_of(&cluster, start));
+    assert_eq!(protection(&cluster, "cardinality(problems)"), "1");
     assert_eq!(cluster.value("SELECT count(*) FROM pg_replication_slots"), "0");
     wait_until("the worker to end", || cluster.value(LAUNCHERS) == "0");
 }
 
 #[test]
 fn recycled_segments_are_saved_and_are_the_first_to_go() {
-    let cluster = Cluster::with(&[REPLICA, ("min_wal_size", "1GB")]);
+    let cluster = Cluster::with(&[PRELOAD, REPLICA, ("min_wal_size", "1GB")]);
     cluster.exec(TABLE);
     let (xid, start) = (accident(&cluster), cluster.connect().flush_lsn());
     let committed = cluster.value("SELECT clock_timestamp()");

@@ -1,5 +1,7 @@
 //! `walgate.keep` protects every database through one physical slot.
 
+use std::os::unix::fs::FileExt;
+
 use walgate_tests::{Cluster, wait_until};
 
 use super::*;
@@ -38,8 +40,7 @@ fn old_wal_is_let_go_and_the_slot_is_dropped_with_the_setting() {
     assert!(!has_segment_of(&cluster, start));
     cluster.set("walgate.keep", "OFF");
     wait_until("the drop", || slot_column(&cluster, "walgate", "1") == "NULL");
-    assert_eq!(protection(&cluster, "protected"), "f");
-    assert!(protection(&cluster, "problems").contains("walgate.keep is off"));
+    wait_for_problem(&cluster, "walgate.keep is off", false);
     cluster.set("walgate.keep", "1h");
     wait_for_protection(&cluster);
     rescue(&cluster, accident(&cluster));
@@ -149,6 +150,46 @@ fn a_mistyped_alert_option_is_a_problem_that_ends_no_protection() {
     rescue(&cluster, accident(&cluster));
     cluster.set("walgate.keep", "1s");
     wait_for_advance(&cluster, "walgate");
+}
+
+#[test]
+fn an_option_that_means_nothing_for_its_slot_is_a_problem() {
+    let options =
+        r#"{"*": {"format": "json"}, "walgate": {"delay": "1h", "keep": "2h", "hold-deletes": 1}}"#;
+    let cluster = protected(&[("walgate.slot_options", options)]);
+    wait_for_problem(&cluster, "means nothing", true);
+    let names = "ARRAY(SELECT split_part(p, '\"', 2) FROM unnest(problems) p)";
+    assert_eq!(protection(&cluster, names), "{delay,keep}");
+}
+
+#[test]
+fn a_stored_keep_is_followed_under_an_invalid_declaration() {
+    let cluster = with_logical_slot(&[PRELOAD], "1h");
+    cluster.set("walgate.slot_options", r#"{"s": {"hold-delets": 1}}"#);
+    wait_for_problem(&cluster, "hold-delets", true);
+    rescue(&cluster, accident(&cluster));
+    cluster.exec("SELECT walgate.configure('s', 'keep', '1s')");
+    wait_for_advance(&cluster, "s");
+}
+
+#[test]
+fn tending_goes_on_if_the_wal_cannot_be_indexed() {
+    let cluster = Cluster::with(&[("wal_keep_size", "1GB")]);
+    cluster.exec(TABLE);
+    let segment = cluster.value("SELECT pg_walfile_name(pg_current_wal_lsn())");
+    (0..2).for_each(|_| turn_over(&cluster));
+    let db = cluster.connect();
+    db.create_slot("s");
+    db.exec("SELECT walgate.configure('s', 'keep', '0')");
+    let path = cluster.data_dir().join("pg_wal").join(segment);
+    std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"damage", 9000).unwrap();
+    std::fs::remove_dir_all(cluster.data_dir().join("walgate/index")).ok();
+    let start = db.flush_lsn();
+    wait_until("the slot to move", || {
+        db.exec("CHECKPOINT; SELECT walgate.tend()");
+        db.confirmed_lsn("s") > start
+    });
+    assert!(db.notices().iter().any(|it| it.message.contains("could not index the WAL")));
 }
 
 #[test]

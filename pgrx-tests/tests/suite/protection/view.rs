@@ -13,6 +13,7 @@ fn a_logical_slot_protects_only_its_own_database() {
         other.error("SELECT walgate.configure('s', 'keep', '1h')").message.contains("database")
     );
     wait_for_protection(&cluster);
+    assert!(rules::fires(&other, "WalgateDatabaseUnprotected"));
     let all = "SELECT string_agg(database, ' ') FROM walgate.protection WHERE protected";
     assert_eq!(other.as_user("monitor").value(all), "postgres");
     assert_eq!(other.as_user("app").error(all).code, "42501");
@@ -108,4 +109,23 @@ fn since_17_a_failover_slot_is_not_given_keep() {
     assert!(
         cluster.error("SELECT walgate.configure('s', 'keep', '1h')").hint.contains("walgate.keep")
     );
+}
+
+#[test]
+fn since_17_a_failover_slot_with_a_declared_keep_shows_the_way_through_a_failover() {
+    let primary = Cluster::with(&[PRELOAD, ("walgate.slot_options", r#"{"s": {"keep": "1h"}}"#)]);
+    primary.exec(TABLE);
+    primary.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");
+    wait_for_protection(&primary);
+    wait_for_problem(&primary, "Set walgate.keep on the standby", true);
+    let standby = primary.standby();
+    wait_for_problem(&standby, "walgate.keep is off", false);
+    standby.set("walgate.keep", "1h");
+    wait_for_protection(&standby);
+    let xid = accident(&primary);
+    turn_over(&primary);
+    standby.catch_up_with(&primary);
+    standby.promote();
+    (0..2).for_each(|_| turn_over(&standby));
+    rescue(&standby, xid);
 }

@@ -117,6 +117,18 @@ fn a_fetch_can_be_cancelled() {
     assert_eq!(leftovers(&cluster), 0);
 }
 
+#[test]
+fn a_slow_fetch_reports_its_progress() {
+    let (cluster, _) = start(&ARCHIVING);
+    let (xid, ..) = archived_accident(&cluster);
+    // A notice is due every five seconds.
+    let db = restore_with(&cluster, &format!("[ -e ../fetched ] || sleep 5.1; {GUNZIP}"));
+    db.exec(&rescue(xid));
+    let (notices, progress) =
+        (db.notices(), "walgate is reaching back through older WAL: 16 MB so far");
+    assert!(notices.iter().any(|it| it.message == progress), "{notices:?}");
+}
+
 /// Debian's pgBackRest knows the majors up to Debian's own.
 #[test]
 fn until_15_pgbackrest_serves_as_the_archive() {

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use walgate_tests::{Cluster, server_program};
+use walgate_tests::{Cluster, Session, server_program};
 
 use super::Bench;
 use crate::fixture::{Fixture, START_SLOT, WORKLOADS, start_cluster};
@@ -110,32 +110,53 @@ fn pgbench_cluster(settings: &[(&str, &str)]) -> Cluster {
 
 fn authors_cost(settings: &Settings) -> Sample {
     let cluster = pgbench_cluster(&[]);
-    let recording = "-c session_preload_libraries=walgate -c walgate.record_authors=100";
-    extra_time(settings, (&cluster, ""), (&cluster, recording))
+    let recording = cluster.connect();
+    recording.exec("LOAD 'walgate'; SET walgate.record_authors = 100");
+    extra_time(settings, &cluster.connect(), &recording)
 }
 
 fn keep_cost(settings: &Settings) -> Sample {
     let plain = pgbench_cluster(&[("shared_preload_libraries", "")]);
     let kept =
         pgbench_cluster(&[("shared_preload_libraries", "walgate"), ("walgate.keep", "24 hours")]);
-    extra_time(settings, (&plain, ""), (&kept, ""))
+    extra_time(settings, &plain.connect(), &kept.connect())
 }
 
-/// In percent, for each of many short pairs of runs, since the machine's speed drifts by more than that.
-/// Each side is a server with the options of its sessions.
-fn extra_time(settings: &Settings, without: (&Cluster, &str), with: (&Cluster, &str)) -> Sample {
-    let pgbench = |(cluster, options): (&Cluster, &str)| {
-        let transactions = settings.scaled(500).to_string();
-        time_program(
-            cluster
-                .client("pgbench")
-                .args(["-n", "-M", "prepared", "-t", &transactions])
-                .env("PGOPTIONS", options),
-        )
+/// The tables of `pgbench` at scale 1 get its default transaction, in prepared statements.
+const PREPARE: &str = "
+    PREPARE account(int, int) AS UPDATE pgbench_accounts SET abalance = abalance + $2 WHERE aid = $1;
+    PREPARE balance(int) AS SELECT abalance FROM pgbench_accounts WHERE aid = $1;
+    PREPARE teller(int, int) AS UPDATE pgbench_tellers SET tbalance = tbalance + $2 WHERE tid = $1;
+    PREPARE branch(int) AS UPDATE pgbench_branches SET bbalance = bbalance + $1 WHERE bid = 1;
+    PREPARE history(int, int, int) AS INSERT INTO pgbench_history VALUES ($1, 1, $2, $3, now())";
+
+fn time_transaction(session: &Session, number: u32) -> f64 {
+    let (account, teller, delta) =
+        (1 + number % 100_000 * 7919 % 100_000, 1 + number % 10, number % 100);
+    let statements = [
+        "BEGIN".into(),
+        format!("EXECUTE account({account}, {delta})"),
+        format!("EXECUTE balance({account})"),
+        format!("EXECUTE teller({teller}, {delta})"),
+        format!("EXECUTE branch({delta})"),
+        format!("EXECUTE history({teller}, {account}, {delta})"),
+        "END".into(),
+    ];
+    seconds(|| statements.iter().for_each(|statement| session.exec(statement)))
+}
+
+/// In percent, for each of many rounds. The machine's speed drifts by more than that within one run of
+/// `pgbench`, so the two sessions take turns with its transaction, and a round is the median of many turns.
+fn extra_time(settings: &Settings, without: &Session, with: &Session) -> Sample {
+    [without, with].iter().for_each(|session| session.exec(PREPARE));
+    let mut numbers = 0..;
+    let round = |_| {
+        let turn = |_| {
+            let [a, b, c, d] = [without, with, with, without]
+                .map(|session| time_transaction(session, numbers.next().unwrap()));
+            (b + c) / (a + d)
+        };
+        (Sample::from_iter((0..settings.scaled(500)).map(turn)).median() - 1.0) * 100.0
     };
-    let pair = |_| {
-        let [a, b, c, d] = [without, with, with, without].map(pgbench);
-        ((b + c) / (a + d) - 1.0) * 100.0
-    };
-    (0..12 * settings.repeats).map(pair).collect()
+    (0..12 * settings.repeats).map(round).collect()
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use walgate_tests::{Cluster, Lsn, program};
+use walgate_tests::{Cluster, Lsn, compile_library, program};
 
 use super::{Comparison, Run, protect, rehearsal, start, time_sql, watch};
 use crate::report::{Table, count};
@@ -12,6 +12,9 @@ use crate::settings::Settings;
 
 /// The transactions on the smaller server. Each writes about 9 kB of WAL.
 const TRANSACTIONS: u32 = 5000;
+
+/// The transactions in the last minute. The clock is moved on first, so the others are an hour old.
+const LAST_MINUTE: u32 = 600;
 
 /// A server with two one-row accidents in the middle of its WAL.
 struct Server {
@@ -22,6 +25,8 @@ struct Server {
     wrong_xid: u32,
     /// A moment with one small transaction after it.
     moment: String,
+    /// A minute before the end. Both servers have the same traffic since, with one change to `account`.
+    minute_ago: String,
     start: Lsn,
     /// Where the accidents are.
     middle: Lsn,
@@ -30,7 +35,7 @@ struct Server {
 
 impl Server {
     fn build(transactions: u32) -> Self {
-        let cluster = start();
+        let mut cluster = start();
         let db = cluster.connect();
         db.exec(
             "CREATE TABLE account (id int PRIMARY KEY, balance int);
@@ -46,12 +51,32 @@ impl Server {
         let keyless_accident = db.transaction("DELETE FROM journal WHERE id = 0");
         let wrong_xid = db.value("BEGIN; INSERT INTO other VALUES (0) RETURNING xmin; ROLLBACK");
         write_traffic(&cluster, transactions.div_ceil(2));
+        let clock = cluster.dir().join("later_clock.so");
+        compile_library(include_str!("../../../../../../bench/later_clock.c"), &clock);
+        cluster.restart_with("LD_PRELOAD", clock);
+        let db = cluster.connect();
+        for _ in 0..LAST_MINUTE {
+            db.exec(
+                "INSERT INTO other SELECT g, 'a note on row ' || g FROM generate_series(1, 100) g",
+            );
+        }
+        let minute_ago = db.value("SELECT clock_timestamp() - interval '1 minute'");
         let moment = db.value("SELECT clock_timestamp()");
         db.exec("UPDATE account SET balance = -1 WHERE id = 1");
         db.exec("SELECT walgate.tend()");
         let end = db.flush_lsn();
         let wrong_xid = wrong_xid.parse().unwrap();
-        Self { cluster, keyed_accident, keyless_accident, wrong_xid, moment, start, middle, end }
+        Self {
+            cluster,
+            keyed_accident,
+            keyless_accident,
+            wrong_xid,
+            moment,
+            minute_ago,
+            start,
+            middle,
+            end,
+        }
     }
 
     fn wal_bytes(&self) -> u64 {
@@ -68,11 +93,11 @@ impl Server {
     }
 
     fn log(&self) -> Run {
-        time_sql(&self.cluster, &format!("SELECT count(*) FROM walgate.log('{}')", self.moment))
+        time_sql(&self.cluster, &format!("SELECT count(*) FROM walgate.log('{}')", self.minute_ago))
     }
 
     fn history(&self) -> Run {
-        let call = format!("walgate.history(NULL::account, '{}')", self.moment);
+        let call = format!("walgate.history(NULL::account, '{}')", self.minute_ago);
         time_sql(&self.cluster, &format!("SELECT count(*) FROM {call}"))
     }
 
@@ -171,8 +196,8 @@ pub fn compare(settings: &Settings) -> (Vec<Comparison>, String) {
         with_both("Rescue of one row", Server::rescue),
         with_both("`as_of` a moment ago", Server::as_of),
         with_both("Refusing a wrong xid", Server::refuse),
-        with_both("`log` since a moment ago", Server::log),
-        with_both("`history` since a moment ago", Server::history),
+        with_both("`log` of the last minute", Server::log),
+        with_both("One-row `history` of the last minute", Server::history),
         Comparison::new("Rescue of one row with no index", "`pg_waldump --stats` from there on")
             .interleave(
                 settings.repeats,
