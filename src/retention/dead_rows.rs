@@ -31,11 +31,26 @@ pub struct DeadRows {
     looked: Option<(Instant, Lsn)>,
 }
 
-/// The changes to relations between two positions. A slot holds back the catalog rows of every database.
+/// The changes to relations from `start` on, until they are too many. A slot holds back the catalog
+/// rows of every database.
+#[derive(Default)]
 struct Count {
     start: Lsn,
+    /// How far the WAL has been read.
     end: Lsn,
     changes: usize,
+    /// The lists of running transactions since there were too many, while some of those may still run.
+    lists: Vec<(Lsn, RunningXacts)>,
+    safe_point: Option<SafePoint>,
+}
+
+/// Whatever commits after `through` began after the list that ends at `listed_at`. So it sees no
+/// catalog row that died before `catalog_xmin`, the oldest transaction in that list.
+#[derive(Clone, Copy)]
+struct SafePoint {
+    through: Lsn,
+    listed_at: Lsn,
+    catalog_xmin: Xid,
 }
 
 impl DeadRows {
@@ -54,33 +69,62 @@ impl DeadRows {
         if !slot.is_logical() || slot.require_valid().is_err() || !may_pass(slot)? {
             return Ok(());
         }
-        let start = slot.decodes_from();
-        let known = self.counts.remove(slot.name()).filter(|count| count.start == start);
-        let mut count = known.unwrap_or(Count { start, end: start, changes: 0 });
-        count.go_on()?;
-        let count = self.counts.entry(slot.name().into()).or_insert(count);
-        if count.changes < MOST_CHANGES { Ok(()) } else { pass(slot) }
+        let passed = State::read(slot.directory())?.passed;
+        let passed = passed.filter(|it| it.through == slot.decodes_from());
+        let start = passed.map_or(slot.decodes_from(), |it| it.holds_from.max(slot.restart_lsn()));
+        let count = self.counts.entry(slot.name().into()).or_default();
+        if count.start != start {
+            *count = Count { start, end: start, ..Count::default() };
+        }
+        if count.changes < MOST_CHANGES && count.end < wal::end() {
+            count.add_changes()?;
+        }
+        if count.changes >= MOST_CHANGES {
+            wal::list_running_transactions();
+            count.add_lists()?;
+        }
+        count.safe_point.map_or(Ok(()), |point| pass(slot, point))
     }
 }
 
 impl Count {
-    fn go_on(&mut self) -> Result<()> {
-        if self.changes >= MOST_CHANGES || self.end >= wal::end() {
-            return Ok(());
-        }
+    fn add_changes(&mut self) -> Result<()> {
         let wal = Wal::open()?;
         let mut scan = wal.scan(self.end..wal.end);
-        while self.changes < MOST_CHANGES && scan.next_chunk(|chunk| chunk.has_ddl)? {
+        while scan.next_chunk(|chunk| chunk.has_ddl)? {
             while let Some(it) = scan.read()? {
                 if let Record::End(ending) = it.record
                     && !ending.invalidations.is_empty()
                 {
                     self.changes +=
                         BTreeSet::from_iter(ending.invalidated_relations()).len().max(1);
+                    self.end = it.end;
+                    if self.changes >= MOST_CHANGES {
+                        return Ok(());
+                    }
                 }
             }
         }
-        self.end = wal.last_record_end()?;
+        self.end = self.end.max(wal.last_record_end()?);
+        Ok(())
+    }
+
+    fn add_lists(&mut self) -> Result<()> {
+        let wal = Wal::open()?;
+        let mut scan = wal.scan(self.end..wal.end);
+        while scan.next_chunk(|chunk| chunk.next_xid.is_some())? {
+            while let Some(it) = scan.read()? {
+                let Record::RunningXacts(running) = it.record else { continue };
+                self.lists.push((it.end, running));
+                let ended =
+                    self.lists.extract_if(.., |(_, it)| !precedes(running.oldest, it.next_xid));
+                if let Some((listed_at, list)) = ended.last() {
+                    self.safe_point =
+                        Some(SafePoint { through: it.end, listed_at, catalog_xmin: list.oldest });
+                }
+                self.end = it.end;
+            }
+        }
         Ok(())
     }
 }
@@ -99,36 +143,15 @@ fn may_pass(slot: &Slot) -> Result<bool> {
         && !server::is_preserved()?)
 }
 
-fn pass(slot: &Slot) -> Result<()> {
-    wal::list_running_transactions();
-    let Some((through, xmin)) = last_safe_point(slot.decodes_from())? else { return Ok(()) };
+fn pass(slot: &Slot, SafePoint { through, listed_at, catalog_xmin }: SafePoint) -> Result<()> {
     // Under the lock, so that the slot cannot lose the option and gain a consumer meanwhile.
     let writer = slot.lock_state()?;
     let slot = slot.refreshed()?;
     if through <= slot.decodes_from() || !may_pass(&slot)? {
         return Ok(());
     }
-    let passed = Some(Passed { start: slot.confirmed_lsn(), through });
+    let passed = Some(Passed { start: slot.confirmed_lsn(), through, holds_from: listed_at });
     writer.write(State { passed, ..State::read(slot.directory())? }, slot.restart_lsn())?;
-    placing::pass_logical(&slot, through, xmin)?;
+    placing::pass_logical(&slot, through, catalog_xmin)?;
     placing::exempt_from_idle_timeout(&slot)
-}
-
-/// A position, and a `catalog_xmin` that is enough for all that commits after it. Those transactions
-/// began after some list of running transactions, so they see no row that died before its oldest.
-fn last_safe_point(start: Lsn) -> Result<Option<(Lsn, Xid)>> {
-    let wal = Wal::open()?;
-    let (mut lists, mut found) = (Vec::<RunningXacts>::new(), None);
-    let mut scan = wal.scan(start..wal.end);
-    while scan.next_chunk(|chunk| chunk.next_xid.is_some())? {
-        while let Some(it) = scan.read()? {
-            if let Record::RunningXacts(running) = it.record {
-                lists.push(running);
-                let outlived =
-                    lists.extract_if(.., |list| !precedes(running.oldest, list.next_xid));
-                found = outlived.last().map(|list| (it.end, list.oldest)).or(found);
-            }
-        }
-    }
-    Ok(found)
 }

@@ -61,6 +61,8 @@ pub struct State {
 pub struct Passed {
     pub start: Lsn,
     pub through: Lsn,
+    /// The slot still holds back the catalog rows that have died since this earlier position.
+    pub holds_from: Lsn,
 }
 
 impl Passed {
