@@ -132,6 +132,15 @@ impl CatalogHistory {
         files
     }
 
+    /// The files that a relation had until the calling transaction dropped it or gave it another.
+    pub fn files_left_by_caller(&self, relation: Oid) -> impl Iterator<Item = RelFileNode> {
+        let own = self.classes.get(&relation).into_iter().flatten().filter(|it| it.commit.is_own());
+        own.filter_map(|write| {
+            let [old, new] = [&write.old, &write.new].map(|class| class.as_ref()?.file);
+            old.filter(|_| old != new)
+        })
+    }
+
     /// The relations that have had a file in the period, in that order.
     pub fn holders_of(&self, period: &Period, file: RelFileNode) -> Vec<Holder> {
         match self.holders.get(&file) {

@@ -10,7 +10,7 @@ use walgate_core::schema::Difference;
 use super::commits::Commit;
 use super::context::Past;
 use super::replay::{Change, Tag, Visitor, replay};
-use super::table::Incident;
+use super::table::{Incident, TableHistory};
 use super::values::{Row, Values};
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::wal::WalRecord;
@@ -18,6 +18,7 @@ use crate::wal::WalRecord;
 pub struct RowChange<'a> {
     /// Its place among the past's tables.
     pub table: usize,
+    pub lsn: Lsn,
     pub commit: Commit,
     pub action: Action,
     /// The old row and the new.
@@ -35,7 +36,7 @@ pub fn for_each(past: &Past, is_member: &dyn Fn(Oid, Commit) -> bool, emit: Emit
         for incident in &table.incidents {
             match incident.difference {
                 Difference::Converted(_) | Difference::Rewritten
-                    if has_changes_before(incident.lsn) =>
+                    if has_changes_before(incident.lsn) && converts(table, incident) =>
                 {
                     return Err(past.refuse_incident(table, incident));
                 }
@@ -44,6 +45,10 @@ pub fn for_each(past: &Past, is_member: &dyn Fn(Oid, Commit) -> bool, emit: Emit
                 }
                 Difference::Truncated
                     if past.is_subject(incident)
+                        && table
+                            .generations
+                            .binary_search_by_key(&incident.lsn, |it| it.from)
+                            .is_ok()
                         && is_member(table.schema.oid, incident.commit) =>
                 {
                     truncations.push((position, *incident));
@@ -65,6 +70,13 @@ pub fn for_each(past: &Past, is_member: &dyn Fn(Oid, Commit) -> bool, emit: Emit
     changes.emit_truncations(Lsn(u64::MAX))
 }
 
+/// Whether the table's columns no longer fit its earlier rows. A virtual column is computed as it is now.
+fn converts(table: &TableHistory, incident: &Incident) -> bool {
+    let is_virtual = |at: usize| table.schema.columns.get(at).is_some_and(|it| it.is_virtual);
+    (!incident.is_taken_back && incident.lsn < table.until)
+        || matches!(incident.difference, Difference::Converted(at) if is_virtual(at))
+}
+
 struct Changes<'h, 'p> {
     values: Values<'p>,
     is_member: &'h dyn Fn(Oid, Commit) -> bool,
@@ -77,6 +89,7 @@ struct Changes<'h, 'p> {
 
 struct Undecoded {
     table: usize,
+    lsn: Lsn,
     commit: Commit,
     writer: Xid,
     tid: Tid,
@@ -86,7 +99,7 @@ struct Undecoded {
 impl Changes<'_, '_> {
     fn emit_truncations(&mut self, before: Lsn) -> Result<()> {
         while let Some((table, truncation)) = self.truncations.next_if(|it| it.1.lsn < before) {
-            self.emit_rows(table, truncation.commit, [None, None])?;
+            self.emit_rows(table, truncation.lsn, truncation.commit, [None, None])?;
         }
         Ok(())
     }
@@ -95,17 +108,23 @@ impl Changes<'_, '_> {
         let Some(insert) = self.undecoded.take() else { return Ok(()) };
         let history = &self.values.past.tables[insert.table];
         let row = Row::new(history, insert.tuple.as_stored(), insert.writer)?;
-        self.emit_rows(insert.table, insert.commit, [None, Some(row)])
+        self.emit_rows(insert.table, insert.lsn, insert.commit, [None, Some(row)])
     }
 
-    fn emit_rows(&mut self, table: usize, commit: Commit, rows: [Option<Row>; 2]) -> Result<()> {
+    fn emit_rows(
+        &mut self,
+        table: usize,
+        lsn: Lsn,
+        commit: Commit,
+        rows: [Option<Row>; 2],
+    ) -> Result<()> {
         let action = match rows {
             [None, None] => Action::Truncate,
             [None, _] => Action::Insert,
             [_, None] => Action::Delete,
             _ => Action::Update,
         };
-        (self.emit)(&mut self.values, RowChange { table, commit, action, rows })
+        (self.emit)(&mut self.values, RowChange { table, lsn, commit, action, rows })
     }
 }
 
@@ -136,14 +155,14 @@ impl Visitor for Changes<'_, '_> {
         let name = || format!("table {}", history.schema.name);
         let tuple = |version| change.require(&past.period, version, name);
         if let Some(new) = change.new.filter(|_| change.heap.is_undecoded_insert()) {
-            let Change { commit, writer, .. } = *change;
+            let Change { lsn, commit, writer, .. } = *change;
             let tuple = tuple(new)?.into();
-            self.undecoded = Some(Undecoded { table, commit, writer, tid: new.tid, tuple });
+            self.undecoded = Some(Undecoded { table, lsn, commit, writer, tid: new.tid, tuple });
             return Ok(None);
         }
         let [old, new] = [change.old, change.new].map(|version| {
             version.map(|it| Row::new(history, tuple(it)?, change.writer)).transpose()
         });
-        self.emit_rows(table, change.commit, [old?, new?]).map(|()| None)
+        self.emit_rows(table, change.lsn, change.commit, [old?, new?]).map(|()| None)
     }
 }

@@ -63,6 +63,12 @@ impl<'a> Past<'a> {
             .refuse(reason, Some(format!("{who} undid a rewrite, which can change every value."))))
     }
 
+    pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
+        self.period.scope.refuse_incident(table, incident)
+    }
+}
+
+impl Scope {
     /// The refusal for a migration that the caller cannot bear.
     pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
         let (what, how) = match incident.difference {
@@ -80,8 +86,7 @@ impl<'a> Past<'a> {
             _ => ("altered", "changed it in a way that is not known to keep its rows"),
         };
         let name = &table.schema.name;
-        let is_undone =
-            matches!(self.period.scope, Scope::Transactions(_)) && self.is_subject(incident);
+        let is_undone = matches!(self, Self::Transactions(_)) && self.is_subject(incident.commit);
         let reason = match incident.difference {
             Difference::Truncated if is_undone => format!("it truncated table {name}"),
             _ => format!("table {name} was {what}"),

@@ -1,7 +1,7 @@
 //! The partitions and children that a table has had in a period.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use walgate_core::model::{Lsn, Oid};
+use walgate_core::model::{Lsn, Oid, Xid};
 
 use super::catalog::CatalogHistory;
 use super::commits::Commit;
@@ -21,6 +21,8 @@ pub struct Family {
     pub tables: Vec<Oid>,
     /// By child.
     links: FxHashMap<Oid, Vec<Link>>,
+    /// Each child's moves that a rescue has taken back, and that rescue's.
+    taken_back: FxHashSet<(Oid, Xid)>,
 }
 
 impl Family {
@@ -41,7 +43,11 @@ impl Family {
                 None => children.push((row.child, Link { ended: Some(write.commit), ..link })),
             }
         }
-        let mut family = Self { tables: vec![root], links: FxHashMap::default() };
+        let mut family = Self {
+            tables: vec![root],
+            links: FxHashMap::default(),
+            taken_back: FxHashSet::default(),
+        };
         let mut next = 0;
         while let Some(&parent) = family.tables.get(next) {
             let mut children = changed.remove(&parent).unwrap_or_default();
@@ -59,11 +65,32 @@ impl Family {
             }
             next += 1;
         }
+        let rescues = &catalog.rescues;
+        for table in family.tables.clone() {
+            let moves = Vec::from_iter(family.moves(table));
+            let is_taken_back = |it: &&Commit| {
+                rescues.is_undone(**it) || moves.iter().any(|&other| rescues.undoes(**it, other))
+            };
+            family.taken_back.extend(moves.iter().filter(is_taken_back).map(|it| (table, it.xid)));
+        }
         family
     }
 
     /// Whether a table was in the family during the transaction that commits at `lsn`.
     pub fn has(&self, table: Oid, lsn: Lsn) -> bool {
+        self.is_linked(table, |link| {
+            link.made.is_none_or(|it| it.lsn <= lsn) && link.ended.is_none_or(|it| lsn <= it.lsn)
+        })
+    }
+
+    /// Whether a table was in the family before the transactions that are later.
+    pub fn had(&self, table: Oid, is_later: &impl Fn(Commit) -> bool) -> bool {
+        self.is_linked(table, |link| {
+            !link.made.is_some_and(is_later) && link.ended.is_none_or(is_later)
+        })
+    }
+
+    fn is_linked(&self, table: Oid, is_in_force: impl Fn(&Link) -> bool) -> bool {
         let mut open = vec![table];
         let mut seen = FxHashSet::default();
         while let Some(table) = open.pop() {
@@ -71,10 +98,7 @@ impl Family {
                 return true;
             }
             let links = self.links.get(&table).into_iter().flatten();
-            let in_force = links.filter(|link| {
-                link.made.is_none_or(|it| it.lsn <= lsn)
-                    && link.ended.is_none_or(|it| lsn <= it.lsn)
-            });
+            let in_force = links.filter(|link| is_in_force(link));
             open.extend(in_force.map(|link| link.parent).filter(|&parent| seen.insert(parent)));
         }
         false
@@ -84,5 +108,10 @@ impl Family {
     pub fn moves(&self, table: Oid) -> impl Iterator<Item = Commit> {
         let links = self.links.get(&table).into_iter().flatten();
         links.flat_map(|link| [link.made, link.ended]).flatten()
+    }
+
+    /// Without those that a rescue has taken back, and that rescue's.
+    pub fn lasting_moves(&self, table: Oid) -> impl Iterator<Item = Commit> {
+        self.moves(table).filter(move |it| !self.taken_back.contains(&(table, it.xid)))
     }
 }

@@ -67,7 +67,9 @@ impl<'p> KeptToast<'p> {
             none => none.insert(KeptFiles::of(catalog, droppers(self.past))?),
         };
         for &(toast, file) in &table.toasts {
-            if kept.get(file) != Some(Kept::File) || self.files[known..].contains(&file) {
+            let is_there =
+                kept.get(file) == Some(Kept::File) || table.dropped_by_caller.contains(&file);
+            if !is_there || self.files[known..].contains(&file) {
                 continue;
             }
             let place = self.files.len() as u32;

@@ -11,6 +11,7 @@
 //! | `demand`, `replay` | The pages that are needed, and then each change with its old row |
 //! | `catalog`, `rescues`, `table`, `walk`, `family` | The catalog's past, and what that meant for a table and its descendants |
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
+//! | `eras`, `predecessors`, `projection` | A table on each side of a rewrite, the tables that had its name, and their rows in its type |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
 //! | `values`, `toast`, `kept_toast` | The values in a past row |
@@ -22,6 +23,7 @@ pub mod changes;
 mod commits;
 mod context;
 mod demand;
+mod eras;
 mod family;
 mod gaps;
 pub mod history;
@@ -33,6 +35,8 @@ mod migrations;
 mod objects;
 pub mod pending;
 mod period;
+mod predecessors;
+mod projection;
 mod reach;
 mod relations;
 mod remedy;
@@ -50,6 +54,7 @@ mod walk;
 
 pub use self::catalog::Viewpoint;
 pub use self::context::Past;
+pub use self::eras::LastRows;
 pub use self::later::LaterCommits;
 pub use self::lineage::{Lineage, Story};
 pub use self::period::{Now, Period, scratch, undone_since};

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh;
-use walgate_core::model::{Lsn, Oid, TableName, Timestamp, Xid};
+use walgate_core::model::{Oid, TableName, Timestamp, Xid};
 
 use super::catalog::{CatalogHistory, Viewpoint};
 use super::context::Past;
 use super::demand::Demand;
 use super::family::Family;
 use super::period::{Now, Period};
+use super::predecessors;
 use super::reach::{Since, Subjects};
 use super::restarts::Restart;
 use super::scope::Scope;
@@ -175,33 +176,57 @@ pub fn of_tables<'a>(
     with_changes(period, tables, demand)
 }
 
-/// The past of a table and of all that have descended from it. The root is the first of the tables.
+/// A table, with all that have descended from it or have had its name.
+pub struct Relatives<'a> {
+    pub period: Period<'a>,
+    /// The table itself is the first.
+    pub tables: Vec<TableHistory>,
+    pub family: Family,
+    /// Those that the caller may read, oldest first.
+    pub predecessors: Vec<Family>,
+    pub has_hidden_predecessor: bool,
+}
+
 pub fn of_table<'a>(
     catalog: Catalog<'a>,
     slot: Option<&Slot>,
     root: Oid,
     after: Option<Timestamp>,
     is_as_of: bool,
-) -> Result<(Past<'a>, Family)> {
+) -> Result<Relatives<'a>> {
     slot.map_or(Ok(()), Slot::require_readable)?;
     catalog.require_select(root)?;
     let name = catalog.table_name(root).ok_or(Error::NoSuchTable(root))?;
     let scope = Scope::Table { name, after, is_as_of };
-    let ((period, history, family), found) = with_locks(catalog, |now| {
+    let ((mut relatives, history), found) = with_locks(catalog, |now| {
         let period = period_after(now, &scope, slot, after)?;
         let history = CatalogHistory::read(&period, false)?;
         let family = Family::read(&period, &history, root);
-        let tables = family.tables.clone();
-        Ok(((period, history, family), tables))
+        let all = predecessors::of(&period, &history, root);
+        let readable = all.iter().filter(|it| it.is_readable);
+        let predecessors =
+            Vec::from_iter(readable.map(|it| Family::read(&period, &history, it.table)));
+        let has_hidden_predecessor = predecessors.len() < all.len();
+        let mut seen = FxHashSet::default();
+        let members = [&family].into_iter().chain(&predecessors).flat_map(|it| &it.tables);
+        let tables = members.copied().filter(|&it| seen.insert(it)).collect();
+        let relatives =
+            Relatives { period, tables: vec![], family, predecessors, has_hidden_predecessor };
+        Ok(((relatives, history), tables))
     })?;
-    let tables = read_tables(&period, &history, &found)?;
-    let files = tables.iter().flat_map(|table| {
+    relatives.tables = read_tables(&relatives.period, &history, &found)?;
+    Ok(relatives)
+}
+
+/// The past of some tables' eras.
+pub fn of_eras(period: Period<'_>, eras: Vec<TableHistory>) -> Result<Past<'_>> {
+    let files = eras.iter().flat_map(|table| {
         let own = table.generations.iter().map(|generation| generation.file);
         own.chain(table.toasts.iter().map(|(_, file)| *file))
     });
     let demand =
         Demand::of_files(&period, files, |writer| Ok(period.subject_of(writer)?.is_some()))?;
-    Ok((with_changes(period, tables, demand)?, family))
+    with_changes(period, eras, demand)
 }
 
 fn read_tables(
@@ -219,7 +244,7 @@ fn with_changes(
     demand: Demand,
 ) -> Result<Past<'_>> {
     for table in &mut tables {
-        let ends = table.generations.iter().skip(1).map(|it| it.from).chain([Lsn(u64::MAX)]);
+        let ends = table.generations.iter().skip(1).map(|it| it.from).chain([table.until]);
         let first = table.generations.iter().zip(ends).find_map(|(generation, until)| {
             let changes = demand.files.get(&generation.file)?;
             let overlaps = generation.from < changes.last && until > changes.first;

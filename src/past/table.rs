@@ -3,6 +3,9 @@
 //! The server never changes a stored row in place, and a dropped column keeps its layout. So today's
 //! columns can read a row from any earlier time, unless a rewrite has converted one of them.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, RelFileNode};
 use walgate_core::schema::{Column, TableSchema};
@@ -12,17 +15,20 @@ use super::catalog::{CatalogHistory, Viewpoint};
 use super::commits::Commit;
 use super::period::Period;
 use super::walk::Walk;
-pub use super::walk::{Detour, Generation, Incident};
+pub use super::walk::{ColumnName, Detour, Generation, Incident};
 
 /// Where a column comes from.
+#[derive(Clone)]
 pub struct ColumnOrigin {
     /// With the missing value that it has had at any time, which a rewrite clears from the catalog.
     pub column: Column,
     pub added_at: Lsn,
     /// Whether a rewrite gave each older row a value of its own.
     pub is_computed: bool,
+    pub names: Vec<ColumnName>,
 }
 
+#[derive(Clone)]
 pub struct TableHistory {
     /// As it is now or, if it has been dropped, as it was last.
     pub schema: TableSchema,
@@ -31,6 +37,12 @@ pub struct TableHistory {
     /// Without those of its detours.
     pub generations: Vec<Generation>,
     pub detours: Vec<Detour>,
+    /// Where its last generation ends, if this is only an era of the table.
+    pub until: Lsn,
+    /// By each rewrite or return, the columns of the rows in the file that it left.
+    pub departures: Rc<BTreeMap<Lsn, Vec<Column>>>,
+    /// Its files and its TOAST tables' that stay only until the calling transaction commits.
+    pub dropped_by_caller: Vec<RelFileNode>,
     /// The first detour in which a subject changed rows, unless the caller's rescue is ending it.
     pub changed_detour: Option<usize>,
     /// Each TOAST table that it has had, with each of that one's files.
@@ -57,15 +69,20 @@ impl TableHistory {
             class.describe(catalog.name(period, &class, Viewpoint::NOW).schema)
         };
         let Some(mut schema) = present.or_else(last) else { return Ok(None) };
-        let Walk { now, origins, generations, detours, incidents, toasts, .. } =
-            Walk::through(period, catalog, &schema)?;
+        let Walk {
+            now, origins, names, departures, generations, detours, incidents, toasts, ..
+        } = Walk::through(period, catalog, &schema)?;
         if is_dropped {
             schema.columns.clone_from(&now.columns);
         }
-        let origins =
-            now.columns.into_iter().zip(origins).map(|(column, (added_at, is_computed))| {
-                ColumnOrigin { column, added_at, is_computed }
-            });
+        let origins = now.columns.into_iter().zip(origins).zip(names).map(
+            |((column, (added_at, is_computed)), names)| ColumnOrigin {
+                column,
+                added_at,
+                is_computed,
+                names,
+            },
+        );
         let with_files =
             |toast| catalog.files_of(period, toast).into_iter().map(move |file| (toast, file));
         let key = schema.primary_key.as_ref();
@@ -75,6 +92,13 @@ impl TableHistory {
             generations,
             detours,
             changed_detour: None,
+            until: Lsn(u64::MAX),
+            departures: Rc::new(departures),
+            dropped_by_caller: toasts
+                .iter()
+                .chain([&table])
+                .flat_map(|&it| catalog.files_left_by_caller(it))
+                .collect(),
             toasts: toasts.into_iter().flat_map(with_files).collect(),
             incidents,
             creation: catalog.creation(table),
@@ -98,7 +122,7 @@ impl TableHistory {
     #[inline]
     pub fn generation_at(&self, file: RelFileNode, lsn: Lsn) -> Option<usize> {
         let last = self.generations.partition_point(|it| it.from < lsn).checked_sub(1)?;
-        (self.generations[last].file == file).then_some(last)
+        (self.generations[last].file == file && lsn < self.until).then_some(last)
     }
 
     /// Whether every row has a known value for the column, and can be restored with that.

@@ -98,6 +98,12 @@ impl<'a> Row<'a> {
         self.cell(position) != Cell::Unknown
     }
 
+    /// Whether a column has null, or the value that it gave the rows that are older than it.
+    pub fn is_null_or_missing(&self, position: usize) -> bool {
+        let missing = StoredValue::missing(&self.table.origins[position].column);
+        [Cell::Null, missing.map_or(Cell::Null, Cell::Stored)].contains(&self.cell(position))
+    }
+
     /// Where the store has it, if that tuple has the column's value by itself.
     #[inline]
     pub fn tuple_with(&self, position: usize) -> Option<TupleId> {
@@ -130,6 +136,7 @@ pub fn unless_lost<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 /// Makes the digest of some of a row's values.
+#[derive(Clone)]
 pub struct Hasher(SipHasher13);
 
 impl Hasher {

@@ -1,5 +1,7 @@
 //! Takes a table through the writes to its rows in the catalog.
 
+use std::collections::BTreeMap;
+
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, RelFileNode};
 use walgate_core::schema::{Column, Difference, NewFile, TableSchema, diff};
@@ -32,6 +34,8 @@ pub struct Generation {
     pub is_emptied: bool,
     /// Whether it began with a rewrite by `ALTER TABLE`, or with a rescue's return to another file.
     pub is_rewritten: bool,
+    /// Whether it was the return, so that its file had rows already.
+    pub is_return: bool,
     pub is_logged: bool,
     /// The transaction that began it, if that is in the period.
     pub maker: Option<Commit>,
@@ -39,11 +43,28 @@ pub struct Generation {
 
 /// A time that the table spent in other files, until a rescue returned it to the one that it had left.
 /// The generation of that file goes on afterwards.
+#[derive(Clone)]
 pub struct Detour {
     /// Never empty.
     pub generations: Vec<Generation>,
     pub until: Lsn,
     pub rescue: Commit,
+}
+
+/// What a column was called from some write on.
+#[derive(Clone)]
+pub struct ColumnName {
+    pub lsn: Lsn,
+    /// `None` if that is before the period.
+    pub commit: Option<Commit>,
+    /// `None` while it is dropped.
+    pub name: Option<Vec<u8>>,
+}
+
+impl ColumnName {
+    fn of(column: &Column, lsn: Lsn, commit: Option<Commit>) -> Self {
+        Self { lsn, commit, name: (!column.is_dropped).then(|| column.name.clone()) }
+    }
 }
 
 enum Step<'a> {
@@ -92,8 +113,11 @@ pub struct Walk<'w, 'p> {
     /// For each column, `added_at` and `is_computed`.
     pub origins: Vec<(Lsn, bool)>,
     pub generations: Vec<Generation>,
-    /// For each generation but the last, the columns with which the table left it.
-    departures: Vec<Vec<Column>>,
+    pub names: Vec<Vec<ColumnName>>,
+    /// The columns that have been added since `base`, as they were at first.
+    added: BTreeMap<usize, Column>,
+    /// By each rewrite or return, the columns of the rows in the one that it left.
+    pub departures: BTreeMap<Lsn, Vec<Column>>,
     pub detours: Vec<Detour>,
     /// The write by which a rescue has given it another file, until the rescue's other writes are known.
     returning: Option<Lsn>,
@@ -145,6 +169,7 @@ impl<'w, 'p> Walk<'w, 'p> {
             from,
             is_emptied: false,
             is_rewritten: false,
+            is_return: false,
             is_logged,
             maker: created.map(|write| write.commit),
         };
@@ -155,7 +180,9 @@ impl<'w, 'p> Walk<'w, 'p> {
             retyped: vec![],
             origins: vec![(Lsn(0), false); first.columns.len()],
             generations: Vec::from_iter(first.file.map(generation)),
-            departures: vec![],
+            names: first.columns.iter().map(|it| vec![ColumnName::of(it, Lsn(0), None)]).collect(),
+            added: BTreeMap::new(),
+            departures: BTreeMap::new(),
             detours: vec![],
             returning: None,
             toasts: Vec::from_iter(first.toast),
@@ -172,6 +199,10 @@ impl<'w, 'p> Walk<'w, 'p> {
         let mut column = new.column.clone();
         let earlier = self.now.columns.get(position);
         column.missing = column.missing.or_else(|| earlier?.missing.clone());
+        // The rows that are older than a drop still have a value of that type.
+        if let Some(earlier) = earlier.filter(|_| column.is_dropped) {
+            column.ty = earlier.ty;
+        }
         // The expression is in another catalog. Only whether it changes matters, so its LSN takes its place.
         column.default = match column.has_default && !earlier.is_some_and(|it| it.has_default) {
             true => Some(write.lsn.to_string().into()),
@@ -186,6 +217,14 @@ impl<'w, 'p> Walk<'w, 'p> {
                 Column { missing: None, default: None, has_default: false, ..column.clone() };
             self.now.columns.push(blank);
             self.origins.push((write.lsn, false));
+            self.names.push(vec![]);
+        }
+        let name = ColumnName::of(&column, write.lsn, Some(write.commit));
+        if self.names[position].last().is_none_or(|last| last.name != name.name) {
+            self.names[position].push(name);
+        }
+        if position >= self.base.columns.len() {
+            self.added.entry(position).or_insert_with(|| column.clone());
         }
         self.now.columns[position] = column;
     }
@@ -196,6 +235,7 @@ impl<'w, 'p> Walk<'w, 'p> {
         };
         if class.file != self.now.file {
             self.finish_return();
+            self.at.0 = write.lsn;
         }
         let rescues = &self.catalog.rescues;
         if write.old.is_none() && rescues.has(write.commit) {
@@ -212,13 +252,22 @@ impl<'w, 'p> Walk<'w, 'p> {
         }
     }
 
+    /// `ALTER TABLE` writes the new columns before it rewrites the rows.
+    fn depart(&mut self, lsn: Lsn) {
+        let columns = self.base.columns.iter().chain(self.added.values());
+        self.departures.insert(lsn, columns.cloned().collect());
+    }
+
     fn begin_generation(&mut self, file: RelFileNode, from: Lsn, how: NewFile) {
-        self.departures.push(self.base.columns.clone());
+        if matches!(how, NewFile::Rewrite { .. }) {
+            self.depart(from);
+        }
         self.generations.push(Generation {
             file,
             from,
             is_emptied: how == NewFile::Truncate,
             is_rewritten: matches!(how, NewFile::Rewrite { .. }),
+            is_return: self.catalog.rescues.is_return(self.at.1, file),
             is_logged: self.now.is_logged,
             maker: Some(self.at.1),
         });
@@ -229,6 +278,7 @@ impl<'w, 'p> Walk<'w, 'p> {
     /// in it may differ. A rescue that is to be undone is a rewrite like any other.
     fn finish_return(&mut self) {
         let Some((lsn, file)) = self.returning.take().zip(self.now.file) else { return };
+        self.at.0 = lsn;
         let (scope, rescue) = (&self.period.scope, self.at.1);
         let is_to_be_undone = matches!(scope, Scope::Transactions(_)) && scope.is_subject(rescue);
         let known = self.generations.iter().rposition(|it| it.file == file);
@@ -241,8 +291,9 @@ impl<'w, 'p> Walk<'w, 'p> {
             );
         };
         let generations = self.generations.split_off(home + 1);
-        let left_with = self.departures.drain(home..).next().unwrap_or_default();
         let Some(first) = generations.first() else { return };
+        self.depart(lsn);
+        let left_with = self.departures.range(first.from..).next().map(|(_, it)| it.clone());
         self.note(Difference::Copied, true);
         self.take_back(first.from, |it| {
             use Difference::*;
@@ -254,15 +305,16 @@ impl<'w, 'p> Walk<'w, 'p> {
         self.detours.push(Detour { generations, until: lsn, rescue });
         (self.base.file, self.base.is_logged) = (self.now.file, self.now.is_logged);
         // The rows in the file have the types that it was left with.
-        for (position, old) in left_with.into_iter().enumerate() {
+        for (position, old) in left_with.into_iter().flatten().enumerate() {
             let is_relabelled = |it: &Incident| it.difference == Difference::Relabelled(position);
             let new = &self.now.columns[position];
             let is_same_type = old.ty == new.ty || old.is_dropped || new.is_dropped;
             if !is_same_type && !self.incidents.iter().any(is_relabelled) {
                 self.note(Difference::Converted(position), false);
             }
-            let base = &mut self.base.columns[position];
-            (base.ty, base.layout) = (old.ty, old.layout);
+            if let Some(base) = self.base.columns.get_mut(position) {
+                (base.ty, base.layout) = (old.ty, old.layout);
+            }
         }
         self.settle(|| NewFile::Copy);
     }
@@ -357,6 +409,7 @@ impl<'w, 'p> Walk<'w, 'p> {
         }
         self.base.clone_from(&self.now);
         self.retyped.clear();
+        self.added.clear();
     }
 
     /// A `TRUNCATE` keeps the file if the same transaction has made that.

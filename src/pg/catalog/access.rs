@@ -92,6 +92,12 @@ impl Catalog<'_> {
         unsafe { pg_sys::superuser() }
     }
 
+    /// A superuser has those of every role.
+    pub fn has_privileges_of(self, role: Oid) -> bool {
+        // SAFETY: a lookup by oid, which bears a role that does not exist.
+        unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
+    }
+
     /// Fails unless the caller could select every row of the table.
     pub fn require_select(self, table: Oid) -> Result<()> {
         let name = self.table_name(table).ok_or(Error::NoSuchTable(table))?;

@@ -32,6 +32,7 @@ pub struct Class {
     pub oid: Oid,
     pub namespace: Oid,
     pub name: Vec<u8>,
+    pub owner: Oid,
     /// `relkind` and `relpersistence`.
     pub kind: u8,
     pub persistence: u8,
@@ -55,6 +56,7 @@ impl Class {
             oid: row.oid.to_u32(),
             namespace: row.relnamespace.to_u32(),
             name: name_bytes(&row.relname).into(),
+            owner: row.relowner.to_u32(),
             kind: row.relkind as u8,
             persistence: row.relpersistence as u8,
             file: (number != 0).then_some(RelFileNode { tablespace, number }),

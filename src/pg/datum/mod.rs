@@ -1,6 +1,7 @@
 //! Tables, rows and values, wherever the rows come from.
 
 pub mod array;
+pub mod cast;
 pub mod data;
 pub(super) mod evaluate;
 pub mod heap;

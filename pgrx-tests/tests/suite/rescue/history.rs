@@ -4,14 +4,14 @@ use super::{large, scene};
 use crate::undo::Scene;
 
 impl Scene {
-    fn history(&self, table: &str, columns: &str) -> Vec<String> {
+    pub(super) fn history(&self, table: &str, columns: &str) -> Vec<String> {
         self.db.column(&format!(
             "SELECT concat_ws(' ', {columns}) FROM walgate.history('{}', NULL::{table})",
             self.slot
         ))
     }
 
-    fn rows_at(&self, table: &str, moment: &str) -> String {
+    pub(super) fn rows_at(&self, table: &str, moment: &str) -> String {
         self.db
             .column(&format!("SELECT t::text FROM {} t ORDER BY 1", self.as_of(table, moment)))
             .join(" ")

@@ -1,8 +1,10 @@
 //! `as_of`, against the copy that was taken at the moment.
 
-use walgate_tests::migrations::{Allows, Oid, TableCopy};
+use walgate_tests::migrations::{Allows, Column, Oid, TableCopy};
 
 use super::{REFUSED, Trial, compare};
+
+const FIRST_USER_OID: Oid = 16384;
 
 impl Trial<'_> {
     /// Checks every table at an earlier step. Most steps are recent, since those are seldom refused.
@@ -45,7 +47,19 @@ impl Trial<'_> {
         let now = self.generator.snapshot();
         let then = &self.generator.steps()[step].snapshot;
         let definition = now.catalog.table(table).unwrap();
-        let found = match TableCopy::read(self.generator.db(), &now.catalog, definition, call) {
+        // A value from before a conversion comes in the present type.
+        let as_it_was = |column: &Column| {
+            let mut earlier = then.catalog.table(table).into_iter().flat_map(|it| &it.columns);
+            let old = earlier.find(|it| it.number == column.number && it.type_oid < FIRST_USER_OID);
+            format!(
+                "{0}{1} AS {0}",
+                column.name,
+                old.map_or(String::new(), |it| format!("::{}", it.type_name))
+            )
+        };
+        let columns = Vec::from_iter(definition.columns.iter().map(as_it_was)).join(", ");
+        let source = format!("(SELECT {columns} FROM {call})");
+        let found = match TableCopy::read(self.generator.db(), &now.catalog, definition, &source) {
             Ok(found) => found,
             Err(error) if error.code == REFUSED && self.as_of_may_refuse(table, step) => {
                 return Ok("as_of refused");
