@@ -12,6 +12,7 @@
 //! | `catalog`, `rescues`, `table`, `walk`, `family` | The catalog's past, and what that meant for a table and its descendants |
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `eras`, `predecessors`, `projection` | A table on each side of a rewrite, the tables that had its name, and their rows in its type |
+//! | `catalog_writes`, `later_rows` | All the writes to the catalog, and the later ones to some tables, for an undo of DDL |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
 //! | `values`, `toast`, `kept_toast` | The values in a past row |
@@ -19,6 +20,7 @@
 //! | `changes`, `history`, `pending`, `log` | The answers of the SQL functions |
 
 mod catalog;
+mod catalog_writes;
 pub mod changes;
 mod commits;
 mod context;
@@ -29,6 +31,7 @@ mod gaps;
 pub mod history;
 mod kept_toast;
 mod later;
+mod later_rows;
 mod lineage;
 pub mod log;
 mod migrations;
@@ -53,9 +56,11 @@ mod values;
 mod walk;
 
 pub use self::catalog::Viewpoint;
+pub use self::catalog_writes::{CatalogWrite, CatalogWrites, STATISTICS, file_of};
 pub use self::context::Past;
 pub use self::eras::LastRows;
 pub use self::later::LaterCommits;
+pub use self::later_rows::LaterChange;
 pub use self::lineage::{Lineage, Story};
 pub use self::period::{Now, Period, scratch, undone_since};
 pub use self::reach::Since;

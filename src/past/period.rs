@@ -198,6 +198,12 @@ impl<'a> Period<'a> {
         }
     }
 
+    /// The transactions that have undone others.
+    pub fn rescuers(&self) -> Result<RoaringBitmap> {
+        let commits = self.landmarks.undos.iter().map(|(writer, _)| self.commit_of(*writer));
+        commits.filter_map(|commit| commit.map(|it| Some(it?.xid)).transpose()).collect()
+    }
+
     /// The transactions that have been undone by one that has not been undone itself.
     pub fn undone(&self) -> Result<RoaringBitmap> {
         let mut undone = RoaringBitmap::new();

@@ -53,6 +53,11 @@ impl<'a> Row<'a> {
         Ok(Self { table, home: table, stored, seen_by, id: None })
     }
 
+    /// A row that is older than every column, and so has the values that they were added with.
+    pub fn empty(table: &'a TableHistory) -> Self {
+        Self { table, home: table, stored: vec![], seen_by: 0, id: None }
+    }
+
     #[inline]
     pub fn of(table: &'a TableHistory, version: &'a Version) -> Result<Self> {
         let row = Self::new(table, version.tuple.as_stored(), version.seen_by)?;

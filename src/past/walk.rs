@@ -341,9 +341,14 @@ impl<'w, 'p> Walk<'w, 'p> {
         }
     }
 
-    /// For a partition that a rescue has attached again, or detached.
+    /// For a partition that a rescue has attached again, or detached. Likewise for the types of a
+    /// partitioned table, which has no file to return to.
     fn take_back_moves(&mut self) {
-        let is_move = |it: &Incident| it.difference == Difference::Reparented;
+        let has_file = self.now.file.is_some();
+        let is_move = |it: &Incident| {
+            it.difference == Difference::Reparented
+                || (!has_file && matches!(it.difference, Difference::Converted(_)))
+        };
         let moves =
             Vec::from_iter(self.incidents.iter().filter(|it| is_move(it)).map(|it| it.commit));
         let rescues = &self.catalog.rescues;

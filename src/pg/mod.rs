@@ -6,6 +6,7 @@ pub mod catalog;
 
 pub mod datum;
 pub mod storage;
+pub mod system_catalog;
 
 pub mod expression;
 

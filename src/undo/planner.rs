@@ -8,12 +8,12 @@ use walgate_core::model::{Action, Lsn, Oid, Xid};
 use walgate_core::scratch::Scratch;
 use walgate_core::user_text::quoted_bytes;
 
-use super::copies;
 use super::effect::{self, Effect, Picks};
 use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Refill, Store, TablePlan};
 use super::refusals;
+use super::{copies, ddl};
 use crate::past::{
-    self, Lineage, Past, Removed, Restart, Revival, Row, SequenceState, Story, TableHistory,
+    Accident, Lineage, Past, Removed, Restart, Revival, Row, SequenceState, Story, TableHistory,
     Truncation, Values, Version, scratch, unless_lost,
 };
 use crate::pg::backend::strings::sql_name;
@@ -31,18 +31,34 @@ pub struct Planned<'a> {
     pub unseen_from: Lsn,
 }
 
+/// What has become of the transactions' DDL.
+pub enum Ddl {
+    /// It has destroyed nothing.
+    Harmless,
+    /// The caller cannot undo it.
+    LeftOut,
+    /// The caller has just undone it. These transactions had been undone before that.
+    TakenBack(RoaringBitmap),
+}
+
 /// Changes nothing. Fails unless all of the transactions can be undone exactly.
 pub fn plan<'a>(
-    catalog: Catalog<'a>,
+    mut accident: Accident<'a>,
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
     is_script: bool,
+    ddl: &Ddl,
 ) -> Result<Planned<'a>> {
-    let mut accident = past::of_transactions(catalog, slot, xids)?;
+    let catalog = accident.past.period.catalog;
     let truncations = Truncation::note_all(&mut accident.past)?;
     Revival::note_all(&mut accident.past);
+    let left_out = match ddl {
+        Ddl::LeftOut => ddl::leave_out(&accident.past, xids, is_script)?,
+        _ => None,
+    };
     let mut warnings = refusals::check(&accident, on_conflict)?;
+    warnings.extend(left_out);
     let mut past = accident.past;
     refusals::check_truncations(&past, &truncations, is_script)?;
     let sequences = match !is_script && catalog.is_superuser() {
@@ -56,7 +72,9 @@ pub fn plan<'a>(
     let mut values = Values::new(&past)?;
     let mut lineage = Lineage::trace(&mut values)?;
     let mut planner = Planner::new(&past, &lineage, on_conflict, is_script)?;
-    if lineage.count() == 0 && warnings.is_empty() && sequences.is_empty() {
+    if let Ddl::TakenBack(undone) = ddl {
+        planner.undone.clone_from(undone);
+    } else if lineage.count() == 0 && warnings.is_empty() && sequences.is_empty() {
         let detail = slot
             .is_none_or(Slot::is_physical)
             .then(|| "It may have run in another database.".into());

@@ -6,9 +6,10 @@ use walgate_core::error::Result;
 use walgate_core::model::Xid;
 
 use super::apply::{self, Outcome};
+use super::ddl::{Step, Undoer};
 use super::plan::OnConflict;
-use super::planner;
-use crate::past;
+use super::planner::{self, Ddl};
+use crate::past::{self, Accident};
 use crate::pg::catalog::Catalog;
 use crate::pg::slot::Slot;
 
@@ -20,14 +21,45 @@ pub fn rescue(
     on_conflict: OnConflict,
 ) -> Result<Vec<Outcome>> {
     apply::require_permitted()?;
-    let mut planned = planner::plan(catalog, slot, xids, on_conflict, false)?;
+    let read = || past::of_transactions(catalog, slot, xids);
+    let mut accident = read()?;
+    if !catalog.is_superuser() {
+        return undo_rows(accident, slot, xids, on_conflict, &Ddl::LeftOut);
+    }
+    let mut undoer = Undoer::default();
+    loop {
+        let undone = accident.past.period.undone()?;
+        let unfinished = match undoer.step(&accident.past, xids, on_conflict)? {
+            Step::NotNeeded => return undo_rows(accident, slot, xids, on_conflict, &Ddl::Harmless),
+            Step::Again => None,
+            Step::Done(unfinished) => Some(unfinished),
+        };
+        drop(accident);
+        accident = read()?;
+        if let Some(unfinished) = unfinished {
+            let rows = undo_rows(accident, slot, xids, on_conflict, &Ddl::TakenBack(undone))?;
+            return unfinished.finish(catalog, rows);
+        }
+    }
+}
+
+fn undo_rows(
+    accident: Accident,
+    slot: Option<&Slot>,
+    xids: &BTreeSet<Xid>,
+    on_conflict: OnConflict,
+    ddl: &Ddl,
+) -> Result<Vec<Outcome>> {
+    let catalog = accident.past.period.catalog;
+    let plan = |accident| planner::plan(accident, slot, xids, on_conflict, false, ddl);
+    let mut planned = plan(accident)?;
     apply::lock_plan(catalog, &planned.plan)?;
     // Only the WAL shows that another session has just put back the rows of a table with no key.
     if planned.plan.tables.iter().any(|table| table.is_keyless)
         && past::undone_since(planned.unseen_from, &planned.snapshot, xids)?
     {
         drop(planned);
-        planned = planner::plan(catalog, slot, xids, on_conflict, false)?;
+        planned = plan(past::of_transactions(catalog, slot, xids)?)?;
     }
     apply::apply(catalog, &mut planned.plan)
 }

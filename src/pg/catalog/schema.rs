@@ -347,17 +347,11 @@ pub(in crate::pg) unsafe fn column(tuple: pg_sys::HeapTuple) -> Column {
         let bytes = std::slice::from_raw_parts(array.cast::<u8>(), pgrx::varsize(array));
         bytes.get(ARRAY_HEADER..).map(Vec::from)
     });
-    let alignment = match row.attalign as u8 {
-        pg_sys::TYPALIGN_CHAR => 1,
-        pg_sys::TYPALIGN_SHORT => 2,
-        pg_sys::TYPALIGN_INT => 4,
-        _ => pg_sys::ALIGNOF_DOUBLE as usize,
-    };
     Column {
         name: name_bytes(&row.attname).into(),
         ty: Declared { oid: row.atttypid.to_u32(), typmod: row.atttypmod },
         parts: Default::default(),
-        layout: Layout { length: row.attlen.try_into().ok(), alignment },
+        layout: layout_of(row),
         is_dropped: row.attisdropped,
         is_not_null: row.attnotnull,
         has_default: row.atthasdef,
@@ -369,4 +363,14 @@ pub(in crate::pg) unsafe fn column(tuple: pg_sys::HeapTuple) -> Column {
         // SAFETY: the caller's promise.
         xmin: writers(unsafe { &*tuple })[0],
     }
+}
+
+pub(in crate::pg) fn layout_of(row: &pg_sys::FormData_pg_attribute) -> Layout {
+    let alignment = match row.attalign as u8 {
+        pg_sys::TYPALIGN_CHAR => 1,
+        pg_sys::TYPALIGN_SHORT => 2,
+        pg_sys::TYPALIGN_INT => 4,
+        _ => pg_sys::ALIGNOF_DOUBLE as usize,
+    };
+    Layout { length: row.attlen.try_into().ok(), alignment }
 }

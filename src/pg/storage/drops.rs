@@ -42,6 +42,11 @@ struct Notes {
     files: HashMap<RelFileNode, (Xid, Fate)>,
     /// The relations that have been dropped, each with the statement.
     tables: HashSet<(Oid, u64)>,
+    /// The statements that have dropped a relation which is older than the transaction. That comes back
+    /// with its last files, even if the transaction has made those.
+    of_older: HashSet<u64>,
+    /// The statement that has dropped each file's relation.
+    statements: HashMap<RelFileNode, u64>,
 }
 
 static NOTES: Local<RefCell<Option<Notes>>> = Local(RefCell::new(None));
@@ -160,17 +165,32 @@ fn note_drop(catalog: Catalog, relation: pg_sys::Oid, flags: u32) {
     if matches!(fate, Fate::Wanted(_)) {
         NOTES.borrow_mut().get_or_insert_default().tables.insert((relation.to_u32(), statement));
     }
+    // SAFETY: the server has locked the relation, and is about to open it too.
+    let is_older = unsafe {
+        let open = pg_sys::relation_open(relation, pg_sys::NoLock as i32);
+        let is_older = (*open).rd_createSubid == 0;
+        pg_sys::relation_close(open, pg_sys::NoLock as i32);
+        is_older
+    };
+    if flags & pg_sys::PERFORM_DELETION_INTERNAL == 0 {
+        let mut notes = NOTES.borrow_mut();
+        let notes = notes.get_or_insert_default();
+        notes.of_older.extend(is_older.then_some(statement));
+        notes.statements.insert(files::resolved(file), statement);
+    }
 }
 
 /// Those of `removed` that an undo could want. For the end of the top-level transaction.
 pub fn wanted(catalog: Catalog, removed: Vec<RelFileNode>) -> Vec<(RelFileNode, Cause)> {
     let notes = NOTES.take().unwrap_or_default();
     let new = HashSet::<RelFileNode>::from_iter(files::removed_by_abort());
+    let is_of_older =
+        |file| notes.statements.get(&file).is_some_and(|it| notes.of_older.contains(it));
     let cause = |file| {
         let note = notes.files.get(&file).filter(|(xid, _)| transaction::is_current(*xid));
         match note.map(|(_, fate)| *fate) {
             Some(Fate::Wanted(Cause::Undone)) => Some(Cause::Undone),
-            _ if new.contains(&file) => None,
+            _ if new.contains(&file) && !is_of_older(file) => None,
             Some(Fate::Wanted(cause)) => Some(cause),
             Some(Fate::Copied) => None,
             Some(Fate::Index { table, statement }) => {

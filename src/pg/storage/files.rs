@@ -15,13 +15,13 @@ use crate::pg::catalog::Catalog;
 use crate::pg::catalog::scan::scan_rows;
 
 cfg_select! {
-    any(feature = "pg14", feature = "pg15") => { type Locator = pg_sys::RelFileNode; }
-    _ => { type Locator = pg_sys::RelFileLocator; }
+    any(feature = "pg14", feature = "pg15") => { pub(in crate::pg) type Locator = pg_sys::RelFileNode; }
+    _ => { pub(in crate::pg) type Locator = pg_sys::RelFileLocator; }
 }
 
 const SEGMENT_BYTES: u64 = pg_sys::RELSEG_SIZE as u64 * pg_sys::BLCKSZ as u64;
 
-fn locator(file: RelFileNode) -> Locator {
+pub(in crate::pg) fn locator(file: RelFileNode) -> Locator {
     let oids = [file.tablespace, this_database(), file.number];
     // SAFETY: every version has these three oids in this order, under other names.
     unsafe { std::mem::transmute::<[Oid; 3], Locator>(oids) }

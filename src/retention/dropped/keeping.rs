@@ -45,7 +45,8 @@ pub fn keep_at_commit(is_prepared: bool) -> Result<()> {
     })
 }
 
-fn is_protected() -> Result<bool> {
+/// Whether something keeps this database's past, and so will let a kept file go again.
+pub fn is_protected() -> Result<bool> {
     let protects = |slot: Slot| {
         slot.is_physical() || slot.database() == worker::this_database() && keep::is_kept(&slot)
     };

@@ -13,7 +13,7 @@ mod room;
 mod tablespaces;
 
 pub use self::databases::{after_create_database, forget_dropped};
-pub use self::keeping::{drop_and_keep, keep_at_commit};
+pub use self::keeping::{drop_and_keep, is_protected, keep_at_commit};
 pub use self::kept::{Kept, KeptFiles};
 pub use self::release::{evict, release_due, tend};
 pub use self::review::{Review, footprint};

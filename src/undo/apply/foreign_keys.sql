@@ -2,6 +2,7 @@
 -- has a parent constraint, which covers it. Every name comes out qualified, and each comparison names its
 -- exact operator and types, so that no other role's overload can be chosen.
 SELECT json_build_object(
+    'oid', fk.oid::int8,
     'name', quote_ident(conname),
     'child', json_build_object('oid', conrelid::int8, 'name', conrelid::regclass, 'numbers', conkey,
         'only', CASE child.relkind WHEN 'p' THEN '' ELSE 'ONLY ' END, 'columns', key.child_columns),

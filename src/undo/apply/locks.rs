@@ -1,6 +1,6 @@
 //! Who may apply an undo, and the locks that it takes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
@@ -34,31 +34,34 @@ pub fn lock<'t>(catalog: Catalog, tables: impl Iterator<Item = &'t TableSchema>)
     lock_all(catalog, oids.collect::<Result<_>>()?)
 }
 
-/// Locks several tables without deadlocking with writers that take them in another order.
+fn lock_all(catalog: Catalog, oids: Vec<Oid>) -> Result<()> {
+    lock_in_rounds(oids, |table, patience| catalog.lock_out_writers(table, patience))
+}
+
+/// Locks several things without deadlocking with sessions that take them in another order.
 ///
 /// It waits freely for one only while it holds no other. If the rest do not follow well within
 /// `deadlock_timeout`, it lets all go and starts with the one that it could not get. The last round waits.
-fn lock_all(catalog: Catalog, mut oids: Vec<Oid>) -> Result<()> {
-    let rounds = if oids.len() > 1 { ROUNDS } else { 1 };
+pub fn lock_in_rounds<T: Copy>(mut all: Vec<T>, lock: impl Fn(T, Option<Duration>)) -> Result<()> {
+    let rounds = if all.len() > 1 { ROUNDS } else { 1 };
     for _ in 1..rounds {
         let mut locked = 0;
         let round = transaction::attempt(|| {
-            catalog.lock_out_writers(oids[0], None);
+            lock(all[0], None);
             let deadline = Instant::now() + deadlock_timeout() / 2;
-            for &table in &oids[1..] {
+            for &next in &all[1..] {
                 locked += 1;
-                let patience = deadline.saturating_duration_since(Instant::now());
-                catalog.lock_out_writers(table, Some(patience));
+                lock(next, Some(deadline.saturating_duration_since(Instant::now())));
             }
             Ok(())
         })?;
         match round {
             Err(error) if error.sqlstate() == LOCK_NOT_AVAILABLE && locked > 0 => {
-                oids[..=locked].rotate_right(1);
+                all[..=locked].rotate_right(1);
             }
             outcome => return outcome,
         }
     }
-    oids.into_iter().for_each(|table| catalog.lock_out_writers(table, None));
+    all.into_iter().for_each(|it| lock(it, None));
     Ok(())
 }

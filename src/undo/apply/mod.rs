@@ -29,5 +29,6 @@ mod run;
 mod sequences;
 mod state;
 
-pub use self::locks::{lock, lock_plan, require_permitted};
+pub use self::foreign_keys::first_child_of;
+pub use self::locks::{lock, lock_in_rounds, lock_plan, require_permitted};
 pub use self::run::{Outcome, apply};

@@ -10,7 +10,7 @@ use walgate_core::user_text;
 
 use super::document::{self, Document, Header, Printers, Row, Table, Value, Values};
 use super::statements::{Emit, Statements, write_string};
-use crate::past::Scope;
+use crate::past::{self, Scope};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::report;
 use crate::pg::backend::strings::sql_name;
@@ -19,7 +19,7 @@ use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::datum::tuple_store::TupleStore;
 use crate::pg::slot::Slot;
 use crate::undo::plan::{Image, Line, OnConflict, Plan, TablePlan};
-use crate::undo::planner;
+use crate::undo::planner::{self, Ddl};
 
 /// The checks must see what was committed while the script waited for its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;";
@@ -38,7 +38,8 @@ pub fn write(
     on_conflict: OnConflict,
     emit: Emit,
 ) -> Result<()> {
-    let mut plan = planner::plan(catalog, slot, xids, on_conflict, true)?.plan;
+    let accident = past::of_transactions(catalog, slot, xids)?;
+    let mut plan = planner::plan(accident, slot, xids, on_conflict, true, &Ddl::LeftOut)?.plan;
     plan.warnings.iter().for_each(|warning| report::warning(warning, None));
     emit(format!("/* {} */ {BEGIN}", title(&plan)).as_bytes())?;
     PREAMBLE.into_iter().try_for_each(|statement| emit(statement.as_bytes()))?;

@@ -1,6 +1,7 @@
 //! Undo under any replica identity: `rescue`, `history`, `as_of` and the option `keep`.
 
 mod conflicts;
+mod ddl;
 mod eras;
 mod exactness;
 mod generated;
