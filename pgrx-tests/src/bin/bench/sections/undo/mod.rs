@@ -1,6 +1,7 @@
 //! What looking into the past costs, each time beside a yardstick from the same run.
 
 mod bulk;
+mod drops;
 mod retained;
 mod truncates;
 
@@ -69,6 +70,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let (with_more_wal, sizes) = retained::compare(settings);
     comparisons.extend(with_more_wal);
     comparisons.push(truncates::compare(settings));
+    comparisons.extend(drops::compare(settings));
     summary(&comparisons) + &sizes + DETAILS + &details(&comparisons)
 }
 
