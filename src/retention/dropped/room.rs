@@ -150,6 +150,9 @@ impl Room {
 
 /// Whether a new entry of this database would fit, if all that is older made way for it.
 pub fn admit_alone(catalog: Catalog, entry: &Entry) -> Result<Result<(), Bound>> {
+    if entry.bytes() == 0 {
+        return Ok(Ok(()));
+    }
     let here = Defaults::from([(worker::this_database(), files::default_tablespace())]);
     // Most fit in what is free, and then nothing else has to be measured.
     match Room::new([entry].into_iter(), &here, WalBytes::default()).admit(entry) {
