@@ -85,7 +85,8 @@ unsafe extern "C-unwind" fn utility(
 fn check_drop(name: &CStr) -> Result<()> {
     // SAFETY: a statement runs in a transaction, and the server only reads the name.
     let database = unsafe { pg_sys::get_database_oid(name.as_ptr(), true) }.to_u32();
-    if database == 0 || ALLOWS_DROP.get() {
+    // SAFETY: the flag is set at the server's start. pg_upgrade drops the new cluster's empty databases.
+    if database == 0 || ALLOWS_DROP.get() || unsafe { pg_sys::IsBinaryUpgrade } {
         return Ok(());
     }
     let protects = |slot: Slot| {

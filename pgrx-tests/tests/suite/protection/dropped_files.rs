@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use walgate_tests::{Cluster, Database, compile_library, major, wait_until};
+use walgate_tests::{
+    Cluster, Database, Stop, bindir, compile_library, major, server_program, wait_until,
+};
 
-use super::{PRELOAD, REPLICA, protected, protection, wait_for_problem, with_logical_slot};
+use super::{
+    PRELOAD, REPLICA, protected, protection, wait_for_advance, wait_for_problem, with_logical_slot,
+};
 
 type Files = BTreeSet<String>;
 
@@ -186,6 +190,34 @@ fn files_go_when_keep_has_passed_but_not_while_the_past_is_preserved() {
 }
 
 #[test]
+fn the_time_that_a_transaction_is_prepared_does_not_count() {
+    let cluster = protected(&[PREPARED, ("walgate.keep", "10 ms")]);
+    let tables = Vec::from_iter((0..50).map(|n| format!("p{n}")));
+    tables.iter().for_each(|name| drop(small(&cluster, name, "")));
+    cluster.exec(&format!("BEGIN; DROP TABLE {}; PREPARE TRANSACTION 'p'", tables.join(", ")));
+    cluster.exec("CHECKPOINT; SELECT pg_sleep(0.01), walgate.tend()");
+    cluster.exec("COMMIT PREPARED 'p'");
+    cluster.exec("SELECT walgate.tend()");
+    assert_eq!(ledger_rows(&cluster), "2");
+    wait_for_advance(&cluster, "walgate");
+    wait_for_nothing_left(&cluster);
+}
+
+#[test]
+fn files_stay_while_a_rescue_reads_them() {
+    let cluster = protected(&[]);
+    let (kept, rescuer) = (files(&cluster, "t"), cluster.connect());
+    let xid = rescuer.transaction("TRUNCATE t");
+    rescuer.exec(&format!("BEGIN; SELECT walgate.rescue({xid})"));
+    cluster.set("walgate.keep", "off");
+    cluster.exec("SELECT walgate.tend()");
+    assert_eq!(strays(&cluster), kept);
+    rescuer.exec("COMMIT");
+    wait_for_nothing_left(&cluster);
+    assert_eq!(cluster.value("SELECT count(*) FROM t"), "9");
+}
+
+#[test]
 fn a_logical_slot_keeps_the_files_of_its_own_database() {
     let cluster = with_logical_slot(&[PRELOAD], "1h");
     let other = cluster.create_database("other");
@@ -358,7 +390,29 @@ fn the_ledger_is_in_no_dump_log_or_feed() {
     cluster.set("walgate.keep", "10 ms");
     wait_for_nothing_left(&cluster);
     assert_eq!(session.column(&logged), ["public.gone create", "public.gone drop"]);
-    assert!(!session.peek("s", &[]).concat().contains("label"));
+    let pending = session.column("SELECT DISTINCT relation FROM walgate.pending('s')");
+    assert_eq!(pending, ["public.gone"]);
+    let sent = session.peek("s", &["format=json"]);
+    assert_eq!(sent.iter().filter(|it| it.contains("commit\"")).count(), 1, "{sent:?}");
+    assert!(!sent.concat().contains("label"));
+}
+
+#[test]
+fn pg_upgrade_takes_neither_the_files_nor_the_ledger_to_a_protected_cluster() {
+    let (old, new) = (protected(&[]), Cluster::with(&[PRELOAD, REPLICA]));
+    drop_small(&old, "");
+    old.stop(Stop::Fast);
+    new.stop(Stop::Fast);
+    let mut upgrade = server_program("pg_upgrade");
+    upgrade.current_dir(new.dir()).args(["-U", "postgres", "-O", "-c walgate.keep=1h"]);
+    upgrade.arg("-b").arg(bindir()).arg("-d").arg(old.data_dir());
+    upgrade.arg("-B").arg(bindir()).arg("-D").arg(new.data_dir());
+    upgrade.args((major() > 14).then_some("--no-sync"));
+    let output = upgrade.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+    new.start_again();
+    assert_eq!((ledger_rows(&new), strays(&new)), ("0".into(), Files::new()));
+    assert_eq!(new.value("SELECT count(*) FROM t"), "9");
 }
 
 #[test]
