@@ -56,7 +56,7 @@ fn clear(catalog: Catalog, databases: &[Oid], tablespace: Oid, is_allowed: &str)
     if has_others() {
         files::checkpoint(catalog);
     }
-    if !has_others() {
+    if true {
         kept.keys().for_each(|&database| release::run_worker(Task::Eviction(tablespace), database));
     }
     Ok(())
