@@ -3,6 +3,7 @@
 //! Nothing is kept from one transaction to the next: each starts from the catalog just before it. So
 //! a reader can start anywhere.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -19,6 +20,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage, Staged};
+use crate::pg::storage::labels;
 
 pub struct Schemas {
     numbers_as_strings: bool,
@@ -33,6 +35,9 @@ struct Altering {
     tables: BTreeMap<Oid, Told>,
     /// The command at which a table was last compared.
     compared: FxHashMap<Oid, u32>,
+    /// Whether it is a rescue that has taken files out of the ledger of kept ones, and so has brought
+    /// back rows that are not in the stream.
+    takes_files: OnceCell<bool>,
 }
 
 #[derive(Default)]
@@ -70,6 +75,7 @@ impl Schemas {
     ) -> Result<()> {
         let (altering, xids) = (self.open.entry(txn.xid()).or_default(), txn.xids());
         altering.compared.clear();
+        altering.takes_files.take();
         stages::at(context, &xids, Stage::Before, |staged @ Staged { catalog }| {
             let objects = match txn.may_change_types_or_schemas() {
                 true => catalog.types_and_schemas_changed_by(&xids),
@@ -226,6 +232,8 @@ impl Altering {
         xids: &[Xid],
     ) -> BTreeSet<Oid> {
         let mut stale = BTreeSet::new();
+        let takes_files =
+            || *self.takes_files.get_or_init(|| labels::is_any_deleted_by(catalog, xids));
         for (table, new) in found {
             let (old, new) = (self.latest(*table), new.as_ref());
             let [from, to] = [old, new]
@@ -239,9 +247,13 @@ impl Altering {
                     stale.extend(from.into_iter().chain(to))
                 }
                 (Some(old), Some(new)) if from == to => {
-                    stale.extend(to.filter(|_| new.is_stale_since(old, catalog, xids)))
+                    let is_altered =
+                        old_file != new_file && old.schema.columns != new.schema.columns;
+                    stale.extend(to.filter(|_| {
+                        new.is_stale_since(old, catalog, xids) || (is_altered && takes_files())
+                    }))
                 }
-                _ if is_created => {}
+                _ if is_created => stale.extend(to.filter(|_| new_file.is_some() && takes_files())),
                 _ => stale.extend(from.into_iter().chain(to)),
             }
         }

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use pgrx::pg_sys::{self, Datum};
 use walgate_core::error::{Error, Result};
-use walgate_core::model::Oid;
+use walgate_core::model::{Oid, Xid};
 
 use crate::pg::backend::latch;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::scan::scan_rows;
+use crate::pg::catalog::scan::{scan_rows, writers};
 
 const SHARED_LABELS: Oid = 3592;
 const SHARED_LABELS_INDEX: Oid = 3593;
@@ -75,6 +75,18 @@ pub fn each(_: Catalog, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
         });
         pg_sys::table_close(table, pg_sys::NoLock as _);
     })
+}
+
+/// Whether one of `xids` has deleted a label. A logical slot keeps the dead rows that show it.
+pub fn is_any_deleted_by(_: Catalog, xids: &[Xid]) -> bool {
+    let mut is_found = false;
+    // SAFETY: a transaction is open, and only the rows' headers are read.
+    unsafe {
+        scan_rows(&raw mut pg_sys::SnapshotAnyData, SHARED_LABELS, None, &mut [], |tuple| {
+            is_found |= xids.contains(&writers(tuple)[1]);
+        });
+    }
+    is_found
 }
 
 /// Deletes the `old` providers and labels, and inserts the `new`. It fails if another transaction
