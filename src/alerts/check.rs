@@ -132,10 +132,9 @@ fn log(catalog: Catalog, slot: &Slot, has_keep: bool, alert: &Alert) {
             &format!(" (role {role}, application {application}, client {address}{statement})");
     }
     let remedy = match alert.limit() {
-        Limit::Drops | Limit::Truncates if has_keep => messages::how_to_dismiss_a_loss(slot, xid),
         _ if has_keep => messages::how_to_rescue(slot, xid),
-        Limit::Drops => messages::how_to_pass_a_drop(slot, xid),
-        _ => messages::how_to_decide(slot, &xid.to_string()),
+        Limit::Drops | Limit::Truncates => messages::how_to_decide_ddl(slot, xid),
+        _ => messages::how_to_decide(slot, xid),
     };
     let hint = match alert.is_run && alert.limit() != Limit::Drops {
         true => format!(

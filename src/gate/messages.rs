@@ -34,10 +34,8 @@ pub fn warn_of_passed_hold(slot: &str, xid: Xid, lsn: Lsn, reason: Reason) {
 pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     match reason {
         Reason::Paused => format!("To carry on: SELECT walgate.resume('{slot}');"),
-        Reason::HoldDrops => how_to_pass_a_drop(slot, xid),
-        Reason::HoldTruncates | Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldWhere => {
-            how_to_decide(slot, &xid.to_string())
-        }
+        Reason::HoldDrops | Reason::HoldTruncates => how_to_decide_ddl(slot, xid),
+        Reason::HoldDeletes | Reason::HoldUpdates | Reason::HoldWhere => how_to_decide(slot, xid),
         Reason::HoldAfter | Reason::Delay | Reason::DelayUntil => format!(
             "To carry on, change the client's option or the stored one: \
              SELECT walgate.reset('{slot}', '{}');",
@@ -46,20 +44,19 @@ pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     }
 }
 
-/// `xid` is a number, or SQL that gives several.
-pub fn how_to_decide(slot: &str, xid: &str) -> String {
+/// For a `TRUNCATE` or a `DROP`, whose undo has no script.
+pub fn how_to_decide_ddl(slot: &str, xid: Xid) -> String {
     format!(
         "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
          To send it: SELECT walgate.approve('{slot}', {xid}); \
-         To leave it out: SELECT walgate.skip('{slot}', {xid}); \
-         To save a script that undoes it later: SELECT walgate.undo('{slot}', {xid});"
+         To leave it out: SELECT walgate.skip('{slot}', {xid});"
     )
 }
 
-pub fn how_to_pass_a_drop(slot: &str, xid: Xid) -> String {
+pub fn how_to_decide(slot: &str, xid: Xid) -> String {
     format!(
-        "The WAL does not have what was dropped, but the slot's replica may. \
-         To send it: SELECT walgate.approve('{slot}', {xid}); To leave it out: SELECT walgate.skip('{slot}', {xid});"
+        "{} To save a script that undoes it later: SELECT walgate.undo('{slot}', {xid});",
+        how_to_decide_ddl(slot, xid)
     )
 }
 
@@ -68,13 +65,5 @@ pub fn how_to_rescue(slot: &str, xid: Xid) -> String {
     format!(
         "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
          If it was intended, end the alert: SELECT walgate.approve('{slot}', {xid});"
-    )
-}
-
-/// Likewise, for DDL that no rescue takes back.
-pub fn how_to_dismiss_a_loss(slot: &str, xid: Xid) -> String {
-    format!(
-        "The WAL does not have what was lost, so restore that from a backup. \
-         To end the alert: SELECT walgate.approve('{slot}', {xid});"
     )
 }
