@@ -1,6 +1,7 @@
 //! Undo under any replica identity: `rescue`, `history`, `as_of` and the option `keep`.
 
 mod conflicts;
+mod consumers;
 mod ddl;
 mod eras;
 mod exactness;
@@ -15,6 +16,7 @@ mod overloads;
 mod parents;
 mod partitions;
 mod property;
+mod refills;
 mod resources;
 mod sessions;
 mod truncates;
