@@ -132,6 +132,7 @@ fn log(catalog: Catalog, slot: &Slot, has_keep: bool, alert: &Alert) {
             &format!(" (role {role}, application {application}, client {address}{statement})");
     }
     let remedy = match alert.limit() {
+        Limit::Drops | Limit::Truncates if has_keep => messages::how_to_rescue_ddl(slot, xid),
         _ if has_keep => messages::how_to_rescue(slot, xid),
         Limit::Drops | Limit::Truncates => messages::how_to_decide_ddl(slot, xid),
         _ => messages::how_to_decide(slot, xid),

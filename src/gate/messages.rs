@@ -3,7 +3,8 @@
 use walgate_core::model::{Lsn, Xid};
 use walgate_core::policy::Reason;
 
-use crate::pg::backend::report;
+use crate::pg::backend::{report, worker};
+use crate::pg::slot::settings;
 
 /// What is held, for a message. `None` is a message outside any transaction.
 pub fn describe(xid: Option<Xid>) -> String {
@@ -44,19 +45,33 @@ pub fn how_to_release(slot: &str, xid: Xid, reason: Reason) -> String {
     }
 }
 
-/// For a `TRUNCATE` or a `DROP`, whose undo has no script.
+/// For a `TRUNCATE` or a `DROP`, whose undo needs its files to be kept, and has no script.
 pub fn how_to_decide_ddl(slot: &str, xid: Xid) -> String {
+    match worker::has_launcher() && settings::keep().is_some() {
+        true => format!("{} {}", how_to_undo(slot, xid), how_to_pass(slot, xid)),
+        false => format!(
+            "The WAL does not have what was lost, but the slot's replica may. {}",
+            how_to_pass(slot, xid)
+        ),
+    }
+}
+
+fn how_to_undo(slot: &str, xid: Xid) -> String {
+    format!("To undo it: SELECT * FROM walgate.rescue('{slot}', {xid});")
+}
+
+fn how_to_pass(slot: &str, xid: Xid) -> String {
     format!(
-        "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
-         To send it: SELECT walgate.approve('{slot}', {xid}); \
+        "To send it: SELECT walgate.approve('{slot}', {xid}); \
          To leave it out: SELECT walgate.skip('{slot}', {xid});"
     )
 }
 
 pub fn how_to_decide(slot: &str, xid: Xid) -> String {
     format!(
-        "{} To save a script that undoes it later: SELECT walgate.undo('{slot}', {xid});",
-        how_to_decide_ddl(slot, xid)
+        "{} {} To save a script that undoes it later: SELECT walgate.undo('{slot}', {xid});",
+        how_to_undo(slot, xid),
+        how_to_pass(slot, xid)
     )
 }
 
@@ -66,4 +81,15 @@ pub fn how_to_rescue(slot: &str, xid: Xid) -> String {
         "To undo it: SELECT * FROM walgate.rescue('{slot}', {xid}); \
          If it was intended, end the alert: SELECT walgate.approve('{slot}', {xid});"
     )
+}
+
+/// Likewise, for a `TRUNCATE` or a `DROP`. Only a preloaded library keeps their files.
+pub fn how_to_rescue_ddl(slot: &str, xid: Xid) -> String {
+    match worker::has_launcher() {
+        true => how_to_rescue(slot, xid),
+        false => format!(
+            "The WAL does not have what was lost, so restore that from a backup. \
+             To end the alert: SELECT walgate.approve('{slot}', {xid});"
+        ),
+    }
 }

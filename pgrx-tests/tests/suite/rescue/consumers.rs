@@ -49,7 +49,7 @@ fn a_replica_that_holds_the_accident_skips_it_with_its_rescue() {
         (3..).zip(["TRUNCATE t RESTART IDENTITY", "DROP TABLE t", "ALTER TABLE t DROP v"])
     {
         let xid = scene.db.transaction(accident);
-        wait_for_holds(&cluster, 1);
+        cluster.wait_for_log(&format!("To undo it: SELECT * FROM walgate.rescue('gated', {xid})"));
         scene.db.exec("SELECT walgate.pause('gated')");
         let rescue = scene.db.transaction(&format!("SELECT walgate.rescue('gated', {xid})"));
         scene
