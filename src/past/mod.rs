@@ -13,6 +13,7 @@
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `eras`, `predecessors`, `projection` | A table on each side of a rewrite, the tables that had its name, and their rows in its type |
 //! | `catalog_writes`, `later_rows` | All the writes to the catalog, and the later ones to some tables, for an undo of DDL |
+//! | `returns` | What was written to a table while it was in files that a rescue has now left |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
 //! | `values`, `toast`, `kept_toast` | The values in a past row |
@@ -46,6 +47,7 @@ mod remedy;
 mod replay;
 mod rescues;
 mod restarts;
+mod returns;
 mod revivals;
 mod scope;
 mod subjects;
@@ -66,6 +68,7 @@ pub use self::period::{Now, Period, scratch, undone_since};
 pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
 pub use self::restarts::{Restart, SequenceState};
+pub use self::returns::{Return, Returns, Write};
 pub use self::revivals::Revival;
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};

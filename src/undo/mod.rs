@@ -6,6 +6,7 @@
 //! the catalog.
 
 mod apply;
+mod carry_over;
 mod copies;
 mod ddl;
 mod effect;

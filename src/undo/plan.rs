@@ -132,12 +132,14 @@ pub enum Conflict {
     /// Another row has its key.
     Replaced,
     Changed,
+    /// A later write that an older file cannot take as it is.
+    Unconvertible,
 }
 
 impl Conflict {
     /// Whether the line is skipped even with `overwrite`.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Undone | Self::Superseded | Self::Orphaned)
+        matches!(self, Self::Undone | Self::Superseded | Self::Orphaned | Self::Unconvertible)
     }
 }
 

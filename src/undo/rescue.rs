@@ -6,6 +6,7 @@ use walgate_core::error::Result;
 use walgate_core::model::Xid;
 
 use super::apply::{self, Outcome};
+use super::carry_over::carry_over;
 use super::ddl::{Step, Undoer};
 use super::plan::OnConflict;
 use super::planner::{self, Ddl};
@@ -37,7 +38,11 @@ pub fn rescue(
         drop(accident);
         accident = read()?;
         if let Some(unfinished) = unfinished {
-            let rows = undo_rows(accident, slot, xids, on_conflict, &Ddl::TakenBack(undone))?;
+            let has_returns = accident.past.tables.iter().any(|it| !it.detours.is_empty());
+            let mut rows = undo_rows(accident, slot, xids, on_conflict, &Ddl::TakenBack(undone))?;
+            if has_returns {
+                rows.extend(carry_over(catalog, slot, xids, on_conflict)?);
+            }
             return unfinished.finish(catalog, rows);
         }
     }

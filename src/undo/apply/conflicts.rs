@@ -46,8 +46,12 @@ impl Conflicts {
     /// For the row that has been found in a line's way.
     #[cold]
     pub fn note_writer(&mut self, finder: &Finder) {
+        self.note_xid(finder.writer());
+    }
+
+    pub fn note_xid(&mut self, writer: Option<Xid>) {
         let is_new = |xid: &Xid| self.writers.len() < MOST_NAMED && !self.writers.contains(xid);
-        self.writers.extend(finder.writer().filter(is_new));
+        self.writers.extend(writer.filter(is_new));
     }
 
     pub fn append(&mut self, other: Self) {
@@ -150,6 +154,7 @@ fn describe(
         Conflict::Gone => "is no longer there",
         Conflict::Replaced => "is not the one that had this key",
         Conflict::Changed => "has another value in a column that the transaction wrote",
+        Conflict::Unconvertible => "has a later value that the old columns may not hold as it is",
     };
     Ok(format!("{subject} ({values}) {predicate}."))
 }

@@ -29,6 +29,8 @@ mod run;
 mod sequences;
 mod state;
 
+pub use self::conflicts::Conflicts;
 pub use self::foreign_keys::first_child_of;
+pub use self::later::LaterWriters;
 pub use self::locks::{lock, lock_in_rounds, lock_plan, require_permitted};
 pub use self::run::{Outcome, apply};

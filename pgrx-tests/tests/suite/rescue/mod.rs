@@ -3,6 +3,7 @@
 mod conflicts;
 mod consumers;
 mod ddl;
+mod detours;
 mod eras;
 mod exactness;
 mod generated;
