@@ -9,6 +9,7 @@
 #   wal2json         the real wal2json, which tests compare with
 #   repack           the real pg_repack
 #   postgis          the real PostGIS
+#   catcheck         pg_catcheck, if the server is 15
 #   locales          the definitions that localedef compiles
 #   PROGRAM:PACKAGE  any program, and the Debian package that has it
 
@@ -145,6 +146,12 @@ for name in "$@"; do
     postgis)
         need_of_server "PostGIS for this server (or leave its tests out: SKIP=postgis::)" \
             postgresql-NN-postgis-3 server_has --sharedir extension/postgis.control
+        ;;
+    catcheck)
+        if [[ $(wanted_major) == 15 ]]; then
+            need_of_server "pg_catcheck for this server (or leave its tests out: SKIP=generated::drops)" \
+                postgresql-NN-pg-catcheck server_has --bindir pg_catcheck
+        fi
         ;;
     locales)
         need "the locale definitions of the C library" locales test -e /usr/share/i18n/locales/ja_JP

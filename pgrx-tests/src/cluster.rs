@@ -174,6 +174,10 @@ impl Cluster {
             identifier(name),
             literal(encoding)
         ));
+        self.database(name)
+    }
+
+    pub fn database(&self, name: &str) -> Database {
         Database { name: name.into(), ..self.postgres.clone() }
     }
 

@@ -5,7 +5,10 @@
 
 mod cluster;
 mod database;
+mod dump;
+pub mod integrity;
 pub mod migrations;
+pub mod objects;
 mod recvlogical;
 mod replication;
 mod server;
@@ -16,6 +19,7 @@ mod wait;
 
 pub use cluster::{Cluster, ClusterBuilder, Stop};
 pub use database::Database;
+pub use dump::Dump;
 pub use fastrand::Rng;
 pub use nix::sys::signal::Signal;
 pub use postgres;

@@ -1,6 +1,7 @@
 //! Under generated migrations and writes, `as_of`, `rescue` and a saved script are exact or refuse,
 //! and they do not refuse after migrations that are harmless.
 
+mod drops;
 mod past;
 mod undoing;
 
@@ -144,10 +145,14 @@ fn compare(expected: &[Row], found: &[Row]) -> Result<(), String> {
     Err(format!("missing {}, extra {}", show(missing), show(extra)))
 }
 
-/// Runs one trial, or as many as `WALGATE_MIGRATION_ROUNDS` says, each with the next seed.
+/// How many trials a test runs, each with the next seed.
+fn rounds() -> u64 {
+    std::env::var("WALGATE_MIGRATION_ROUNDS")
+        .map_or(1, |text| text.parse().expect("WALGATE_MIGRATION_ROUNDS is not a number"))
+}
+
 fn run(setup: &Setup, seed: u64) {
-    let rounds = std::env::var("WALGATE_MIGRATION_ROUNDS")
-        .map_or(1, |text| text.parse().expect("WALGATE_MIGRATION_ROUNDS is not a number"));
+    let rounds = rounds();
     let first = seeded(seed).get_seed();
     let mut tally = BTreeMap::new();
     for seed in first..first + rounds {
