@@ -42,7 +42,8 @@ test: test-setup test-unit test-build test-run ## Run the unit tests and the sui
 
 test-setup:
 	@scripts/require.sh compiler headers server locales \
-		$(foreach peer,wal2json repack postgis,$(if $(findstring $(peer),$(SKIP)),,$(peer)))
+		$(foreach peer,wal2json repack postgis,$(if $(findstring $(peer),$(SKIP)),,$(peer))) \
+		$(if $(findstring generated::drops,$(SKIP)),,catcheck)
 
 test-unit: ## Run the tests that need no server
 	@scripts/test.sh unit $(FILTER)

@@ -1,18 +1,19 @@
-# Real clients of wal2json and pgoutput, at pinned versions. They are fetched once, into the checkout.
+# Real clients of wal2json and pgoutput, and real migration tools, at pinned versions. They are fetched once, into the checkout.
 
 CLIENTS := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/clients
 NODE_MODULES := clients/node_modules/.package-lock.json
+PYTHON := examples clients/debezium.py clients/django_shop clients/alembic_shop
 
 .PHONY: test-clients lint-clients
 
-test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/requirements-debezium/installed $(CLIENTS)/pgcopydb/installed $(CLIENTS)/prometheus/installed $(NODE_MODULES) ## Run real clients and monitors, and the example consumer
-	@scripts/require.sh wal2json java:default-jre-headless
+test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/requirements-debezium/installed $(CLIENTS)/requirements-orms/installed $(CLIENTS)/pgcopydb/installed $(CLIENTS)/prometheus/installed $(NODE_MODULES) ## Run real clients and monitors, and the example consumer
+	@scripts/require.sh wal2json catcheck java:default-jre-headless
 	@WALGATE_CLIENTS=$(CLIENTS) scripts/with-stage.sh \
 		cargo test --package walgate-tests --test clients -- --test-threads=4 $(FILTER)
 
 lint-clients: $(CLIENTS)/requirements-lint/installed $(NODE_MODULES) ## Run ruff, mypy and eslint
-	$(CLIENTS)/requirements-lint/bin/ruff check --no-cache examples clients/debezium.py
-	$(CLIENTS)/requirements-lint/bin/ruff format --no-cache --check examples clients/debezium.py
+	$(CLIENTS)/requirements-lint/bin/ruff check --no-cache $(PYTHON)
+	$(CLIENTS)/requirements-lint/bin/ruff format --no-cache --check $(PYTHON)
 	$(CLIENTS)/requirements-lint/bin/mypy --strict --cache-dir $(CLIENTS)/mypy examples
 	cd clients && npx --no-install eslint
 

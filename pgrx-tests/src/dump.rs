@@ -60,8 +60,8 @@ impl Dump {
     }
 
     fn without(&self, other: &Self) -> String {
-        let is_extra = |(key, count): &(_, &usize)| other.0.get(key).unwrap_or(&0) < *count;
-        let lines: Vec<_> = self.0.iter().filter(is_extra).collect();
+        let lines: Vec<_> =
+            self.0.iter().filter(|(key, count)| other.0.get(*key).unwrap_or(&0) < *count).collect();
         let mut text = format!("{} lines", lines.len());
         for ((entry, line), _) in lines.into_iter().take(LINES_SHOWN) {
             text += &format!("\n    [{entry}] {line:.200}");

@@ -6,6 +6,7 @@ mod consumer;
 mod debezium;
 mod mirror;
 mod node;
+mod orms;
 mod pgcopydb;
 mod prometheus;
 mod tap;

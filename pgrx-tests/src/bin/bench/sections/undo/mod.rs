@@ -2,6 +2,7 @@
 
 mod bulk;
 mod drops;
+mod dropped;
 mod retained;
 mod truncates;
 
@@ -71,6 +72,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     comparisons.extend(with_more_wal);
     comparisons.push(truncates::compare(settings));
     comparisons.extend(drops::compare(settings));
+    comparisons.extend(dropped::compare(settings));
     summary(&comparisons) + &sizes + DETAILS + &details(&comparisons)
 }
 
