@@ -11,6 +11,10 @@ pub const INSTALL: &str = "CREATE SCHEMA checks; CREATE EXTENSION amcheck SCHEMA
 /// The major whose Debian packages include `pg_catcheck`.
 const CATCHECK_MAJOR: u32 = 15;
 
+/// What it says of any row of `pg_publication_namespace`, a catalog that is newer than it is.
+const UNKNOWN_CATALOG: &str =
+    r#"notice: pg_depend row has invalid classid "6237": not a system catalog OID"#;
+
 const INDEXES: &str = "
     SET maintenance_work_mem = '1MB';
     SELECT checks.bt_index_check(c.oid, true)
@@ -37,11 +41,12 @@ fn check_catalog(database: &Database) -> Result<(), String> {
     }
     let output = database.client("pg_catcheck").arg("--postgresql").output();
     let output = output.expect("cannot run pg_catcheck: see scripts/require.sh");
-    if output.status.success() {
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let is_problem = |line: &str| line.starts_with("notice:") && line != UNKNOWN_CATALOG;
+    if text.contains(" 0 warnings, 0 errors)") && !text.lines().any(is_problem) {
         return Ok(());
     }
-    let text = [output.stdout, output.stderr].concat();
-    Err(format!("pg_catcheck: {:.1500}", String::from_utf8_lossy(&text)))
+    Err(format!("pg_catcheck: {text:.1500}"))
 }
 
 /// The files in the database's folder that no relation has.

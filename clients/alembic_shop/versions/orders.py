@@ -15,7 +15,9 @@ def upgrade():
     op.create_table(
         "orders",
         sa.Column("id", sa.BigInteger, sa.Identity(), primary_key=True),
-        sa.Column("address_id", sa.ForeignKey("address.id"), nullable=False),
+        sa.Column(
+            "address_id", sa.Integer, sa.ForeignKey("address.id"), nullable=False
+        ),
         sa.Column("state", state, nullable=False),
     )
 

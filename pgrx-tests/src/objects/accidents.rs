@@ -8,7 +8,7 @@ use super::twins::{SCHEMA, Twins};
 use crate::Rng;
 
 /// How often a statement is drawn again if the server rejects it.
-const ATTEMPTS: usize = 30;
+const ATTEMPTS: usize = 20;
 
 /// The files that hold rows or a sequence's value.
 const FILES: &str = "SELECT relfilenode FROM pg_class WHERE relkind IN ('r', 'm', 'S')";
@@ -75,16 +75,17 @@ impl Generator {
         Some(accident)
     }
 
-    /// Says whether the server takes this loss, and changes nothing.
-    pub fn is_possible(&mut self, loss: Loss) -> bool {
-        (0..ATTEMPTS).any(|_| {
-            self.draw.move_focus();
-            let sql = self.draw.loss(loss).replace(" CONCURRENTLY", "");
-            self.twins.victim.exec("BEGIN");
-            let is_taken = self.twins.attempt(&sql);
-            self.twins.victim.exec("ROLLBACK");
-            is_taken
-        })
+    /// An accident that is this loss and nothing else.
+    pub fn plain_accident(&mut self, loss: Loss) -> Option<Accident> {
+        if matches!(loss, Loss::Reset | Loss::DropIndexConcurrently) {
+            return self.accident(&[loss]);
+        }
+        let mut accident = Accident::default();
+        self.draw.move_focus();
+        self.twins.exec("BEGIN");
+        let is_taken = self.with_preface(None, loss, &[]);
+        self.commit(&mut accident);
+        is_taken.then_some(accident)
     }
 
     /// A crash empties it.
@@ -117,8 +118,7 @@ impl Generator {
             let is_truncate = matches!(loss, Loss::Truncate(_));
             let preface =
                 (!is_truncate && self.one_in(3)).then(|| self.draw.one_of(ACCOMPANYING_DDL));
-            let statement = |draw: &mut Draw| draw.loss(loss);
-            if self.with_preface(preface, statement, files) {
+            if self.with_preface(preface, loss, files) {
                 has_loss = true;
                 undoes_ddl |= !is_truncate;
                 accident.has_lost_values |= matches!(loss, Loss::Convert(..));
@@ -134,20 +134,15 @@ impl Generator {
     }
 
     /// Runs a loss after other DDL, or neither, since that DDL would not be taken back on its own.
-    fn with_preface(
-        &mut self,
-        preface: Option<String>,
-        statement: impl Fn(&mut Draw) -> String,
-        files: &[String],
-    ) -> bool {
+    fn with_preface(&mut self, preface: Option<String>, loss: Loss, files: &[String]) -> bool {
         if let Some(preface) = preface {
-            let sql = format!("{preface};\n{}", statement(&mut self.draw));
+            let sql = format!("{preface};\n{}", self.draw.loss(loss));
             if self.under_savepoint(&sql, files) {
                 return true;
             }
         }
-        (0..ATTEMPTS / 3).any(|_| {
-            let sql = statement(&mut self.draw);
+        (0..ATTEMPTS).any(|_| {
+            let sql = self.draw.loss(loss);
             let is_taken = self.under_savepoint(&sql, files);
             if !is_taken {
                 self.draw.move_focus();

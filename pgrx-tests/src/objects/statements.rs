@@ -76,7 +76,9 @@ const OTHER_LOSSES: &[Loss] = &[
     Loss::Other("DROP TABLE scratch"),
     Loss::Other("ALTER TABLE purchase ALTER id DROP IDENTITY"),
     Loss::Other("ALTER TABLE purchase ALTER doubled DROP EXPRESSION"),
-    Loss::Other("ALTER TABLE store.document DROP body; ALTER TABLE store.document ADD body int"),
+    Loss::Other(
+        "ALTER TABLE store.document DROP body CASCADE; ALTER TABLE store.document ADD body int",
+    ),
     Loss::Other("ALTER TABLE event DETACH PARTITION event_mid; DROP TABLE event_mid"),
     Loss::Other(
         "CREATE TABLE copy_{n} AS SELECT id, note FROM keyless; DROP TABLE keyless;

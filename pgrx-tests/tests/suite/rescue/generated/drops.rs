@@ -48,7 +48,7 @@ struct Trial {
     /// The checks have random numbers of their own, so that changing them changes no accident.
     rng: Rng,
     exact: usize,
-    failures: Vec<String>,
+    failures: usize,
 }
 
 impl Trial {
@@ -61,7 +61,7 @@ impl Trial {
                 .wait_until("SELECT protected FROM walgate.protection WHERE database = 'victim'");
         }
         let generator = Generator::new(twins, seed, setup.keeps_files);
-        Self { setup, generator, rng: Rng::with_seed(!seed), exact: 0, failures: Vec::new() }
+        Self { setup, generator, rng: Rng::with_seed(!seed), exact: 0, failures: 0 }
     }
 
     fn twins(&self) -> &Twins {
@@ -82,7 +82,10 @@ impl Trial {
             match &outcome {
                 Ok(Outcome::Exact) => self.exact += 1,
                 Ok(Outcome::Refused) => {}
-                Err(failure) => self.failures.push(format!("{log}\nFAILED: {failure}")),
+                Err(failure) => {
+                    println!("{log}\nFAILED: {failure}\n");
+                    self.failures += 1;
+                }
             }
             if !matches!(outcome, Ok(Outcome::Exact)) {
                 self.generator.twins.copy_again();
@@ -202,17 +205,20 @@ impl Trial {
             servers.iter().for_each(|server| server.set("walgate.keep", "off"));
         }
         for server in servers {
+            let mut last_seen = Vec::new();
             wait_until("the dropped files to go", || {
                 server.exec("CHECKPOINT");
-                ["victim", "twin"]
-                    .iter()
-                    .all(|name| integrity::stray_files(server, name).is_empty())
+                let strays =
+                    ["victim", "twin"].map(|name| integrity::stray_files(server, name)).concat();
+                if strays != last_seen {
+                    println!("{} files of no relation: {:.100}", strays.len(), strays.join(" "));
+                }
+                last_seen = strays;
+                last_seen.is_empty()
             });
         }
-        if !self.failures.is_empty() {
-            return;
-        }
-        self.twins().compare().unwrap();
+        // No file that is in use has gone with them.
+        self.twins().compare().unwrap_or_else(|difference| panic!("{difference}"));
     }
 }
 
@@ -232,9 +238,8 @@ fn run(setup: &'static Setup, seed: u64) {
         println!("WALGATE_SEED={seed}");
         let mut trial = Trial::new(setup, seed);
         trial.run();
-        trial.failures.iter().for_each(|failure| println!("--- seed {seed}\n{failure}\n"));
         exact += trial.exact;
-        failures += trial.failures.len();
+        failures += trial.failures;
     }
     println!("{exact} rescues were exact");
     assert_eq!(failures, 0, "some checks failed");
@@ -256,14 +261,22 @@ fn ddl_is_undone_exactly_or_refused_on_an_unprepared_server() {
     run(&UNPREPARED, 8_000_000);
 }
 
-/// The generator leaves out what the server rejects, so a mistake in it could lose a kind for good.
+/// A difference from the twin stays, so one comparison serves for all.
 #[test]
-fn the_server_takes_every_kind_of_loss() {
-    let mut generator =
-        Generator::new(Twins::new(Cluster::start()), seeded(9_000_000).get_seed(), true);
-    for loss in losses() {
-        assert!(generator.is_possible(loss), "the server never took {loss:?}");
+fn ddl_is_undone_for_every_kind_of_loss() {
+    let first = seeded(9_000_000).get_seed();
+    for seed in first..first + rounds() {
+        println!("WALGATE_SEED={seed}");
+        let mut trial = Trial::new(&LOGICAL, seed);
+        for loss in losses() {
+            let accident = trial.generator.plain_accident(loss);
+            let mut accident = accident.unwrap_or_else(|| panic!("the server never took {loss:?}"));
+            while let Err(error) = trial.rescue(&accident.xids, "fail", "COMMIT") {
+                accident.xids =
+                    hinted_array(&error, &accident).unwrap_or_else(|| panic!("{error:?}"));
+            }
+        }
+        integrity::check(&trial.twins().victim_database()).unwrap();
+        trial.assert_no_file_is_left();
     }
-    generator.twins.compare().unwrap();
-    integrity::check(&generator.twins.victim_database()).unwrap();
 }
