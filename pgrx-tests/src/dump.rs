@@ -44,6 +44,11 @@ impl Dump {
         *self.0.entry((entry.into(), line.into())).or_default() += 1;
     }
 
+    pub fn without_sequence_values(mut self) -> Self {
+        self.0.retain(|(entry, _), _| !entry.ends_with("SEQUENCE SET"));
+        self
+    }
+
     /// Says how `found` differs from this dump, if it does.
     pub fn compare(&self, found: &Self) -> Result<(), String> {
         if self.0 == found.0 {

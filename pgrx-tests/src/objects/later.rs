@@ -166,7 +166,8 @@ impl Generator {
     fn insert_doubtful_row(&mut self, accident: &mut Accident) {
         let Some(table) = self.table().filter(Table::has_id_and_note) else { return };
         let other = self.draw.rng.choice(&table.shared_columns).unwrap();
-        let (columns, values) = if other == "id" || other == "note" {
+        // An hstore that does not parse is a syntax error, which would count as the generator's fault.
+        let (columns, values) = if ["id", "note", "tags"].contains(&other.as_str()) {
             let id = self.draw.rng.choice([1, 10, 11, 21, 25]).unwrap();
             ("id".into(), id.to_string())
         } else {

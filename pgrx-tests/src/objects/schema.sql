@@ -128,7 +128,7 @@ SET CONSTRAINTS ALL IMMEDIATE;
 
 -- The rows that are there have this column only in the catalog.
 ALTER TABLE customer ADD tier int NOT NULL DEFAULT 3;
-ALTER TABLE keyless ADD gone int, ADD CONSTRAINT is_known CHECK (id <> 2) NOT VALID;
+ALTER TABLE keyless ADD gone int, ADD CONSTRAINT is_known CHECK (id < 1000) NOT VALID;
 ALTER TABLE keyless DROP gone, REPLICA IDENTITY FULL;
 CREATE INDEX customer_note ON customer (lower(note)) INCLUDE (credit) WHERE id <> 5;
 CREATE INDEX purchase_note ON purchase (note DESC);

@@ -75,8 +75,6 @@ struct Before {
     time: String,
     /// The OID of the table of addresses.
     addresses: String,
-    /// Statements that set the sequences back.
-    sequences: Vec<String>,
 }
 
 impl Shop {
@@ -127,12 +125,13 @@ impl Shop {
         let names = format!("SELECT 'old ' || generate_series(1, {CUSTOMERS})");
         let addresses = self.db.column(&self.application.sign_up(&names)).remove(0);
         self.db.exec(self.application.fill);
-        let sequences = self.db.column(
-            "SELECT format('SELECT setval(%L, %s, %L)', sequencename, coalesce(last_value, 1), last_value IS NOT NULL)
-             FROM pg_sequences WHERE schemaname = 'public'",
-        );
         let time = self.db.value("SELECT clock_timestamp()");
-        Before { dump: Dump::of(&self.cluster), time, addresses, sequences }
+        Before { dump: self.dump(), time, addresses }
+    }
+
+    /// Sign-ups move the sequences on, and would fail if one had gone back.
+    fn dump(&self) -> Dump {
+        Dump::of(&self.cluster).without_sequence_values()
     }
 
     /// Has people sign up while `work` runs. They fail while the tables are gone, and try again.
@@ -214,8 +213,7 @@ impl Shop {
             "DELETE FROM {addresses} WHERE addressee LIKE 'new %';
              DELETE FROM {customers} WHERE username LIKE 'new %'"
         ));
-        self.db.exec(&before.sequences.join(";"));
-        before.dump.assert_same(&Dump::of(&self.cluster));
+        before.dump.assert_same(&self.dump());
     }
 
     /// Wipes the shop and migrates it again, and then rescues it as the errors advise.
@@ -300,5 +298,6 @@ fn django_flush_is_undone_whole_with_the_sign_ups_that_came_after_it() {
         shop.wait_for_sign_ups();
     });
     shop.rescue(&shop.logged(&before, "true"), "fail");
+    shop.under_load(|| {});
     shop.assert_as_before_but_for_sign_ups(&before);
 }

@@ -96,6 +96,13 @@ impl Trial {
 
     fn draw_losses(&mut self) -> Vec<Loss> {
         let count = self.rng.choice([1, 1, 2, 3, 5]).unwrap();
+        if let Ok(only) = std::env::var("ONLY") {
+            let l: Vec<_> = losses()
+                .into_iter()
+                .filter(|l| only.split(',').any(|o| format!("{l:?}").contains(o)))
+                .collect();
+            return (0..count).map(|_| *self.rng.choice(&l).unwrap()).collect();
+        } // TEMP
         let draw = |_| match self.rng.u32(..25) {
             0 => Loss::Reset,
             1..12 => self.generator.common_loss(),
@@ -114,7 +121,7 @@ impl Trial {
             outcome.map_err(|error| format!("no conflict with {sql}: {}", error.message))?;
         }
         if let Some(before) = before.filter(|_| undoes_rescue) {
-            self.undo_and_redo(rescue, &before)?;
+            self.undo_and_redo(rescue, before)?;
         }
         if self.rng.u32(..8) == 0 {
             self.generator.twins.crash();
@@ -170,11 +177,14 @@ impl Trial {
         }
     }
 
-    fn undo_and_redo(&mut self, rescue: u32, before: &Dump) -> Result<(), String> {
+    fn undo_and_redo(&mut self, rescue: u32, before: Dump) -> Result<(), String> {
         self.generator.upkeep();
         let undo = self.rescue(&[rescue], "fail", "COMMIT");
         let undo = undo.map_err(|error| format!("undoing the rescue: {error:?}"))?;
-        self.expect_dump(Some(before), "undoing the rescue")?;
+        // No undo moves a sequence back.
+        let found = self.twins().dump()?.without_sequence_values();
+        let outcome = before.without_sequence_values().compare(&found);
+        outcome.map_err(|difference| format!("after undoing the rescue: {difference}"))?;
         let redo = self.rescue(&[undo], "fail", "COMMIT");
         redo.map(drop).map_err(|error| format!("undoing the undo of the rescue: {error:?}"))
     }
