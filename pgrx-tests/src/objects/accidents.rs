@@ -11,7 +11,7 @@ use crate::Rng;
 const ATTEMPTS: usize = 20;
 
 /// The files that hold rows or a sequence's value.
-const FILES: &str = "SELECT relfilenode FROM pg_class WHERE relkind IN ('r', 'm', 'S')";
+const FILES: &str = "SELECT relfilenode FROM pg_class WHERE relkind IN ('r', 'm', 'S') ORDER BY 1";
 
 const DROPPED_COLUMNS: &str = "SELECT count(*) FROM pg_attribute WHERE attisdropped";
 
@@ -70,7 +70,7 @@ impl Generator {
             Loss::DropIndexConcurrently => self.drop_concurrently(&mut accident),
             _ => self.mix(losses, &files, &mut accident)?,
         }
-        accident.may_be_refused |= !self.keeps_files && !self.has_all(&files);
+        accident.may_be_refused |= !self.keeps_files && !self.has_same(&files);
         accident.has_lost_values |= self.twins.victim.value(DROPPED_COLUMNS) != dropped_columns;
         Some(accident)
     }
@@ -95,9 +95,8 @@ impl Generator {
         self.twins.twin.exec(sql);
     }
 
-    fn has_all(&self, files: &[String]) -> bool {
-        let present = self.twins.victim.column(FILES);
-        files.iter().all(|file| present.contains(file))
+    fn has_same(&self, files: &[String]) -> bool {
+        self.twins.victim.column(FILES) == files
     }
 
     fn mix(&mut self, losses: &[Loss], files: &[String], accident: &mut Accident) -> Option<()> {
@@ -177,11 +176,11 @@ impl Generator {
         }
     }
 
-    /// Runs a statement, unless the server rejects it or it would remove one of `files`.
+    /// Runs a statement, unless the server rejects it or it would add to or remove from `files`.
     fn under_savepoint(&self, sql: &str, files: &[String]) -> bool {
         self.twins.victim.exec("SAVEPOINT one");
         let is_taken = self.twins.attempt(sql);
-        let stays = is_taken && (files.is_empty() || self.has_all(files));
+        let stays = is_taken && (files.is_empty() || self.has_same(files));
         if is_taken && !stays {
             self.twins.note("that was rolled back");
         }

@@ -75,7 +75,6 @@ const OTHER_LOSSES: &[Loss] = &[
     Loss::Other("DROP SCHEMA public CASCADE"),
     Loss::Other("DROP TABLE scratch"),
     Loss::Other("ALTER TABLE purchase ALTER id DROP IDENTITY"),
-    Loss::Other("ALTER TABLE purchase ALTER doubled DROP EXPRESSION"),
     Loss::Other(
         "ALTER TABLE store.document DROP body CASCADE; ALTER TABLE store.document ADD body int",
     ),
@@ -165,6 +164,7 @@ pub(super) const REFUSABLE_DDL: &[&str] = &[
     "ALTER TYPE store.place DROP ATTRIBUTE shelf",
     "ALTER TABLE typed SET UNLOGGED",
     "ALTER TABLE scratch SET LOGGED",
+    "ALTER TABLE purchase ALTER doubled DROP EXPRESSION",
     "TRUNCATE scratch",
 ];
 
@@ -253,7 +253,10 @@ impl Draw {
                     column.type_name == from && column.name != "note"
                 }),
             Loss::Other(template) => self.fill(template),
-            Loss::Truncate(options) => self.fill(&format!("TRUNCATE {{table}} {options}")),
+            // With only the empty table, there would be nothing to undo.
+            Loss::Truncate(options) => self
+                .fill(&format!("TRUNCATE {{table}} {options}"))
+                .replace("store.unused", "store.unused, typed"),
             Loss::DropIndexConcurrently => {
                 format!("DROP INDEX CONCURRENTLY {}", self.object("index"))
             }

@@ -73,8 +73,7 @@ impl Trial {
             if self.setup.has_standby && self.twins().standby.is_none() {
                 self.generator.twins.start_standby();
             }
-            let losses = self.draw_losses();
-            let Some(mut accident) = self.generator.accident(&losses) else { continue };
+            let mut accident = self.have_accident();
             self.generator.live_on(&mut accident);
             let outcome = self.check(accident);
             let log = self.twins().take_log();
@@ -92,6 +91,15 @@ impl Trial {
             }
         }
         self.assert_no_file_is_left();
+    }
+
+    fn have_accident(&mut self) -> Accident {
+        loop {
+            let losses = self.draw_losses();
+            if let Some(accident) = self.generator.accident(&losses) {
+                return accident;
+            }
+        }
     }
 
     fn draw_losses(&mut self) -> Vec<Loss> {
