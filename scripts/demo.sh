@@ -95,12 +95,12 @@ show_rescue() {
     before=$(value 'SELECT now()')
     sql "UPDATE orders SET total = 0"
     sql "UPDATE orders SET tags = '{paid}' WHERE id = 2"
-    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.pending('safety')"
-    sql "SELECT * FROM walgate.as_of('safety', NULL::orders, '$before') ORDER BY id"
+    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.log() WHERE updates > 0"
+    sql "SELECT * FROM walgate.as_of(NULL::orders, '$before') ORDER BY id"
 
     heading "The rescue, in one call. The later write to order 2 is kept"
-    accident=$(value "SELECT xid FROM walgate.pending('safety') WHERE updates = 3")
-    sql "SELECT * FROM walgate.rescue('safety', $accident)"
+    accident=$(value "SELECT xid FROM walgate.log() WHERE updates = 3")
+    sql "SELECT * FROM walgate.rescue($accident)"
     sql "SELECT * FROM orders ORDER BY id"
     [[ $(value "SELECT orders FROM orders WHERE id = 2") == '(2,8.00,{paid})' ]] || die "the rescue failed"
 }
@@ -117,7 +117,7 @@ show_hold() {
 
     heading "Put the rows back, and keep both transactions from the reader"
     accident=$(value "SELECT held_xid FROM walgate.slots WHERE slot_name = 'feed'")
-    sql "SELECT * FROM walgate.rescue('safety', $accident)"
+    sql "SELECT * FROM walgate.rescue($accident)"
     repair=$(value "SELECT xid FROM walgate.pending('feed') WHERE inserts = 3")
     sql "SELECT walgate.skip('feed', $repair), walgate.skip('feed', $accident)"
     sql "INSERT INTO orders VALUES (4, 20.00, NULL)"
@@ -130,6 +130,21 @@ show_hold() {
     [[ $(wc -l <feed) == 3 && $(value "SELECT count(*) FROM orders") == 4 ]] || die "the reader lost rows"
 }
 
+show_drop() {
+    local accident before
+    heading "The whole schema is dropped"
+    sql "CREATE VIEW takings AS SELECT sum(total) FROM orders"
+    before=$(pg_dump | grep -v 'restrict ')
+    sql "DROP SCHEMA public CASCADE"
+    sql "SELECT xid, relation, ddl FROM walgate.log() WHERE ddl = 'drop'"
+
+    heading "The same call brings it all back"
+    accident=$(value "SELECT DISTINCT xid FROM walgate.log() WHERE ddl = 'drop'")
+    sql "SELECT * FROM walgate.rescue($accident)"
+    sql "SELECT * FROM takings"
+    [[ $(pg_dump | grep -v 'restrict ') == "$before" ]] || die "the dump is not as it was"
+}
+
 heading "A throwaway cluster of $(pg --version), with wal_level = logical"
 start_cluster "$(stage_bindir)"
 cd "$TMPDIR"
@@ -137,12 +152,14 @@ run createdb shop
 export PGDATABASE=shop
 sql "CREATE EXTENSION walgate"
 sql "CREATE TABLE orders (id int PRIMARY KEY, total numeric(8,2), tags text[])"
-sql "SELECT pg_create_logical_replication_slot('safety', 'walgate')"
-sql "SELECT walgate.configure('safety', 'keep', '24 hours')"
+sql "ALTER SYSTEM SET walgate.keep = '24 hours'"
+sql "SELECT pg_reload_conf()"
+await "SELECT bool_and(protected) FROM walgate.protection"
 run pg_recvlogical -d shop -S feed --create-slot -P walgate
 
 show_text_and_json
 show_delay
 show_rescue
 show_hold
+show_drop
 heading "Done. The cluster is removed."

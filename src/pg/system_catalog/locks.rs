@@ -4,6 +4,7 @@ use std::ffi::CString;
 use std::time::Duration;
 
 use pgrx::pg_sys;
+use walgate_core::model::Oid;
 
 use super::row::Address;
 use crate::pg::backend::setting;
@@ -39,9 +40,18 @@ impl Catalog<'_> {
         }
     }
 
-    /// Keeps `VACUUM` from advancing this database's `datfrozenxid` until the transaction ends.
-    pub fn lock_frozen_ids(self) {
-        // SAFETY: a transaction is open.
-        unsafe { pg_sys::LockDatabaseFrozenIds(pg_sys::ExclusiveLock as i32) };
+    /// Keeps `VACUUM` from advancing a database's `datfrozenxid` and `datminmxid` until the transaction ends.
+    pub fn lock_frozen_ids(self, database: Oid) {
+        let tag = pg_sys::LOCKTAG {
+            locktag_field1: database,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_DATABASE_FROZEN_IDS as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+            ..Default::default()
+        };
+        // SAFETY: a transaction is open, and the server copies the tag.
+        unsafe {
+            pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as i32, false, false);
+            pg_sys::InvalidateCatalogSnapshot();
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! While a foreign key was gone, a parent could be deleted and its key be given to a new row. The key is
 //! then valid again, and wrong.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Oid};
@@ -11,12 +11,15 @@ use walgate_core::scratch::DigestMap;
 
 use super::footprint::Lookup;
 use super::objects::{column, relation};
+use super::occupants::{self, Occupants};
+use super::refusals::list;
 use super::reversal::{Entry, Reversal};
 use crate::past::{Hasher, Past, Row, TableHistory, Values, scratch};
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::tuple::Unpacked;
+use crate::pg::system_catalog::Address;
 use crate::undo::apply::first_child_of;
 
 /// How many parents one query asks about.
@@ -117,6 +120,46 @@ fn since(reversal: &Reversal, entry: &Entry) -> Option<Lsn> {
         .is_some_and(|it| !it.exists && it.last_write().commit == write.commit);
     let are_stored = [child, parent].map(|it| reversal.objects.kind(it)) == [b'r'; 2];
     (has_old_values && !went_too && are_stored).then_some(write.lsn)
+}
+
+/// The reverse: a table that lived on has gained children of the rows in a new table, which has the old
+/// parent's name and is to be removed. They would pass to the old rows with those keys.
+pub fn require_no_new_children(
+    past: &Past,
+    reversal: &Reversal,
+    occupants: &BTreeMap<Address, Occupants>,
+) -> Result<()> {
+    let name = |table| reversal.objects.row(table).map(|it| it.name("relname"));
+    let replaced = BTreeSet::from_iter(
+        occupants.keys().filter(|it| it.column == 0).map(|&it| name(reversal.objects.whole(it))),
+    );
+    let is_doubtful = |entry: &&Entry| {
+        let [child, parent] = ["conrelid", "confrelid"].map(|it| relation(entry.last.number(it)));
+        entry.restored().is_some_and(|it| it.letter("contype") == b'f')
+            && reversal.entry(child).is_none_or(|it| it.exists)
+            && reversal.entry(parent).is_some_and(|it| !it.exists)
+            && replaced.contains(&name(parent))
+    };
+    for entry in reversal.changed().filter(is_doubtful) {
+        let (row, child) = (entry.last, entry.last.number("conrelid"));
+        let histories = past.other_tables([child].into_iter())?;
+        let numbers = row
+            .of
+            .position("conkey")
+            .into_iter()
+            .flat_map(|it| row.numbers_at(it, size_of::<i16>()));
+        let columns = numbers.filter_map(|it| {
+            Some(((histories.first()?, entry.last_write().lsn), column(child, it)))
+        });
+        if let Some(found) = occupants::of_columns(past, columns.collect())?.into_values().next() {
+            return Err(past.period.scope.refuse_with_hint(
+                &format!("later rows would get another parent, under {}", reversal.objects.describe(entry.address)),
+                Some(format!("They may refer to rows of the table that is to be removed. Their writers include: {}.", list(&found.writers, ", "))),
+                "Nothing was changed. Add their transactions to the array.".into(),
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl NewParents {

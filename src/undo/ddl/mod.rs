@@ -8,13 +8,14 @@
 //! | `objects`, `reversal`, `losses` | Works out what each row of the catalog would be, and whether that is called for |
 //! | `allowed` | Lists the changes that are safe to take back |
 //! | `footprint`, `obstacles`, `occupants`, `adoptions`, `refusals` | Finds the later DDL and rows that stand in the way |
-//! | `locks`, `storage`, `write` | Locks the objects, gives the relations their files, and writes the catalog |
+//! | `locks`, `storage`, `freezing`, `write` | Locks the objects, gives the relations their files, and writes the catalog |
 //! | `validation` | Rebuilds indexes and checks constraints |
 //! | `run` | The order of those steps |
 
 mod adoptions;
 mod allowed;
 mod footprint;
+mod freezing;
 mod locks;
 mod losses;
 mod objects;

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use walgate_core::error::Result;
-use walgate_core::model::{Oid, Xid};
+use walgate_core::model::{Lsn, Oid, Xid};
 
 use super::objects::relation;
 use super::reversal::Reversal;
-use crate::past::{LaterChange, Past, Row, Values, unless_lost};
+use crate::past::{LaterChange, Past, Row, TableHistory, Values, unless_lost};
 use crate::pg::system_catalog::Address;
 
 /// More than these would not help anyone to choose.
@@ -47,6 +47,16 @@ pub fn find(past: &Past, reversal: &Reversal) -> Result<BTreeMap<Address, Occupa
             columns.push(((history, write.lsn), entry.address));
         }
     }
+    found.append(&mut of_columns(past, columns)?);
+    Ok(found)
+}
+
+/// Each column comes with its table, and the position after which a value counts.
+pub fn of_columns(
+    past: &Past,
+    columns: Vec<((&TableHistory, Lsn), Address)>,
+) -> Result<BTreeMap<Address, Occupants>> {
+    let mut found = BTreeMap::<_, Occupants>::new();
     if columns.is_empty() {
         return Ok(found);
     }

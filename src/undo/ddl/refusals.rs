@@ -17,8 +17,21 @@ use crate::undo::plan::OnConflict;
 /// The calling transaction, among the writers.
 const OWN: Xid = 0;
 
-fn list(xids: &BTreeSet<Xid>, separator: &str) -> String {
+pub fn list(xids: &BTreeSet<Xid>, separator: &str) -> String {
     Vec::from_iter(xids.iter().map(Xid::to_string)).join(separator)
+}
+
+/// An earlier rescue is the likeliest obstacle, and is not one to undo as well.
+pub fn require_not_undone(past: &Past, reversal: &Reversal, found: &[Obstacle]) -> Result<()> {
+    let undone = past.period.undone()?;
+    match found.first().zip(reversal.subjects.iter().find(|&&xid| undone.contains(xid))) {
+        None => Ok(()),
+        Some((obstacle, xid)) => Err(past.period.scope.refuse_with_hint(
+            &obstacle.reason,
+            Some(format!("Transaction {xid} has been undone before.")),
+            "walgate.log() shows by which one.".into(),
+        )),
+    }
 }
 
 /// Its hint has every transaction that must be undone too, with those that stand in the way of these.
@@ -29,15 +42,6 @@ pub fn for_obstacles(
     first: &[Obstacle],
 ) -> Result<Error> {
     let (catalog, scope, reason) = (past.period.catalog, &past.period.scope, &first[0].reason);
-    let undone = past.period.undone()?;
-    if let Some(xid) = reversal.subjects.iter().find(|&&xid| undone.contains(xid)) {
-        let detail = format!("Transaction {xid} has been undone before.");
-        return Ok(scope.refuse_with_hint(
-            reason,
-            Some(detail),
-            "walgate.log() shows by which one.".into(),
-        ));
-    }
     let mut all = reversal.subjects.clone();
     let mut more = BTreeSet::from_iter(first.iter().flat_map(|it| it.xids.iter().copied()));
     let mut is_possible = first.iter().all(|it| !it.xids.is_empty());

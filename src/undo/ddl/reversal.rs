@@ -29,7 +29,10 @@ pub const FILE_COLUMNS: [&str; 9] = [
 ];
 
 /// The server sets these as it likes, or they follow from other rows.
-const DERIVED_COLUMNS: [&str; 7] = [
+const DERIVED_COLUMNS: [&str; 10] = [
+    "datfrozenxid",
+    "datminmxid",
+    "dathasloginevt",
     "relhasindex",
     "relhasrules",
     "relhastriggers",

@@ -18,9 +18,9 @@ use super::occupants::{self, Occupants};
 use super::reversal::Reversal;
 use super::storage::Storage;
 use super::validation::Validation;
-use super::{allowed, obstacles, refusals, write};
+use super::{allowed, freezing, obstacles, refusals, write};
 use crate::past::{CatalogWrites, Past};
-use crate::pg::backend::{report, transaction};
+use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::system_catalog::{Address, SystemCatalog, relations};
 use crate::pg::xlog::cluster::write_mark;
@@ -29,7 +29,7 @@ use crate::undo::apply::Outcome;
 use crate::undo::plan::OnConflict;
 
 pub enum Step {
-    /// The transactions have destroyed nothing, so their DDL stays.
+    /// The DDL has destroyed nothing, or the caller has let it stay.
     NotNeeded,
     /// It has taken locks, and needs the past as it is now.
     Again,
@@ -99,8 +99,9 @@ fn rewrites(past: &Past) -> (FxHashMap<Oid, Lsn>, Option<Address>) {
 
 /// For a script, and for a role that is no superuser: those can undo only the rows.
 pub fn leave_out(past: &Past, xids: &BTreeSet<Xid>, is_script: bool) -> Result<Option<String>> {
-    with_reversal(past, xids, |_, _, Loss { what, has_data }| {
-        if !has_data && past.tables.iter().any(|it| it.first_change.is_some()) {
+    with_reversal(past, xids, |_, _, loss| {
+        let what = &loss.what;
+        if leaves_rows(past, &loss) {
             Ok(format!("the transaction {what}, and only a superuser's walgate.rescue undoes DDL"))
         } else if is_script {
             let detail = "The undo of DDL has no script form.".into();
@@ -124,40 +125,63 @@ impl Undoer {
         xids: &BTreeSet<Xid>,
         on_conflict: OnConflict,
     ) -> Result<Step> {
-        let step = with_reversal(past, xids, |writes, reversal, _| {
-            let (catalog, catalogs) = (past.period.catalog, &writes.catalogs);
-            if let Some(xid) = writes.gap {
-                let detail = format!("Transaction {xid} has changed it since.");
-                return Err(
-                    past.refuse("an old row of the system catalog is not in the WAL", Some(detail))
-                );
-            } else if let Some(what) = allowed::first_refusal(&reversal) {
-                let detail = "That kind of DDL is not known to be safe to take back.".into();
-                return Err(past.refuse(format!("it {what}"), Some(detail)));
-            }
-            let storage = Storage::plan(past, &reversal);
-            let footprint = Footprint::of(catalog, catalogs, &reversal)?;
-            let found =
-                obstacles::find(&Lookup { catalog, catalogs, reversal: &reversal }, &footprint)?;
-            // Undoing more would not bring back a file. But an earlier rescue has taken it.
-            if !found.is_empty()
-                && (storage.is_ok()
-                    || xids
-                        .iter()
-                        .any(|&it| past.period.undone().is_ok_and(|all| all.contains(it))))
-            {
-                return Err(refusals::for_obstacles(past, writes, &reversal, &found)?);
-            }
-            let storage = storage?;
+        let step = with_reversal(past, xids, |writes, reversal, loss| {
+            let catalog = past.period.catalog;
+            let (storage, footprint) = match check(past, writes, &reversal) {
+                Err(Error::Inexact { message, detail, hint }) if leaves_rows(past, &loss) => {
+                    if on_conflict == OnConflict::Fail {
+                        let hint =
+                            format!("{hint} With skip or overwrite, only the rows are undone.");
+                        return Err(Error::Inexact { message, detail, hint });
+                    }
+                    report::detailed_warning(
+                        "only the rows are undone, and the DDL stays",
+                        &format!("For the DDL, walgate {message}."),
+                    );
+                    return Ok(Step::NotNeeded);
+                }
+                outcome => outcome?,
+            };
             if !self.locks.take(catalog, &reversal, &footprint)? {
                 return Ok(Step::Again);
             }
             let occupants = occupants::find(past, &reversal)?;
+            adoptions::require_no_new_children(past, &reversal, &occupants)?;
             refusals::require_no_occupants(past, &reversal, &occupants, on_conflict)?;
             take_back(past, writes, reversal, &storage, &occupants).map(|it| Step::Done(it.into()))
         })?;
         Ok(step.unwrap_or(Step::NotNeeded))
     }
+}
+
+/// Fails unless the DDL can be taken back, as far as the catalog and the kept files tell.
+fn check<'a>(
+    past: &Past<'a>,
+    writes: &CatalogWrites,
+    reversal: &Reversal,
+) -> Result<(Storage<'a>, Footprint)> {
+    let (catalog, catalogs) = (past.period.catalog, &writes.catalogs);
+    if let Some(xid) = writes.gap {
+        let detail = format!("Transaction {xid} has changed it since.");
+        return Err(past.refuse("an old row of the system catalog is not in the WAL", Some(detail)));
+    } else if let Some(what) = allowed::first_refusal(reversal) {
+        let detail = "That kind of DDL is not known to be safe to take back.".into();
+        return Err(past.refuse(format!("it {what}"), Some(detail)));
+    }
+    let footprint = Footprint::of(catalog, catalogs, reversal)?;
+    let found = obstacles::find(&Lookup { catalog, catalogs, reversal }, &footprint)?;
+    refusals::require_not_undone(past, reversal, &found)?;
+    // A lost file comes first, since undoing more transactions would not bring it back.
+    let storage = Storage::plan(past, reversal)?;
+    match found.is_empty() {
+        true => Ok((storage, footprint)),
+        false => Err(refusals::for_obstacles(past, writes, reversal, &found)?),
+    }
+}
+
+/// Whether the transactions have changed rows, and those can be undone without their DDL.
+fn leaves_rows(past: &Past, loss: &Loss) -> bool {
+    !loss.has_data && past.tables.iter().any(|it| it.first_change.is_some())
 }
 
 fn take_back(
@@ -171,7 +195,8 @@ fn take_back(
     let parents = adoptions::find(past, &Lookup { catalog, catalogs, reversal: &reversal })?;
     let mut validation = Validation::plan(past, &reversal);
     let outcomes = outcomes(&Lookup { catalog, catalogs, reversal: &reversal }, occupants)?;
-    let unfrozen = storage.apply(past, catalogs, &mut reversal)?;
+    storage.apply(catalog, &mut reversal)?;
+    let unfrozen = freezing::move_horizons(past, catalogs, &mut reversal)?;
     write::write(catalog, writes, &reversal)?;
     for &table in reversal.returns.keys().filter(|&&it| reversal.outlasts(relation(it))) {
         relations::require_no_stored_rows(catalog, table);
@@ -235,7 +260,7 @@ impl Unfinished {
     pub fn finish(self, catalog: Catalog, rows: Vec<Outcome>) -> Result<Vec<Outcome>> {
         self.validation.finish(catalog, &self.constraints)?;
         self.parents.into_iter().try_for_each(|it| it.require_childless(catalog))?;
-        self.unfrozen.into_iter().try_for_each(|table| freeze(catalog, table))?;
+        self.unfrozen.into_iter().try_for_each(|table| freezing::freeze(catalog, table))?;
         let (mut merged, mut places) = (Vec::<Outcome>::new(), FxHashMap::default());
         for outcome in rows.into_iter().chain(self.outcomes) {
             let place = *places.entry(outcome.table.clone()).or_insert(merged.len());
@@ -249,20 +274,4 @@ impl Unfinished {
         }
         Ok(merged)
     }
-}
-
-/// `pg_xact` may be truncated up to the database's horizon at any time, so no older xid can stay in a table.
-fn freeze(catalog: Catalog, table: Oid) -> Result<()> {
-    let name = catalog.table_name(table).ok_or(Error::NoSuchTable(table))?;
-    let rewrite = || {
-        relations::rewrite(catalog, table);
-        Ok(())
-    };
-    transaction::attempt(rewrite)?.map_err(|error| Error::Inexact {
-        message: format!("cannot bring back table {name}: its rows cannot be frozen"),
-        detail: Some(format!(
-            "VACUUM has moved the database's horizon past them, and copying them failed: {error}."
-        )),
-        hint: "Copy the rows back from a backup.".into(),
-    })
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use walgate_core::error::{Error, Result};
-use walgate_core::model::{Oid, RelFileNode, precedes};
+use walgate_core::error::Result;
+use walgate_core::model::{Oid, RelFileNode};
 
 use super::objects::relation;
 use super::reversal::{Entry, Reversal};
 use crate::past::{CatalogWrite, Past, file_of};
+use crate::pg::catalog::Catalog;
 use crate::pg::storage::files;
-use crate::pg::system_catalog::{Row, SystemCatalogs, relations};
+use crate::pg::system_catalog::{Row, relations};
 use crate::retention::dropped::{self, Kept, KeptFiles};
 
 pub struct Storage<'a> {
@@ -37,7 +38,7 @@ pub fn is_undisturbed(past: &Past, reversal: &Reversal, table: Oid, write: &Cata
 }
 
 /// The write by which the relation lost the file that it is to get back.
-fn loss_of_file<'w>(reversal: &Reversal, entry: &Entry<'w>) -> Option<&'w CatalogWrite> {
+pub fn loss_of_file<'w>(reversal: &Reversal, entry: &Entry<'w>) -> Option<&'w CatalogWrite> {
     entry.target.as_ref().filter(|it| it.flag("relfilenode"))?;
     match reversal.returns.get(&entry.address.oid) {
         Some(&lsn) => entry.chain.iter().find(|it| it.lsn == lsn),
@@ -103,54 +104,21 @@ impl<'a> Storage<'a> {
         }
     }
 
-    /// Passes the files between the ledger and the relations, and puts the outcome into the relations' rows.
-    /// Returns the tables whose rows must be frozen.
-    pub fn apply(
-        &self,
-        past: &Past,
-        catalogs: &SystemCatalogs,
-        reversal: &mut Reversal,
-    ) -> Result<BTreeSet<Oid>> {
-        let catalog = past.period.catalog;
+    /// Passes the files between the ledger and the relations. A stale index gets an empty one.
+    pub fn apply(&self, catalog: Catalog, reversal: &mut Reversal) -> Result<()> {
         self.kept.take(&self.taken)?;
         self.dropped.iter().for_each(|&file| dropped::drop_and_keep(catalog, file));
-        // A kept file has not held the database's horizons back, so they may have passed its rows.
-        if !self.taken.is_empty() {
-            catalog.lock_frozen_ids();
+        let classes = reversal.entries.iter_mut().filter(|it| it.last.is_in("pg_class"));
+        let stale = classes.filter(|it| self.stale_indexes.contains(&it.address.oid));
+        for class in stale.filter_map(|it| it.target.as_mut()) {
+            let file = relations::create_file(catalog, class);
+            class.to_mut().set_number("relfilenode", file.number);
         }
-        let found =
-            catalog.rows_by_numbers(catalogs.named("pg_database")?, &[past.period.database])?.pop();
-        let (_, database) = found.ok_or(Error::MismatchedDeclaration)?;
-        let mut unfrozen = BTreeSet::new();
-        for nth in 0..reversal.entries.len() {
-            let entry = &reversal.entries[nth];
-            if !entry.last.is_in("pg_class") || loss_of_file(reversal, entry).is_none() {
-                continue;
-            }
-            let (own, table) = (entry.address.oid, reversal.objects.whole(entry.address).oid);
-            let Some(class) = reversal.entries[nth].target.as_mut() else { continue };
-            if self.stale_indexes.contains(&own) {
-                let file = relations::create_file(catalog, class);
-                class.to_mut().set_number("relfilenode", file.number);
-            }
-            for (column, horizon) in
-                [("relfrozenxid", "datfrozenxid"), ("relminmxid", "datminmxid")]
-            {
-                let horizon = database.number(horizon);
-                if !(class.flag(column) && precedes(class.number(column), horizon)) {
-                    continue;
-                } else if is_empty(past, class) {
-                    class.to_mut().set_number(column, horizon);
-                } else {
-                    unfrozen.insert(table);
-                }
-            }
-        }
-        Ok(unfrozen)
+        Ok(())
     }
 }
 
-fn is_empty(past: &Past, class: &Row) -> bool {
+pub fn is_empty(past: &Past, class: &Row) -> bool {
     file_of(class)
         .and_then(|file| files::size(past.period.database, file))
         .is_none_or(|it| it.pages == 0)

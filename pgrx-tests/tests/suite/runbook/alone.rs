@@ -54,4 +54,14 @@ fn the_readme_undoes_an_accident_and_then_protects_the_server() {
     fs::write(settings, lines).unwrap();
     cluster.restart();
     cluster.connect().wait_until("SELECT bool_and(protected) FROM walgate.protection");
+    assert_eq!(cluster.psql(blocks_of(README, "Protect")[1].1), "public.orders|0|0|0|0\n");
+    assert_eq!(cluster.value("SELECT count(*) FROM orders"), "500");
+
+    let xid = cluster.connect().transaction("TRUNCATE orders");
+    let [(_, find), (_, rescue)] = blocks_of(PAGE, "A TRUNCATE")[..] else {
+        panic!("the page has changed")
+    };
+    let found = cluster.psql(find);
+    assert!(found.starts_with(&format!("{xid}|")) && found.lines().count() == 1, "{found}");
+    assert_eq!(cluster.psql(rescue.replace("731", &xid.to_string())), "public.orders|500|0|0|0\n");
 }

@@ -15,9 +15,6 @@ fn a_refusal_names_the_table_and_points_to_the_replica() {
     let delete = "DELETE FROM t";
     let cases = [
         ("TRUNCATE t", "", "truncated table \"public.t\""),
-        ("DROP TABLE bag", "", "\"public.bag\" was dropped"),
-        ("ALTER TABLE bag DROP n", "", "\"public.bag\" was altered"),
-        ("SAVEPOINT s; ALTER TABLE bag ALTER n TYPE int USING 0", "", "\"public.bag\" was altered"),
         (delete, "DROP TABLE t; CREATE TABLE t (LIKE root)", "\"public.t\" was dropped"),
         (delete, "ALTER TABLE root ALTER n TYPE bigint", "\"public.t\" was altered"),
         (delete, "ALTER TABLE root ALTER n TYPE int USING n * 100", "\"public.t\" was altered"),

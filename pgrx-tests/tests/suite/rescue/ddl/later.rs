@@ -265,3 +265,18 @@ fn no_child_comes_back_under_a_parent_that_has_taken_the_old_one_s_key() {
         assert_eq!(scene.db.column("SELECT email FROM spenders ORDER BY 1"), ["user1", "user2"]);
     }
 }
+
+#[test]
+fn no_later_child_passes_from_a_new_table_to_the_old_one() {
+    let (_cluster, scene) = shop();
+    let before = scene.dumped();
+    let xids = scene.transactions(&[
+        "DROP TABLE users CASCADE; CREATE TABLE users (id serial PRIMARY KEY)",
+        "INSERT INTO orders VALUES (8, 1)",
+        "INSERT INTO users DEFAULT VALUES",
+    ]);
+    let error = scene.ddl_refusal(&xids[..1], "overwrite");
+    assert!(error.detail.ends_with(&format!("Their writers include: {}.", xids[1])), "{error:?}");
+    scene.take_back(&xids[..2], "overwrite");
+    scene.assert_dump(&before, "");
+}

@@ -40,10 +40,12 @@ fn a_script_undoes_only_rows_and_says_so() {
     let (_cluster, scene) = shop();
     let xids = scene.transactions(&[
         "DROP VIEW spenders",
-        "DROP TABLE early",
+        "DELETE FROM rest; DROP TABLE early",
+        "DELETE FROM rest; ALTER TABLE users DROP bio",
+        "DELETE FROM rest; SAVEPOINT s; ALTER TABLE users ALTER email TYPE text USING email || '!'",
         "DROP INDEX by_user; DELETE FROM orders",
     ]);
-    for xid in &xids[..2] {
+    for xid in &xids[..4] {
         let error = scene.db.error(&format!("SELECT walgate.undo({xid})"));
         assert_eq!(
             (&*error.detail, &*error.hint),
@@ -52,7 +54,7 @@ fn a_script_undoes_only_rows_and_says_so() {
     }
     scene.db.notices();
     assert!(
-        scene.db.column(&format!("SELECT walgate.undo({})", xids[2]))[0].contains("deletes: 3")
+        scene.db.column(&format!("SELECT walgate.undo({})", xids[4]))[0].contains("deletes: 3")
     );
     assert!(scene.warnings()[0].message.contains("dropped index \"by_user\" of table \"orders\""));
 }
@@ -66,4 +68,23 @@ fn since_15_only_a_superuser_undoes_ddl() {
     let xid = scene.db.transaction("DROP VIEW spenders");
     let error = scene.db.error(&format!("SET ROLE helper; {}", call(&[xid], "fail")));
     assert_eq!((&*error.code, &*error.hint), ("42501", "Only a superuser can."));
+}
+
+#[test]
+fn with_skip_the_rows_are_undone_past_ddl_that_cannot_be_and_has_lost_no_data() {
+    let (_cluster, scene) = shop();
+    let xids = scene.transactions(&[
+        "DROP INDEX by_user; DELETE FROM orders",
+        "CREATE INDEX by_user ON orders (items)",
+    ]);
+    assert!(
+        scene
+            .ddl_refusal(&xids[..1], "fail")
+            .hint
+            .ends_with("With skip or overwrite, only the rows are undone.")
+    );
+    scene.db.notices();
+    scene.take_back(&xids[..1], "skip");
+    assert_eq!(scene.db.value("SELECT count(*) FROM orders"), "3");
+    assert!(scene.warnings()[0].detail.contains("has been taken"));
 }

@@ -81,22 +81,31 @@ fn the_other_ddl_and_the_rows_of_those_transactions_are_undone_too() {
     ]);
 }
 
+/// While another database still has older xids, the table need not be copied.
 #[test]
 fn a_dropped_table_has_its_oid_and_statistics_after_a_crash_and_after_all_else_was_frozen() {
     let (cluster, scene) = shop();
     let identity =
         "SELECT 'users'::regclass::oid || ' ' || count(*) FROM pg_stats WHERE tablename = 'users'";
-    let (before, was) = (scene.dumped(), scene.db.value(identity));
-    let xid = scene.db.transaction("DROP TABLE users, events CASCADE");
-    ["VACUUM FULL", "VACUUM FREEZE", "CHECKPOINT"].into_iter().for_each(|sql| scene.db.exec(sql));
-    cluster.crash();
-    let db = scene.database.connect();
-    db.exec(&call(&[xid], "fail"));
-    scene.assert_dump(&before, "");
-    assert_eq!(db.value(identity), was);
+    let file = "SELECT pg_relation_filenode('users')";
     let too_old = "SELECT count(*) FROM pg_class, pg_database WHERE datname = current_database()
                    AND relkind IN ('r', 't') AND age(relfrozenxid) > age(datfrozenxid)";
-    assert_eq!(db.value(too_old), "0");
+    let (before, was, first_file) =
+        (scene.dumped(), scene.db.value(identity), scene.db.value(file));
+    cluster.exec("ALTER DATABASE template0 ALLOW_CONNECTIONS true");
+    for (databases, is_copied) in [("--dbname=postgres", false), ("--all", true)] {
+        let xid = cluster.connect().transaction("DROP TABLE users, events CASCADE");
+        cluster.exec("VACUUM FULL");
+        let frozen = cluster.client("vacuumdb").args(["--freeze", databases]).output().unwrap();
+        assert!(frozen.status.success(), "{frozen:?}");
+        cluster.exec("CHECKPOINT");
+        cluster.crash();
+        let db = cluster.connect();
+        db.exec(&call(&[xid], "fail"));
+        scene.assert_dump(&before, databases);
+        assert_eq!([db.value(identity), db.value(too_old)], [&*was, "0"]);
+        assert_eq!(db.value(file) != first_file, is_copied);
+    }
 }
 
 #[test]
