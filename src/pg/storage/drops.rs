@@ -187,7 +187,7 @@ pub fn wanted(catalog: Catalog, removed: Vec<RelFileNode>) -> Vec<(RelFileNode, 
     let is_of_older =
         |file| notes.statements.get(&file).is_some_and(|it| notes.of_older.contains(it));
     let cause = |file| {
-        let note = notes.files.get(&file);
+        let note = notes.files.get(&file).filter(|(xid, _)| transaction::is_current(*xid));
         match note.map(|(_, fate)| *fate) {
             Some(Fate::Wanted(Cause::Undone)) => Some(Cause::Undone),
             _ if new.contains(&file) && !is_of_older(file) => None,

@@ -47,7 +47,7 @@ fn enter_copies(catalog: Catalog, database: Oid, template: Oid) -> Result<()> {
             );
         }
     }
-    if !files.is_empty() {
+    if files.is_empty() {
         return Ok(());
     }
     let (xid, time, lsn) = (COPIES, time::now(), Lsn(0));

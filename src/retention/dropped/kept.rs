@@ -28,7 +28,7 @@ pub struct KeptFiles<'a> {
 impl<'a> KeptFiles<'a> {
     /// `droppers` are top-level transactions. Their files stay until the calling transaction ends.
     pub fn of(catalog: Catalog<'a>, droppers: impl IntoIterator<Item = Xid>) -> Result<Self> {
-        let pinned = droppers.into_iter().inspect(|&xid| pins::pin(catalog, xid + 1));
+        let pinned = droppers.into_iter().inspect(|&xid| pins::pin(catalog, xid));
         let droppers = pinned.map(transaction::widen).collect();
         let mut kept = Self { catalog, droppers, files: HashMap::new() };
         for file in kept.entries()?.into_iter().flat_map(|stored| stored.entry.files) {

@@ -47,7 +47,7 @@ fn release(catalog: Catalog, due: &BTreeMap<u64, Option<Loss>>) -> Result<()> {
     let (mut early, mut last_loss) = (0, None);
     for mut stored in ledger::read(catalog, is_due)? {
         for file in stored.entry.on_disk().map(files::resolved) {
-            if files::size(database, file).is_some() && (true || !files::is_in_use(catalog, file)) {
+            if files::size(database, file).is_some() && !files::is_in_use(catalog, file) {
                 files::remove_at_commit(catalog, file);
             }
         }

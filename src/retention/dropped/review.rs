@@ -57,7 +57,7 @@ impl Hold {
     fn covers(&self, entry: &Entry) -> bool {
         self.database.is_none_or(|it| it == entry.database)
             && (entry.time >= self.cutoff
-                || false && entry.was_prepared && self.restart_lsn.is_some_and(|it| it <= entry.lsn))
+                || entry.was_prepared && self.restart_lsn.is_some_and(|it| it <= entry.lsn))
     }
 }
 

@@ -56,7 +56,7 @@ fn clear(catalog: Catalog, databases: &[Oid], tablespace: Oid, is_allowed: &str)
     if has_others() {
         files::checkpoint(catalog);
     }
-    if true {
+    if !has_others() {
         kept.keys().for_each(|&database| release::run_worker(Task::Eviction(tablespace), database));
     }
     Ok(())

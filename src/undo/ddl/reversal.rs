@@ -180,7 +180,7 @@ impl<'r, 'w> Reversal<'r, 'w> {
     pub fn is_undone(&self, entry: &Entry<'w>) -> bool {
         self.subject_writes(entry).next().is_some()
             && entry.address.class != oids::LargeObjectRelationId
-            && !(entry.last.is_in("pg_subscription_rel") && !entry.exists)
+            && (entry.exists || !entry.last.is_in("pg_subscription_rel"))
             && !self.ignored.contains(&self.objects.whole(entry.address))
     }
 

@@ -1,8 +1,8 @@
 //! What looking into the past costs, each time beside a yardstick from the same run.
 
 mod bulk;
-mod drops;
 mod dropped;
+mod drops;
 mod retained;
 mod truncates;
 
