@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use walgate_tests::{Cluster, Rng, Session, patience, seeded, wait_until};
 
 use crate::{Client, connected, in_checkout, installed};
@@ -126,4 +126,46 @@ fn the_example_mirror_ends_equal_to_its_source() {
             db = cluster.connect();
         }
     }
+}
+
+#[test]
+fn it_keeps_masks_purges_columns_and_carries_on() {
+    let cluster = Cluster::start();
+    let (db, file) = (cluster.connect(), cluster.dir().join("copy.db"));
+    db.exec(
+        "CREATE EXTENSION walgate; CREATE TABLE users (id int PRIMARY KEY, email text, ssn text);
+         CREATE TABLE whole (id int); ALTER TABLE whole REPLICA IDENTITY FULL; CREATE TABLE bare (id int)",
+    );
+    db.create_slot("mirror");
+    db.exec(
+        "SELECT walgate.configure('mirror', 'replace', 'users.email: upper(left(email, 1))');
+         INSERT INTO users VALUES (1, 'hush-1', 'gone-1'); INSERT INTO whole VALUES (1), (1); INSERT INTO bare VALUES (1), (2)",
+    );
+    let mut python = connected(installed("requirements/bin/python"), &cluster);
+    python.arg(in_checkout("examples/mirror.py")).args([&cluster.conninfo(), "mirror"]).arg(&file);
+    let _mirror = Client::spawn(&mut python);
+    let expect = |users: Value, whole: Value, bare: Value| {
+        let expected = json!({"public.users": users, "public.whole": whole, "public.bare": bare});
+        wait_until(&expected.to_string(), || copy(&file) == expected);
+    };
+    let (one, both) = (json!([{"id": 1}]), json!([{"id": 1}, {"id": 2}]));
+    expect(
+        json!([{"id": 1, "email": "H", "ssn": "gone-1"}]),
+        json!([{"id": 1}, {"id": 1}]),
+        both.clone(),
+    );
+
+    cluster.restart();
+    let db = cluster.connect();
+    db.exec("ALTER TABLE users DROP ssn; DELETE FROM whole WHERE ctid = '(0,1)'");
+    let users = json!([{"id": 1, "email": "H"}]);
+    expect(users.clone(), one.clone(), both);
+    wait_until("the files to have neither value", || {
+        let bytes =
+            ["copy.db", "copy.db-wal"].map(|it| std::fs::read(cluster.dir().join(it)).unwrap());
+        !bytes.concat().windows(5).any(|it| it == b"hush-" || it == b"gone-")
+    });
+
+    db.exec("DELETE FROM bare WHERE id = 2");
+    expect(users, one.clone(), one);
 }
