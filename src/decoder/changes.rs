@@ -106,6 +106,7 @@ impl Decoder {
                 .map_err(|error| blame::transaction(error, txn.xid()))?
             && self.flow.begin(context, txn)?
         {
+            self.schemas.iter_mut().for_each(|it| it.note_truncation(txn.xid(), &truncate.tables));
             let written = self.flow.writer.truncate(self.flow.route(context), txn, raw, &truncate);
             let written = written.map_err(|error| blame::transaction(error, txn.xid()))?;
             if let Some(action) = written.filter(|_| self.flow.state.is_spooled()) {

@@ -131,7 +131,9 @@ impl Decoder {
     ) -> Result<Vec<Oid>> {
         let mut tables: Vec<Rc<Table>> = vec![];
         let mut missed = vec![];
-        for &leaf in &header.leaves {
+        // A top-level table that has lost its last partition must still end with no rows.
+        let is_bare_root = header.leaves.is_empty() && self.stage.filter().tables.partition_root;
+        for leaf in header.leaves.iter().copied().chain(is_bare_root.then_some(header.table)) {
             // A start locks no partition, so one may have been dropped.
             let heap = catalog.is_table(leaf).then(|| Heap::open(catalog, leaf)).transpose()?;
             let table = heap
@@ -154,6 +156,21 @@ impl Decoder {
                 ),
                 Some(
                     "It was skipped or filtered, or read in another format. Call walgate.backfill again.",
+                ),
+            );
+            return Ok(missed);
+        }
+        if let (Step::End, Some(table)) = (step, tables.first())
+            && header.relies_on_changes
+            && self.stage.filter().may_hide_versions()
+        {
+            report::warning(
+                &format!(
+                    "the backfill of table {} does not end, because this reader's filter may have dropped rows that were updated meanwhile",
+                    table.name
+                ),
+                Some(
+                    "Store the filter with walgate.configure, so that the backfill knows of it, and call walgate.backfill again.",
                 ),
             );
             return Ok(missed);

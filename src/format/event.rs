@@ -158,12 +158,14 @@ pub struct ColumnShape {
     pub default: Option<Vec<u8>>,
 }
 
+/// An added column's id, and the value that the existing rows have, in JSON. `None` is SQL's null.
+pub type Fill = (i16, Option<Vec<u8>>);
+
 pub struct SchemaChange {
     /// At least one of the two is there.
     pub before: Option<Rc<Shape>>,
     pub after: Option<Rc<Shape>>,
-    /// For each added column by its id: the value that the existing rows have, in JSON.
-    pub fills: Vec<(i16, Vec<u8>)>,
+    pub fills: Vec<Fill>,
     /// Whether rows that the consumer holds may differ from the table's.
     pub is_stale: bool,
     /// As in a [`Change`]. In a streamed block it stands or falls with this subtransaction.

@@ -10,8 +10,8 @@ mod wal2json;
 use walgate_core::options::{FormatName, Options};
 
 pub use self::event::{
-    Authorship, Change, ColumnShape, Format, Load, Origin, SchemaChange, Shape, Step, Transaction,
-    Truncate,
+    Authorship, Change, ColumnShape, Fill, Format, Load, Origin, SchemaChange, Shape, Step,
+    Transaction, Truncate,
 };
 pub use self::json::{Json, heartbeat};
 pub use self::pgoutput::{Pgoutput, Relay};

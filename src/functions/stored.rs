@@ -39,6 +39,9 @@ pub fn configure(call: &Call) -> Result<()> {
     if parsed.gate.limits.named_tables().next().is_some() {
         slot.require_this_database()?;
         existence::check_limits(call.catalog(), &parsed.gate.limits)?;
+        if !slot.is_physical() {
+            existence::check_held_tables(call.catalog(), &parsed.gate.limits)?;
+        }
     }
     let mut to_store = State::read(slot.directory())?.options;
     replace_settings(&mut to_store, &settings);

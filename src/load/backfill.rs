@@ -44,12 +44,22 @@ struct Backfill<'a> {
     /// `None` before the start.
     progress: Option<Progress>,
     rounds_of_chasing: u32,
+    /// By the filter of the reader that was running at the call.
+    may_hide_versions: bool,
 }
 
 pub fn backfill(procedure: &mut Procedure, slot: &Slot, table: Oid) -> Result<()> {
-    let name = procedure.transaction(|catalog| require_sendable(catalog, slot, table))?;
+    let (name, may_hide_versions) =
+        procedure.transaction(|catalog| require_sendable(catalog, slot, table))?;
     let file = ProgressFile::open(slot.directory(), table)?;
-    let mut backfill = Backfill { slot, table, progress: file.read()?, file, rounds_of_chasing: 0 };
+    let mut backfill = Backfill {
+        slot,
+        table,
+        progress: file.read()?,
+        file,
+        rounds_of_chasing: 0,
+        may_hide_versions,
+    };
     let mut noticed = Instant::now();
     loop {
         let now = slot.refreshed()?;
@@ -110,6 +120,7 @@ impl Backfill<'_> {
                 number: progress.number,
                 table: self.table,
                 leaves: oids,
+                relies_on_changes: !progress.stands_alone,
             };
             draft.finish(&header, round.tuples(&progress.leaves))?;
             progress.number += 1;
@@ -150,12 +161,16 @@ impl Backfill<'_> {
         found.iter().try_for_each(|(_, schema)| require_key(schema))?;
         let in_force = self.slot.refreshed()?.options_for(&[])?;
         let options: Vec<_> = in_force.settings().filter(|it| !it.is_for_gate()).cloned().collect();
+        let plain =
+            Options::parse(options.iter().filter(|it| !it.pins_columns()), &ServerLiterals)?;
+        let follows_all = self.may_hide_versions || plain.filter.may_hide_versions();
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
             at.is_some_and(|at| leaf.still_fits(found.swap_remove(at).1))
         };
         if let Some(progress) = &mut self.progress
             && !(progress.options == options
+                && (progress.follows_all || !follows_all)
                 && progress.leaves.iter_mut().all(fits)
                 && progress.can_follow()?)
         {
@@ -174,6 +189,9 @@ impl Backfill<'_> {
             followed: Lsn(0),
             rows_sent: 0,
             options,
+            follows_all,
+            stands_alone: true,
+            movers: Default::default(),
         });
         let known = progress.leaves.len();
         progress.leaves.extend(found.iter().map(|(_, schema)| Leaf::new(schema)));
@@ -267,8 +285,9 @@ fn require_key(schema: &TableSchema) -> Result<()> {
     }
 }
 
-/// Goes by the stored options and, while there is a reader, by its own. Returns the table's name.
-fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String> {
+/// Goes by the stored options and, while there is a reader, by its own. Returns the table's name, and
+/// whether the filter may hide a row's new version.
+fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<(String, bool)> {
     slot.require_this_database()?;
     let leaves = source::leaves(catalog, table)?;
     let schema = catalog.streamed_schema(table).ok_or(Error::NoSuchTable(table))?;
@@ -297,16 +316,26 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<String>
             "Backfill that table.",
         ));
     }
+    let (may_hide_versions, goes_by_root) =
+        (options.filter.may_hide_versions(), options.filter.tables.partition_root);
     let (mut stage, at) = source::stage(catalog, slot, settings, options.filter)?;
     let mut is_sent = leaves.is_empty();
-    for (leaf, schema) in &leaves {
-        require_key(schema)?;
+    for (leaf, stored) in &leaves {
+        require_key(stored)?;
         let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };
-        let is_left_out = |&at: &usize| verdict.left_out.contains(&schema.columns[at].name);
-        if schema.identity_key.iter().any(is_left_out) {
+        let key =
+            Vec::from_iter(stored.identity_key.iter().map(|&at| &stored.columns[at].name[..]));
+        if verdict.left_out.iter().any(|name| key.contains(&&name[..])) {
             return refuse("the slot leaves out a column of its key");
+        } else if goes_by_root && !catalog.decide_partition(*leaf, &key) {
+            let hint = "Give the top-level table a primary key, or turn partition-root off.";
+            return Err(refusal(&schema, "two of its partitions can have the same key", hint));
         }
         is_sent = true;
     }
-    if is_sent { Ok(schema.name.to_string()) } else { refuse("the slot leaves it out") }
+    if is_sent {
+        Ok((schema.name.to_string(), may_hide_versions))
+    } else {
+        refuse("the slot leaves it out")
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! It reads the table in the order of its blocks. A version that exists at the start is sent, or dies
 //! first. One that is written later is in the stream anyway, and whole, unless an update has left a
-//! TOASTed value alone. So the WAL is followed for such updates of versions that were not sent.
+//! TOASTed value alone or the filter drops it. So the WAL is followed for such updates of versions that were not sent.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
@@ -31,6 +31,15 @@ pub struct Progress {
     pub rows_sent: u64,
     /// The stored options that decide what the parts are sent as.
     pub options: Vec<Setting>,
+    /// Whether the filter may drop a change, so that every row has to be in a part.
+    #[serde(default)]
+    pub follows_all: bool,
+    /// Whether it is known that no row has been left to the stream so far.
+    #[serde(default)]
+    pub stands_alone: bool,
+    /// The transactions that have taken an unsent row out of one partition, and have yet to put it in another.
+    #[serde(default)]
+    pub movers: BTreeSet<Xid>,
 }
 
 /// A table that stores rows.
@@ -134,7 +143,11 @@ impl Leaf {
 impl Progress {
     /// Whether the WAL that it has yet to follow is still there, or is not needed.
     pub fn can_follow(&self) -> Result<bool> {
-        Ok(!self.leaves.iter().any(|leaf| leaf.is_followed) || self.followed >= wal::oldest()?)
+        Ok(!self.must_follow() || self.followed >= wal::oldest()?)
+    }
+
+    fn must_follow(&self) -> bool {
+        self.follows_all || self.leaves.iter().any(|leaf| leaf.is_followed)
     }
 
     /// Follows the flushed WAL up to `end`. For each leaf, `listed` has the blocks that had been listed
@@ -144,10 +157,15 @@ impl Progress {
     pub fn follow(&mut self, end: Lsn, listed: &[u32]) -> Result<BTreeSet<(Oid, Tid)>> {
         let mut found = BTreeSet::new();
         let start = std::mem::replace(&mut self.followed, end);
-        let mut files: FxHashMap<_, _> = (self.leaves.iter_mut().zip(listed))
-            .filter(|(leaf, _)| leaf.is_followed)
-            .filter_map(|it| Some((it.0.file?, it)))
-            .collect();
+        if !self.must_follow() {
+            // Only a reader with a filter of its own could still want to know.
+            self.stands_alone &= start >= wal::oldest()?;
+            if !self.stands_alone {
+                return Ok(found);
+            }
+        }
+        let mut files: FxHashMap<_, _> =
+            self.leaves.iter_mut().zip(listed).filter_map(|it| Some((it.0.file?, it))).collect();
         if files.is_empty() || start >= end {
             return Ok(found);
         }
@@ -155,20 +173,37 @@ impl Progress {
         let mut reader = Reader::new(start)?;
         while let Some(wal) = reader.read()?.filter(|wal| wal.lsn < end) {
             let Record::Heap(heap) = wal.record else { continue };
-            let is_wanted = heap.operation == Operation::Update && heap.block.database == database;
-            let Some((leaf, listed)) = files.get_mut(&heap.block.file).filter(|_| is_wanted) else {
+            let is_here = heap.block.database == database;
+            let Some((leaf, listed)) = files.get_mut(&heap.block.file).filter(|_| is_here) else {
                 continue;
             };
             for change in heap.changes().flatten() {
-                let Some(((old, _), (new, written))) = change.old.zip(change.new) else { continue };
-                // Under REPLICA IDENTITY FULL a reader may have `changed-columns`.
-                let lacks_value =
-                    heap.has_old_tuple() || written.whole().is_none_or(tuple::has_toasted_value);
-                let was_unsent =
-                    (**listed..leaf.blocks).contains(&old.block) || leaf.unsent.contains_key(&old);
-                if lacks_value && was_unsent {
+                let was_unsent = change.old.is_some_and(|(old, _)| {
+                    (**listed..leaf.blocks).contains(&old.block) || leaf.unsent.contains_key(&old)
+                });
+                let (new, lacks_value) = match (heap.operation, change.new) {
+                    (Operation::Update, Some((new, written))) if was_unsent => {
+                        // Under REPLICA IDENTITY FULL a reader may have `changed-columns`.
+                        (
+                            new,
+                            heap.has_old_tuple()
+                                || written.whole().is_none_or(tuple::has_toasted_value),
+                        )
+                    }
+                    (Operation::Insert, Some((new, _))) if self.movers.remove(&wal.xid) => {
+                        (new, false)
+                    }
+                    _ => {
+                        self.movers
+                            .extend((was_unsent && heap.is_partition_move()).then_some(wal.xid));
+                        continue;
+                    }
+                };
+                if self.follows_all || (lacks_value && leaf.is_followed) {
                     leaf.unsent.insert(new, true);
                     found.insert((leaf.oid, new));
+                } else {
+                    self.stands_alone = false;
                 }
             }
         }

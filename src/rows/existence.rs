@@ -29,7 +29,8 @@ const MISSING_COLUMN_HINT: &str = "Give [schema.]table.column, with double quote
     for the rows that are pending, and add the new name.";
 
 const MISSING_TABLE_HINT: &str = "Give [schema.]table, with double quotes around a part that has \
-    capitals. For a table that does not exist yet or any more, put a * at its end.";
+    capitals. Create a table before you give a rule for it. If it was dropped, keep \
+    the rule as it was first given until its pending rows have been read.";
 
 /// Checks the names against the catalog as it is now.
 ///
@@ -80,7 +81,15 @@ pub fn check(
         }
     }
     let mut unconfirmed = vec![];
+    let all_tables = LazyCell::new(|| catalog.tables());
     for (list, entry) in tables.column_entries() {
+        // Earlier releases stored such rules, and a client's is pinned once it has met a table.
+        if entry.formula.is_some()
+            && !is_stored(list.as_str())
+            && !is_pinned(list.as_str(), &entry.text)
+        {
+            require_match(list.as_str(), &entry.table, &all_tables)?;
+        }
         let (kind, name, hint) = match list {
             ColumnOption::Where => (
                 "table",
@@ -129,6 +138,23 @@ hint: "Use * as the wildcard. If the character is part of a name, put the name i
         warn_of_missing_tables(catalog, limit.option(), patterns());
     }
     Ok(())
+}
+
+/// For `hold-where` as it is stored. A reader must go on after the table has been dropped.
+pub fn check_held_tables(catalog: Catalog, limits: &Limits) -> Result<()> {
+    let tables = LazyCell::new(|| catalog.tables());
+    let mut rules = limits.conditions.iter().flat_map(|it| &it.rules);
+    rules.try_for_each(|(pattern, _)| require_match("hold-where", pattern, &tables))
+}
+
+/// A rule for a misspelt table would leave the real one's rows unfiltered.
+fn require_match(option: &str, pattern: &TablePattern, tables: &[(Oid, TableName)]) -> Result<()> {
+    if pattern.matches_all() || tables.iter().any(|(_, name)| pattern.matches(name)) {
+        return Ok(());
+    }
+    let name = pattern.to_string();
+    let problem = format!("no table {}", quoted(&name));
+    Err(missing(option, &user_text::to_bytes(&name), &problem, MISSING_TABLE_HINT))
 }
 
 /// A limit goes by name, so it loses a table that is renamed. `missing` has the names that were warned of.

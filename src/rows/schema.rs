@@ -12,11 +12,13 @@ use walgate_core::error::Result;
 use walgate_core::model::{Oid, Xid};
 use walgate_core::schema::TableSchema;
 
+use super::renames::Verdict;
 use super::shapes::Known;
 use super::stage::RowStage;
 use super::table_lookup::{Position, repacked_table};
 use crate::format::SchemaChange;
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::table::Table;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage, Staged};
@@ -38,6 +40,10 @@ struct Altering {
     /// Whether it is a rescue that has taken files out of the ledger of kept ones, and so has brought
     /// back rows that are not in the stream.
     takes_files: OnceCell<bool>,
+    /// Whether it may change what a rule calls. No table is invalidated for that.
+    changes_functions: bool,
+    /// The top-level tables of which it has truncated only some partitions, under `partition-root`.
+    partly_truncated: BTreeSet<Oid>,
 }
 
 #[derive(Default)]
@@ -81,7 +87,23 @@ impl Schemas {
                 true => catalog.types_and_schemas_changed_by(&xids),
                 false => vec![],
             };
+            let has_objects = !objects.is_empty();
             let mut tables = catalog.dependent_relations(txn.invalidated_relations(), objects);
+            if stage.filter().tables.has_lists() {
+                // A list covers a table's descendants, which a rename of it does not invalidate.
+                let moved =
+                    tables.iter().filter(|&&it| has_objects || catalog.may_be_moved_by(&xids, it));
+                tables.extend(Vec::from_iter(moved.flat_map(|&it| catalog.descendants(it))));
+            }
+            let lists = &stage.filter().tables;
+            let has_rules = lists.conditions.is_some() || lists.replacements.is_some();
+            if has_rules && !altering.changes_functions && txn.may_change_functions() {
+                altering.changes_functions = true;
+                for (table, _) in catalog.tables() {
+                    let verdict = stage.judge(catalog, table, at)?;
+                    tables.extend(verdict.filter(|it| !it.formulas.is_empty()).map(|_| table));
+                }
+            }
             tables
                 .extend(Vec::from_iter(tables.iter().flat_map(|&table| catalog.ancestors(table))));
             tables.retain(|&table| altering.tables.entry(table).or_default().since.is_empty());
@@ -113,6 +135,13 @@ impl Schemas {
             stage.take_invalidated().into_iter().chain([table]).chain(catalog.ancestors(table));
         let tables = tables.filter(|table| altering.tables.contains_key(table)).collect();
         altering.compare(stage, moment, (Stage::SoFar, tables, xid), self.numbers_as_strings)
+    }
+
+    /// A consumer of rows under their top-level table's name cannot tell which of them a partition had.
+    pub fn note_truncation(&mut self, xid: Xid, tables: &[Rc<Table>]) {
+        if let Some(altering) = self.open.get_mut(&xid) {
+            altering.partly_truncated.extend(tables.iter().filter_map(|it| it.root));
+        }
     }
 
     /// The rest, at the transaction's commit or PREPARE.
@@ -150,7 +179,7 @@ impl Altering {
         self.tables.get(&table)?.latest()
     }
 
-    /// Those of `tables` that are not as the consumer was last told.
+    /// Those of `tables` that may not be as the consumer was last told.
     fn differences(
         &self,
         stage: &mut RowStage,
@@ -159,8 +188,13 @@ impl Altering {
         at: Position,
     ) -> Result<Vec<(Oid, Option<Rc<Known>>)>> {
         let read = |table| (table, staged.catalog.streamed_schema(table));
-        let differs = |(table, schema): &(Oid, Option<TableSchema>)| {
-            self.latest(*table).map(|it| &it.schema) != schema.as_ref()
+        let differs = |(table, schema): &(Oid, Option<TableSchema>)| match self.latest(*table) {
+            Some(known) if Some(&known.schema) == schema.as_ref() => {
+                (self.changes_functions && known.has_rules())
+                    || may_be_sent_in_part(stage, &known.schema)
+                    || known.ancestry != Known::ancestry_of(staged.catalog, *table)
+            }
+            known => known.is_some() || schema.is_some(),
         };
         let found: Vec<_> = tables.into_iter().map(read).filter(differs).collect();
         if found.is_empty() {
@@ -170,7 +204,7 @@ impl Altering {
             let know = |(table, schema): (Oid, Option<TableSchema>)| {
                 let Some(schema) = schema else { return Ok((table, None)) };
                 let is_copy = repacked_table(catalog, &schema.name).is_some();
-                let verdict = stage.judge(catalog, table, at)?.filter(|_| !is_copy);
+                let verdict = judge(stage, catalog, &schema, at)?.filter(|_| !is_copy);
                 Ok((table, Some(Rc::new(Known::new(catalog, table, schema, verdict)?))))
             };
             found.into_iter().map(know).collect()
@@ -187,7 +221,9 @@ impl Altering {
         let xids = moment.txn.xids();
         stages::at(moment.context, &xids, when, |staged @ Staged { catalog }| {
             let found = self.differences(stage, staged, tables, moment.at)?;
-            let stale = self.stale_tables(catalog, &found, &xids);
+            let mut stale =
+                self.stale_tables(catalog, &found, &xids, stage.filter().shard.is_some());
+            stale.extend(self.partly_truncated.iter().filter(|_| when == Stage::After));
             let mut found = BTreeMap::from_iter(found);
             // A top-level table can be stale although only its partitions have changed.
             stale.iter().for_each(|&table| {
@@ -195,7 +231,11 @@ impl Altering {
             });
             let mut changes = vec![];
             for (table, new) in &found {
-                let (old, is_stale) = (self.latest(*table), stale.contains(table));
+                let old = self.latest(*table);
+                // Without `partition-root`, no rows go by the name of a partitioned table.
+                let has_rows = new.as_ref().is_some_and(|it| it.schema.file.is_some())
+                    || stage.filter().tables.partition_root;
+                let is_stale = has_rows && stale.contains(table);
                 let [before, after] = [old, new.as_ref()].map(|known| known?.shape.clone());
                 if before == after && !(is_stale && after.is_some()) {
                     continue;
@@ -230,6 +270,7 @@ impl Altering {
         catalog: Catalog,
         found: &[(Oid, Option<Rc<Known>>)],
         xids: &[Xid],
+        is_sharded: bool,
     ) -> BTreeSet<Oid> {
         let mut stale = BTreeSet::new();
         let takes_files =
@@ -250,7 +291,8 @@ impl Altering {
                     let is_altered =
                         old_file != new_file && old.schema.columns != new.schema.columns;
                     stale.extend(to.filter(|_| {
-                        new.is_stale_since(old, catalog, xids) || (is_altered && takes_files())
+                        new.is_stale_since(old, catalog, xids, is_sharded)
+                            || (is_altered && takes_files())
                     }))
                 }
                 _ if is_created => stale.extend(to.filter(|_| new_file.is_some() && takes_files())),
@@ -259,4 +301,28 @@ impl Altering {
         }
         stale
     }
+}
+
+/// Whether it is a top-level table whose name the rows of some partitions may go by, though no list has it.
+fn may_be_sent_in_part(stage: &RowStage, schema: &TableSchema) -> bool {
+    let lists = &stage.filter().tables;
+    lists.partition_root && lists.include.is_some() && schema.file.is_none() && !schema.is_partition
+}
+
+/// `None` if no row goes by the table's name, nor by its top-level table's for it.
+fn judge(
+    stage: &mut RowStage,
+    catalog: Catalog,
+    schema: &TableSchema,
+    at: Position,
+) -> Result<Option<Verdict>> {
+    let own = stage.judge(catalog, schema.oid, at)?;
+    if own.is_none() && may_be_sent_in_part(stage, schema) {
+        for partition in catalog.descendants(schema.oid) {
+            if let Some(verdict) = stage.judge(catalog, partition, at)? {
+                return Ok(Some(Verdict { goes_by_root: false, ..verdict }));
+            }
+        }
+    }
+    Ok(own)
 }

@@ -1,18 +1,18 @@
 //! One table as a consumer knows it, and what a change to it means for the rows that the consumer holds.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use walgate_core::buffer::Buffer;
 use walgate_core::error::Result;
-use walgate_core::model::{Oid, Xid};
+use walgate_core::model::{Oid, TableName, Xid};
 use walgate_core::schema::{Column, Declared, Difference, TableSchema, diff};
 
 use super::renames::Verdict;
-use super::rules::Compiled;
+use super::rules::Meaning;
 use crate::format::value::write_json;
-use crate::format::{ColumnShape, Shape};
+use crate::format::{ColumnShape, Fill, Shape};
 use crate::pg::backend::memory::MemoryContext;
-use crate::pg::backend::transaction;
 use crate::pg::catalog::{Catalog, oids};
 use crate::pg::datum::table::{Identity, ReplicaIdentity};
 use crate::pg::datum::types::Types;
@@ -26,8 +26,11 @@ pub struct Known {
     pub schema: TableSchema,
     /// The positions of the columns that are sent.
     shown: Vec<usize>,
-    /// Those among them that are replaced, each with the type that it is sent as.
-    replaced: Vec<(usize, Oid)>,
+    /// Those among them that are replaced, and the rules of `where`. A rule that does not fit is `None`.
+    replaced: Vec<(usize, Option<Meaning>)>,
+    conditions: Vec<Option<Meaning>>,
+    /// What it inherits from. The lists go by those names too.
+    pub ancestry: Vec<(Oid, Option<TableName>)>,
     /// `None` if the filter drops the table, or sends it under another's name.
     pub shape: Option<Rc<Shape>>,
     /// That other table.
@@ -49,27 +52,21 @@ impl Known {
                 && verdict.as_ref().is_some_and(|verdict| !verdict.left_out.contains(&it.name))
         };
         let shown: Vec<_> = (0..columns.len()).filter(|&at| is_shown(&columns[at])).collect();
-        let mut replaced = vec![];
-        for (verdict, &at) in
-            verdict.iter().flat_map(|verdict| shown.iter().map(move |at| (verdict, at)))
-        {
-            let Column { name, ty, .. } = &columns[at];
-            if let Some(formula) = verdict.formulas.replacement(name) {
-                // A rule that does not fit this definition stops the stream only if a row meets it.
-                let compile = || {
-                    Compiled::require(
-                        catalog,
-                        formula,
-                        (oid, &verdict.lineage),
-                        Some((name, ty.oid)),
-                    )
-                };
-                replaced.push((
-                    at,
-                    transaction::attempt(compile)?.map_or(ty.oid, |it| it.expression.ty()),
-                ));
+        let (mut replaced, mut conditions) = (vec![], vec![]);
+        if let Some(Verdict { formulas, lineage, .. }) = &verdict {
+            let meaning = |formula, column| Meaning::of(catalog, formula, (oid, lineage), column);
+            for &at in &shown {
+                let Column { name, ty, .. } = &columns[at];
+                if let Some(formula) = formulas.replacement(name) {
+                    replaced.push((at, meaning(formula, Some((&name[..], ty.oid)))?));
+                }
             }
+            conditions =
+                formulas.conditions.iter().map(|it| meaning(it, None)).collect::<Result<_>>()?;
         }
+        let key_names = Vec::from_iter(schema.identity_key.iter().map(|&at| &columns[at].name[..]));
+        // A deferrable primary key tells no rows apart while they are being written.
+        let has_key = schema.replica_identity != b'f' || catalog.is_unique(oid, &key_names);
         let column = |&position: &usize| {
             let (attribute, id) = (&columns[position], position as i16 + 1);
             let stored = ColumnShape {
@@ -77,14 +74,17 @@ impl Known {
                 name: attribute.name.clone(),
                 type_name: catalog.portable_name(attribute.ty),
                 is_nullable: !attribute.is_not_null,
-                is_key: schema.identity_key.contains(&position),
+                is_key: has_key && schema.identity_key.contains(&position),
                 is_generated: attribute.is_generated,
                 identity: Identity::of(attribute.identity),
                 default: catalog.default_text(attribute),
             };
             match replaced.iter().find(|it| it.0 == position) {
-                Some(&(_, oid)) => ColumnShape {
-                    type_name: catalog.portable_name(Declared { oid, typmod: -1 }),
+                Some((_, meaning)) => ColumnShape {
+                    type_name: catalog.portable_name(Declared {
+                        oid: meaning.as_ref().map_or(attribute.ty.oid, |it| it.ty),
+                        typmod: -1,
+                    }),
                     is_nullable: true,
                     identity: None,
                     default: None,
@@ -100,7 +100,38 @@ impl Known {
             columns: shown.iter().map(column).collect(),
         });
         let sent_as = verdict.filter(|it| it.goes_by_root).map(|_| schema.root);
-        Ok(Self { oid, shape: shape.map(Rc::new), sent_as, shown, replaced, schema })
+        let ancestry = Self::ancestry_of(catalog, oid);
+        Ok(Self {
+            oid,
+            shape: shape.map(Rc::new),
+            sent_as,
+            shown,
+            replaced,
+            conditions,
+            ancestry,
+            schema,
+        })
+    }
+
+    pub fn ancestry_of(catalog: Catalog, table: Oid) -> Vec<(Oid, Option<TableName>)> {
+        catalog.ancestors(table).into_iter().map(|it| (it, catalog.table_name(it))).collect()
+    }
+
+    pub fn has_rules(&self) -> bool {
+        !(self.replaced.is_empty() && self.conditions.is_empty())
+    }
+
+    /// Whether the rules may select other rows or give other values, even if no stored value has changed.
+    fn has_other_rules_than(&self, earlier: &Self) -> bool {
+        let differs = |(at, new): &(usize, _)| {
+            earlier.replaced.iter().any(|(of, old)| of == at && old != new)
+        };
+        self.conditions != earlier.conditions || self.replaced.iter().any(differs)
+    }
+
+    fn is_read(&self, position: usize) -> bool {
+        let rules = self.conditions.iter().chain(self.replaced.iter().map(|it| &it.1));
+        rules.flatten().any(|it| it.reads(position))
     }
 
     fn is_replaced(&self, position: usize) -> bool {
@@ -108,11 +139,21 @@ impl Known {
     }
 
     /// Whether the transaction with these `xids` may have changed values that the stream does not show.
-    pub fn is_stale_since(&self, earlier: &Self, catalog: Catalog, xids: &[Xid]) -> bool {
+    pub fn is_stale_since(
+        &self,
+        earlier: &Self,
+        catalog: Catalog,
+        xids: &[Xid],
+        is_sharded: bool,
+    ) -> bool {
         let [old, new] = [&earlier.schema, &self.schema];
+        let [old_key, new_key] = [old, new].map(|it| BTreeSet::from_iter(&it.identity_key));
+        let matters = |at| {
+            self.shown.contains(&at) || self.is_read(at) || (is_sharded && new_key.contains(&at))
+        };
         let is_harmless = |difference| match difference {
             Difference::ColumnAdded(at) => !self.is_replaced(at),
-            Difference::Relabelled(at) if self.shown.contains(&at) => {
+            Difference::Relabelled(at) if matters(at) => {
                 let bases = [old, new].map(|it| it.columns[at].parts.base);
                 bases[0] == bases[1] || bases.iter().all(|it| TEXT_TYPES.contains(it))
             }
@@ -120,7 +161,11 @@ impl Known {
             | Difference::ColumnFilled(at)
             | Difference::ColumnRestored(at)
             | Difference::Converted(at)
-            | Difference::Respelled(at) => !self.shown.contains(&at),
+            | Difference::Respelled(at) => !matters(at),
+            // Rows go to their shares by the key, and a part of a key does not tell them apart.
+            Difference::KeyChanged if old_key != new_key => {
+                !is_sharded && new_key.iter().all(|at| self.shown.contains(at))
+            }
             // The schema record itself tells the consumer of these.
             Difference::ColumnDropped(_) | Difference::KeyChanged | Difference::Dropped => true,
             // The stream has its own record of a TRUNCATE, and a decoder cannot tell that from a copy.
@@ -133,6 +178,7 @@ impl Known {
                 && (!earlier.shown.contains(&at) || earlier.is_replaced(at) != self.is_replaced(at))
         };
         self.shown.iter().any(is_sent_otherwise)
+            || self.has_other_rules_than(earlier)
             || !diff(old, Some(new), || catalog.decoded_rewrite([old, new], xids))
                 .into_iter()
                 .all(is_harmless)
@@ -144,7 +190,7 @@ impl Known {
         earlier: &Self,
         catalog: Catalog,
         numbers_as_strings: bool,
-    ) -> Vec<(i16, Vec<u8>)> {
+    ) -> Vec<Fill> {
         let (old, new) = (&earlier.schema, &self.schema);
         let added = self.shown.iter().filter(|&&at| {
             at >= old.columns.len() && old.file == new.file && !self.is_replaced(at)
@@ -165,11 +211,13 @@ impl Known {
             let (storing, mut json) = (stores(name), Buffer::default());
             let attribute = storing.iter().flat_map(|it| &it.columns).find(|it| it.name == *name);
             let ty = types.get(catalog, new.columns[at].ty.oid);
-            match attribute.and_then(|attribute| Value::missing(attribute, &ty, &memory, catalog)) {
-                Some(value) => write_json(&mut json, value, numbers_as_strings),
-                None => json.extend(b"null"),
-            }
-            (at as i16 + 1, json.into_vec())
+            let value =
+                attribute.and_then(|attribute| Value::missing(attribute, &ty, &memory, catalog));
+            let json = value.map(|value| {
+                write_json(&mut json, value, numbers_as_strings);
+                json.into_vec()
+            });
+            (at as i16 + 1, json)
         };
         added.map(fill).collect()
     }

@@ -54,6 +54,16 @@ impl Filter {
         self.tables.conditions.is_some() || self.shard.is_some() || self.changed_columns
     }
 
+    /// Whether a row can get a new version without the stream showing the values that it has then.
+    pub fn may_hide_versions(&self) -> bool {
+        !(self.keeps_action(Action::Update) && self.keeps_action(Action::Insert))
+            || self.changed_columns
+            || self.origins.only_local
+            || self.origins.goes_by_name()
+            || !self.origins.dropped_ids.is_empty()
+            || self.nodes.is_active()
+    }
+
     /// Whether anything but `only-local` can drop a change.
     pub fn drops_more_than_foreign_origins(&self) -> bool {
         self.origins.goes_by_name()

@@ -158,7 +158,13 @@ impl Setting {
     /// The error for a duration that was probably meant in another way than it is read.
     pub fn misreading(&self, literals: &dyn Literals) -> Result<Option<Error>> {
         let value = self.value.as_deref().unwrap_or_default();
+        let keeps_nothing = self.is_named("keep")
+            && Options::parse([self].into_iter(), literals)?
+                .keep
+                .is_some_and(|it| it.total_micros() == 0);
+        let nothing = "That would protect nothing. Give a duration such as 24 hours. To turn keep off, use walgate.reset.";
         let Some(hint) = durations::misreading(value)
+            .or(keeps_nothing.then_some(nothing))
             .filter(|_| self.is_for_gate() || self.is_named("heartbeat"))
         else {
             return Ok(None);

@@ -39,6 +39,9 @@ pub struct Header {
     /// The table that was asked for, and those that store the rows concerned.
     pub table: Oid,
     pub leaves: Vec<Oid>,
+    /// Whether some rows are in no part so far, because the stream has a later version of them.
+    #[serde(default)]
+    pub relies_on_changes: bool,
 }
 
 /// What comes before each tuple in a part's body.
@@ -198,8 +201,14 @@ mod tests {
 
     #[test]
     fn stored_rows_are_a_little_endian_table_and_length_and_then_the_tuple() {
-        let header =
-            Header { kind: PartKind::Rows, run: Lsn(1), number: 0, table: 1, leaves: vec![] };
+        let header = Header {
+            kind: PartKind::Rows,
+            run: Lsn(1),
+            number: 0,
+            table: 1,
+            leaves: vec![],
+            relies_on_changes: false,
+        };
         let body = b"\x01\x40\0\0\x02\0\0\0ab\x02\x40\0\0\x01\0\0\0c".to_vec();
         let part = Part { header, body };
         assert_eq!(Vec::from_iter(part.rows()), [(0x4001, &b"ab"[..]), (0x4002, b"c")]);

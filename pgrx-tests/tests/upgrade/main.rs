@@ -192,7 +192,7 @@ fn slots_scripts_and_the_extensions_of_0_2_0_carry_over() {
     old_reader.wait_for_line("table public.plain: DELETE");
 
     // The mark that 0.2.0 left on a slot with a consumer still counts.
-    db.exec(r#"SET walgate.slot_options = '{"away": {"keep": 0}}'"#);
+    db.exec(r#"SET walgate.slot_options = '{"away": {"keep": "1us"}}'"#);
     db.exec("SELECT walgate.tend(); RESET walgate.slot_options");
     assert!(db.notices().iter().any(|it| it.message.contains("\"away\" may have a consumer")));
 

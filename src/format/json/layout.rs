@@ -52,7 +52,7 @@ impl Layout {
                 label.push(b':');
             }),
             position,
-            is_key: table.is_key(column),
+            is_key: table.is_key(column) && !table.has_ambiguous_key,
             holds_json: matches!(column.ty().kind(), Kind::Json | Kind::Jsonb),
         };
         let fields: Vec<_> = table.columns.iter().enumerate().map(field).collect();

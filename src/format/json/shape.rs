@@ -5,11 +5,11 @@ use walgate_core::spelling::escape::json_string;
 
 use super::layout::write_name;
 use super::syntax::{write_flag, write_list, write_text_or_null};
-use crate::format::event::{SchemaChange, Shape};
+use crate::format::event::{Fill, SchemaChange, Shape};
 use crate::pg::datum::table::{Identity, ReplicaIdentity};
 
 /// The fields of a `relation` record, with no comma before the first.
-pub fn write_shape(record: &mut Buffer, shape: &Shape, fills: &[(i16, Vec<u8>)]) {
+pub fn write_shape(record: &mut Buffer, shape: &Shape, fills: &[Fill]) {
     write_name(record, &shape.name);
     record.extend(b",\"replica_identity\":");
     record.extend(match shape.replica_identity {
@@ -38,7 +38,10 @@ pub fn write_shape(record: &mut Buffer, shape: &Shape, fills: &[(i16, Vec<u8>)])
         write_text_or_null(record, b",\"default\":", column.default.as_deref());
         if let Some((_, fill)) = fills.iter().find(|(id, _)| *id == column.id) {
             record.extend(b",\"fill\":");
-            record.extend(fill);
+            record.extend(fill.as_deref().unwrap_or(b"null"));
+            if fill.as_ref().is_some_and(|json| json.trim_ascii() == b"null") {
+                record.extend(b",\"fill_is_json_null\":true");
+            }
         }
         record.push(b'}');
     });

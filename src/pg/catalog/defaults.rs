@@ -20,12 +20,21 @@ pub struct StoredDefault {
 
 impl Catalog<'_> {
     pub fn stored_defaults(self, setting: &CStr) -> Vec<StoredDefault> {
+        self.read_defaults(ptr::null_mut(), setting)
+    }
+
+    /// As they are now, even while an earlier change is being decoded.
+    pub fn latest_stored_defaults(self, setting: &CStr) -> Vec<StoredDefault> {
+        self.read_defaults(&raw mut pg_sys::SnapshotSelfData, setting)
+    }
+
+    fn read_defaults(self, snapshot: pg_sys::Snapshot, setting: &CStr) -> Vec<StoredDefault> {
         let name = setting.to_bytes();
         let mut found = vec![];
         // SAFETY: a row is two oids and then, unless that is null, an array of text with no nulls.
         unsafe {
             // A row has a database, a role, and an array of `name=value`.
-            scan_rows(ptr::null_mut(), oids::DbRoleSettingRelationId, None, &mut [], |tuple| {
+            scan_rows(snapshot, oids::DbRoleSettingRelationId, None, &mut [], |tuple| {
                 if pg_sys::heap_attisnull(tuple, 3, ptr::null_mut()) {
                     return;
                 }

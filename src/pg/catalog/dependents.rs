@@ -7,7 +7,7 @@ use walgate_core::model::{Oid, Xid};
 
 use super::oids;
 use super::scan::{scan_rows, writers};
-use super::tables::{CLASSES_BY_OID, NAMESPACES};
+use super::tables::{CLASSES_BY_OID, INHERITS, NAMESPACES};
 use super::token::Catalog;
 use super::type_parts::{LABELS, TYPES};
 
@@ -38,6 +38,21 @@ impl Catalog<'_> {
             }
         }
         changed
+    }
+
+    /// Whether one of `xids` may have given the table another name or parent. It is for a decoder, whose
+    /// slot keeps the dead rows that show this.
+    pub fn may_be_moved_by(self, xids: &[Xid], table: Oid) -> bool {
+        let mut found = false;
+        for index in [CLASSES_BY_OID, INHERITS] {
+            // SAFETY: both indexes start with the table's oid.
+            unsafe {
+                self.scan_tuples(&raw mut pg_sys::SnapshotAnyData, index, table.into(), |tuple| {
+                    found |= writers(tuple).iter().any(|xid| xids.contains(xid))
+                });
+            }
+        }
+        found
     }
 
     /// `relations`, and those that are in one of `objects` or have a column that is made of one. A

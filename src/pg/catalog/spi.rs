@@ -50,6 +50,18 @@ impl Catalog<'_> {
         }
     }
 
+    /// For a query that takes no snapshot of its own, as a decoder needs. There must be an active one.
+    pub fn read_only(self, query: &std::ffi::CStr) -> Result<Vec<TextRow>> {
+        // SAFETY: as above.
+        unsafe {
+            pg_sys::SPI_connect();
+            let outcome = pg_sys::SPI_execute(query.as_ptr(), true, 0);
+            let rows = last_result();
+            pg_sys::SPI_finish();
+            if outcome < 0 { Err(Error::MismatchedDeclaration) } else { Ok(rows) }
+        }
+    }
+
     /// Visits a query's rows, of which only a few are in memory at a time.
     pub fn for_each_row(
         self,

@@ -109,6 +109,7 @@ impl<'a> Relation<'a> {
             is_repack_copy: false,
             replica_identity: ReplicaIdentity::of(class.relreplident as u8),
             has_identity_index: false,
+            has_ambiguous_key: false,
             columns: vec![],
             layout: Default::default(),
         }
@@ -145,6 +146,15 @@ impl<'a> Relation<'a> {
         });
         table.columns = columns.collect();
         table.has_identity_index = !identity_index.is_empty();
+        let is_full = table.replica_identity == ReplicaIdentity::Full;
+        if is_full || table.root.is_some() {
+            let key = if is_full { &primary_key } else { &identity_index };
+            let key = attributes.iter().filter(|it| key.contains(&it.attnum));
+            let names = Vec::from_iter(key.map(|it| name_bytes(&it.attname)));
+            let catalog = self.catalog();
+            table.has_ambiguous_key = !catalog.is_unique(table.oid, &names)
+                || (table.root.is_some() && !catalog.decide_partition(table.oid, &names));
+        }
     }
 
     /// The key columns of the replica identity's index and of the primary key.

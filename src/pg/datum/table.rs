@@ -114,6 +114,8 @@ pub struct Table {
     pub replica_identity: ReplicaIdentity,
     /// Whether an index serves as the replica identity, even if its columns are filtered out.
     pub has_identity_index: bool,
+    /// Whether two rows that go by its name can have one key: for a moment, or in two partitions.
+    pub has_ambiguous_key: bool,
     /// Without dropped and filtered columns. Empty for a reader that looks at no rows.
     pub columns: Vec<Column>,
     pub layout: Layout,

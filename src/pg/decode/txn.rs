@@ -106,6 +106,14 @@ impl<'a> Txn<'a> {
             .any(|it| [ENUMOID, NAMESPACEOID, TYPEOID].contains(&(unsafe { it.id } as _)))
     }
 
+    /// Whether it changes a function, or what a name or an operator in an expression stands for.
+    pub fn may_change_functions(self) -> bool {
+        use pg_sys::SysCacheIdentifier::{CASTSOURCETARGET, NAMESPACEOID, OPEROID, PROCOID};
+        let caches = [CASTSOURCETARGET, NAMESPACEOID, OPEROID, PROCOID];
+        // SAFETY: as above.
+        self.invalidations().iter().any(|it| caches.contains(&(unsafe { it.id } as _)))
+    }
+
     fn invalidations(self) -> &'a [pg_sys::SharedInvalidationMessage] {
         match self.fields().ninvalidations {
             0 => &[],

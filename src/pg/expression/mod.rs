@@ -2,6 +2,14 @@
 
 mod tree;
 
+mod literals;
+
+mod search_path;
+
+mod callees;
+
+mod cursors;
+
 mod sandbox;
 
 mod columns;

@@ -8,8 +8,9 @@ use walgate_core::error::{Error, Result};
 use walgate_core::user_text::quoted_bytes;
 
 use super::columns::{self, Input, Resolver, Scope};
-use super::sandbox;
+use super::search_path::{self, SearchPath};
 use super::tree::{self, Form};
+use super::{literals, sandbox};
 use crate::pg::backend::strings::{c_string, copied};
 use crate::pg::backend::{guard, list, setting};
 use crate::pg::catalog::Catalog;
@@ -29,7 +30,7 @@ pub(super) struct Source<'a> {
 /// Runs `f` in the sandbox, and notes where in `text` it fails.
 pub(super) fn with_source<T>(
     catalog: Catalog,
-    text: &[u8],
+    (text, path): (&[u8], &SearchPath),
     f: impl FnOnce(&Source) -> Result<T>,
 ) -> Result<T, Mistake> {
     unsafe extern "C-unwind" fn note_position(source: *mut c_void) {
@@ -59,7 +60,7 @@ pub(super) fn with_source<T>(
             callback: Some(note_position),
             arg: (&raw const source).cast_mut().cast(),
         };
-        let result = sandbox::run(catalog, || {
+        let result = sandbox::run(catalog, path, || {
             pg_sys::error_context_stack = &raw mut callback;
             setting::with(&quoting, || f(&source))
         });
@@ -71,7 +72,7 @@ pub(super) fn with_source<T>(
 
 /// For a rule that may match no table yet.
 pub fn check_syntax(catalog: Catalog, text: &[u8]) -> Result<(), Mistake> {
-    with_source(catalog, text, |source| source.parse().map(drop))
+    with_source(catalog, (text, &SearchPath::default()), |source| source.parse().map(drop))
 }
 
 impl Source<'_> {
@@ -158,6 +159,7 @@ impl Source<'_> {
             (self.parse()?, Resolver { catalog, scope, inputs: vec![], location: None });
         // SAFETY: the resolver outlives the analysis. That refuses aggregates, windows and sets, as in WHERE.
         unsafe {
+            let clock_words = literals::with_clock_words(raw);
             let state = pg_sys::make_parsestate(std::ptr::null_mut());
             (*state).p_sourcetext = self.text.as_ptr();
             (*state).p_pre_columnref_hook = Some(columns::resolve);
@@ -169,8 +171,21 @@ impl Source<'_> {
             let analysed = coerce(state, analysed?)?;
             pg_sys::assign_expr_collations(state, analysed);
 
-            // Planning shows that some of the server's stable functions, such as text || integer, are immutable here.
             let nodes = tree::nodes(analysed, Form::Analysed);
+            let op = resolver.inputs.iter().position(|it| it.column.is_none());
+            for &node in &nodes {
+                if let Some(message) = literals::moving_moment(node, &clock_words) {
+                    return self.refuse(node, "42P17", message);
+                } else if let Some(message) = search_path::passed_over(catalog, node) {
+                    return self.refuse(node, "42725", message);
+                } else if let Some(Err((literal, message))) =
+                    op.map(|at| literals::respell_actions(node, at as i32 + 1))
+                {
+                    return self.refuse(literal, "22023", message);
+                }
+            }
+
+            // Planning shows that some of the server's stable functions, such as text || integer, are immutable here.
             let may_change = |function: pg_sys::Oid| match pg_sys::func_volatile(function) as u8 {
                 b's' => function.to_u32() >= pg_sys::FirstNormalObjectId,
                 kind => kind == b'v',

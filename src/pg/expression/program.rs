@@ -1,5 +1,6 @@
 //! A compiled expression, and its value for rows of which some values may be unknown.
 
+use std::hash::{Hash, Hasher};
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -9,9 +10,11 @@ use walgate_core::model::{Action, Oid};
 
 use super::columns::{Input, Scope, Side};
 use super::parse::{self, Mistake, Source};
-use super::sandbox;
+use super::search_path::SearchPath;
 use super::tree::{self, Form};
+use super::{callees, literals, sandbox};
 use crate::pg::backend::memory::MemoryContext;
+use crate::pg::backend::strings::copied;
 use crate::pg::backend::{guard, list};
 use crate::pg::catalog::settings::Settings;
 use crate::pg::catalog::{Catalog, invalidation, oids};
@@ -47,6 +50,8 @@ struct Part {
 
 /// Valid until a table, a type or a function changes.
 pub struct Expression {
+    planned: *mut Node,
+    path: SearchPath,
     whole: Part,
     inputs: Vec<Input>,
     context: *mut pg_sys::ExprContext,
@@ -66,6 +71,7 @@ impl Expression {
     ) -> Result<Self, Mistake> {
         invalidation::watch_functions();
         let memory = MemoryContext::new(c"walgate expression");
+        let path = SearchPath::default();
         // SAFETY: the tree is planned before it is prepared. All of it is allocated in `memory`, which is kept.
         let compile = |source: &Source| unsafe {
             let (planned, inputs) =
@@ -76,21 +82,42 @@ impl Expression {
                 .into_iter()
                 .map(|node| setup_for(catalog, node))
                 .max();
-            let actions = [c"insert", c"update", c"delete", c"truncate"]
-                .map(|it| pg_sys::cstring_to_text(it.as_ptr()).into());
+            let actions = literals::ACTIONS.map(|it| pg_sys::cstring_to_text(it.as_ptr()).into());
+            if let Some(op) = inputs.iter().position(|it| it.column.is_none())
+                && let Some(test) = idle_test(planned, context, op, actions)
+            {
+                let message =
+                    "this is never true, whether op is insert, update, delete or truncate";
+                return source.refuse(test, "22023", message);
+            }
             let whole = Part::prepare(planned, matches!(wanted, Wanted::Condition));
-            Ok((
-                whole,
-                inputs,
-                context,
-                actions,
-                setup.unwrap_or(Setup::Sandbox),
-                pg_sys::exprType(planned).to_u32(),
-            ))
+            let ty = pg_sys::exprType(planned).to_u32();
+            Ok((planned, whole, inputs, context, actions, setup.unwrap_or(Setup::Sandbox), ty))
         };
-        let (whole, inputs, context, actions, setup, ty) =
-            parse::with_source(catalog, text, |source| memory.run(|| compile(source)))?;
-        Ok(Self { whole, inputs, context, actions, setup, ty, _memory: memory })
+        let (planned, whole, inputs, context, actions, setup, ty) =
+            parse::with_source(catalog, (text, &path), |source| memory.run(|| compile(source)))?;
+        Ok(Self { planned, path, whole, inputs, context, actions, setup, ty, _memory: memory })
+    }
+
+    /// Two expressions with the same digest give the same value for a row whose columns have not changed.
+    pub fn digest(&self, catalog: Catalog, table: Oid) -> u64 {
+        let mut hasher = std::hash::DefaultHasher::new();
+        self.inputs.iter().for_each(|it| it.column.map(|it| it.1).hash(&mut hasher));
+        // SAFETY: the tree lives as long as the expression.
+        unsafe {
+            copied(pg_sys::nodeToString(self.planned.cast())).hash(&mut hasher);
+            let nodes = tree::nodes(self.planned, Form::Analysed);
+            // A function reads a whole row's columns by name.
+            if nodes.iter().any(|&it| (*it).type_ == NodeTag::T_RowExpr) {
+                catalog.columns(table).hash(&mut hasher);
+            }
+            if self.calls_users_functions() {
+                let called = nodes.into_iter().flat_map(|it| tree::functions(it));
+                let called = Vec::from_iter(called.map(|it| it.to_u32()));
+                callees::digest(catalog, &called).hash(&mut hasher);
+            }
+        }
+        hasher.finish()
     }
 
     pub fn ty(&self) -> Oid {
@@ -210,7 +237,7 @@ impl Expression {
         match self.setup {
             Setup::Nothing => guard::catch(call),
             Setup::Settings => guard::catch(|| Settings::Portable.apply(None, call)),
-            Setup::Sandbox => sandbox::run(memory.catalog, call),
+            Setup::Sandbox => sandbox::run(memory.catalog, &self.path, call),
         }
     }
 }
@@ -237,6 +264,62 @@ impl Part {
             });
             Self { state, inputs, operands }
         }
+    }
+}
+
+/// A test of `op` alone that is never true, such as `op LIKE 'DEL%'`.
+///
+/// # Safety
+/// `planned` has been planned, and the context has room for its parameters. `op` is the position of one.
+unsafe fn idle_test(
+    planned: *mut Node,
+    context: *mut pg_sys::ExprContext,
+    op: usize,
+    actions: [Datum; 4],
+) -> Option<*mut Node> {
+    // SAFETY: the caller's promise. Only a node that reads `op`, and nothing from above it, is run.
+    unsafe {
+        let is_test = |&node: &*mut Node| {
+            use NodeTag::{T_BoolExpr, T_DistinctExpr, T_FuncExpr, T_OpExpr, T_ScalarArrayOpExpr};
+            let is_input = |&it: &*mut Node| {
+                matches!(
+                    (*it).type_,
+                    NodeTag::T_Param | NodeTag::T_CaseTestExpr | NodeTag::T_CoerceToDomainValue
+                )
+            };
+            let is_op = |&it: &*mut Node| {
+                (*it).type_ == NodeTag::T_Param
+                    && (*it.cast::<pg_sys::Param>()).paramid as usize == op + 1
+            };
+            matches!(
+                (*node).type_,
+                T_BoolExpr | T_DistinctExpr | T_FuncExpr | T_OpExpr | T_ScalarArrayOpExpr
+            ) && pg_sys::exprType(node) == pg_sys::BOOLOID
+                && {
+                    let inputs = Vec::from_iter(
+                        tree::nodes(node, Form::Analysed).into_iter().filter(is_input),
+                    );
+                    !inputs.is_empty() && inputs.iter().all(is_op)
+                }
+        };
+        let is_never_true = |&node: &*mut Node| {
+            let state = pg_sys::ExecInitExpr(node.cast(), ptr::null_mut());
+            let is_true = |value| {
+                let parameter = pg_sys::ParamExternData {
+                    value,
+                    isnull: false,
+                    pflags: 0,
+                    ptype: pg_sys::TEXTOID,
+                };
+                (*(*context).ecxt_param_list_info).params.as_mut_ptr().add(op).write(parameter);
+                let (evaluate, mut is_null) = ((*state).evalfunc, true);
+                let result =
+                    pg_guard_ffi_boundary(|| evaluate.map(|it| it(state, context, &mut is_null)));
+                !is_null && result.is_some_and(|it| it.value() != 0)
+            };
+            !actions.into_iter().any(is_true)
+        };
+        tree::nodes(planned, Form::Analysed).into_iter().filter(is_test).find(is_never_true)
     }
 }
 

@@ -3,13 +3,15 @@
 //! A decoding snapshot shows an ordinary table wrongly and raises no error, so reading one is refused.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::user_text::quoted_bytes;
 
+use super::cursors::BusyCursors;
+use super::search_path::SearchPath;
 use crate::pg::backend::local::Local;
 use crate::pg::backend::strings::copied;
 use crate::pg::backend::{guard, list, setting};
@@ -24,9 +26,6 @@ const LONGEST_CALL_MS: c_int = 10_000;
 const NEW_TIMEOUT: c_int = 64;
 /// No role has this oid, so it has only the privileges of PUBLIC.
 const NOBODY: u32 = 3;
-
-const SETTINGS: [(&CStr, &CStr); 2] =
-    [(c"search_path", c"pg_catalog, public"), (c"TimeZone", c"UTC")];
 
 unsafe extern "C-unwind" {
     fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
@@ -56,7 +55,11 @@ static HOOKS: Local<Hooks> = Local(Hooks {
 static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
 
 /// An error must end the transaction or subtransaction, which undoes the rest.
-pub(super) fn run<T>(_: Catalog, f: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn run<T>(
+    catalog: Catalog,
+    path: &SearchPath,
+    f: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let [cancel, terminate] = HOOKS.timeouts.get().unwrap_or_else(install);
     // SAFETY: a transaction is open, and all that is changed here is changed back in the opposite order.
     let result = unsafe {
@@ -67,15 +70,20 @@ pub(super) fn run<T>(_: Catalog, f: impl FnOnce() -> Result<T>) -> Result<T> {
         }
         let (level, _user) = (pg_sys::NewGUCNestLevel(), User::restrict(None));
         let was_read_only = (&raw mut pg_sys::XactReadOnly).replace(true);
+        let workers = (&raw mut pg_sys::max_parallel_workers_per_gather).replace(0);
         let was_active = HOOKS.is_active.replace(true);
         enable_timeout_after(cancel, LONGEST_CALL_MS);
         enable_timeout_after(terminate, 2 * LONGEST_CALL_MS);
-        let result =
-            guard::catch(|| Settings::Portable.apply(None, || setting::with(&SETTINGS, f)));
+        let result = guard::catch(|| {
+            let _cursors = BusyCursors::take(catalog)?;
+            let settings = [(c"search_path", path.get(catalog)), (c"TimeZone", c"UTC")];
+            Settings::Portable.apply(None, || setting::with(&settings, f))
+        });
         disable_timeout(terminate, false);
         disable_timeout(cancel, false);
         HOOKS.is_active.set(was_active);
         pg_sys::XactReadOnly = was_read_only;
+        pg_sys::max_parallel_workers_per_gather = workers;
         if result.is_ok() {
             pg_sys::AtEOXact_GUC(false, level);
             if needs_snapshot {
@@ -152,8 +160,8 @@ extern "C" fn give_up() {
 }
 
 fn refuse(deed: &str, name: Option<Vec<u8>>) -> Result<()> {
-    let message =
-        format!("an expression cannot {deed} {}", quoted_bytes(&name.unwrap_or_default()));
+    let name = name.map(|it| format!(" {}", quoted_bytes(&it))).unwrap_or_default();
+    let message = format!("an expression cannot {deed}{name}");
     HOOKS.refusal.replace(Some(message.clone()));
     Err(Error::server(REFUSED, message))
 }
@@ -163,6 +171,10 @@ unsafe extern "C-unwind" fn start(query: *mut pg_sys::QueryDesc, flags: c_int) {
     unsafe {
         if HOOKS.is_active.get() {
             guard::entry(|| {
+                // A worker has none of these hooks.
+                if (*(*query).plannedstmt).parallelModeNeeded {
+                    return refuse("run a parallel query", None);
+                }
                 let entries = list::cells((*(*query).plannedstmt).rtable).iter();
                 let mut entries =
                     entries.map(|cell| &*cell.ptr_value.cast::<pg_sys::RangeTblEntry>());

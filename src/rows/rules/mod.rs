@@ -3,10 +3,11 @@
 mod compiled;
 mod holds;
 mod images;
+mod meaning;
 mod table;
 pub mod validation;
 
-pub use self::compiled::Compiled;
 pub use self::holds::Holds;
 pub use self::images::Images;
+pub use self::meaning::Meaning;
 pub use self::table::{Buffers, Fate, TableRules};

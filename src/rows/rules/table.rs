@@ -83,6 +83,12 @@ impl TableRules {
             }
             replacements.push(compiled);
         }
+        let replaced = original.columns.iter().zip(&replacements);
+        let replaced =
+            Vec::from_iter(replaced.filter_map(|(column, it)| Some((column, it.as_ref()?))));
+        if let Some(reason) = lost_key(&inputs, &replaced) {
+            return Err(compiled::failure("replace", &table.own_name, "42P17", reason));
+        }
         for (column, compiled) in table.columns.iter_mut().zip(&replacements) {
             compiled.iter().for_each(|it| column.replace(types.get(catalog, it.expression.ty())));
         }
@@ -252,6 +258,12 @@ impl TableRules {
         let (expression, table) = (&compiled.expression, &self.inputs.name);
         let value = expression.value(memory, column.ty(), |number| inputs.cell(side, number));
         match value.map_err(|error| compiled.failure(table, error))? {
+            Some(Cell::Null) if self.inputs.is_key(column) => {
+                let name = quoted_bytes(&column.name);
+                let detail =
+                    format!("The rule for column {name} gave null, and that is part of the key.");
+                Err(compiled::failure("replace", table, "22004", detail))
+            }
             Some(cell) => Ok(cell),
             // If nothing that it reads has changed, neither has its value.
             None if expression
@@ -286,5 +298,17 @@ pub(super) fn unsteady_key(
     let [column, other] = [column, other].map(|it| quoted_bytes(&it.name));
     Some(format!(
         "Column {column} is part of the key, so its rule cannot read column {other}, which is not."
+    ))
+}
+
+/// Rows would share a key if a column of it were replaced, and no rule for the key read that column.
+pub(super) fn lost_key(table: &Table, replaced: &[(&Column, &Compiled)]) -> Option<String> {
+    let key = || replaced.iter().filter(|it| table.is_key(it.0));
+    let is_read =
+        |column: &Column| key().any(|it| it.1.expression.columns().any(|it| it == column.number()));
+    let (column, _) = key().find(|it| !is_read(it.0))?;
+    Some(format!(
+        "Column {} is part of the key, so its rule must read it, or rows could not be told apart.",
+        quoted_bytes(&column.name)
     ))
 }

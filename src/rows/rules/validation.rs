@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::filter::pins::Pins;
 use walgate_core::filter::tables::{TableFilter, TablePattern};
 use walgate_core::names::Pattern;
 use walgate_core::options::Options;
@@ -10,7 +11,7 @@ use walgate_core::rules::Formula;
 use walgate_core::user_text;
 
 use super::compiled::{self, Compiled};
-use super::table::unsteady_key;
+use super::table::{lost_key, unsteady_key};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::types::Types;
@@ -81,6 +82,26 @@ pub fn check(catalog: Catalog, options: &Options, lists: &TableFilter) -> Result
                         "Read only columns of the key, or set REPLICA IDENTITY FULL.".into(),
                     ));
                 }
+            }
+            let named = table_lookup::lineage(catalog, &options.filter.tables, *oid);
+            let verdict = Pins::default().judge(lists, &named);
+            let mut key = vec![];
+            for column in table
+                .columns
+                .iter()
+                .filter(|it| table.is_key(it) && !verdict.left_out.contains(&it.name))
+            {
+                let Some(formula) = verdict.formulas.replacement(&column.name) else { continue };
+                let replaced = Some((&column.name[..], column.declared().oid));
+                let compiled = Compiled::new(catalog, formula, (*oid, &lineage), replaced);
+                key.push((column, compiled.map_err(|it| refusal(formula, &place, it))?));
+            }
+            if let Some(reason) =
+                lost_key(&table, &Vec::from_iter(key.iter().map(|it| (it.0, &it.1))))
+                && key.iter().any(|it| columns.matches(&it.0.name))
+            {
+                let hint = "Give a value that differs for each key, such as a hash, or use exclude-columns.";
+                return Err(invalid(formula, reason + &place, hint.into()));
             }
         }
     }

@@ -71,6 +71,64 @@ fn a_partitioned_table_has_marks_for_each_name_that_its_rows_go_by() {
 }
 
 #[test]
+fn a_key_that_two_rows_of_one_name_can_share_is_none() {
+    let tables = "CREATE TABLE t (id int NOT NULL, part int NOT NULL) PARTITION BY LIST (part);
+        CREATE TABLE a PARTITION OF t (PRIMARY KEY (id)) FOR VALUES IN (1); CREATE TABLE b PARTITION OF t (PRIMARY KEY (id)) DEFAULT;
+        CREATE TABLE d (id int PRIMARY KEY DEFERRABLE); ALTER TABLE d REPLICA IDENTITY FULL; INSERT INTO d VALUES (1);
+        INSERT INTO t VALUES (1, 1), (1, 2), (1, 3) ON CONFLICT DO NOTHING";
+    let (_cluster, db) = start(&[], tables, &["partition-root", "include-relations"]);
+    assert!(db.error(CALL).message.contains("can have the same key"));
+    let key = |sql: &str| {
+        db.exec(sql);
+        let records = parsed(db.get("s", &[]));
+        let [.., relation, change, _] = &records[..] else { panic!("{records:?}") };
+        assert_eq!(relation["columns"][0]["key"], !change["key"].is_null());
+        change["key"].to_string()
+    };
+    assert_eq!(key("DELETE FROM t WHERE part = 2"), "null");
+    assert_eq!(key("UPDATE d SET id = 2"), "null");
+    let whole = "ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER TABLE b DROP CONSTRAINT b_pkey; ALTER TABLE t ADD PRIMARY KEY (id, part)";
+    assert_eq!(key(&format!("{whole}; DELETE FROM t")), r#"{"id":1,"part":1}"#);
+    db.exec("DROP TABLE a, b");
+    db.exec(CALL);
+    assert_eq!(outline(&db, &[]), "relation t, start t, end t");
+}
+
+#[test]
+fn it_sends_the_rows_whose_changes_the_filter_drops() {
+    let tables = "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (100);
+        CREATE TABLE b PARTITION OF t DEFAULT; INSERT INTO t SELECT generate_series(1, 50), 0; SELECT pg_replication_origin_create('peer')";
+    for (option, is_stored) in
+        [("actions=insert,delete", true), ("only-local", true), ("only-local", false)]
+    {
+        let (stored, given) =
+            if is_stored { (vec![option], vec![]) } else { (vec![], vec![option]) };
+        let (cluster, db) = start(&[], tables, &[&stored[..], &["partition-root"]].concat());
+        let (writer, caller) = (cluster.connect(), cluster.connect());
+        writer.exec("SELECT pg_replication_origin_session_setup('peer'); BEGIN; UPDATE t SET n = 1 WHERE id < 3");
+        std::thread::scope(|threads| {
+            threads.spawn(|| caller.exec(CALL));
+            db.wait_until(
+                "SELECT count(*) = 48 FROM walgate.peek_changes('s') WHERE data LIKE '%\"read\"%'",
+            );
+            writer.exec(
+                "UPDATE t SET n = 2 WHERE id = 1; UPDATE t SET id = 200 WHERE id = 2; COMMIT",
+            );
+        });
+        let mut copy = Copy::default();
+        copy.apply(db.get("s", &given));
+        assert_eq!(copy.ends, usize::from(is_stored), "{option}");
+        if !is_stored {
+            assert!(db.notices().iter().any(|it| it.message.contains("does not end")));
+            db.exec(CALL);
+            copy.apply(db.get("s", &given));
+            assert_eq!(copy.ends, 1);
+        }
+        copy.assert_equals(&db, "t");
+    }
+}
+
+#[test]
 fn it_refuses_what_the_reader_would_not_send() {
     let (cluster, db) = start(&[], &format!("{TABLE}; CREATE TABLE keyless (id int)"), &[]);
     assert!(db.error("CALL walgate.backfill('s', 'keyless')").message.contains("no key"));

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod drops;
+mod generated;
 mod guides;
 mod heartbeat;
 mod live;
@@ -32,7 +33,7 @@ fn parsed(records: Vec<String>) -> Vec<Value> {
     validated(records).iter().map(|record| record.parse().unwrap()).collect()
 }
 
-/// A consumer's copy of one table whose key is `id`, kept by the two rules of a backfill.
+/// A consumer's copy of one table whose key is `id`, kept by the rules for a consumer.
 #[derive(Default)]
 struct Copy {
     /// Each with whether it has been written since the last start.

@@ -49,7 +49,7 @@ fn outline(records: &[Value]) -> String {
 
 /// Checks each migration from the same start.
 fn check(tables: &str, options: Options, cases: &[(&str, &str)]) {
-    let (cluster, db) = start(&[], "", &[SCHEMA, options].concat());
+    let (cluster, db) = start(&[], tables, &[SCHEMA, options].concat());
     for (sql, expected) in cases {
         db.exec(&format!(
             "DROP SCHEMA IF EXISTS public, app, renamed CASCADE; CREATE SCHEMA public; {tables}"
@@ -116,6 +116,87 @@ fn an_excluded_table_or_column_never_appears() {
 }
 
 #[test]
+fn a_migration_that_changes_what_a_rule_selects_or_gives_is_stale() {
+    let function = |name: &str, body: &str| {
+        format!(
+            "CREATE OR REPLACE FUNCTION {name}(n int) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN {body}; END';"
+        )
+    };
+    let [inner, other] = [function("inner_one", "n"), function("inner_one", "-n")];
+    let tables = format!(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, v text, free int); CREATE TABLE m (id int, n int, v int);
+         CREATE TABLE loose (id int NOT NULL, n int, v text, free int); {inner} {}",
+        function("outer_one", "inner_one(n)")
+    );
+    let (t, m) = ("t(id* v free)>t(id* v free)!", "m(id v)>m(id v)!");
+    check(
+        &tables,
+        &["where=t: outer_one(n) > 0 AND v > 'a'", "replace=m.v: n + 1", "exclude-columns=*.n"],
+        &[
+            ("ALTER TABLE t ALTER n TYPE int USING -n", t),
+            ("ALTER TABLE m ALTER n TYPE int USING -n", m),
+            ("ALTER TABLE m DROP n, ADD n int", m),
+            ("ALTER TABLE t ALTER v TYPE text COLLATE \"POSIX\"", t),
+            (&other, t),
+            (
+                &format!("BEGIN; {other} INSERT INTO t VALUES (1, -1, 'b'); {inner} COMMIT"),
+                &format!("{t}, insert, {t}"),
+            ),
+            ("ALTER TABLE loose INHERIT t", "loose(id v free)>loose(id v free)!"),
+            ("ALTER TABLE loose ALTER n TYPE int USING -n", ""),
+            (
+                &format!(
+                    "{inner} {} GRANT ALL ON FUNCTION inner_one TO postgres",
+                    function("unused", "1")
+                ),
+                "",
+            ),
+            ("ALTER TABLE t ALTER n SET DEFAULT 1, DROP free", "t(id* v free)>t(id* v)"),
+        ],
+    );
+    check(
+        &tables,
+        &["shard=1/2"],
+        &[
+            ("ALTER TABLE m ADD PRIMARY KEY (id)", "m(id n v)>m(id* n v)!"),
+            (
+                "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id); ALTER TABLE t REPLICA IDENTITY FULL",
+                "t(id* n v free)>t(id* n v free)",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_table_comes_and_goes_with_the_parent_that_is_listed() {
+    let tables = "CREATE TABLE listed (id int); CREATE TABLE child () INHERITS (listed); CREATE TABLE loose (id int)";
+    check(
+        tables,
+        &["tables=listed"],
+        &[
+            ("ALTER TABLE loose INHERIT listed", "->loose(id)!"),
+            ("ALTER TABLE listed RENAME TO other", "listed(id)>-, child(id)>-"),
+        ],
+    );
+    let tables = "CREATE TABLE p (id int) PARTITION BY LIST (id); CREATE TABLE listed PARTITION OF p DEFAULT";
+    check(
+        tables,
+        &["tables=listed", "partition-root"],
+        &[("ALTER TABLE p ADD n int", "p(id)>p(id n=null)")],
+    );
+}
+
+#[test]
+fn a_fill_of_json_null_is_told_from_none() {
+    let (_cluster, db) = start(&[], "CREATE TABLE t (); CREATE DOMAIN document AS json", SCHEMA);
+    db.exec("ALTER TABLE t ADD a jsonb DEFAULT 'null', ADD b jsonb, ADD c document DEFAULT ' null', ADD d text DEFAULT 'null'");
+    let records = parsed(db.get("s", &[]));
+    let flags =
+        [0, 1, 2, 3].map(|at| records[1]["after"]["columns"][at]["fill_is_json_null"] == true);
+    assert_eq!(flags, [true, false, true, false]);
+}
+
+#[test]
 fn under_partition_root_only_the_top_level_table_has_records() {
     let tables = "CREATE TABLE p (id int) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE loose (id int)";
     check(
@@ -131,6 +212,8 @@ fn under_partition_root_only_the_top_level_table_has_records() {
             ("ALTER TABLE p ATTACH PARTITION loose DEFAULT", "loose(id)>-, p(id)>p(id)!"),
             ("ALTER TABLE p DETACH PARTITION p1", "p(id)>p(id)!, ->p1(id)!"),
             ("DROP TABLE p1", "p(id)>p(id)!"),
+            ("TRUNCATE p1", "truncate, p(id)>p(id)!"),
+            ("TRUNCATE p", "truncate"),
             ("DROP TABLE p", "p(id)>-"),
         ],
     );

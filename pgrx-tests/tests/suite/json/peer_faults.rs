@@ -58,7 +58,7 @@ const ROW_CASES: &[Case] = &[
         "a deferrable primary key under FULL",
         "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE); ALTER TABLE t REPLICA IDENTITY FULL;
          INSERT INTO t VALUES (1); DELETE FROM t",
-        &[("insert", r#""new":{"id":1}"#), ("delete", r#""key":{"id":1},"old":{"id":1}"#)],
+        &[("insert", r#""new":{"id":1}"#), ("delete", r#""key":null,"old":{"id":1}"#)],
     ),
     (
         "nulls in the old row",

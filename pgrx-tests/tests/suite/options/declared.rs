@@ -185,7 +185,7 @@ fn a_declared_keep_takes_nothing_from_a_consumer_that_is_away() {
     db.create_slot_with("real", "pgoutput");
     drop(cluster.stream("s", &[]));
     db.wait_for_free_slot("s");
-    declare(&cluster, r#"{"s": {"keep": 0}, "real": {"keep": 0}}"#);
+    declare(&cluster, r#"{"s": {"keep": "1us"}, "real": {"keep": "1us"}}"#);
     let positions = || ["s", "real"].map(|slot| db.confirmed_lsn(slot));
     let before = positions();
     for _ in 0..3 {

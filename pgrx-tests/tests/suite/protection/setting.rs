@@ -180,7 +180,7 @@ fn tending_goes_on_if_the_wal_cannot_be_indexed() {
     (0..2).for_each(|_| turn_over(&cluster));
     let db = cluster.connect();
     db.create_slot("s");
-    db.exec("SELECT walgate.configure('s', 'keep', '0')");
+    db.exec("SELECT walgate.configure('s', 'keep', '1us')");
     let path = cluster.data_dir().join("pg_wal").join(segment);
     std::fs::File::options().write(true).open(path).unwrap().write_all_at(b"damage", 9000).unwrap();
     std::fs::remove_dir_all(cluster.data_dir().join("walgate/index")).ok();

@@ -180,7 +180,7 @@ fn files_for_wal_that_the_server_has_removed_go_away() {
     let db = &indexed.scene.db;
     let old_files = indexed.tend();
     let last_old_segment = db.value("SELECT pg_walfile_name(pg_current_wal_lsn())");
-    db.exec(&format!("SELECT walgate.configure('{}', 'keep', '0')", indexed.scene.slot));
+    db.exec(&format!("SELECT walgate.configure('{}', 'keep', '1us')", indexed.scene.slot));
     db.exec("SELECT pg_switch_wal()");
     wait_until("the server to remove the old WAL", || {
         indexed.cluster.psql("INSERT INTO other VALUES (0); CHECKPOINT; SELECT walgate.tend()");

@@ -11,7 +11,7 @@ fn it_holds_what_is_true_or_undecided_in_every_format() {
     let feed = Feed::start(
         TABLES,
         &[
-            "hold-where=a, b: old.vip AND op = 'delete'; a: new.n < 0; b: op = 'update' AND old.id <> new.id; b: op = 'truncate'",
+            "hold-where=a, b: old.vip AND op = 'DELETE'; a: new.n < 0; b: op = ANY ('{Update}') AND old.id <> new.id; b: CASE op WHEN ' Truncate' THEN true END",
         ],
     );
     let db = &feed.db;

@@ -29,6 +29,9 @@ fn a_bad_rule_is_refused_with_the_place_of_its_mistake() {
         ("count(*) > 0", 1, "aggregate"),
         ("id = $1", 6, "no parameter"),
         ("xmin::text = ''", 1, "does not exist"),
+        ("at > 'Now'", 6, "another moment"),
+        ("at <@ '[yesterday,)'::tstzrange", 7, "another moment"),
+        ("at = ANY ('{today 10:00}')", 11, "another moment"),
     ] {
         assert_has(
             &text(&feed.refusal(&format!("where=t: {expression}"))),
@@ -38,6 +41,17 @@ fn a_bad_rule_is_refused_with_the_place_of_its_mistake() {
     for option in [
         "where=t: true; DROP TABLE other",
         "where=tt: true",
+        "where=tt_*: true",
+        "replace=tt*.note: NULL",
+        "hold-where=tt: true",
+        "replace=t.id: NULL",
+        "replace=*.i*: 0",
+        "hold-where=t: op = 'deleted'",
+        "hold-where=t: op NOT IN ('insert', 'updates')",
+        "hold-where=t: old.id = 1 OR op LIKE 'DEL%'",
+        "hold-where=t: op = 'insert' AND op = 'delete'",
+        "keep=0",
+        "keep=0 hours",
         "where=*: note = ''",
         "where=t:",
         "replace=t.nope: 1",
@@ -49,7 +63,7 @@ fn a_bad_rule_is_refused_with_the_place_of_its_mistake() {
         assert_eq!(feed.refusal(option).code, "22023", "{option}");
     }
     feed.configure(&[
-        "WHERE= T : Note IS NULL -- a; b\n; ",
+        "WHERE= T : Note IS NULL OR note = 'now' -- a; b\n; ",
         "exclude-tables=other",
         "hold-where=*: old.id = 1",
     ]);
@@ -59,6 +73,13 @@ fn a_bad_rule_is_refused_with_the_place_of_its_mistake() {
 #[test]
 fn a_function_that_only_claims_to_be_immutable_is_stopped() {
     let helpers = "CREATE FUNCTION writes() RETURNS bool LANGUAGE sql AS 'INSERT INTO other VALUES (1) RETURNING true'";
+    let force =
+        if walgate_tests::major() < 16 { "force_parallel_mode" } else { "debug_parallel_query" };
+    let helpers = format!(
+        "{helpers}; CREATE FUNCTION reads() RETURNS bool STABLE PARALLEL SAFE LANGUAGE plpgsql AS 'BEGIN RETURN EXISTS (TABLE other); END';
+         CREATE FUNCTION in_a_worker() RETURNS bool STABLE SET {force} = on SET max_parallel_workers_per_gather = 1
+         LANGUAGE sql AS 'SELECT reads() FROM generate_series(1, 1)'"
+    );
     let feed = Feed::start(
         &format!("{TABLES}; {helpers}; {}", function("RETURN true")),
         &["where=t: f(id)"],
@@ -67,6 +88,7 @@ fn a_function_that_only_claims_to_be_immutable_is_stopped() {
         ("RETURN EXISTS (TABLE other)", "table \"other\""),
         ("RETURN EXISTS (TABLE other); EXCEPTION WHEN OTHERS THEN RETURN false", "table \"other\""),
         ("RETURN table_to_xml('other', true, true, '') IS NULL", "table \"other\""),
+        ("RETURN in_a_worker()", "parallel query"),
         ("RETURN writes()", "volatile function \"writes\""),
         ("RETURN nextval('serial') > 0", "volatile function \"nextval\""),
         ("RETURN set_config('work_mem', '77MB', false) > ''", "volatile function \"set_config\""),
@@ -84,6 +106,47 @@ fn a_function_that_only_claims_to_be_immutable_is_stopped() {
             .value("SELECT concat(current_setting('work_mem'), nextval('serial'), (TABLE other))"),
         "4MB1"
     );
+}
+
+#[test]
+fn a_function_cannot_fetch_from_its_callers_cursor() {
+    let fetch =
+        function("DECLARE open refcursor := 'rows'; BEGIN FETCH open INTO n; RETURN true; END");
+    let feed = Feed::start(
+        &format!("{TABLES}; {fetch}; INSERT INTO other VALUES (7)"),
+        &["where=t: f(id)"],
+    );
+    let db = &feed.db;
+    db.exec("INSERT INTO t VALUES (1)");
+    db.exec("BEGIN; DECLARE rows CURSOR WITH HOLD FOR TABLE other; SAVEPOINT s");
+    assert_eq!(db.get_error("s", &[]).code, "55000");
+    db.exec("ROLLBACK TO s; COMMIT");
+    assert_eq!(db.get_error("s", &[]).code, "55000");
+    assert_eq!(db.value("FETCH rows"), "7");
+}
+
+#[test]
+fn a_types_own_operators_are_used_or_the_rule_is_refused() {
+    let tables = "CREATE SCHEMA extensions; CREATE EXTENSION citext SCHEMA extensions; CREATE DOMAIN label AS extensions.citext;
+        CREATE TABLE t (id int PRIMARY KEY, org label); CREATE ROLE reader LOGIN REPLICATION;
+        CREATE FUNCTION is_other(org label) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN org <> 'own'; END $$";
+    let feed = Feed::start(tables, &["where=t: org::text <> md5(org)"]);
+    for rule in [
+        "org <> 'x'",
+        "org IN ('x', 'y')",
+        "CASE org WHEN 'x' THEN true END",
+        "strpos(org, 'x') > 0",
+    ] {
+        assert_has(
+            &text(&feed.refusal(&format!("where=t: {rule}"))),
+            &["\"extensions\"", "search_path"],
+        );
+    }
+    feed.db.exec("INSERT INTO t VALUES (1, 'acme'), (2, 'Internal'), (3, 'Own')");
+    feed.db.exec("ALTER DATABASE postgres SET search_path = \"$user\", extensions");
+    feed.configure(&["where=t: org <> 'internal' AND is_other(org)"]);
+    assert_has(&text(&feed.cluster.as_user("reader").connect().get_error("s", &[])), &["USAGE"]);
+    assert_eq!(feed.changes("SELECT"), ["insert new:{id:1,org:acme}"]);
 }
 
 #[test]
