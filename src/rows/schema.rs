@@ -287,14 +287,10 @@ impl Altering {
                 _ if old_file != new_file && catalog.was_unlogged_by(xids, *table) => {
                     stale.extend(from.into_iter().chain(to))
                 }
-                (Some(old), Some(new)) if from == to => {
-                    let is_altered =
-                        old_file != new_file && old.schema.columns != new.schema.columns;
-                    stale.extend(to.filter(|_| {
-                        new.is_stale_since(old, catalog, xids, is_sharded)
-                            || (is_altered && takes_files())
-                    }))
-                }
+                (Some(old), Some(new)) if from == to => stale.extend(to.filter(|_| {
+                    new.is_stale_since(old, catalog, xids, is_sharded)
+                        || (old_file != new_file && takes_files())
+                })),
                 _ if is_created => stale.extend(to.filter(|_| new_file.is_some() && takes_files())),
                 _ => stale.extend(from.into_iter().chain(to)),
             }

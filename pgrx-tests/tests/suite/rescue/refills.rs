@@ -80,7 +80,7 @@ fn a_dropped_key_comes_back_and_gives_later_rows_new_numbers() {
     );
     let xid = scene.db.transaction("ALTER TABLE t DROP id");
     scene.db.exec("UPDATE t SET v = 'c' WHERE v = 'b'; INSERT INTO t VALUES ('d')");
-    assert_eq!(scene.rescue(&[xid], "fail"), ["t|0|2|0|0"]);
+    assert_eq!(scene.rescue(&[xid], "fail"), ["t|0|2|0|0", "t_id_seq|0|0|0|0"]);
     scene.db.exec("SET enable_seqscan = off");
     assert_eq!(
         scene.db.column("SELECT id || v FROM t WHERE id > 0 ORDER BY id"),

@@ -92,6 +92,8 @@ fn a_dropped_table_has_its_oid_and_statistics_after_a_crash_and_after_all_else_w
                    AND relkind IN ('r', 't') AND age(relfrozenxid) > age(datfrozenxid)";
     let (before, was, first_file) =
         (scene.dumped(), scene.db.value(identity), scene.db.value(file));
+    // A logical slot would keep every database's catalog from being frozen.
+    scene.db.exec(&format!("SELECT pg_drop_replication_slot('{}')", scene.slot));
     cluster.exec("ALTER DATABASE template0 ALLOW_CONNECTIONS true");
     for (databases, is_copied) in [("--dbname=postgres", false), ("--all", true)] {
         let xid = cluster.connect().transaction("DROP TABLE users, events CASCADE");
@@ -104,7 +106,7 @@ fn a_dropped_table_has_its_oid_and_statistics_after_a_crash_and_after_all_else_w
         db.exec(&call(&[xid], "fail"));
         scene.assert_dump(&before, databases);
         assert_eq!([db.value(identity), db.value(too_old)], [&*was, "0"]);
-        assert_eq!(db.value(file) != first_file, is_copied);
+        assert_eq!(db.value(file) != first_file, is_copied, "{databases}");
     }
 }
 
