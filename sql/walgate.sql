@@ -229,6 +229,23 @@ CREATE PROCEDURE walgate.backfill(slot name, "table" regclass)
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_backfill';
 COMMENT ON PROCEDURE walgate.backfill IS 'put a table''s rows into the slot''s stream';
 
+CREATE FUNCTION walgate.mask(slot name, columns text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mask';
+COMMENT ON FUNCTION walgate.mask IS 'mask likely copies of masked columns like their originals';
+
+CREATE FUNCTION walgate.expose(slot name, columns text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_expose';
+COMMENT ON FUNCTION walgate.expose IS 'send in clear what a slot takes for copies of masked columns';
+
+CREATE FUNCTION walgate.exposure_states()
+    RETURNS TABLE (slot_name name, relation text, column_name name, in_clear boolean, treatment text)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_exposure_states';
+COMMENT ON FUNCTION walgate.exposure_states IS 'the source of the view walgate.exposure';
+
+CREATE VIEW walgate.exposure AS SELECT * FROM walgate.exposure_states();
+COMMENT ON VIEW walgate.exposure IS 'each column that a slot of this database sends, and whether it is in clear';
+GRANT SELECT ON walgate.exposure TO PUBLIC;
+
 CREATE FUNCTION walgate.option_states()
     RETURNS TABLE (slot_name name, name text, value text, source text, entry text)
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_option_states';

@@ -2,10 +2,11 @@
 
 use walgate_core::alerts::{Listed, Lookahead};
 use walgate_core::error::Result;
-use walgate_core::limits::Limit;
 use walgate_core::model::{Oid, TableName, Timestamp, Xid};
 use walgate_core::note::Author;
 use walgate_core::options::{Declared, OptionsInForce};
+use walgate_core::policy::Reason;
+use walgate_core::store::held_copy::HeldCopy;
 use walgate_core::store::state::State;
 use walgate_core::store::unflushed::ALERTS;
 
@@ -18,7 +19,7 @@ pub struct Row {
     /// The first transaction that is, or will be, held.
     pub xid: Xid,
     pub time: Timestamp,
-    pub limit: Limit,
+    pub reason: Reason,
     pub relation: Option<TableName>,
     pub rows: Option<u64>,
     pub author: Option<Author>,
@@ -30,7 +31,8 @@ pub struct Row {
 /// For a slot of any database. The physical slot has those of every database.
 pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
     if !slot.is_physical() {
-        return list_one(slot, state, None, &slot.options_in_force()?);
+        let rows = list_one(slot, state, None, &slot.options_in_force()?)?;
+        return Ok(held_copy(slot, state).into_iter().chain(rows).collect());
     }
     let mut rows = vec![];
     for database in ALERTS.databases(slot.directory())? {
@@ -51,6 +53,22 @@ pub fn list(slot: &Slot, state: &State) -> Result<Vec<Row>> {
     }
     rows.sort_by_key(|row| row.time);
     Ok(rows)
+}
+
+/// Only a reader finds this, so it is listed from when one has held at it until it is decided.
+fn held_copy(slot: &Slot, state: &State) -> Option<Row> {
+    let HeldCopy { xid, lsn, time, suspects } = HeldCopy::read(slot.directory())?;
+    let suspect = suspects.into_iter().find(|it| !state.rulings.covers(&it.copy))?;
+    (slot.is_pending(lsn) && state.skipped.iter().all(|it| it.xid != xid)).then(|| Row {
+        xid,
+        time,
+        reason: Reason::HoldCopies,
+        relation: Some(suspect.table),
+        rows: None,
+        author: None,
+        xids: vec![xid],
+        database: slot.database(),
+    })
 }
 
 fn list_one(
@@ -81,7 +99,7 @@ fn list_one(
             rows.push(Row {
                 xid: first.xid,
                 time: first.time,
-                limit: alert.limit(),
+                reason: alert.limit().into(),
                 rows: Some(alert.transactions.iter().map(|it| it.rows).sum()),
                 xids: alert.transactions.iter().map(|it| it.xid).collect(),
                 relation: alert.relation,
@@ -101,7 +119,7 @@ fn list_one(
             Row {
                 xid,
                 time,
-                limit,
+                reason: limit.into(),
                 relation: None,
                 rows: None,
                 author: None,

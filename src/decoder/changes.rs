@@ -34,6 +34,7 @@ impl Decoder {
         if (may_be_path && self.flow.paths.take(context, txn.xid(), raw)?)
             || !self.is_wanted(context)
             || self.flow.notice_skip(context, txn)?
+            || !self.screen(context, txn, raw, is_streamed)?
         {
             return Ok(());
         }
@@ -43,7 +44,7 @@ impl Decoder {
             &mut self.flow,
         );
         let counts_as = match staged.map_err(|error| blame::transaction(error, txn.xid()))? {
-            Staged::Sent(change) if flow.begin(context, txn)? => {
+            Staged::Sent(change) if flow.begin_row(context, txn)? => {
                 match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
                     Ok(action) => action.filter(|_| flow.state.is_spooled()),
                     Err(error) => return Err(self.blame(context, txn, raw, error)),
@@ -56,6 +57,9 @@ impl Decoder {
             }
             _ => None,
         };
+        if counts_as.is_none() && self.flow.has_newer_masks() {
+            return self.change(context, txn, raw, is_streamed);
+        }
         let Some(counts_as) = counts_as else { return Ok(()) };
         self.count(
             context,

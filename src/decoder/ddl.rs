@@ -5,6 +5,7 @@ use walgate_core::limits::Limit;
 
 use super::flow::Flow;
 use crate::format::SchemaChange;
+use crate::gate::messages;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage};
@@ -20,6 +21,9 @@ impl Flow {
     ) -> Result<()> {
         for change in changes {
             if self.begin(context, txn)? {
+                if self.has_newer_masks() {
+                    return Err(messages::masked_meanwhile(txn.xid()));
+                }
                 self.writer.schema(self.route(context), change)?;
             }
         }

@@ -13,7 +13,7 @@ use super::blame;
 use super::conventions::Conventions;
 use super::paths::Paths;
 use super::writer::{Route, Writer, local_time};
-use crate::gate::Gate;
+use crate::gate::{Gate, messages};
 use crate::output::Presence;
 
 use crate::pg::decode::context::Context;
@@ -26,6 +26,8 @@ pub struct Flow {
     pub origin: OriginId,
     /// The record that it begins with.
     opening: Boundary,
+    /// Whether it waits in the spool until its end, whatever the limits are.
+    pub is_withheld: bool,
     pub tally: Tally,
     pub paths: Paths,
     pub conventions: Conventions,
@@ -41,6 +43,7 @@ impl Flow {
             xid: 0,
             origin: 0,
             opening: Boundary::Begin,
+            is_withheld: false,
             tally: Tally::default(),
             paths: Paths::default(),
             conventions,
@@ -53,6 +56,7 @@ impl Flow {
     pub fn start(&mut self, state: State, txn: Txn, origin: OriginId, opening: Boundary) {
         self.state = self.state.replaced_by(state);
         (self.xid, self.origin, self.opening) = (txn.xid(), origin, opening);
+        self.is_withheld = false;
         self.tally.clear();
     }
 
@@ -83,6 +87,11 @@ impl Flow {
             // Blocks are streamed only while the gate can hold nothing, and it judges their commit.
             let pass = match self.opening {
                 Boundary::StreamStart { .. } => Pass::Send,
+                _ if self.is_withheld
+                    && self.gate.as_ref().is_some_and(|it| !it.skips(txn.xid())) =>
+                {
+                    Pass::Count
+                }
                 _ => self.pass(context, &candidate(context, txn, None))?,
             };
             self.state = self.state.after_gate(pass);
@@ -108,6 +117,18 @@ impl Flow {
         Ok(self.state.has_begun())
     }
 
+    /// As [`Self::begin`], for a row that the row stage has just made. It is false as well if the gate has
+    /// brought newer masks, and the row must then be made again.
+    #[inline]
+    pub fn begin_row(&mut self, context: Context, txn: Txn) -> Result<bool> {
+        Ok(self.begin(context, txn)? && !self.has_newer_masks())
+    }
+
+    #[inline]
+    pub fn has_newer_masks(&self) -> bool {
+        self.gate.as_ref().is_some_and(Gate::has_newer_masks)
+    }
+
     /// Writes the closing record, if the transaction has begun and passes the row limits. Returns
     /// whether it was sent.
     #[inline]
@@ -117,6 +138,9 @@ impl Flow {
             let pass = self.pass(context, &candidate(context, txn, Some(&tally)))?;
             self.state = self.state.after_gate(pass);
             match pass {
+                Pass::Send if self.has_newer_masks() => {
+                    return Err(messages::masked_meanwhile(txn.xid()));
+                }
                 Pass::Send => self.writer.send_spooled(context)?,
                 _ => self.writer.discard_spooled(),
             }

@@ -95,6 +95,7 @@ impl Decoder {
         let mut missed = vec![];
         while let Some(&(leaf, _)) = rows.peek() {
             let mut heap = Heap::open(catalog, leaf)?;
+            self.screen_part(context, txn, heap.relation(), is_streamed)?;
             let table = self
                 .stage
                 .table(heap.relation(), position(context))?

@@ -8,6 +8,8 @@ use std::rc::Rc;
 
 use walgate_core::error::Result;
 use walgate_core::filter::Filter;
+use walgate_core::model::Lsn;
+use walgate_core::options::{Options, Setting};
 use walgate_core::store;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::State;
@@ -15,19 +17,40 @@ use walgate_core::store::state::State;
 use super::sampler::Sampler;
 use super::stream::Decoder;
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::state;
 use crate::pg::internals::required::record::RawRecord;
 use crate::pg::slot::reading::{Purpose, Reading};
 use crate::pg::slot::{HeldSlot, Slot, wal};
-use crate::rows::Renames;
+use crate::rows::{Position, Renames};
 
-/// The slot's journal of pins, as it would be after a reader with `filter` had read all that is pending.
-pub fn look_ahead(catalog: Catalog, slot: &Slot, filter: Filter) -> Result<PinJournal> {
+/// A position after all that has been written or stored so far.
+pub fn end(slot: &Slot) -> Position {
+    Position { lsn: Lsn(wal::next_record().0 + 1), restart_lsn: slot.restart_lsn() }
+}
+
+/// The slot's journal of pins, as it would be after a reader with these options had read all that is
+/// pending. It is read-only.
+pub fn at_end<'a>(
+    catalog: Catalog,
+    slot: &Slot,
+    settings: impl Iterator<Item = &'a Setting>,
+) -> Result<PinJournal> {
+    let filter = Options::parse(settings.filter(|it| it.pins_columns()), &ServerLiterals)?.filter;
+    let journal = match filter.tables.has_pins() && slot.require_valid().is_ok() {
+        true => look_ahead(catalog, slot, filter)?,
+        false => PinJournal::open(slot.directory())?,
+    };
+    Ok(journal.read_only())
+}
+
+fn look_ahead(catalog: Catalog, slot: &Slot, filter: Filter) -> Result<PinJournal> {
     let mut found = None;
     HeldSlot::with_copy(slot, true, |copy, directory| {
         store::copy(slot.directory(), &directory)?;
-        let (stored, journal) = (State::read(&directory)?.pins, PinJournal::open(&directory)?);
-        let renames = Renames::new(stored, Some(journal), vec![]).without_warnings();
+        let State { pins, rulings, .. } = State::read(&directory)?;
+        let journal = Some(PinJournal::open(&directory)?);
+        let renames = Renames::new(pins, rulings, journal, vec![]).without_warnings();
         let sampler = Rc::new(RefCell::new(Sampler::default()));
         wal::flush();
         Reading::with((copy, slot.name()), Purpose::Inspect, &[], |reading| {

@@ -24,17 +24,17 @@ impl Poll {
         let has_started = Cell::new(false);
         let mut read = |held: &HeldSlot| {
             has_started.set(true);
-            if self.consumes {
-                // A refused call must not record that the slot has had a consumer, or a declared `keep`
-                // would never take effect.
-                if slot.options_for(&[])?.has_keep() {
-                    return Err(Error::KeptSlot(slot.name().into()));
-                }
-                store::consumer::mark(slot.directory())?;
+            if self.consumes && slot.options_for(&[])?.has_keep() {
+                return Err(Error::KeptSlot(slot.name().into()));
             }
             Reading::with((held, slot.name()), Purpose::Poll, options, |reading| {
                 if reading.is_binary() && !self.takes_binary {
                     return Err(Error::BinaryOutput(slot.name().into()));
+                }
+                // A refused call must not record that the slot has had a consumer, or a declared `keep`
+                // would never take effect.
+                if self.consumes {
+                    store::consumer::mark(slot.directory())?;
                 }
                 let is_halted = || reading.state(Decoder::is_halted);
                 let end = reading.run(sink, |end| slot.may_send_through(end), is_halted)?;

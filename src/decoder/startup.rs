@@ -7,9 +7,8 @@ use std::rc::Rc;
 
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
-use walgate_core::filter::pins::StoredPins;
 use walgate_core::model::Span;
-use walgate_core::options::{FormatName, Options, OptionsInForce, Source};
+use walgate_core::options::{FormatName, Masks, Options, OptionsInForce, Source};
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::State;
@@ -18,12 +17,13 @@ use walgate_core::store::{consumer, reader};
 
 use super::backfills::Backfills;
 use super::conventions::{Conventions, Prepares};
-use super::doubts;
 use super::flow::Flow;
+use super::masking::Masking;
 use super::paths::Paths;
 use super::sampler::Sampler;
 use super::stream::Decoder;
 use super::writer::{Target, Writer};
+use super::{displaced, doubts};
 use crate::format::{self, Pgoutput, Relay};
 use crate::gate::{self, DeclaredOptions, Gate, ReaderKind};
 use crate::output::{Client, Records, Spool};
@@ -33,9 +33,9 @@ use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
-use crate::pg::slot::placing;
+use crate::pg::slot::{Slot, placing, wal};
 use crate::rows::rules::validation;
-use crate::rows::{Needs, Renames, RowStage, Schemas, existence};
+use crate::rows::{Needs, Position, Renames, RowStage, Schemas, existence};
 
 impl Decoder {
     /// For the startup callback. `is_poll` says that `walgate.get_changes` or its kin is reading.
@@ -59,8 +59,9 @@ impl Decoder {
         placing::require_whole(context, &state)?;
         let declared = DeclaredOptions::read(catalog, &directory)?;
         let in_force = OptionsInForce::merge(&given, &declared.current, &state.options);
-        if context.is_synchronized_slot() && !state.configured && !declared.current.is_named {
-            return Err(Error::UnconfiguredSyncedSlot { slot: context.slot_name() });
+        // The copy that a peek reads is of a slot whose reader has passed this.
+        if !context.is_ephemeral_slot() {
+            Slot::of_any_plugin(directory.slot())?.require_own_options(catalog)?;
         }
         let is_stored = |option: &str| in_force.is_stored(option);
         let (name, options) =
@@ -80,13 +81,20 @@ impl Decoder {
                 hint: "Store it with walgate.configure, for a slot that nobody reads.".into(),
             });
         }
+        let settings = in_force.settings().filter(|it| it.goes_with_masks()).cloned().collect();
+        let masks = Masks { settings, pins: state.pins, rulings: state.rulings };
+        let at = Position { lsn: wal::end(), restart_lsn: context.restart_lsn() };
+        let lower =
+            [&given[..], &declared.current.displaced, &declared.current.settings()].concat();
+        displaced::refuse(catalog, lower.iter(), &masks, at)?;
         doubts::raise(&given, &declared.current, &in_force)?;
-        let renames = check_names(catalog, &directory, &options.filter, is_stored, state.pins)?;
+        let renames = check_names(catalog, &directory, &options.filter, is_stored, &masks)?;
         existence::check_limits(catalog, &client_options.gate.limits)?;
         if reader_kind == ReaderKind::Stream && !in_force.has_keep() {
             gate::publish_client_options(&directory, &given);
         }
-        let gate = Gate::open(context, directory.clone(), &given, declared, reader_kind)?;
+        let masking = Masking::new(directory.clone(), name, masks.settings.clone());
+        let gate = Gate::open(context, directory.clone(), &given, declared, masks, reader_kind)?;
 
         let conventions = Conventions::of(name, &options);
         let is_pgoutput = name == FormatName::Pgoutput;
@@ -139,7 +147,7 @@ impl Decoder {
                 .start_heartbeat(Duration::from_micros(micros.unsigned_abs()), format::heartbeat);
         }
         // The server's `peek` functions cannot be told from its `get` ones, so they count as consumers too.
-        // `walgate.get_changes` has marked the slot itself.
+        // `walgate.get_changes` marks the slot itself.
         if reader_kind != ReaderKind::Poll {
             consumer::mark(&directory)?;
         }
@@ -148,6 +156,7 @@ impl Decoder {
         flow.paths = Paths::new(node);
         Ok(Self {
             backfills: Some(Backfills::open(&directory, name == FormatName::Json)?),
+            masking: Some(masking),
             schemas: options
                 .include_schema_changes
                 .then(|| Schemas::new(options.numbers_as_strings)),
@@ -191,6 +200,7 @@ impl Decoder {
             seen_origins: Default::default(),
             lost_limits: vec![],
             backfills: None,
+            masking: None,
             schemas: None,
             streamed: Default::default(),
         }
@@ -203,14 +213,14 @@ fn check_names(
     directory: &SlotDirectory,
     filter: &Filter,
     is_stored: impl Fn(&str) -> bool,
-    stored: Vec<StoredPins>,
+    masks: &Masks,
 ) -> Result<Option<Renames>> {
     let tables = &filter.tables;
-    let journal = tables.names_columns().then(|| PinJournal::open(directory)).transpose()?;
-    let stored_pins = stored.iter().flat_map(|list| list.pins.iter().chain(&list.dropped));
+    let journal = tables.has_pins().then(|| PinJournal::open(directory)).transpose()?;
+    let stored_pins = masks.pins.iter().flat_map(|list| list.pins.iter().chain(&list.dropped));
     let found_pins = journal.iter().flat_map(PinJournal::pins).map(|(pin, _)| pin);
     let pins: Vec<_> = stored_pins.chain(found_pins).collect();
     let unconfirmed = existence::check(catalog, filter, is_stored, &pins)?;
     Ok((tables.has_lists() || tables.partition_root)
-        .then(|| Renames::new(stored, journal, unconfirmed)))
+        .then(|| Renames::new(masks.pins.clone(), masks.rulings.clone(), journal, unconfirmed)))
 }

@@ -10,6 +10,7 @@ use walgate_core::transaction::State;
 
 use super::backfills::Backfills;
 use super::flow::Flow;
+use super::masking::Masking;
 use super::origins::SeenOrigins;
 use super::writer::Target;
 use crate::format::SchemaChange;
@@ -30,6 +31,8 @@ pub struct Decoder {
     pub(super) withheld: Option<Withheld>,
     /// `None` for an observer.
     pub(super) backfills: Option<Backfills>,
+    /// `None` for an observer.
+    pub(super) masking: Option<Masking>,
     /// `Some` under `include-schema-changes`.
     pub(super) schemas: Option<Schemas>,
     pub(super) seen_origins: SeenOrigins,
@@ -164,10 +167,12 @@ impl Decoder {
     /// For a transaction or block that the flow has just started.
     #[inline]
     pub(super) fn arrive(&mut self, context: Context, txn: Txn) -> Result<()> {
+        self.renew_masks(context, txn)?;
         if self.stage.follows_catalog(txn.has_ddl()) {
             historic::with_catalog(context, |catalog| {
                 self.stage.catch_up(catalog, position(context), None)
             })?;
+            self.flow.is_withheld = self.may_meet_suspect(txn);
         }
         if let Some(schemas) = self.schemas.as_mut().filter(|_| txn.has_ddl()) {
             schemas.retain(|xid| record::is_open(context, xid));

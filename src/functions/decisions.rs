@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Lsn, Xid};
+use walgate_core::policy::Reason;
 use walgate_core::store::state::{Decision, LOCK_RETRY};
 use walgate_core::store::status::Status;
 use walgate_core::store::withheld::{Unsent, Withheld};
@@ -113,7 +114,7 @@ fn held_position(slot: &Slot, xid: Xid) -> Option<Lsn> {
     let status = Status::read(slot.directory())?;
     // Any other hold of a two-phase slot may be that of an outcome, whose PREPARE has been sent.
     let is_unsent = match status.reason? {
-        reason if reason.limit().is_some() => true,
+        reason if reason.limit().is_some() || reason == Reason::HoldCopies => true,
         _ => slot.two_phase_since().is_none() || was_deferred(slot, xid),
     };
     (is_unsent && status.transaction?.0 == xid && slot.is_pending(status.lsn)).then_some(status.lsn)

@@ -48,7 +48,7 @@ pub fn alert_states(call: &Call) -> Result<()> {
                 Field::Literal(slot.as_bytes()),
                 Field::Xid(alert.xid),
                 Field::Time(alert.time),
-                Field::Bytes(alert.limit.option().as_bytes()),
+                Field::Bytes(alert.reason.as_str().as_bytes()),
                 relation.as_ref().map_or(Field::Null, Field::Table),
                 alert.rows.map_or(Field::Null, Field::Count),
             ];

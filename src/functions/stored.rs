@@ -3,25 +3,21 @@
 use std::collections::BTreeSet;
 
 use walgate_core::error::{Error, Result};
-use walgate_core::filter::Filter;
-use walgate_core::filter::pins::{ColumnOption, StoredPins};
 use walgate_core::model::HOW_TO_STAND_IN;
 use walgate_core::options::{self, FormatName, Options, Setting};
-use walgate_core::store::pins::PinJournal;
 use walgate_core::store::state::State;
 use walgate_core::store::{self, JournalKind};
 use walgate_core::user_text::quoted;
 
 use super::arguments::{options_argument, slot_argument};
-use crate::decoder::pins;
+use super::stored_lists::{self, Lists};
 use crate::pg::backend::{report, time, transaction, worker};
 use crate::pg::call::Call;
-use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, placing, wal};
 use crate::retention::keep;
+use crate::rows::existence;
 use crate::rows::rules::validation;
-use crate::rows::{Position, existence, table_lookup};
 use crate::tending;
 
 pub fn configure(call: &Call) -> Result<()> {
@@ -35,7 +31,7 @@ pub fn configure(call: &Call) -> Result<()> {
     require_meaningful(&slot, &settings)?;
     // Only the new names: one that has gone since it was stored must not keep a delay from being set.
     let parsed = Options::parse(settings.iter(), &ServerLiterals)?;
-    let (pins, warnings) = check_names(call.catalog(), &slot, &parsed.filter)?;
+    let lists_to_store = stored_lists::prepare(call.catalog(), &slot, &parsed.filter)?;
     if parsed.gate.limits.named_tables().next().is_some() {
         slot.require_this_database()?;
         existence::check_limits(call.catalog(), &parsed.gate.limits)?;
@@ -47,6 +43,8 @@ pub fn configure(call: &Call) -> Result<()> {
     replace_settings(&mut to_store, &settings);
     let lists = Options::parse(to_store.iter(), &ServerLiterals)?.filter.tables;
     validation::check(call.catalog(), &parsed, &lists)?;
+    let older = lists_to_store.check_masks(call.catalog(), &slot, &settings)?;
+    let Lists { pins, warnings, .. } = lists_to_store;
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
     if sets_keep {
         require_logical(&slot)?;
@@ -58,6 +56,10 @@ pub fn configure(call: &Call) -> Result<()> {
     update_options(&slot, |state| {
         replace_settings(&mut state.options, &settings);
         state.pins.retain(|stored| pins.iter().all(|new| new.option != stored.option));
+        if let Some(older) = older.filter(|_| state.rulings.awaited.is_empty()) {
+            state.rulings.older.get_or_insert_default().extend(older);
+        }
+        state.rulings.awaited.retain(|&option| pins.iter().all(|new| new.option != option));
         state.pins.extend(pins);
         if sets_keep && state.kept_since.is_none() {
             if slot.refreshed()?.reader().is_some() {
@@ -134,7 +136,9 @@ pub fn reset(call: &Call) -> Result<()> {
     let stays = |name: &str| !names.is_empty() && !names.contains(&name);
     update_options(&slot, |state| {
         state.options.retain(|stored| stays(&stored.name));
-        state.pins.retain(|stored| stays(stored.option.as_str()));
+        let removed = state.pins.extract_if(.., |stored| !stays(stored.option.as_str()));
+        state.rulings.awaited.extend(removed.map(|list| list.option).filter(|it| it.is_mask()));
+        state.rulings.exposed.retain(|_| !names.is_empty());
         state.kept_since.take_if(|_| !stays("keep"));
         Ok(())
     })
@@ -205,8 +209,13 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
         let before = state.options.clone();
         change(state)?;
         state.configured = true;
+        // A reader takes up a mask that is stored, but keeps one that is removed.
+        let is_followed = |it: &Setting| {
+            it.is_for_gate()
+                || it.goes_with_masks() && state.options.iter().any(|now| now.name == it.name)
+        };
         for (these, those) in [(&before, &state.options), (&state.options, &before)] {
-            let changed = these.iter().filter(|it| !it.is_for_gate() && !those.contains(it));
+            let changed = these.iter().filter(|it| !is_followed(it) && !those.contains(it));
             unfollowed.extend(changed.map(|setting| format!("\"{}\"", setting.name)));
         }
         Ok(())
@@ -255,72 +264,6 @@ fn replace_damaged_files(slot: &Slot) -> Result<()> {
         report::warning(&message, Some(consequence));
     }
     Ok(())
-}
-
-/// A message and its hint.
-type Warning = (String, &'static str);
-
-/// Returns the pins of the filter's lists of columns, and what to warn of once they are stored.
-fn check_names(
-    catalog: Catalog,
-    slot: &Slot,
-    filter: &Filter,
-) -> Result<(Vec<StoredPins>, Vec<Warning>)> {
-    let tables = &filter.tables;
-    let mut wal2json_entries = tables.add_tables.iter().flatten().chain(&tables.filter_tables);
-    // Origins and subscriptions belong to the whole server, but tables to one database.
-    if tables.names_tables() || wal2json_entries.any(|entry| entry.foreign.is_some()) {
-        slot.require_this_database()?;
-    }
-    let mut lists = vec![];
-    let mut warnings = vec![];
-    for option in ColumnOption::ALL {
-        let entries: Vec<_> = tables.column_entries().filter(|(of, _)| *of == option).collect();
-        if entries.is_empty() {
-            continue;
-        }
-        let State { pins: earlier, options, .. } = State::read(slot.directory())?;
-        let replaced = options.iter().filter(|setting| setting.is_named(option.as_str()));
-        let replaced = Options::parse(replaced, &ServerLiterals)?.filter;
-        let found = match replaced.tables.names_columns() && slot.require_valid().is_ok() {
-            true => pins::look_ahead(catalog, slot, replaced)?,
-            false => PinJournal::open(slot.directory())?,
-        };
-        let earlier = earlier.iter().find(|list| list.option == option);
-        wal::flush();
-        let now = Position { lsn: wal::end(), restart_lsn: slot.restart_lsn() };
-        let (list, released) =
-            table_lookup::pins_to_store(catalog, tables, option, earlier, found.pins(), now);
-        let deed = if option == ColumnOption::Replace { "replaces" } else { "leaves out" };
-        for column in released {
-            let hint = "It has been renamed, and the new list does not cover its present name. Rows \
-                        that are pending stay without it.";
-            warnings
-                .push((format!("option \"{}\" no longer {deed} {column}", option.as_str()), hint));
-        }
-        let is_pinned =
-            |entry: &str| list.pins.iter().chain(&list.dropped).any(|pin| pin.entry == entry);
-        for (_, entry) in entries
-            .into_iter()
-            .filter(|_| matches!(option, ColumnOption::ExcludeColumns | ColumnOption::Replace))
-        {
-            if !is_pinned(&entry.text) {
-                let message = format!(
-                    "option \"{}\": {} matches no column",
-                    option.as_str(),
-                    quoted(&entry.text)
-                );
-                warnings.push((
-                    message,
-                    "Check its spelling. A column that is created later will match.",
-                ));
-            }
-        }
-        lists.push(list);
-    }
-    let pins: Vec<_> = lists.iter().flat_map(|list| &list.dropped).collect();
-    existence::check(catalog, filter, |_| false, &pins)?;
-    Ok((lists, warnings))
 }
 
 /// Refuses options with which no client could start a stream.

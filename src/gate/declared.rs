@@ -27,7 +27,7 @@ impl DeclaredOptions {
         Ok(Self { slot, seen: declared::of_session(), current })
     }
 
-    /// Takes up the gate's options from a changed value, and returns whether there was one. The
+    /// Takes up the gate's options and the masks from a changed value, and returns whether there was one. The
     /// others stay as they were when the reader started.
     pub fn follow(&mut self) -> Result<bool> {
         let value = declared::of_session();
@@ -35,7 +35,7 @@ impl DeclaredOptions {
             return Ok(false);
         }
         let newer = Declared::for_slot(&value, &self.slot, &ServerLiterals)?;
-        self.current.take_gate_from(newer);
+        self.current.take_followed_from(newer);
         self.seen = value;
         Ok(true)
     }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use walgate_core::error::{Error, Result};
 use walgate_core::limits::{Limit, Limits};
 use walgate_core::model::{Lsn, Timestamp, Xid};
-use walgate_core::options::{Options, OptionsInForce, Setting};
+use walgate_core::options::{Masks, Options, OptionsInForce, Setting};
 use walgate_core::policy::{Candidate, Clock, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
 use walgate_core::store::follower::Follower;
+use walgate_core::store::held_copy::HeldCopy;
 use walgate_core::store::state::{LEASE, LOCK_RETRY, State, Writer};
 use walgate_core::store::status::{Status, StatusFile};
 use walgate_core::store::window::StoredWindow;
@@ -58,6 +59,9 @@ pub struct Gate {
     stored: Follower,
     /// The stored state as it was last read.
     state: State,
+    masks: Masks,
+    /// Whether the row stage has yet to take `masks`.
+    has_newer_masks: bool,
     /// The slot's `restart_lsn` and the number of committed rescues when the policy's approvals and skips
     /// were last worked out. They are worked out again when either changes.
     decided_at: Option<(Lsn, usize)>,
@@ -77,6 +81,7 @@ impl Gate {
         directory: SlotDirectory,
         given: &[Setting],
         declared: DeclaredOptions,
+        masks: Masks,
         reader_kind: ReaderKind,
     ) -> Result<Self> {
         // They are parsed again whenever the state changes, and a moment must not move if the
@@ -102,6 +107,8 @@ impl Gate {
             client_settings,
             declared,
             state: State::default(),
+            masks,
+            has_newer_masks: false,
             decided_at: None,
             lookout: Lookout::default(),
             lease_ends: None,
@@ -160,6 +167,79 @@ impl Gate {
                 return Ok(Pass::Halt);
             }
         }
+    }
+
+    /// Waits at a row of a likely copy until the masks or the rulings change, which gives `Pass::Send`.
+    /// `is_unsent` says that the client has had nothing of the transaction.
+    pub fn hold_copy(
+        &mut self,
+        context: Context,
+        (candidate, held): (&Candidate, &HeldCopy),
+        is_unsent: bool,
+        client: &mut Client,
+    ) -> Result<Pass> {
+        let since = Instant::now();
+        let mut is_reported = false;
+        loop {
+            let Some(claim) = self.claim_in_turn(context, candidate)? else {
+                retry(context, client, LOCK_RETRY)?;
+                continue;
+            };
+            if is_unsent && self.skips(held.xid) {
+                drop(claim);
+                return self.admit(context, candidate, client);
+            } else if self.has_newer_masks {
+                match is_unsent {
+                    true => self.announce(context, candidate, None, None),
+                    false => self.withdraw_status(context),
+                }
+                return Ok(Pass::Send);
+            }
+            self.announce(context, candidate, Some(Reason::HoldCopies), None);
+            drop(claim);
+            if !std::mem::replace(&mut is_reported, true) {
+                self.report_copy(context, held, is_unsent)?;
+            }
+            if since.elapsed() >= LONG_HOLD {
+                self.status.make_durable();
+            }
+            if self.reader_kind == ReaderKind::Poll
+                || client.hold(context, HOLD_TICK)? == Presence::Gone
+            {
+                return Ok(Pass::Halt);
+            }
+        }
+    }
+
+    /// Raises the alert once. It is an error for a reader that can neither wait for ever nor stop short.
+    fn report_copy(&self, context: Context, held: &HeldCopy, is_unsent: bool) -> Result<()> {
+        let slot = self.directory.slot();
+        if !context.is_ephemeral_slot() && HeldCopy::read(&self.directory).as_ref() != Some(held) {
+            held.write(&self.directory)?;
+            messages::log_copy(slot, held);
+        }
+        match self.reader_kind {
+            ReaderKind::Stream => Ok(()),
+            ReaderKind::Poll if is_unsent => Ok(()),
+            _ => Err(Error::HeldWithNoEnd {
+                slot: slot.into(),
+                held: messages::describe(Some(held.xid)),
+                reason: Reason::HoldCopies.as_str(),
+                upto_lsn: RawRecord::current(context).upto_lsn_before(),
+                release: messages::how_to_rule(slot, &held.suspects),
+            }),
+        }
+    }
+
+    /// By the state as it was last read.
+    #[inline]
+    pub fn has_newer_masks(&self) -> bool {
+        self.has_newer_masks
+    }
+
+    pub fn take_masks(&mut self) -> Masks {
+        self.has_newer_masks = false;
+        self.masks.clone()
     }
 
     /// Judges the commit of a transaction that was streamed in progress, which cannot be held: a
@@ -312,6 +392,7 @@ impl Gate {
         })?;
         if is_changed {
             self.adopt_state()?;
+            self.adopt_masks();
         }
         let restart_lsn = context.restart_lsn();
         let catalog_xmin = context.catalog_xmin();
@@ -350,6 +431,14 @@ impl Gate {
             (self.policy.conditions, self.policy.paused) = Default::default();
         }
         Ok(())
+    }
+
+    fn adopt_masks(&mut self) {
+        let State { options, pins, rulings, .. } = &self.state;
+        let options = OptionsInForce::merge(&[], &self.declared.current, options);
+        let masks = self.masks.overlaid(options.settings(), pins, rulings);
+        self.has_newer_masks |= masks != self.masks;
+        self.masks = masks;
     }
 
     /// Whether the status is this reader's, and not one that an earlier reader left.

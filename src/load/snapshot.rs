@@ -6,6 +6,7 @@ use walgate_core::options::{FormatName, Options};
 
 use super::source;
 use crate::format::{Format, Json, Load, Step};
+use crate::gate::messages;
 use crate::output::{Address, HEADROOM, Records, Sink, Spool};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
@@ -28,6 +29,7 @@ impl Sink for Caller<'_> {
 
 pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result<()> {
     slot.require_this_database()?;
+    slot.require_own_options(catalog)?;
     let in_force = slot.options_for(&[])?;
     let mut options = Options {
         include_transaction: None,
@@ -57,6 +59,9 @@ pub fn snapshot(catalog: Catalog, slot: &Slot, table: Oid, take: Take) -> Result
         }
         let mut heap = Heap::open(catalog, leaf)?;
         let Some(table) = &stage.table(heap.relation(), at)? else { continue };
+        if !table.suspects.is_empty() {
+            return Err(messages::refuse_copy(slot.name(), &table.suspects));
+        }
         let mut write = |step: Step| {
             json.load(
                 &mut out,

@@ -3,14 +3,13 @@
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
 use walgate_core::model::Oid;
-use walgate_core::options::{Options, Setting};
+use walgate_core::options::Setting;
 use walgate_core::schema::TableSchema;
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
 use crate::decoder::pins;
 use crate::pg::catalog::Catalog;
-use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::internals::fast;
 use crate::pg::slot::{Slot, wal};
 use crate::rows::{Needs, Position, Renames, RowStage};
@@ -48,17 +47,10 @@ pub fn stage<'a>(
     filter: Filter,
 ) -> Result<(RowStage, Position)> {
     let tables = &filter.tables;
-    let lists = settings.filter(|it| it.pins_columns());
-    let journal = match tables.names_columns() {
-        true => Some(
-            pins::look_ahead(catalog, slot, Options::parse(lists, &ServerLiterals)?.filter)?
-                .read_only(),
-        ),
-        false => None,
-    };
-    let stored = State::read(slot.directory())?.pins;
+    let journal = tables.has_pins().then(|| pins::at_end(catalog, slot, settings)).transpose()?;
+    let State { pins, rulings, .. } = State::read(slot.directory())?;
     let renames = (tables.has_lists() || tables.partition_root)
-        .then(|| Renames::new(stored, journal, vec![]).without_warnings());
+        .then(|| Renames::new(pins, rulings, journal, vec![]).without_warnings());
     let needs = Needs {
         rows: true,
         publications: false,

@@ -4,9 +4,12 @@ use std::rc::Rc;
 
 use walgate_core::error::Result;
 use walgate_core::filter::Filter;
+use walgate_core::filter::tables::{Member, TableFilter};
 use walgate_core::limits::HoldRules;
 use walgate_core::model::{Action, Oid, Xid};
 use walgate_core::note::Author;
+use walgate_core::options::Masks;
+use walgate_core::store::directory::SlotDirectory;
 
 use super::renames::{Renames, Verdict};
 use super::rules::{Buffers, Fate, Holds, Images};
@@ -60,8 +63,8 @@ impl RowStage {
     /// Whether [`Self::catch_up`] has anything to do for a transaction.
     #[inline]
     pub fn follows_catalog(&self, has_ddl: bool) -> bool {
-        // A list of tables only warns of renames, which is not worth a scan before there is any DDL.
-        self.filter.tables.names_columns() || (has_ddl && self.filter.tables.has_lists())
+        // Any other list only warns of renames, which is not worth a scan before there is any DDL.
+        self.filter.tables.has_pins() || (has_ddl && self.filter.tables.has_lists())
     }
 
     /// Lets the lists see the catalog as a transaction finds it or, given the relations that it has
@@ -192,6 +195,29 @@ impl RowStage {
         known.clone_from(rules);
         let Some(holds) = holds else { return Ok(false) };
         holds.catch(&Images::read(&mut self.buffers.inputs, &holds.inputs, action, tuples), memory)
+    }
+
+    /// `lists` is what the options of `masks` give.
+    pub fn adopt_masks(
+        &mut self,
+        lists: TableFilter,
+        masks: Masks,
+        directory: &SlotDirectory,
+        at: Position,
+    ) -> Result<()> {
+        self.filter.tables.take_masks_from(lists);
+        self.tables.adopt_masks(masks, directory, at)
+    }
+
+    /// Whether a table that is sent has a likely copy of a masked column.
+    #[inline]
+    pub fn has_suspects(&self) -> bool {
+        self.tables.has_suspects()
+    }
+
+    /// As [`Tables::foresee_parents`].
+    pub fn foresee_parents(&mut self, table: Oid, parents: Vec<Member>) {
+        self.tables.foresee_parents(table, parents);
     }
 
     /// As [`Tables::judge`].

@@ -7,7 +7,7 @@ use walgate_core::filter::pins::{ColumnOption, Pin, Pins, StoredPins};
 use walgate_core::filter::tables::{ColumnList, Member, TableFilter};
 use walgate_core::limits::Lineage;
 use walgate_core::model::{Lsn, Oid, TableName};
-use walgate_core::user_text::{self, quoted_bytes};
+use walgate_core::user_text;
 
 use crate::pg::catalog::Catalog;
 
@@ -21,7 +21,7 @@ pub struct Position {
 /// The table and all that it inherits from. Empty if there is no such table.
 pub fn lineage(catalog: Catalog, filter: &TableFilter, table: Oid) -> Vec<Member> {
     let member = |oid| {
-        let columns = if filter.names_columns() { catalog.columns(oid) } else { vec![] };
+        let columns = if filter.has_pins() { catalog.columns(oid) } else { vec![] };
         Some(Member { oid, name: catalog.table_name(oid)?, columns })
     };
     let Some(own) = member(table) else { return vec![] };
@@ -42,11 +42,12 @@ pub fn names_in_lineage(catalog: Catalog, table: Oid, name: TableName) -> Lineag
         .collect()
 }
 
-/// The tables that an entry names, with the descendants of those in a list of columns.
+/// The tables that an entry names, with the descendants of those in a list that has pins.
 pub fn named_tables(catalog: Catalog, filter: &TableFilter) -> BTreeSet<Oid> {
     let mut named = BTreeSet::new();
     for (oid, name) in catalog.tables() {
-        let mut entries = filter.column_entries().map(|(_, entry)| &entry.table);
+        let excluded = filter.exclude.iter().flat_map(|list| &list.0);
+        let mut entries = filter.column_entries().map(|(_, entry)| &entry.table).chain(excluded);
         if let Some(pattern) = entries.find(|pattern| pattern.matches(&name)) {
             if named.insert(oid) && !pattern.matches_all() {
                 named.extend(catalog.descendants(oid));
@@ -66,7 +67,6 @@ fn is_listed(filter: &TableFilter, oid: Oid, name: TableName) -> bool {
 /// Pins a list that is being stored to what it matches now, and carries over what it cannot know of.
 ///
 /// `earlier` is for the list that it replaces, and `found` has the pins that readers have found.
-/// Also returns the renamed columns that were left out until now, and no longer are.
 pub fn pins_to_store<'a>(
     catalog: Catalog,
     filter: &TableFilter,
@@ -74,16 +74,14 @@ pub fn pins_to_store<'a>(
     earlier: Option<&'a StoredPins>,
     found: impl Iterator<Item = (&'a Pin, Lsn)>,
     now: Position,
-) -> (StoredPins, BTreeSet<String>) {
-    let judge = |lineage: &[Member]| Pins::default().judge(filter, lineage);
-    let pins_of = |table| judge(&lineage(catalog, filter, table)).new_pins;
+) -> StoredPins {
+    let pins_of = |table| Pins::default().judge(filter, &lineage(catalog, filter, table)).new_pins;
     let pins = named_tables(catalog, filter).into_iter().flat_map(pins_of);
     let pins = pins.filter(|pin| pin.option == option).collect();
     let mut list =
         StoredPins { option, stored_at: now.lsn, pins, dropped: vec![], renamed: vec![] };
     if let Some(earlier) = earlier {
-        let is_named =
-            |pin: &Pin| filter.column_entries().any(|(_, entry)| entry.text == pin.entry);
+        let is_named = |pin: &Pin| filter.has_entry(option, &pin.entry);
         let is_needed = |pin: &&Pin| earlier.stored_at >= now.restart_lsn || is_named(pin);
         list.dropped.extend(earlier.dropped.iter().filter(is_needed).cloned());
         list.renamed
@@ -93,7 +91,6 @@ pub fn pins_to_store<'a>(
     let since = earlier.map_or(Lsn(0), |earlier| earlier.stored_at);
     let found = found.filter(|&(pin, at)| pin.option == option && at >= since).map(|(pin, _)| pin);
     let in_force: FxHashSet<&Pin> = earlier.iter().flat_map(|it| &it.pins).chain(found).collect();
-    let mut released = BTreeSet::new();
     for pin in in_force {
         let lineage = lineage(catalog, filter, pin.table);
         let with = |columns| Pin { columns, ..pin.clone() };
@@ -101,25 +98,19 @@ pub fn pins_to_store<'a>(
             list.dropped.push(pin.clone());
             continue;
         };
+        if option == ColumnOption::ExcludeTables {
+            continue;
+        }
         let is_gone = |number: &i16| table.columns.iter().all(|column| column.0 != *number);
         let gone: Vec<_> = pin.columns.iter().copied().filter(is_gone).collect();
         list.dropped.extend((!gone.is_empty()).then(|| with(gone)));
 
         let renamed = renamed_columns(pin, &lineage);
         if !renamed.is_empty() {
-            let verdict = judge(&lineage);
-            let sent = renamed.iter().filter(|(_, name)| {
-                !verdict.left_out.contains(name) && verdict.formulas.replacement(name).is_none()
-            });
-            released.extend(
-                sent.map(|(_, name)| {
-                    format!("column {} of table {}", quoted_bytes(name), table.name)
-                }),
-            );
             list.renamed.push((with(renamed.iter().map(|column| column.0).collect()), now.lsn));
         }
     }
-    (list, released)
+    list
 }
 
 /// The pin's columns that its entry no longer matches by name.

@@ -7,10 +7,14 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::Filter;
+use walgate_core::filter::copies::NamedCopy;
 use walgate_core::filter::pins::Formulas;
+use walgate_core::filter::tables::Member;
 use walgate_core::limits::HoldRules;
 use walgate_core::mesh;
 use walgate_core::model::Oid;
+use walgate_core::options::Masks;
+use walgate_core::store::directory::SlotDirectory;
 
 use super::renames::{Renames, Verdict};
 use super::rules::{Holds, TableRules};
@@ -40,6 +44,8 @@ pub struct Needs {
 /// A table that is sent, with the rules for its rows.
 pub struct Described {
     pub table: Rc<Table>,
+    /// The likely copies of masked columns. While it has any, no row of it may be sent.
+    pub suspects: Vec<NamedCopy>,
     pub(super) rules: Option<TableRules>,
     /// `hold-where` can change while a stream runs, so it is compiled when it is first needed.
     pub(super) holds: RefCell<Option<(Rc<HoldRules>, Option<Holds>)>>,
@@ -94,6 +100,30 @@ impl Tables {
         renames.map_or(Ok(()), |renames| renames.catch_up(catalog, &filter.tables, at, committed))
     }
 
+    pub fn adopt_masks(
+        &mut self,
+        masks: Masks,
+        directory: &SlotDirectory,
+        at: Position,
+    ) -> Result<()> {
+        self.forget_all();
+        let fresh = || Renames::new(vec![], Default::default(), None, vec![]);
+        self.describer.renames.get_or_insert_with(fresh).adopt(masks, directory, at)
+    }
+
+    #[inline]
+    pub fn has_suspects(&self) -> bool {
+        self.describer.renames.as_ref().is_some_and(Renames::has_suspects)
+    }
+
+    /// The current transaction goes on to give the table these ancestors.
+    pub fn foresee_parents(&mut self, table: Oid, parents: Vec<Member>) {
+        if let Some(renames) = self.describer.renames.as_mut().filter(|_| !parents.is_empty()) {
+            renames.foresee_parents(table, parents);
+            self.by_oid.remove(&table);
+        }
+    }
+
     /// `None` if the filter drops the table.
     #[inline(always)]
     pub fn get(
@@ -130,13 +160,7 @@ impl Tables {
             return Ok(None);
         }
         let Some(renames) = &mut self.describer.renames else {
-            return Ok(Some(Verdict {
-                lineage: vec![],
-                goes_by_root: false,
-                is_kept: true,
-                left_out: vec![],
-                formulas: Formulas::default(),
-            }));
+            return Ok(Some(Verdict { is_kept: true, ..Verdict::default() }));
         };
         Ok(renames.judge(catalog, &filter.tables, table, at)?.filter(|it| it.is_kept))
     }
@@ -201,13 +225,21 @@ impl Describer {
         let mut left_out = vec![];
         let mut formulas = Formulas::default();
         let mut root_columns = None;
+        let mut suspects = vec![];
         if let Some(renames) = &mut self.renames {
+            // This may be a copy of a table that the same transaction has just altered.
+            if filter.tables.has_masks() {
+                renames.catch_up(catalog, &filter.tables, at, None)?;
+            }
             // The log has whole rows in one column, so a copy is sent only if all of its table is.
             if let Some(original) = original {
                 self.sources.insert(original);
                 let verdict = renames.judge(catalog, &filter.tables, original, at)?;
                 if verdict.is_some_and(|it| {
-                    !it.is_kept || !it.left_out.is_empty() || !it.formulas.is_empty()
+                    !it.is_kept
+                        || !it.left_out.is_empty()
+                        || !it.formulas.is_empty()
+                        || !it.suspects.is_empty()
                 }) {
                     return Ok(None);
                 }
@@ -217,6 +249,7 @@ impl Describer {
             let verdict = renames.judge(catalog, &filter.tables, subject, at)?;
             let verdict = verdict.ok_or(Error::NoSuchTable(subject))?;
             self.sources.extend(verdict.lineage.iter().skip(1).map(|member| member.oid));
+            self.sources.extend(&verdict.sources);
             if !verdict.is_kept {
                 return Ok(None);
             } else if let Some(root) = verdict.lineage.last().filter(|_| verdict.goes_by_root) {
@@ -226,6 +259,8 @@ impl Describer {
             }
             left_out = verdict.left_out;
             formulas = verdict.formulas;
+            // The copy that `pg_repack` makes of a table that is sent in clear has nothing else.
+            suspects = if original.is_none() { verdict.suspects } else { vec![] };
         }
         if self.wants_columns {
             relation.add_columns(&mut table, &mut self.types, &left_out);
@@ -244,6 +279,6 @@ impl Describer {
             true => TableRules::compile(relation, &mut table, &formulas, filter, &mut self.types)?,
             false => None,
         };
-        Ok(Some(Described { table: table.into(), rules, holds: RefCell::default() }))
+        Ok(Some(Described { table: table.into(), suspects, rules, holds: RefCell::default() }))
     }
 }

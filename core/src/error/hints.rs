@@ -16,8 +16,8 @@ impl Error {
                 "Every commit on this server would wait for the gate.".into()
             }
             Self::DamagedState { path, reason, .. } => format!("File \"{path}\": {reason}."),
-            Self::UnconfiguredSyncedSlot { .. } => {
-                "Stored options, such as a delay, do not follow a slot to another server.".into()
+            Self::UnconfiguredSlot { .. } => {
+                "Stored options, such as a delay or a mask, do not follow a slot to another server.".into()
             }
             Self::RecordTooLarge(_) => "A record must be under 1 GB and fit in memory.".into(),
             Self::NoReplicationPrivilege => {
@@ -92,7 +92,7 @@ impl Error {
                  again with walgate.configure, and then start the reader."
             ),
             Self::NewerState { .. } => "Install the release of walgate that stored it.".into(),
-            Self::UnconfiguredSyncedSlot { slot } => format!(
+            Self::UnconfiguredSlot { slot, .. } => format!(
                 "Store its options with walgate.configure, name it in walgate.slot_options, or run \
                  SELECT walgate.reset('{slot}') if it needs none."
             ),

@@ -43,8 +43,20 @@ pub struct RuleError {
     pub hint: String,
 }
 
+fn value_for(name: &str, value: &str) -> String {
+    match may_have_secret(name) {
+        true => format!("for option {}", quoted(name)),
+        false => format!("{} for option {}", quoted(value), quoted(name)),
+    }
+}
+
+/// Whether an option's value must stay out of messages, which reach the server's log.
+pub fn may_have_secret(option: &str) -> bool {
+    option.trim_ascii().eq_ignore_ascii_case("replace")
+}
+
 fn assignment(name: &str, value: &Option<String>) -> String {
-    match value {
+    match value.as_ref().filter(|_| !may_have_secret(name)) {
         Some(value) => format!("{} = {}", quoted(name), quoted(value)),
         None => quoted(name),
     }
@@ -57,10 +69,10 @@ pub enum Error {
     #[error("option \"{}\" failed{}", .0.option, .0.culprit)]
     Rule(Box<RuleError>),
 
-    #[error("option {} is unknown", assignment(name, value))]
+    #[error("option {} is unknown", assignment(name, &value.clone().filter(|_| !nearest.is_some_and(may_have_secret))))]
     UnknownOption { name: String, value: Option<String>, nearest: Option<&'static str> },
 
-    #[error("invalid value {} for option {}", quoted(value), quoted(name))]
+    #[error("invalid value {}", value_for(name, value))]
     InvalidOption { name: String, value: String, detail: Option<String>, hint: String },
 
     #[error("option {} needs a value", quoted(name))]
@@ -108,8 +120,11 @@ pub enum Error {
     #[error("the stored state of slot \"{slot}\" has format version {version}, which is too new")]
     NewerState { slot: String, version: u32 },
 
-    #[error("slot \"{slot}\" was synchronized from another server and has no stored options here")]
-    UnconfiguredSyncedSlot { slot: String },
+    #[error(
+        "slot \"{slot}\" {} and has no stored options here",
+        if *is_synchronized { "was synchronized from another server" } else { "is new on a server that has been promoted," }
+    )]
+    UnconfiguredSlot { slot: String, is_synchronized: bool },
 
     #[error("could not {action} file \"{path}\": {source}")]
     File { action: &'static str, path: String, source: io::Error },
@@ -290,7 +305,7 @@ impl Error {
             | Self::GatedWhileStreaming { .. }
             | Self::OriginChangedWhileStreaming { .. }
             | Self::NewerState { .. }
-            | Self::UnconfiguredSyncedSlot { .. } => "55000",
+            | Self::UnconfiguredSlot { .. } => "55000",
             Self::ServerStopping => "57P01",
             Self::DamagedState { .. } => "XX001",
             Self::File { source, .. } | Self::Spool { source, .. } => match source.kind() {

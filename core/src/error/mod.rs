@@ -3,4 +3,4 @@
 mod hints;
 mod kinds;
 
-pub use self::kinds::{Culprit, Error, Result, RuleError, ServerError};
+pub use self::kinds::{Culprit, Error, Result, RuleError, ServerError, may_have_secret};

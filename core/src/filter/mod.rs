@@ -1,5 +1,6 @@
 //! Which transactions, tables, columns and messages a stream carries. Exclusion wins.
 
+pub mod copies;
 pub mod origins;
 pub mod pins;
 pub mod shard;

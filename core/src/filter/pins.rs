@@ -1,9 +1,10 @@
-//! Which columns are left out or replaced, and which tables have a `where`, whatever has been renamed.
+//! Which columns are left out or replaced, and which tables are left out or have a `where`, whatever has
+//! been renamed.
 //!
 //! When an entry matches by name, it is *pinned* to that table's oid and those columns' numbers. It
 //! then goes on applying to them, as well as to whatever has the name.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +14,9 @@ use super::tables::{ColumnPattern, Member, TableFilter};
 use crate::model::{Lsn, Oid};
 use crate::rules::Formula;
 
+/// Stands for a column's number where all of a table is meant.
+pub const WHOLE_TABLE: i16 = 0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ColumnOption {
@@ -20,10 +24,16 @@ pub enum ColumnOption {
     ExcludeColumns,
     Where,
     Replace,
+    ExcludeTables,
 }
 
 impl ColumnOption {
-    pub const ALL: [Self; 4] = [Self::Columns, Self::ExcludeColumns, Self::Where, Self::Replace];
+    pub const ALL: [Self; 5] =
+        [Self::Columns, Self::ExcludeColumns, Self::Where, Self::Replace, Self::ExcludeTables];
+
+    pub fn is_mask(self) -> bool {
+        self != Self::Where
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -31,8 +41,16 @@ impl ColumnOption {
             Self::ExcludeColumns => "exclude-columns",
             Self::Where => "where",
             Self::Replace => "replace",
+            Self::ExcludeTables => "exclude-tables",
         }
     }
+}
+
+/// One entry of `columns`, `exclude-columns`, `replace` or `exclude-tables`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mask {
+    pub option: ColumnOption,
+    pub entry: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -91,13 +109,19 @@ impl Formulas {
 
 /// What the column lists make of one table.
 #[derive(Default)]
-pub struct ColumnVerdict<'a> {
+pub struct ColumnVerdict {
+    /// The entry of `exclude-tables` that applies.
+    pub excluded_by: Option<Mask>,
     pub left_out: Vec<Vec<u8>>,
+    /// Each column that is left out or replaced, with the entry that does so.
+    pub masked: Vec<(Vec<u8>, Mask)>,
+    /// The columns that an entry of `columns` names with no wildcard.
+    pub listed: Vec<Vec<u8>>,
     pub formulas: Formulas,
     /// Those that are not in force yet.
     pub new_pins: Vec<Pin>,
     /// The entries that apply only through a pin, each with the column concerned, if it is one.
-    pub renamed: Vec<(ColumnOption, &'a str, Option<Vec<u8>>)>,
+    pub renamed: Vec<(ColumnOption, String, Option<Vec<u8>>)>,
 }
 
 impl TableFilter {
@@ -111,6 +135,28 @@ impl TableFilter {
         lists.flat_map(|(option, list)| {
             list.iter().flat_map(|list| &list.0).map(move |entry| (option, entry))
         })
+    }
+
+    pub fn has_option(&self, option: ColumnOption) -> bool {
+        match option {
+            ColumnOption::ExcludeTables => self.exclude.is_some(),
+            _ => self.column_entries().any(|(of, _)| of == option),
+        }
+    }
+
+    pub fn has_entry(&self, option: ColumnOption, text: &str) -> bool {
+        let mut excluded = self.exclude.iter().flat_map(|list| &list.0);
+        match option {
+            ColumnOption::ExcludeTables => excluded.any(|entry| entry.to_string() == text),
+            _ => self.column_entries().any(|(of, entry)| of == option && entry.text == text),
+        }
+    }
+
+    /// The rule of an entry of `replace`.
+    pub fn formula(&self, mask: &Mask) -> Option<&Rc<Formula>> {
+        let mut entries = self.column_entries();
+        let found = entries.find(|(of, entry)| *of == mask.option && entry.text == mask.entry);
+        found?.1.formula.as_ref()
     }
 }
 
@@ -136,6 +182,12 @@ impl Pins {
         self.by_table.entry(pin.table).or_default().push(pin);
     }
 
+    /// Keeps those of `other` too.
+    pub fn merge(&mut self, other: Self) {
+        other.by_table.into_values().flatten().for_each(|pin| self.add(pin));
+        self.carried.extend(other.carried);
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = Oid> {
         self.by_table.keys().copied()
     }
@@ -154,8 +206,32 @@ impl Pins {
         pins.filter(move |pin| pin.option == option && pin.entry == entry)
     }
 
-    pub fn judge<'a>(&self, filter: &'a TableFilter, lineage: &[Member]) -> ColumnVerdict<'a> {
+    fn judge_exclusion(&self, filter: &TableFilter, lineage: &[Member]) -> ColumnVerdict {
+        let option = ColumnOption::ExcludeTables;
         let mut verdict = ColumnVerdict::default();
+        let Some(table) = lineage.first() else { return verdict };
+        let patterns = filter.exclude.iter().flat_map(|list| &list.0);
+        let named = patterns.filter(|pattern| pattern.covers(lineage));
+        let mut entries = Vec::from_iter(named.map(ToString::to_string));
+        let is_named = !entries.is_empty();
+        let pins = lineage.iter().filter_map(|member| self.by_table.get(&member.oid)).flatten();
+        for pin in pins.filter(|pin| pin.option == option) {
+            if !entries.contains(&pin.entry) && filter.has_entry(option, &pin.entry) {
+                verdict.renamed.extend((!is_named).then(|| (option, pin.entry.clone(), None)));
+                entries.push(pin.entry.clone());
+            }
+        }
+        let is_carried = |member: &Member| self.carried.contains(&(member.oid, WHOLE_TABLE, false));
+        let entry = entries.first().cloned().or(lineage.iter().any(is_carried).then(String::new));
+        verdict.excluded_by = entry.map(|entry| Mask { option, entry });
+        entries.retain(|entry| self.of(table.oid, option, entry).next().is_none());
+        let pin = |entry| Pin { option, entry, table: table.oid, columns: vec![WHOLE_TABLE] };
+        verdict.new_pins.extend(entries.into_iter().map(pin));
+        verdict
+    }
+
+    pub fn judge(&self, filter: &TableFilter, lineage: &[Member]) -> ColumnVerdict {
+        let mut verdict = self.judge_exclusion(filter, lineage);
         let Some(table) = lineage.first() else { return verdict };
         let applies = |&(option, entry): &(ColumnOption, &ColumnPattern)| {
             entry.table.covers(lineage)
@@ -169,14 +245,14 @@ impl Pins {
                 entries.iter().filter(|(option, _)| *option == ColumnOption::Columns).peekable();
             listed.peek().is_some() && !listed.any(|(_, entry)| entry.column.matches(name))
         };
-        let mut left_out = BTreeSet::new();
+        let mut left_out = BTreeMap::new();
         for &(option, entry) in &entries {
             let pins_of = |member: &Member| self.of(member.oid, option, &entry.text);
             let has =
                 |member: &Member, number| pins_of(member).any(|it| it.columns.contains(&number));
             let leaves_out = |(_, name): &&(i16, Vec<u8>)| match option {
                 ColumnOption::Columns => is_unlisted(name),
-                ColumnOption::Where => false,
+                ColumnOption::Where | ColumnOption::ExcludeTables => false,
                 ColumnOption::ExcludeColumns | ColumnOption::Replace => {
                     entry.column.matches(name) || is_inherited(lineage, name, has)
                 }
@@ -188,21 +264,26 @@ impl Pins {
                 Some(formula) => {
                     formulas.replacements.extend(names.map(|name| (name.clone(), formula.clone())))
                 }
-                None => left_out.extend(names),
+                None => left_out.extend(names.map(|name| (name, (option, entry)))),
+            }
+            if option == ColumnOption::Columns && entry.table.table.plain().is_some() {
+                verdict.listed.extend(entry.column.plain().map(Vec::from));
             }
 
             let covers_by_name = entry.table.covers(lineage);
             let mut is_new = columns.iter().any(|(number, _)| !has(table, *number));
             if matches!(option, ColumnOption::Columns | ColumnOption::Where) {
-                verdict.renamed.extend((!covers_by_name).then_some((option, &*entry.text, None)));
+                verdict
+                    .renamed
+                    .extend((!covers_by_name).then(|| (option, entry.text.clone(), None)));
                 is_new = !entry.table.matches_all() && (is_new || pins_of(table).next().is_none());
             } else {
                 let renamed = columns
                     .iter()
                     .filter(|(_, name)| !(covers_by_name && entry.column.matches(name)));
-                verdict
-                    .renamed
-                    .extend(renamed.map(|(_, name)| (option, &*entry.text, Some(name.clone()))));
+                verdict.renamed.extend(
+                    renamed.map(|(_, name)| (option, entry.text.clone(), Some(name.clone()))),
+                );
             }
             if is_new {
                 let (entry, columns) =
@@ -215,19 +296,30 @@ impl Pins {
                 self.carried.contains(&(member.oid, number, is_replaceable))
             })
         };
-        let is_left_out = |name: &&Vec<u8>| {
-            left_out.contains(name)
-                || is_carried(name, false)
-                || (is_carried(name, true) && verdict.formulas.replacement(name).is_none())
-        };
-        verdict.left_out =
-            table.columns.iter().map(|(_, name)| name).filter(is_left_out).cloned().collect();
+        for (_, name) in &table.columns {
+            let formula = verdict.formulas.replacement(name);
+            let is_its_rule = |&&(_, entry): &&(_, &ColumnPattern)| {
+                entry.formula.as_ref().zip(formula).is_some_and(|(a, b)| Rc::ptr_eq(a, b))
+            };
+            let is_carried =
+                is_carried(name, false) || (is_carried(name, true) && formula.is_none());
+            let mask = match left_out.get(name).or_else(|| entries.iter().find(is_its_rule)) {
+                // The entry that it was carried over from is gone.
+                _ if is_carried => {
+                    Mask { option: ColumnOption::ExcludeColumns, entry: String::new() }
+                }
+                Some(&(option, entry)) => Mask { option, entry: entry.text.clone() },
+                None => continue,
+            };
+            verdict.left_out.extend((mask.option != ColumnOption::Replace).then(|| name.clone()));
+            verdict.masked.push((name.clone(), mask));
+        }
         verdict
     }
 }
 
 /// Whether `test` holds for the column in the table or an ancestor, where it may have another number.
-fn is_inherited(lineage: &[Member], name: &[u8], test: impl Fn(&Member, i16) -> bool) -> bool {
+pub fn is_inherited(lineage: &[Member], name: &[u8], test: impl Fn(&Member, i16) -> bool) -> bool {
     let has = |member: &Member| member.columns.iter().any(|it| it.1 == name && test(member, it.0));
     lineage.iter().any(has)
 }

@@ -22,14 +22,16 @@ pub struct TableFilter {
     /// `where` and `replace`. They follow renames as the lists of columns do.
     pub conditions: Option<ColumnList>,
     pub replacements: Option<ColumnList>,
+    pub holds_copies: Option<bool>,
     pub partition_root: bool,
 }
 
 /// One table of a lineage, in which the table itself comes first and its top-level table last.
+#[derive(Clone)]
 pub struct Member {
     pub oid: Oid,
     pub name: TableName,
-    /// Their numbers and names, if the filter has a list of columns.
+    /// Their numbers and names, if the filter has pins.
     pub columns: Vec<(i16, Vec<u8>)>,
 }
 
@@ -43,14 +45,34 @@ impl TableFilter {
 
     /// Whether one of walgate's own lists is given.
     pub fn names_tables(&self) -> bool {
-        self.include.is_some() || self.exclude.is_some() || self.names_columns()
+        self.include.is_some() || self.has_pins()
     }
 
-    pub fn names_columns(&self) -> bool {
-        self.include_columns.is_some()
+    /// Whether a list follows its tables and columns through renames.
+    pub fn has_pins(&self) -> bool {
+        self.has_masks() || self.conditions.is_some()
+    }
+
+    pub fn has_masks(&self) -> bool {
+        self.exclude.is_some()
+            || self.include_columns.is_some()
             || self.exclude_columns.is_some()
-            || self.conditions.is_some()
             || self.replacements.is_some()
+    }
+
+    /// Whether a likely copy of what is masked is held.
+    pub fn holds_copies(&self) -> bool {
+        self.has_masks() && self.holds_copies != Some(false)
+    }
+
+    /// Takes the options that go with the masks from `newer`, and keeps its others.
+    pub fn take_masks_from(&mut self, newer: Self) {
+        self.include = newer.include;
+        self.exclude = newer.exclude;
+        self.include_columns = newer.include_columns;
+        self.exclude_columns = newer.exclude_columns;
+        self.replacements = newer.replacements;
+        self.holds_copies = newer.holds_copies;
     }
 
     pub fn has_lists(&self) -> bool {

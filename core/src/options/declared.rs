@@ -62,11 +62,16 @@ impl Declared {
         self.options.iter().map(|(option, _)| option.clone()).collect()
     }
 
-    /// A slot that is in use cannot be given `keep`, so that is not taken.
-    pub fn take_gate_from(&mut self, newer: Self) {
-        let is_followed =
-            |(option, _): &(Setting, _)| option.is_for_gate() && !option.is_named("keep");
-        self.options.retain(|it| !is_followed(it));
+    /// Takes the options that a running reader follows. A slot that is in use cannot be given `keep`,
+    /// and a mask that has been removed stays.
+    pub fn take_followed_from(&mut self, newer: Self) {
+        let is_followed = |(option, _): &(Setting, _)| {
+            (option.is_for_gate() && !option.is_named("keep")) || option.goes_with_masks()
+        };
+        let stays = |(option, _): &(Setting, _)| {
+            option.goes_with_masks() && newer.options.iter().all(|it| it.0.name != option.name)
+        };
+        self.options.retain(|it| !is_followed(it) || stays(it));
         self.options.extend(newer.options.into_iter().filter(is_followed));
     }
 }

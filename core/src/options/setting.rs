@@ -8,7 +8,7 @@ use super::input::{Input, Literals};
 use super::parsed::{FormatName, Options};
 use super::spec::Spec;
 use super::{durations, table};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, may_have_secret};
 use crate::filter::Filter;
 use crate::filter::pins::ColumnOption;
 use crate::limits::Limit;
@@ -118,7 +118,8 @@ pub fn check_format<'a>(
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&quoted(&self.name))?;
-        self.value.iter().try_for_each(|value| write!(f, " = {}", quoted(value)))
+        let value = self.value.as_ref().filter(|_| !may_have_secret(&self.name));
+        value.iter().try_for_each(|value| write!(f, " = {}", quoted(value)))
     }
 }
 

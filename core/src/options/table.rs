@@ -79,6 +79,7 @@ const FILTERS: &[Spec] = &[
     spec("replace", OWN, |o, v| {
         set(&mut o.filter.tables.replacements, expressions::replacements(v))
     }),
+    spec("hold-copies", OWN, |o, v| set(&mut o.filter.tables.holds_copies, v.boolean())),
     spec("shard", OWN, |o, v| set(&mut o.filter.shard, shard(v))),
     spec("partition-root", OWN, |o, v| set(&mut o.filter.tables.partition_root, v.boolean())),
     spec("actions", OWN, |o, v| set(&mut o.filter.actions, actions(v))),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::SlotDirectory;
 use super::journal::Journal;
 use crate::error::Result;
+use crate::filter::copies::{Copied, Older};
 use crate::filter::pins::Pin;
 use crate::model::{Lsn, Oid};
 
@@ -17,39 +18,69 @@ pub(super) const FILE: &str = "walgate.pins";
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Line {
-    Pinned { pin: Pin, at: Lsn },
-    Dropped { table: Oid, at: Lsn },
+    Pinned {
+        pin: Pin,
+        at: Lsn,
+    },
+    Dropped {
+        table: Oid,
+        at: Lsn,
+    },
+    /// A copy that the catalog has shown. It stays one when the catalog no longer does.
+    Copied {
+        copy: Copied,
+        at: Lsn,
+    },
+    /// The catalog as the first reader with a mask found it.
+    Older(Vec<(Oid, i16)>),
 }
 
 pub struct PinJournal {
-    journal: Journal,
+    /// `None` if it is read-only.
+    journal: Option<Journal>,
     lines: FxHashSet<Line>,
     unsaved: Vec<Line>,
-    is_read_only: bool,
 }
 
 impl PinJournal {
     pub fn open(directory: &SlotDirectory) -> Result<Self> {
         let (journal, lines) = Journal::open(directory, FILE)?;
-        Ok(Self {
-            journal,
-            lines: lines.into_iter().collect(),
-            unsaved: vec![],
-            is_read_only: false,
-        })
+        Ok(Self { journal: Some(journal), lines: lines.into_iter().collect(), unsaved: vec![] })
     }
 
     /// For a process that does not have the slot. What it adds is not saved.
-    pub fn read_only(self) -> Self {
-        Self { is_read_only: true, ..self }
+    pub fn read_only(&self) -> Self {
+        Self { journal: None, lines: self.lines.clone(), unsaved: vec![] }
     }
 
     /// Each pin, with where it was found.
     pub fn pins(&self) -> impl Iterator<Item = (&Pin, Lsn)> {
         self.lines.iter().filter_map(|line| match line {
             Line::Pinned { pin, at } => Some((pin, *at)),
-            Line::Dropped { .. } => None,
+            _ => None,
         })
+    }
+
+    pub fn copies(&self) -> impl Iterator<Item = &Copied> {
+        self.lines.iter().filter_map(|line| match line {
+            Line::Copied { copy, .. } => Some(copy),
+            _ => None,
+        })
+    }
+
+    pub fn older(&self) -> Option<Older> {
+        self.lines.iter().find_map(|line| match line {
+            Line::Older(tables) => Some(tables.iter().copied().collect()),
+            _ => None,
+        })
+    }
+
+    pub fn add_copy(&mut self, copy: Copied, at: Lsn) {
+        self.push(Line::Copied { copy, at });
+    }
+
+    pub fn add_older(&mut self, tables: &Older) {
+        self.push(Line::Older(tables.clone().into_iter().collect()));
     }
 
     pub fn add(&mut self, pin: Pin, at: Lsn) {
@@ -70,7 +101,8 @@ impl PinJournal {
     /// Makes what was added durable.
     pub fn save(&mut self, restart_lsn: Lsn) -> Result<()> {
         let unsaved = std::mem::take(&mut self.unsaved);
-        if unsaved.is_empty() || self.is_read_only || self.journal.append(&unsaved)? {
+        let Some(journal) = &mut self.journal else { return Ok(()) };
+        if unsaved.is_empty() || journal.append(&unsaved)? {
             return Ok(());
         }
         let passed = |line: &Line| match *line {
@@ -81,8 +113,10 @@ impl PinJournal {
         self.lines.retain(|line| match line {
             Line::Pinned { pin, at } => !gone.contains(&pin.table) || *at >= restart_lsn,
             Line::Dropped { at, .. } => *at >= restart_lsn,
+            Line::Copied { copy, at } => !gone.contains(&copy.table) || *at >= restart_lsn,
+            Line::Older(_) => true,
         });
-        self.journal.rewrite(&self.lines.iter().collect::<Vec<_>>())
+        journal.rewrite(&self.lines.iter().collect::<Vec<_>>())
     }
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::directory::{Lock, SlotDirectory};
 use super::{envelope, status};
 use crate::error::Result;
+use crate::filter::copies::Rulings;
 use crate::filter::pins::StoredPins;
 use crate::model::{Lsn, Timestamp, Xid};
 use crate::options::Setting;
@@ -39,6 +40,8 @@ pub struct State {
     /// For each stored list of columns. Since format version 2.
     #[serde(default)]
     pub pins: Vec<StoredPins>,
+    #[serde(default, skip_serializing_if = "Rulings::is_empty")]
+    pub rulings: Rulings,
     /// Since format version 2.
     #[serde(default)]
     pub rescues: Vec<Rescue>,

@@ -33,6 +33,8 @@ pub const SHORTENED: UnflushedFile = UnflushedFile("walgate.shortened");
 pub(super) const PEEKED: UnflushedFile = UnflushedFile("walgate.peeked");
 /// How far each backfill has been sent with no gap.
 pub const BACKFILLS_SENT: UnflushedFile = UnflushedFile("walgate.backfilled");
+/// The likely copy of a masked column at which the reader last held.
+pub(super) const HELD_COPY: UnflushedFile = UnflushedFile("walgate.copy");
 /// In a copy of a slot, the name of the original.
 pub const ORIGINAL: UnflushedFile = UnflushedFile("walgate.original");
 

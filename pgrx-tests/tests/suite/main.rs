@@ -14,6 +14,7 @@ mod json;
 mod layers;
 mod limits;
 mod log;
+mod masks;
 mod mesh;
 mod options;
 mod pgoutput;

@@ -8,6 +8,7 @@ pub mod conversion;
 pub mod databases;
 mod defaults;
 mod dependents;
+pub mod derivations;
 pub mod invalidation;
 mod keys;
 mod new_files;

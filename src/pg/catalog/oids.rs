@@ -6,8 +6,11 @@ use walgate_core::model::Oid;
 
 pub const AttrDefaultRelationId: Oid = 2604;
 pub const AttrDefaultIndexId: Oid = 2656;
+pub const ConstraintRelationId: Oid = 2606;
+pub const ConstraintRelidTypidNameIndexId: Oid = 2665;
 pub const DbRoleSettingRelationId: Oid = 2964;
 pub const DependRelationId: Oid = 2608;
+pub const DependDependerIndexId: Oid = 2673;
 pub const DependReferenceIndexId: Oid = 2674;
 pub const InheritsRelationId: Oid = 2611;
 pub const InheritsParentIndexId: Oid = 2187;
@@ -16,6 +19,8 @@ pub const LargeObjectRelationId: Oid = 2613;
 pub const LargeObjectMetadataRelationId: Oid = 2995;
 pub const RangeRelationId: Oid = 3541;
 pub const RangeTypidIndexId: Oid = 3542;
+pub const RewriteRelationId: Oid = 2618;
+pub const RewriteRelRulenameIndexId: Oid = 2693;
 pub const SubscriptionRelationId: Oid = 6100;
 
 pub const INTERNALlanguageId: Oid = 12;

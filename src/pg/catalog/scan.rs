@@ -155,8 +155,12 @@ pub(in crate::pg) unsafe fn scan_rows(
             count,
             keys.as_mut_ptr(),
         );
+        let is_catalog_scan = pg_sys::bsysscan;
         while let Some(tuple) = pg_sys::systable_getnext(rows).as_mut() {
             visit(tuple);
+            // The end of an inner scan clears this, and while an uncommitted transaction is being
+            // decoded the server then refuses the next row.
+            pg_sys::bsysscan = is_catalog_scan;
         }
         pg_sys::systable_endscan(rows);
         pg_sys::table_close(relation, lock);

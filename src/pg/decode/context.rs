@@ -79,11 +79,6 @@ impl Context<'_> {
         Lsn(compat::two_phase_since(self.slot()))
     }
 
-    /// Whether the slot is a copy from another server. That stays so after a promotion.
-    pub fn is_synchronized_slot(self) -> bool {
-        compat::is_synchronized(self.slot())
-    }
-
     /// Whether the slot is the copy that a peek reads in place of one that is in use.
     pub fn is_ephemeral_slot(self) -> bool {
         self.slot().persistency == pg_sys::ReplicationSlotPersistency::RS_EPHEMERAL

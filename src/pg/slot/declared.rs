@@ -35,7 +35,8 @@ pub fn define_setting() {
             c"Stored options override these, which override the client's.",
             &SLOT_OPTIONS,
             GucContext::Suset,
-            GucFlags::default(),
+            // A mask may have a secret in it.
+            GucFlags::SUPERUSER_ONLY,
             Some(warn_if_invalid),
             None,
             None,

@@ -123,6 +123,10 @@ impl Slot {
         compat::is_for_failover(&self.shared.data)
     }
 
+    pub fn is_temporary(&self) -> bool {
+        self.shared.data.persistency == pg_sys::ReplicationSlotPersistency::RS_TEMPORARY
+    }
+
     pub fn is_logical(&self) -> bool {
         self.shared.data.database != pg_sys::InvalidOid
     }

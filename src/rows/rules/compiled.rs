@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use walgate_core::error::{Culprit, Error, Result, RuleError};
+use walgate_core::error::{Culprit, Error, Result, RuleError, may_have_secret};
 use walgate_core::filter::tables::Member;
 use walgate_core::model::{Oid, TableName};
 use walgate_core::rules::Formula;
-use walgate_core::user_text::{self, quoted};
+use walgate_core::user_text::{self, quoted_bytes};
 
 use crate::pg::catalog::Catalog;
 use crate::pg::expression::{Expression, Mistake, REFUSED, Scope, Wanted};
@@ -73,8 +73,7 @@ impl Compiled {
                 "error {code}, whose message is not shown because it may have the row's values"
             ),
         };
-        let detail =
-            format!("The expression {} failed on a row: {reason}.", quoted(&self.formula.text));
+        let detail = format!("The rule {} failed on a row: {reason}.", label(&self.formula));
         failure(self.formula.option, table, error.sqlstate(), detail)
     }
 }
@@ -87,7 +86,26 @@ pub(super) fn is_about_the_rule(error: &Error) -> bool {
 pub(super) fn explain(formula: &Formula, mistake: &Mistake) -> String {
     let place =
         mistake.position.map_or("In".into(), |position| format!("At character {position} of"));
-    format!("{place} {}: {}.", quoted(&formula.text), mistake.error)
+    // These messages quote a part of the rule.
+    let cause = match mistake.error.sqlstate() {
+        "42601" if may_have_secret(formula.option) => "syntax error".into(),
+        code if code.starts_with("22") && may_have_secret(formula.option) => {
+            format!("invalid constant ({code})")
+        }
+        _ => mistake.error.to_string(),
+    };
+    format!("{place} the rule {}: {cause}.", label(formula))
+}
+
+/// Tells a rule from the others without its text, which may have a secret and would reach the log.
+fn label(formula: &Formula) -> String {
+    match (&formula.table, &formula.column) {
+        (Some(table), Some(column)) => {
+            format!("for {}", quoted_bytes(&[&table[..], column].join(&b'.')))
+        }
+        (Some(name), None) | (None, Some(name)) => format!("for {}", quoted_bytes(name)),
+        (None, None) => "with a wildcard".into(),
+    }
 }
 
 pub(super) fn failure(

@@ -46,13 +46,14 @@ fn an_sql_function_syncs_the_prepares_that_it_withheld_once() {
     cluster.restart_with("LD_PRELOAD", library);
     let db = cluster.connect();
     db.create_two_phase_slot("two", "walgate");
-    // The first reader syncs the mark that the slot has a consumer.
-    db.peek("two", &[]);
     let prepare = |n| format!("BEGIN; INSERT INTO t VALUES ({n}); PREPARE TRANSACTION 'p';");
     cluster.psql((0..600).map(|n| prepare(n) + "COMMIT PREPARED 'p';").collect::<String>());
     db.exec(&prepare(600));
     let syncs = || cluster.log().matches("a file was synced").count();
-    let (before, options) = (syncs(), ["format=json", "exclude-tables=t"]);
+    let options = ["format=json", "exclude-tables=t"];
+    // The first reader syncs its pins, and the mark that the slot has a consumer.
+    db.peek("two", &options);
+    let before = syncs();
     assert!(db.peek("two", &options).is_empty());
     assert_eq!(syncs(), before);
     assert!(db.get("two", &options).is_empty());

@@ -107,10 +107,7 @@ fn an_excluded_table_or_column_never_appears() {
                 "",
             ),
             ("ALTER TABLE app.t ADD n int", "app.t(id*)>app.t(id* n=null)"),
-            (
-                "ALTER TABLE u RENAME TO seen; ALTER TABLE app.t RENAME TO u",
-                "->seen(m p)!, app.t(id*)>-",
-            ),
+            ("ALTER TABLE u RENAME TO seen; ALTER TABLE app.t RENAME TO u", "app.t(id*)>-"),
         ],
     );
 }
@@ -131,7 +128,12 @@ fn a_migration_that_changes_what_a_rule_selects_or_gives_is_stale() {
     let (t, m) = ("t(id* v free)>t(id* v free)!", "m(id v)>m(id v)!");
     check(
         &tables,
-        &["where=t: outer_one(n) > 0 AND v > 'a'", "replace=m.v: n + 1", "exclude-columns=*.n"],
+        &[
+            "where=t: outer_one(n) > 0 AND v > 'a'",
+            "replace=m.v: n + 1",
+            "exclude-columns=*.n",
+            "hold-copies=off",
+        ],
         &[
             ("ALTER TABLE t ALTER n TYPE int USING -n", t),
             ("ALTER TABLE m ALTER n TYPE int USING -n", m),

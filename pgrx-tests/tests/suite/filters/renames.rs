@@ -1,4 +1,4 @@
-//! A column that is left out stays out, whatever is renamed. Table lists go by name, and warn.
+//! What is left out stays out, whatever is renamed. Other lists of tables go by name, and warn.
 
 use walgate_tests::{Event, Options, option_arguments};
 
@@ -136,12 +136,13 @@ fn storing_the_list_again_goes_by_the_names_of_that_moment() {
     source.db.exec(&row("crm.users", "b"));
     source.db.exec("ALTER TABLE crm.users RENAME mail TO open");
     source.db.exec(&row("crm.users", "c"));
-    store(&source, "s", &["exclude-columns=*.mail"]);
+    let refusal = source.db.error("SELECT walgate.configure('s', 'exclude-columns', '*.mail')");
+    assert!(refusal.message.contains("column \"open\""), "{refusal:?}");
+    store(&source, "s", &["exclude-columns=*.open"]);
     source.db.exec(&row("crm.users", "d"));
-    source.expect(&[JSON], &[], "b c d secret");
-    consume(&source, &[]);
+    assert_eq!(consume(&source, &[]).0, "b c d");
     source.db.exec(&row("crm.users", "e"));
-    assert_eq!(consume(&source, &[]), ("e secret".into(), String::new()));
+    assert_eq!(consume(&source, &[]), ("e".into(), String::new()));
 }
 
 #[test]
@@ -172,7 +173,6 @@ fn a_pending_row_is_sent_without_a_column_that_has_since_been_dropped() {
 fn a_table_list_goes_by_name_and_warns_of_a_rename_out_of_it() {
     for (format, list, sent) in [
         (TEXT, "tables=live", "new"),
-        (JSON, "exclude-tables=public.live", "old"),
         (WAL2JSON_2, "add-tables=public.live", "new"),
         (WAL2JSON_2, "filter-tables=*.live", "old"),
     ] {
@@ -195,12 +195,29 @@ fn a_table_list_goes_by_name_and_warns_of_a_rename_out_of_it() {
 }
 
 #[test]
-fn an_exclusion_that_another_takes_the_place_of_draws_a_warning() {
+fn an_excluded_table_stays_out_through_a_rename() {
+    for (rename, table) in &RENAMES[1..] {
+        let source = Source::start(SCHEMA);
+        source.db.create_slot("stored");
+        store(&source, "stored", &["exclude-tables=crm.users"]);
+        source.db.exec(rename);
+        source.db.exec(&format!("{}; INSERT INTO t VALUES ('<<sent>>')", row(table, "a")));
+        source.expect(OWN_FORMATS, &["exclude-tables=crm.users"], "sent");
+        assert_eq!(marks(&source.db.get("stored", &[])), ["sent"], "{rename}");
+        source.db.exec(&row(table, "b"));
+        assert_eq!(marks(&source.db.get("stored", &[])), [""; 0], "{rename}");
+    }
+}
+
+#[test]
+fn an_exclusion_that_another_takes_the_place_of_is_refused_unless_that_covers_it() {
     let source = Source::start(SCHEMA);
     let twice = ["exclude-columns=users.email", "exclude-columns=t.mark"];
-    assert!(consume(&source, &twice).1.contains("\"users.email\" is not in force"));
+    assert!(source.db.get_error("s", &twice).message.contains("column \"email\""));
     store(&source, "s", &twice[1..]);
     assert_eq!(consume(&source, &twice[1..]).1, "");
+    assert_eq!(source.db.get_error("s", &twice[..1]).code, "55000");
+    store(&source, "s", &["exclude-columns=t.mark, *.email"]);
     let mut client = source.cluster.replication();
     client.send_start("s", Default::default(), &twice[..1]);
     assert!(matches!(client.event(), Event::Notice(it) if it.message.contains("is not in force")));
@@ -269,23 +286,6 @@ fn a_pin_outlasts_commits_that_cannot_see_its_table_yet() {
 }
 
 #[test]
-fn a_new_list_that_lets_a_renamed_column_go_warns_and_keeps_it_out_of_pending_rows() {
-    let source = Source::start(SCHEMA);
-    store(&source, "s", &["exclude-columns=*.email"]);
-    source.db.exec(RENAMES[0].0);
-    source.db.exec(&row("crm.users", "a"));
-    source.db.exec("SELECT walgate.configure('s', 'exclude-columns', '*.email')");
-    let notices = source.db.notices();
-    assert!(
-        notices.iter().any(|it| it.message.contains("no longer leaves out column \"mail\"")),
-        "{notices:?}"
-    );
-    assert!(notices.iter().any(|it| it.message.contains("matches no column")), "{notices:?}");
-    source.db.exec(&row("crm.users", "b"));
-    source.expect(&[JSON], &[], "a b secret");
-}
-
-#[test]
 fn a_list_that_is_stored_after_a_drop_still_restricts_the_pending_rows() {
     let source = Source::start(SCHEMA);
     store(&source, "s", &["columns=users.name"]);
@@ -308,15 +308,15 @@ fn a_clients_pins_outlast_the_reset_of_the_same_stored_list() {
 
 #[test]
 fn a_list_that_is_stored_again_covers_columns_that_no_reader_has_met() {
-    for (migration, lets_go) in [("DROP email", false), ("RENAME email TO mail", true)] {
+    for (migration, list) in
+        [("DROP email", "crm.users.email"), ("RENAME email TO mail", "crm.users.email, later.mail")]
+    {
         let source = Source::start(SCHEMA);
         store(&source, "s", &["exclude-columns=*.email"]);
         source.db.exec("CREATE TABLE later (name text, email text)");
         source.db.exec(&row("later", "a"));
         source.db.exec(&format!("ALTER TABLE later {migration}"));
-        source.db.exec("SELECT walgate.configure('s', 'exclude-columns', 'crm.users.email')");
-        let notices = source.db.notices();
-        assert_eq!(notices.iter().any(|it| it.message.contains("no longer leaves out")), lets_go);
+        store(&source, "s", &[&format!("exclude-columns={list}")]);
         assert_eq!(consume(&source, JSON), ("a".into(), String::new()), "{migration}");
     }
 }

@@ -175,8 +175,7 @@ fn neither_a_client_nor_an_old_session_gets_round_the_value_in_force() {
         &cluster,
         r#"{"*": {"exclude-columns": "t.mark"}, "s": {"exclude-columns": "t.secret"}}"#,
     );
-    assert_eq!(marks(&old.peek("s", &[])), ["a"]);
-    assert!(old.notices()[0].message.contains("\"t.mark\" is not in force"));
+    assert!(old.get_error("s", &[]).message.contains("no longer mask column \"mark\""));
 }
 
 #[test]

@@ -23,8 +23,10 @@ const CALLS: [(&str, &str); 13] = [
     ("get_changes", ""),
 ];
 
-/// Those that also need privileges on a table, which `rescue::sessions` tests.
-const TABLE_CALLS: [&str; 9] = [
+/// Those that also need a copy, or privileges on a table, which `rescue::sessions` tests.
+const TABLE_CALLS: [&str; 11] = [
+    "mask('s', 't.secret')",
+    "expose('s', 't.secret')",
     "changes()",
     "rescue(1)",
     "undo(1)",
@@ -89,7 +91,7 @@ fn a_role_without_replication_can_do_nothing_whatever_it_is_granted() {
         [cluster.as_user("plain").connect(), cluster.as_user("granted").connect(), lowered]
     {
         // The refusal is the same for a slot that does not exist.
-        let others = TABLE_CALLS.into_iter().chain(["slots", "tend()", "log()"]);
+        let others = TABLE_CALLS.into_iter().chain(["slots", "exposure", "tend()", "log()"]);
         let others = others.map(|call| format!("SELECT * FROM walgate.{call}")).collect();
         for call in [calls("s"), calls("absent"), others].concat() {
             assert_eq!(session.error(&call).code, "42501", "{call}");
@@ -120,6 +122,7 @@ fn a_slot_name_reaches_no_folder_but_its_own() {
     let (cluster, db, calls) = start();
     db.exec("SELECT pg_create_physical_replication_slot('physical')");
     db.create_slot_with("foreign", "test_decoding");
+    let before = walgate_files(cluster.dir());
     let absolute = cluster.data_dir().join("pg_replslot/s");
     let names = ["", ".", "..", "../base", "s/", "./s", "s/../s", "../pg_replslot/s", "s\n", "%s"];
     let others = [absolute.to_str().unwrap(), "physical", "foreign"];
@@ -128,7 +131,7 @@ fn a_slot_name_reaches_no_folder_but_its_own() {
         assert!(["42704", "55000", "22023"].contains(&&*error.code), "{call}: {error:?}");
         assert!(!error.message.contains('\n'), "{error:?}");
     }
-    assert_eq!(walgate_files(cluster.dir()), BTreeMap::new());
+    assert_eq!(walgate_files(cluster.dir()), before);
 }
 
 /// Shadows every built-in function and operator of up to two plain arguments with one that fails,

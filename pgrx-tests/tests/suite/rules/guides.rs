@@ -18,5 +18,8 @@ fn each_recipe_gives_the_rows_that_it_shows() {
         feed.cluster.psql(blocks[0].1);
         let rows = feed.read(slot, &[]).into_iter().filter(|record| record.contains("\"table\""));
         assert_eq!(Vec::from_iter(rows), Vec::from_iter(blocks[1].1.lines()));
+        if let [_, _, (_, query), (_, result)] = blocks[..] {
+            assert_eq!(feed.cluster.psql(query).trim(), result.trim());
+        }
     }
 }

@@ -26,6 +26,7 @@ fn keys_and_old_rows_are_replaced_and_where_sees_the_true_values() {
     );
     feed.db.exec("ALTER TABLE users REPLICA IDENTITY DEFAULT");
     assert_has(&text(&feed.refusal("replace=users.id: md5(email)")), &["22023", "part of the key"]);
+    feed.db.exec("SELECT walgate.reset('s', 'replace')");
     feed.configure(&["replace=users.id: nullif(id, 3)"]);
     feed.db.exec("INSERT INTO users VALUES (3, 'a')");
     assert_has(&feed.failure(), &["22004", "part of the key"]);

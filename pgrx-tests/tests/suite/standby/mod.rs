@@ -149,8 +149,22 @@ fn a_slot_that_a_failover_manager_copied_has_only_the_options_stored_for_it_ther
     db.exec("SELECT pg_copy_logical_replication_slot('configured', 'copied')");
     let due = |slot| marks(&db.column(&format!("SELECT data FROM walgate.peek_changes('{slot}')")));
     assert_eq!(due("configured"), [""; 0]);
-    assert_eq!(due("forgotten"), ["recent"]);
-    assert_eq!(due("copied"), ["recent"]);
+    db.create_slot("made_anew");
+    db.exec(&insert("later"));
+    for slot in ["forgotten", "copied", "made_anew"] {
+        for call in [format!("get_changes('{slot}')"), format!("snapshot('{slot}', 't')")] {
+            let refusal = db.error(&format!("SELECT walgate.{call}"));
+            assert!(
+                refusal.code == "55000" && refusal.hint.contains("walgate.reset"),
+                "{refusal:?}"
+            );
+        }
+        let refusal = standby.replication().start(slot, Default::default(), &[]).unwrap_err();
+        assert!(refusal.message.contains("has been promoted"), "{refusal:?}");
+        db.wait_for_free_slot(slot);
+        db.exec(&format!("SELECT walgate.reset('{slot}')"));
+        assert_eq!(due(slot).last().unwrap(), "later");
+    }
 }
 
 #[test]

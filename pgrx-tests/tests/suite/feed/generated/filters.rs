@@ -141,6 +141,8 @@ impl Filters {
             self.shard.map(|(number, count)| format!("shard={number}/{count}")),
             self.by_root.then(|| "partition-root".into()),
             self.only_changes.then(|| "changed-columns".into()),
+            // The query knows of no copies, so nobody could rule on one.
+            Some("hold-copies=off".into()),
         ];
         options.into_iter().flatten().collect()
     }

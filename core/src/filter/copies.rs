@@ -1,0 +1,176 @@
+//! Columns that have, or may have, the values of a masked one.
+//!
+//! The catalog shows some, such as a generated column. Others are only *suspects*: they are newer than
+//! the masks and are named like a masked column, so a person has to rule on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::pins::{ColumnOption, Mask};
+use super::tables::ColumnPattern;
+use crate::model::{Oid, TableName};
+use crate::user_text;
+
+/// A shorter name is a part of too many words, so it counts only as a word of its own.
+const SHORTEST_WITHIN_A_WORD: usize = 5;
+
+/// A column that a mask applies to, for as long as the mask's entry is in force.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Copied {
+    pub table: Oid,
+    pub column: i16,
+    pub mask: Mask,
+    /// Whether a rule of `replace` fits its values. Otherwise it is left out.
+    pub takes_rule: bool,
+}
+
+/// A copy, with the names that it had when it was found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedCopy {
+    pub copy: Copied,
+    pub table: TableName,
+    /// `None` for the whole table.
+    pub column: Option<Vec<u8>>,
+}
+
+impl NamedCopy {
+    /// As an entry of a list of columns.
+    pub fn entry(&self) -> String {
+        let column = self.column.as_deref().map_or("*".into(), spelled);
+        format!("{}.{}.{column}", spelled(&self.table.schema), spelled(&self.table.table))
+    }
+
+    pub fn is_matched_by(&self, entry: &ColumnPattern) -> bool {
+        entry.table.matches(&self.table)
+            && self
+                .column
+                .as_ref()
+                .map_or(entry.column.matches_all(), |it| entry.column.matches(it))
+    }
+
+    /// Whether the entry matches it, and could match no other copy in its schema.
+    pub fn is_named_by(&self, entry: &ColumnPattern) -> bool {
+        self.is_matched_by(entry)
+            && entry.table.table.plain().is_some()
+            && (self.column.is_none() || entry.column.plain().is_some())
+    }
+}
+
+fn spelled(name: &[u8]) -> String {
+    let text = user_text::from_bytes(name);
+    match name.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+        true => text,
+        false => format!("\"{}\"", text.replace('"', "\"\"")),
+    }
+}
+
+/// Each table that is older than the masks, with the number of its last column that is.
+pub type Older = BTreeMap<Oid, i16>;
+
+/// What has been settled about a slot's copies.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rulings {
+    /// `None` until a mask has been stored.
+    pub older: Option<Older>,
+    /// The masks that have been reset and not stored again. Meanwhile nothing becomes older, since their
+    /// suspects cannot be told.
+    pub awaited: Vec<ColumnOption>,
+    /// By `walgate.mask`. They outlast a reset, for the list that follows it.
+    pub masked: Vec<Copied>,
+    /// By `walgate.expose`.
+    pub exposed: BTreeSet<(Oid, i16)>,
+}
+
+impl Rulings {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn covers(&self, copy: &Copied) -> bool {
+        self.exposed.contains(&(copy.table, copy.column)) || self.masked.contains(copy)
+    }
+
+    pub fn mask(&mut self, copy: &Copied) {
+        self.exposed.remove(&(copy.table, copy.column));
+        self.masked.extend((!self.masked.contains(copy)).then(|| copy.clone()));
+    }
+
+    pub fn expose(&mut self, copy: &Copied) {
+        self.masked.retain(|it| (it.table, it.column) != (copy.table, copy.column));
+        self.exposed.insert((copy.table, copy.column));
+    }
+}
+
+/// The masked columns and tables that a suspect could be a copy of.
+#[derive(Default)]
+pub struct Originals {
+    /// By name, each with its type if that is known.
+    columns: BTreeMap<Vec<u8>, (Mask, Option<Oid>)>,
+    /// By the names of their columns.
+    tables: BTreeMap<BTreeSet<Vec<u8>>, Mask>,
+}
+
+impl Originals {
+    /// It only grows.
+    pub fn count(&self) -> usize {
+        self.columns.len() + self.tables.len()
+    }
+
+    pub fn add_column(&mut self, name: &[u8], mask: &Mask, ty: Option<Oid>) {
+        if self.columns.get(name).is_none_or(|known| known.1.is_none()) {
+            self.columns.insert(name.into(), (mask.clone(), ty));
+        }
+    }
+
+    /// One column is too little to know a table by.
+    pub fn add_table(&mut self, columns: BTreeSet<Vec<u8>>, mask: &Mask) {
+        if columns.len() > 1 {
+            self.tables.entry(columns).or_insert_with(|| mask.clone());
+        }
+    }
+
+    /// The mask of a column whose name is in this one's, and whether its rule would fit.
+    pub fn of_column(&self, name: &[u8], ty: Option<Oid>) -> Option<(&Mask, bool)> {
+        if let Some((mask, known)) = self.columns.get(name) {
+            return Some((mask, known.is_none() || *known == ty));
+        }
+        let found = self.columns.iter().filter(|(original, _)| has_name_in_it(name, original));
+        let (_, (mask, known)) = found.max_by_key(|(original, _)| original.len())?;
+        Some((mask, known.is_some() && *known == ty))
+    }
+
+    /// The mask of an excluded table whose columns are all among these.
+    pub fn of_table(&self, columns: &BTreeSet<Vec<u8>>) -> Option<&Mask> {
+        self.tables.iter().find(|(original, _)| original.is_subset(columns)).map(|(_, mask)| mask)
+    }
+}
+
+fn has_name_in_it(name: &[u8], original: &[u8]) -> bool {
+    let is_edge = |at: usize| match (at.checked_sub(1).map(|before| name[before]), name.get(at)) {
+        (Some(before), Some(after)) => {
+            !(before.is_ascii_alphabetic() && after.is_ascii_alphabetic())
+                || (before.is_ascii_lowercase() && after.is_ascii_uppercase())
+        }
+        _ => true,
+    };
+    let length = original.len().max(1);
+    name.windows(length).enumerate().any(|(at, part)| {
+        part.eq_ignore_ascii_case(original)
+            && (length >= SHORTEST_WITHIN_A_WORD || (is_edge(at) && is_edge(at + length)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_name_counts_only_as_a_word() {
+        for name in ["ssn", "ssn_new", "old_ssn", "ssn2", "newSsn", "SSN"] {
+            assert!(has_name_in_it(name.as_bytes(), b"ssn"), "{name}");
+        }
+        assert!(!has_name_in_it(b"classname", b"ssn") && !has_name_in_it(b"ss", b"ssn"));
+        assert!(has_name_in_it(b"newemails", b"email"));
+    }
+}
