@@ -206,12 +206,27 @@ CREATE VIEW walgate.protection AS
 COMMENT ON VIEW walgate.protection IS 'whether a rescue would work in each database, and how far back';
 GRANT SELECT ON walgate.protection TO PUBLIC;
 
+-- A role that may not see the mesh's problems gets nulls, as in a database with no mesh.
+CREATE FUNCTION walgate.mesh_states() RETURNS TABLE (mesh_stopped bigint, mesh_problems bigint, mesh_conflicts bigint)
+    LANGUAGE plpgsql ROWS 1 SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_extension JOIN pg_proc ON pronamespace = extnamespace
+               WHERE extname = 'walgate_mesh' AND proname = 'figures' AND has_function_privilege(pg_proc.oid, 'EXECUTE')) THEN
+        RETURN QUERY SELECT * FROM walgate_mesh.figures();
+    END IF;
+END $$;
+COMMENT ON FUNCTION walgate.mesh_states IS 'a source of the view walgate.metrics';
+
+-- A node of a mesh that has no slot still needs a row.
 CREATE VIEW walgate.metrics AS
+    WITH slots AS (SELECT * FROM walgate.metric_states()), mesh AS (SELECT * FROM walgate.mesh_states())
     SELECT slot_name, active, paused, alerts, held_seconds, lag_seconds, undoable_seconds, retained_bytes,
            (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
              WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
-           gate_bypassed, protected, problems
-    FROM walgate.metric_states() AS state LEFT JOIN (
+           gate_bypassed, protected, problems, mesh_stopped, mesh_problems, mesh_conflicts
+    FROM (
+        TABLE slots UNION ALL SELECT 'walgate_mesh', 0, 0, 0, 0, 0, 0, 0, 0 FROM mesh WHERE NOT EXISTS (TABLE slots)
+    ) AS state LEFT JOIN mesh ON true LEFT JOIN (
         SELECT slot_name, pg_catalog.min(protected::int)::bigint AS protected,
                pg_catalog.max(pg_catalog.cardinality(problems))::bigint AS problems
         FROM walgate.protection_states() GROUP BY slot_name

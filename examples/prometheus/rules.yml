@@ -52,6 +52,21 @@ groups:
         expr: sql_walgate{col="retained_bytes"} > 20e9 unless ignoring (col) sql_walgate{col="problems"} == 0
         labels: {severity: warning}
         annotations: {summary: "Slot {{ $labels.slot_name }} retains more than 20 GB of WAL"}
+      # Each slot has the same figures for the mesh. A link also stops while it waits for a migration.
+      - alert: WalgateMeshStopped
+        expr: max without (slot_name) (sql_walgate{col="mesh_stopped"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "A link of the mesh has stopped: see walgate_mesh.problems"}
+      - alert: WalgateMeshProblem
+        expr: max without (slot_name) (sql_walgate{col="mesh_problems"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The nodes of the mesh can come to differ: see walgate_mesh.problems"}
+      - alert: WalgateMeshConflicts
+        expr: max without (slot_name) (delta(sql_walgate{col="mesh_conflicts"}[1h])) > 100
+        labels: {severity: warning}
+        annotations: {summary: "Over 100 writes have lost a conflict within an hour: see walgate_mesh.conflicts"}
       - alert: WalgateNoMetrics
         expr: absent(sql_walgate)
         for: 5m

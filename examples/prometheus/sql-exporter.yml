@@ -21,6 +21,9 @@ jobs:
           - gate_bypassed
           - protected
           - problems
+          - mesh_stopped
+          - mesh_problems
+          - mesh_conflicts
         allow_zero_rows: true
         # A slot that has passed max_slot_wal_keep_size has a negative safe_wal_size until it is lost.
         query: |
@@ -28,7 +31,9 @@ jobs:
                  coalesce(lag_seconds, -1) AS lag_seconds, coalesce(undoable_seconds, -1) AS undoable_seconds,
                  coalesce(retained_bytes, -1) AS retained_bytes,
                  CASE WHEN safe_wal_size IS NULL THEN -1 ELSE greatest(safe_wal_size, 0) END AS safe_wal_size, gate_bypassed,
-                 coalesce(protected, -1) AS protected, coalesce(problems, -1) AS problems
+                 coalesce(protected, -1) AS protected, coalesce(problems, -1) AS problems,
+                 coalesce(mesh_stopped, -1) AS mesh_stopped, coalesce(mesh_problems, -1) AS mesh_problems,
+                 coalesce(mesh_conflicts, -1) AS mesh_conflicts
           FROM walgate.metrics
       - name: walgate_protection
         help: Whether a rescue would work in each database, from the view walgate.protection

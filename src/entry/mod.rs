@@ -29,6 +29,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             guards::install();
             worker::register_launcher();
             storage::install();
+            crate::mesh::install();
             // This makes the server object to a misspelt setting of ours.
             cfg_select! {
                 feature = "pg14" => { pgrx::pg_sys::EmitWarningsOnPlaceholders(c"walgate".as_ptr()); }

@@ -8,8 +8,8 @@ use walgate_core::protocol::{self, ColumnValue, Reader, Relation, RowChange};
 use walgate_core::user_text::{self, quoted};
 
 use super::resolve::Resolver;
-use super::transaction;
 use super::versions::Provenance;
+use super::{stops, transaction};
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
@@ -86,6 +86,7 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
 impl Inbox<'_> {
     fn store_path(&self) -> Result<()> {
         let Header { path, to, slot, .. } = &self.header;
+        stops::start_applying(path.last().map(|hop| hop.lsn).unwrap_or_default());
         let node = node::name()?;
         // Under the wrong name, this node's own transactions would come back to it.
         if !mesh::is_same_node(to, &node) {

@@ -8,9 +8,11 @@ mod conflicts;
 mod inbox;
 mod resolve;
 mod shared;
+mod stops;
 mod tombstones;
 mod transaction;
 mod versions;
 
 pub use self::inbox::receive;
 pub use self::shared::note_write;
+pub use self::stops::install;

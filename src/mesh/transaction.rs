@@ -11,6 +11,7 @@ use walgate_core::mesh::{COPIED, WriteVersion};
 use walgate_core::model::{Oid, Timestamp};
 use walgate_core::user_text::{self, quoted};
 
+use super::stops;
 use super::versions::{Horizon, Provenance};
 use crate::pg::backend::{latch, node, time, transaction};
 use crate::pg::catalog::Catalog;
@@ -119,6 +120,7 @@ fn before_commit() -> Result<()> {
             _ => Ok(()),
         }
     })
+    .inspect(|()| stops::end_applying())
 }
 
 fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVersion) -> Error {

@@ -52,7 +52,17 @@ fn a_server_that_only_seems_protected_fires_its_rules() {
     );
 }
 
-/// `expected` has each alert's name and its label.
+#[test]
+fn a_stopped_link_fires_the_rules_of_the_mesh() {
+    let cluster = Cluster::with(&[("shared_preload_libraries", "walgate"), ("walgate.keep", "1h")]);
+    let db = cluster.connect();
+    db.exec("CREATE EXTENSION walgate; CREATE EXTENSION walgate_mesh");
+    db.exec("CREATE SUBSCRIPTION s CONNECTION '' PUBLICATION p WITH (connect = false)");
+    db.wait_until("SELECT bool_and(protected AND problems = '{}') FROM walgate.protection");
+    assert_firing(&cluster, &[("WalgateMeshStopped", ""), ("WalgateMeshProblem", "")]);
+}
+
+/// `expected` has each alert's name and its label, if any.
 fn assert_firing(cluster: &Cluster, expected: &[(&str, &str)]) {
     cluster.exec("CREATE ROLE monitor LOGIN IN ROLE pg_monitor");
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();

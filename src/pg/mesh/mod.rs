@@ -7,3 +7,4 @@ pub mod subscription;
 pub mod target;
 pub mod trigger;
 mod values;
+pub mod worker_errors;

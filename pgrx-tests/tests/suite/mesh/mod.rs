@@ -5,6 +5,7 @@ mod convergence;
 mod links;
 mod migrations;
 mod past;
+mod problems;
 mod provenance;
 mod rights;
 mod sequences;
@@ -114,6 +115,15 @@ fn assert_everywhere(nodes: &[&Cluster], query: &str, expected: &str) {
     for node in nodes {
         assert_eq!(node.connect().column(query).join(" "), expected, "on {}", name(node));
     }
+}
+
+/// Waits until the view `problems` has a row that says this.
+#[track_caller]
+fn wait_for_problem(node: &Database, text: &str) {
+    node.connect().wait_until(&format!(
+        "SELECT count(*) > 0 FROM walgate_mesh.problems WHERE strpos(problem, {}) > 0",
+        walgate_tests::literal(text)
+    ));
 }
 
 fn skew_clock(node: &mut Cluster, milliseconds: i64) {
