@@ -1,5 +1,732 @@
 \echo Use "ALTER EXTENSION walgate_mesh UPDATE" to load this file. \quit
 
+CREATE OR REPLACE FUNCTION walgate_mesh.prune(age interval) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    cutoff timestamptz := clock_timestamp() - age;
+BEGIN
+    IF cutoff <= clock_timestamp() IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'the age must not be null or negative',
+            HINT = 'Give more than the longest delay or outage of any link, such as ''7 days''.';
+    END IF;
+    -- A subscription has this lock while it resolves conflicts.
+    LOCK TABLE walgate_mesh.horizon IN EXCLUSIVE MODE;
+    DELETE FROM walgate_mesh.horizon WHERE pruned_before < cutoff;
+    INSERT INTO walgate_mesh.horizon SELECT cutoff, cutoff WHERE NOT EXISTS (SELECT FROM walgate_mesh.horizon);
+    DELETE FROM walgate_mesh.versions WHERE commit_time < cutoff;
+    -- pg_upgrade loses the commit timestamps. The other tables still have the times.
+    DELETE FROM walgate_mesh.tombstones AS it
+    WHERE coalesce(pg_xact_commit_timestamp(it.xmin), (SELECT max(commit_time) FROM walgate_mesh.paths WHERE xid = it.xmin::text::bigint)) >= cutoff IS NOT TRUE
+      AND NOT EXISTS (SELECT FROM walgate_mesh.versions WHERE hash = it.hash);
+    DELETE FROM walgate_mesh.paths WHERE coalesce(nullif(commit_time, '-infinity'), pg_xact_commit_timestamp(xmin)) >= cutoff IS NOT TRUE;
+    DELETE FROM walgate_mesh.conflicts WHERE resolved_at < cutoff;
+END $$;
+
+-- Versions and failovers. The library reads and writes these three tables as it does the first four.
+
+CREATE TABLE walgate_mesh.versions (
+    hash bigint NOT NULL, relation bigint NOT NULL, key bytea NOT NULL, node text NOT NULL, lsn pg_lsn NOT NULL, commit_time timestamptz NOT NULL
+);
+CREATE INDEX versions_hash ON walgate_mesh.versions (hash);
+COMMENT ON TABLE walgate_mesh.versions IS 'the last write to each key whose row a mend or pg_repack has put there';
+
+-- Timeline 0 stands for a restore. A row has either timelines or a doubt.
+CREATE TABLE walgate_mesh.continuity (subscription bigint NOT NULL, timeline bigint, sender_timeline bigint, mended_through pg_lsn, doubted_at pg_lsn);
+COMMENT ON TABLE walgate_mesh.continuity IS 'where each subscription was last known to be in step with its sender';
+
+-- A dump has this row, so a restored database has an older one beside its own.
+CREATE TABLE walgate_mesh.installation (node text, since timestamptz NOT NULL);
+COMMENT ON TABLE walgate_mesh.installation IS 'the node that this database belongs to, and since when it records its own writes';
+INSERT INTO walgate_mesh.installation VALUES (walgate_mesh.node(), clock_timestamp());
+SELECT pg_catalog.pg_extension_config_dump('walgate_mesh.installation', '');
+GRANT SELECT ON walgate_mesh.installation TO PUBLIC;
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{versions, continuity, installation}'::text[] LOOP
+        EXECUTE format('CREATE TRIGGER ignore BEFORE INSERT OR UPDATE OR DELETE ON walgate_mesh.%1$I
+                            FOR EACH ROW EXECUTE FUNCTION walgate_mesh.ignore();
+                        ALTER TABLE walgate_mesh.%1$I ENABLE REPLICA TRIGGER ignore, REPLICA IDENTITY FULL', name);
+    END LOOP;
+END $$;
+
+CREATE FUNCTION walgate_mesh.version_of("table" regclass, writer xid, VARIADIC key "any")
+    RETURNS TABLE (node text, lsn pg_lsn, commit_time timestamptz) LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'walgate_mesh_version_of';
+CREATE FUNCTION walgate_mesh.save_version("table" regclass, node text, lsn pg_lsn, commit_time timestamptz, is_deleted bool, VARIADIC key "any")
+    RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_save_version';
+CREATE FUNCTION walgate_mesh.begin_mend(peer text, lsn pg_lsn) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_begin_mend';
+
+CREATE FUNCTION walgate_mesh.timeline() RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint END
+$$;
+
+CREATE FUNCTION walgate_mesh.subscriptions() RETURNS SETOF pg_catalog.pg_subscription LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM pg_subscription WHERE subdbid = (SELECT oid FROM pg_database WHERE datname = current_database())
+$$;
+
+CREATE FUNCTION walgate_mesh.is_shared(part oid) RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = part AND tgname = 'walgate_mesh_shared')
+$$;
+
+-- A node's own dump lacks its versions and deleted keys, and whatever came after it. Another node's
+-- dump is a first copy, which the stream then brings up to date.
+CREATE PROCEDURE walgate_mesh.note_subscriptions()
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
+DECLARE
+    own timestamptz := (SELECT max(since) FROM walgate_mesh.installation);
+    is_restored bool := EXISTS (SELECT FROM walgate_mesh.installation WHERE since < own AND lower(node) = lower(walgate_mesh.node()));
+BEGIN
+    UPDATE walgate_mesh.installation SET node = walgate_mesh.node() WHERE since = own AND node IS DISTINCT FROM walgate_mesh.node();
+    DELETE FROM walgate_mesh.continuity
+    WHERE subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions()) OR (is_restored AND timeline <> 0);
+    INSERT INTO walgate_mesh.continuity (subscription, timeline)
+    SELECT oid, CASE WHEN is_restored THEN 0 ELSE walgate_mesh.timeline() END FROM walgate_mesh.subscriptions()
+    WHERE oid::bigint NOT IN (SELECT subscription FROM walgate_mesh.continuity WHERE timeline IS NOT NULL);
+END $$;
+CALL walgate_mesh.note_subscriptions();
+CREATE FUNCTION walgate_mesh.note_subscription() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    CALL walgate_mesh.note_subscriptions();
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_note_subscription ON ddl_command_end WHEN TAG IN ('CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION')
+    EXECUTE FUNCTION walgate_mesh.note_subscription();
+ALTER EVENT TRIGGER walgate_mesh_note_subscription ENABLE ALWAYS;
+
+-- The key columns of an index, with the operator by which two rows clash in each.
+CREATE FUNCTION walgate_mesh.index_columns(index oid) RETURNS TABLE (nth bigint, number smallint, expression text, operator text)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT nth, indkey[nth - 1],
+           format('(%s)%s', pg_get_indexdef(indexrelid, nth::int, false), ' COLLATE ' || nullif(indcollation[nth - 1], 0)::regcollation),
+           format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+    FROM pg_index CROSS JOIN unnest(indclass::oid[]) WITH ORDINALITY AS it (class, nth)
+    JOIN pg_opclass ON pg_opclass.oid = class
+    JOIN pg_operator ON pg_operator.oid = coalesce(
+        (SELECT conexclop[nth] FROM pg_constraint WHERE conindid = indexrelid AND conrelid = indrelid AND conexclop IS NOT NULL),
+        (SELECT amopopr FROM pg_amop WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)))
+    WHERE indexrelid = index
+$$;
+
+CREATE FUNCTION walgate_mesh.key_columns(part oid) RETURNS TABLE (nth bigint, name text, type oid, type_name text, operator text)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT nth, attname::text, atttypid, format_type(atttypid, atttypmod), operator
+    FROM pg_index CROSS JOIN walgate_mesh.index_columns(indexrelid) JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+    WHERE indrelid = part AND indisprimary AND indimmediate
+$$;
+
+-- pg_repack makes its copy under the snapshot that this runs in. The library notes the writes that follow.
+CREATE FUNCTION walgate_mesh.keep_versions() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    part regclass;
+    key text;
+BEGIN
+    FOR part, key IN
+        SELECT tgrelid, (SELECT string_agg('t.' || quote_ident(name), ', ' ORDER BY nth) FROM walgate_mesh.key_columns(tgrelid))
+        FROM pg_event_trigger_ddl_commands() AS command
+        JOIN pg_trigger ON command.schema_name = 'repack' AND tgname = 'repack_trigger' AND object_identity = 'repack.table_' || tgrelid
+        WHERE walgate_mesh.is_shared(tgrelid) OR tgrelid IN (SELECT srrelid FROM pg_subscription_rel)
+    LOOP
+        CONTINUE WHEN key IS NULL OR NOT current_setting('track_commit_timestamp')::bool;
+        EXECUTE format('SELECT count(walgate_mesh.save_version($1, v.node, v.lsn, v.commit_time, false, %2$s))
+                        FROM ONLY %1$s AS t, walgate_mesh.version_of($1, t.xmin, %2$s) AS v
+                        WHERE v.commit_time >= ALL (SELECT pruned_before FROM walgate_mesh.horizon)', part, key) USING part;
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_keep_versions ON ddl_command_end WHEN TAG IN ('CREATE TABLE AS')
+    EXECUTE FUNCTION walgate_mesh.keep_versions();
+ALTER EVENT TRIGGER walgate_mesh_keep_versions ENABLE ALWAYS;
+
+CREATE FUNCTION walgate_mesh.failover_problems() RETURNS TABLE (kind text, object text, problem text, hint text)
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY
+    SELECT DISTINCT 'unmended', subname::text,
+           CASE WHEN timeline = 0 THEN 'this node has been restored from a dump, and may lack rows'
+                WHEN timeline IS NOT NULL THEN 'this node has failed over, and may lack rows'
+                ELSE 'its sender has been mended, and has got rows that this node lacks' END,
+           format('Run CALL walgate_mesh.mend(%L).', subname)
+    FROM walgate_mesh.continuity JOIN walgate_mesh.subscriptions() ON oid::bigint = subscription
+    WHERE timeline <> walgate_mesh.timeline() OR doubted_at IS NOT NULL;
+
+    IF NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT temporary AND slot_name <> 'walgate')
+       AND NOT EXISTS (SELECT FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL AND replay_lsn IS NOT NULL) THEN
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT 'failover', subname::text, 'it confirms rows before a standby has them, and no mend brings back those of ' || min(srrelid::regclass::text),
+           format('Share the table. Or name the standby in synchronous_standby_names, and run ALTER SUBSCRIPTION %I SET (synchronous_commit = on).', subname)
+    FROM walgate_mesh.subscriptions() AS link JOIN pg_subscription_rel ON srsubid = link.oid
+    JOIN pg_class ON pg_class.oid = srrelid AND relnamespace <> 'walgate_mesh'::regnamespace AND NOT walgate_mesh.is_shared(srrelid)
+    WHERE lower(subsynccommit) IN ('off', 'local', 'false', 'no', '0') OR current_setting('synchronous_standby_names') = ''
+    GROUP BY subname;
+    IF to_regclass('walgate.options') IS NOT NULL THEN
+        RETURN QUERY
+        SELECT 'failover', slot_name::text, 'its relay-to is stored on this server alone, so a standby would not have it',
+               'Declare it in walgate.slot_options, and then run walgate.reset for it.'
+        FROM walgate.options AS it JOIN pg_replication_slots USING (slot_name)
+        WHERE it.name = 'relay-to' AND it.source = 'stored' AND pg_replication_slots.database = current_database();
+    END IF;
+END $$;
+
+-- Mending. A row travels as an array of text, with its columns in the order of their names. Those up to
+-- pruned_before also run on the peer, for the role that the subscription connects as.
+
+CREATE FUNCTION walgate_mesh.describe(part oid) RETURNS jsonb LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object(
+        'is_shared', walgate_mesh.is_shared(part),
+        'columns', jsonb_object_agg(attname, format_type(atttypid, atttypmod)),
+        'key', ARRAY(SELECT name FROM walgate_mesh.key_columns(part) ORDER BY nth))
+    FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid AND relkind = 'r'
+    WHERE attrelid = part AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0
+$$;
+
+-- Pieces of SQL in which t is the table's row, and p has the array.
+CREATE FUNCTION walgate_mesh.pieces(part oid, columns text[],
+        OUT own_fields text, OUT own_key text, OUT peer_row text, OUT peer_key text, OUT same_key text)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    -- A cast to text could be a function of the table's owner.
+    SELECT format('ARRAY[%s]', string_agg(format('CASE WHEN num_nulls(t.%1$I) = 0 THEN concat(t.%1$I) END COLLATE "C"', name), ', ' ORDER BY place)),
+           string_agg(format('t.%I', name), ', ' ORDER BY key.nth) FILTER (WHERE key.nth > 0),
+           string_agg(format('%s AS %I', value, name), ', ' ORDER BY place),
+           string_agg(value, ', ' ORDER BY key.nth) FILTER (WHERE key.nth > 0),
+           string_agg(format('t.%I %s %s', name, key.operator, value), ' AND ') FILTER (WHERE key.nth > 0)
+    FROM unnest(columns) WITH ORDINALITY AS it (name, place)
+    LEFT JOIN walgate_mesh.key_columns(part) AS key USING (name)
+    JOIN pg_attribute ON attrelid = part AND attname = name
+    CROSS JOIN format('p.fields[%s]::%s', place, format_type(atttypid, atttypmod)) AS value
+$$;
+
+CREATE FUNCTION walgate_mesh.deleted_keys(part oid, columns text[]) RETURNS TABLE (fields text[])
+    LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    places int[];
+    are_enums bool[];
+    rest bytea;
+    size int;
+    value text;
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = session_user AND (rolsuper OR rolreplication)) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'only a role with the REPLICATION attribute can read deleted keys';
+    END IF;
+    SELECT array_agg(array_position(columns, name) ORDER BY nth), array_agg(typoutput = 'enum_out'::regproc ORDER BY nth) INTO places, are_enums
+    FROM walgate_mesh.key_columns(part) JOIN pg_type ON pg_type.oid = type;
+    <<keys>>
+    FOR rest IN SELECT DISTINCT key FROM walgate_mesh.tombstones WHERE relation = part::bigint LOOP
+        fields := array_fill(NULL::text, ARRAY[cardinality(columns)]);
+        -- Each part is its length and its text. That of an enum is its oid.
+        FOR nth IN 1..cardinality(places) LOOP
+            CONTINUE keys WHEN rest = '';
+            size := ('x' || encode(substr(rest, 1, 4), 'hex'))::bit(32)::int;
+            value := convert_from(substr(rest, 5, size), getdatabaseencoding());
+            fields[places[nth]] := CASE WHEN are_enums[nth] THEN (SELECT enumlabel::text FROM pg_enum WHERE oid::text = value) ELSE value END;
+            CONTINUE keys WHEN fields[places[nth]] IS NULL;
+            rest := substr(rest, 5 + size);
+        END LOOP;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+-- Each row and each deleted key, with its version. It is stable, so that all tables are read under one snapshot.
+CREATE FUNCTION walgate_mesh.states_of(part regclass, columns text[])
+    RETURNS TABLE (has_row bool, fields text[], node text, lsn pg_lsn, commit_time timestamptz)
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
+DECLARE
+    sql record := walgate_mesh.pieces(part, columns);
+BEGIN
+    RETURN QUERY EXECUTE format(
+        'SELECT true, %2$s COLLATE "default", v.* FROM ONLY %1$s AS t, walgate_mesh.version_of($1, t.xmin, %3$s) AS v
+         UNION ALL
+         SELECT false, p.fields, v.* FROM walgate_mesh.deleted_keys($1, $2) AS p, walgate_mesh.version_of($1, NULL, %4$s) AS v
+         WHERE v.commit_time > ''-infinity'' AND NOT EXISTS (SELECT FROM ONLY %1$s AS t WHERE %5$s)',
+        part, sql.own_fields, sql.own_key, sql.peer_key, sql.same_key) USING part, columns;
+END $$;
+
+-- What holds back, drops or alters rows on a link. A mend reads the tables themselves, and would pass it by.
+CREATE FUNCTION walgate_mesh.filters_of(slot name, publications text[]) RETURNS text
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass('walgate.options') IS NULL THEN
+        RETURN 'options that cannot be seen without the extension walgate';
+    END IF;
+    RETURN (SELECT string_agg(filter, ', ') FROM (
+        SELECT 'option ' || name FROM walgate.options
+        WHERE slot_name = slot AND source <> 'client' AND name NOT IN ('relay-to', 'format', 'nodes', 'exclude-nodes', 'heartbeat', 'keep')
+        UNION ALL
+        SELECT 'publication ' || pubname FROM pg_publication
+        WHERE pubname = ANY (publications) AND (NOT (pubinsert AND pubupdate AND pubdelete) OR EXISTS (
+            SELECT FROM pg_publication_rel AS it
+            WHERE prpubid = pg_publication.oid AND jsonb_strip_nulls(to_jsonb(it.*)) ?| '{prqual, prattrs}' AND walgate_mesh.is_shared(prrelid)))
+    ) AS it (filter));
+END $$;
+
+CREATE FUNCTION walgate_mesh.pruned_before() RETURNS timestamptz LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(max(pruned_before), '-infinity') FROM walgate_mesh.horizon
+$$;
+
+-- Runs a query on a subscription's sender. It returns rows of one text value, or puts them into a table.
+CREATE FUNCTION walgate_mesh.ask(link oid, query text, "into" regclass DEFAULT NULL) RETURNS text
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    home regnamespace := (SELECT extnamespace FROM pg_extension WHERE extname = 'dblink');
+    is_borrowed bool := home IS NULL;
+    connection text := (SELECT subconninfo FROM pg_subscription WHERE oid = link);
+    answer text;
+BEGIN
+    -- No other session sees it, as it is gone before the commit.
+    IF is_borrowed THEN
+        home := 'walgate_mesh';
+        CREATE EXTENSION dblink SCHEMA walgate_mesh;
+    END IF;
+    query := 'SET search_path = pg_catalog; SET DateStyle = ISO; SET statement_timeout = 0; ' || query;
+    IF "into" IS NULL THEN
+        EXECUTE format('SELECT answer FROM %s.dblink($1, $2) AS (answer text)', home) INTO answer USING connection, query;
+    ELSE
+        EXECUTE format('INSERT INTO %s SELECT * FROM %s.dblink($1, $2) AS (%s)', "into", home,
+                       (SELECT string_agg(format('%I %s', attname, atttypid::regtype), ', ' ORDER BY attnum)
+                        FROM pg_attribute WHERE attrelid = "into" AND attnum > 0)) USING connection, query;
+    END IF;
+    IF is_borrowed THEN
+        DROP EXTENSION dblink;
+    END IF;
+    RETURN answer;
+END $$;
+
+CREATE FUNCTION walgate_mesh.drop_mend_tables() RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS
+    'DROP TABLE IF EXISTS pg_temp.walgate_peer, pg_temp.walgate_parts, pg_temp.walgate_states, pg_temp.walgate_writes';
+
+-- Fills the temporary tables walgate_peer, which has one row, and walgate_parts.
+CREATE FUNCTION walgate_mesh.plan_mend(subscription name, tables regclass[], skip bigint, unfiltered bool) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
+DECLARE
+    link record;
+    parts regclass[];
+    part regclass;
+    peer jsonb;
+    own jsonb;
+    other jsonb;
+    wanted jsonb;
+    applied pg_lsn;
+    reached pg_lsn;
+    unshared text[];
+BEGIN
+    SELECT * INTO link FROM walgate_mesh.subscriptions() WHERE subname = subscription;
+    IF NOT FOUND THEN
+        RAISE undefined_object USING MESSAGE = format('subscription "%s" does not exist', subscription),
+            HINT = 'Name this database''s subscription to the node that has the rows.';
+    ELSIF skip IS NOT NULL AND tables IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a mend that skips a transaction covers every table', HINT = 'Leave "tables" out.';
+    ELSIF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = link.oid AND srsubstate IN ('i', 'd')) THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('subscription "%s" is still copying its tables', subscription),
+            HINT = 'Wait for that. To fill the tables by a mend instead, subscribe with copy_data = false.';
+    END IF;
+    SELECT array_agg(srrelid::regclass ORDER BY srrelid) INTO parts FROM pg_subscription_rel JOIN pg_class ON pg_class.oid = srrelid
+    WHERE srsubid = link.oid AND relnamespace <> 'walgate_mesh'::regnamespace
+      AND (tables IS NULL OR srrelid = ANY (tables) OR EXISTS (SELECT FROM pg_partition_ancestors(srrelid) WHERE relid = ANY (tables)));
+    FOR part IN SELECT unnest(tables) EXCEPT (SELECT unnest(parts) UNION SELECT pg_partition_ancestors(unnest(parts))) LOOP
+        RAISE invalid_parameter_value USING MESSAGE = format('subscription "%s" does not have table %s', subscription, coalesce(part::text, 'null')),
+            HINT = 'Publish it, and refresh the subscription with copy_data = false.';
+    END LOOP;
+
+    -- A promoted sender can be behind the position that this node has applied, and would send nothing up to there.
+    SELECT remote_lsn INTO applied FROM pg_replication_origin_status WHERE external_id = 'pg_' || link.oid;
+    LOOP
+        peer := walgate_mesh.ask(link.oid, format(
+            'SELECT jsonb_build_object(''node'', walgate_mesh.node(), ''timeline'', walgate_mesh.timeline(),
+                 ''lsn'', CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END,
+                 ''pruned_before'', walgate_mesh.pruned_before(), ''filters'', walgate_mesh.filters_of(%1$L, %3$L),
+                 ''confirmed'', (SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = %1$L),
+                 ''tables'', (SELECT jsonb_object_agg(name, walgate_mesh.describe(to_regclass(name))) FROM unnest(%2$L::text[]) AS name))',
+            link.subslotname, parts, link.subpublications));
+        IF peer->>'confirmed' IS NULL THEN
+            RAISE undefined_object USING MESSAGE = format('node "%s" has no slot "%s"', peer->>'node', link.subslotname),
+                HINT = 'Create it first, so that it has the writes which follow the mend.';
+        END IF;
+        reached := peer->>'lsn';
+        EXIT WHEN reached >= greatest(applied, (peer->>'confirmed')::pg_lsn);
+        PERFORM walgate_mesh.ask(link.oid, 'SELECT concat(pg_current_xact_id(), pg_switch_wal())');
+    END LOOP;
+
+    PERFORM walgate_mesh.drop_mend_tables();
+    CREATE TEMP TABLE walgate_peer AS
+    SELECT link.oid AS link, link.subslotname AS slot, peer->>'node' AS node, (peer->>'timeline')::bigint AS timeline, reached AS lsn,
+           least((peer->>'pruned_before')::timestamptz, walgate_mesh.pruned_before()) AS forgotten, skip IS NOT NULL AS skips;
+    CREATE TEMP TABLE walgate_parts (
+        part oid, columns text[], is_shared bool, own_fields text, own_key text, peer_row text, peer_key text, same_key text);
+    FOREACH part IN ARRAY coalesce(parts, '{}') LOOP
+        own := walgate_mesh.describe(part);
+        other := nullif(peer->'tables'->part::text, 'null');
+        -- A node that only reads a table can have columns of its own.
+        wanted := CASE own->>'is_shared' WHEN 'true' THEN own->'columns' ELSE '{}' END || CASE other->>'is_shared' WHEN 'true' THEN other->'columns' ELSE '{}' END;
+        IF wanted = '{}' AND tables IS NULL THEN
+            unshared := unshared || part::text;
+            CONTINUE;
+        ELSIF wanted = '{}' THEN
+            RAISE object_not_in_prerequisite_state USING MESSAGE = format('neither node shares table %s', part), HINT = 'Share it first.';
+        ELSIF (own->'columns' @> wanted AND other->'columns' @> wanted AND own->'key' = other->'key' AND own->'key' <> '[]') IS NOT TRUE THEN
+            RAISE object_not_in_prerequisite_state USING MESSAGE = format('table %s has other columns or another key on node "%s"', part, peer->>'node'),
+                DETAIL = format('Here it is %s, and there %s.', own - 'is_shared', coalesce((other - 'is_shared')::text, 'missing')),
+                HINT = 'Finish the migration on both nodes first.';
+        END IF;
+        INSERT INTO pg_temp.walgate_parts
+        SELECT part, names, (own->'is_shared')::bool, sql.*
+        FROM (SELECT array_agg(name ORDER BY name COLLATE "C") FROM jsonb_object_keys(wanted) AS name) AS it (names), walgate_mesh.pieces(part, names) AS sql;
+    END LOOP;
+    IF peer->>'filters' IS NOT NULL AND unfiltered IS NOT TRUE AND EXISTS (SELECT FROM pg_temp.walgate_parts) THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('a mend would pass by what node "%s" holds back or leaves out', peer->>'node'),
+            DETAIL = format('The link has %s.', peer->>'filters'), HINT = 'To take its rows as they are now all the same, give unfiltered => true.';
+    ELSIF unshared IS NOT NULL THEN
+        RAISE WARNING 'tables that are not shared are not mended: %', array_to_string(unshared, ', ');
+    END IF;
+    IF pg_replication_origin_oid('walgate_mend') IS NULL THEN
+        PERFORM pg_replication_origin_create('walgate_mend');
+    END IF;
+END $$;
+
+-- Moves the keys that need it from a table of the peer's states to walgate_writes, each with an action:
+--   take    the peer's row or delete is the later one, or neither node knows which is
+--   note    the rows are equal, and only the peer knows their version
+--   resend  the transaction that is skipped has no version, so this node's row is written again
+--   evict   likewise for a deleted key, or the row breaks a constraint, so it is deleted on every node
+CREATE FUNCTION walgate_mesh.judge(source regclass) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
+DECLARE
+    it record;
+BEGIN
+    FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
+        EXECUTE format($sql$
+            WITH p AS (%2$s)
+            INSERT INTO pg_temp.walgate_writes
+            SELECT p.part, p.has_row, p.fields, p.node, p.lsn, p.commit_time, chosen.action, t.ctid, own.fields, v.node, v.lsn, v.commit_time
+            FROM p LEFT JOIN ONLY %1$s AS t ON %5$s
+            CROSS JOIN pg_temp.walgate_peer AS peer
+            CROSS JOIN LATERAL walgate_mesh.version_of($1, t.xmin, %4$s) AS v
+            CROSS JOIN LATERAL (SELECT CASE WHEN t.ctid IS NOT NULL THEN %3$s END) AS own (fields)
+            CROSS JOIN LATERAL (SELECT own.fields IS DISTINCT FROM CASE WHEN p.has_row THEN p.fields END,
+                                       lower(p.node) COLLATE "C" > lower(v.node) AND v.node <> '',
+                                       lower(p.node) COLLATE "C" < lower(v.node) AND p.node <> '') AS it (differs, is_after, is_before)
+            CROSS JOIN LATERAL (SELECT CASE
+                WHEN it.differs AND peer.skips AND $2 AND p.commit_time = '-infinity' AND t.ctid IS NOT NULL THEN 'resend'
+                WHEN it.differs AND peer.skips AND $2 AND p.commit_time = '-infinity' AND v.commit_time > '-infinity' THEN 'evict'
+                WHEN it.differs AND (p.commit_time > v.commit_time OR p.commit_time = v.commit_time AND NOT it.is_before
+                                  OR p.commit_time = '-infinity' AND v.commit_time < peer.forgotten) THEN 'take'
+                WHEN it.differs OR p.commit_time < peer.forgotten OR (p.commit_time, it.is_after) <= (v.commit_time, false) THEN NULL
+                WHEN t.ctid IS NULL OR v.commit_time = '-infinity' THEN 'note'
+                ELSE 'take' END) AS chosen (action)
+            WHERE chosen.action IS NOT NULL $sql$,
+            it.part::regclass,
+            CASE WHEN source = 'pg_temp.walgate_writes'::regclass THEN 'DELETE FROM pg_temp.walgate_writes WHERE part = $1 AND action <> ''note'' RETURNING *'
+                 ELSE format('SELECT * FROM %s WHERE part = $1', source) END,
+            it.own_fields, it.peer_key, it.same_key) USING it.part, it.is_shared;
+    END LOOP;
+    ANALYZE pg_temp.walgate_writes;
+END $$;
+
+-- Finds the differences, with no lock on any row.
+CREATE FUNCTION walgate_mesh.compare() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
+DECLARE
+    peer record;
+    it record;
+    parts json := (SELECT json_agg(json_build_object('part', part, 'name', part::regclass, 'columns', columns)) FROM pg_temp.walgate_parts);
+    before pg_lsn;
+    received pg_lsn;
+    patience int := 0;
+BEGIN
+    SELECT * INTO peer FROM pg_temp.walgate_peer;
+    CREATE TEMP TABLE walgate_states (part oid, has_row bool, fields text[], node text, lsn pg_lsn, commit_time timestamptz);
+    CREATE TEMP TABLE walgate_writes (
+        LIKE pg_temp.walgate_states, action text, own_at tid, own_fields text[], own_node text, own_lsn pg_lsn, own_time timestamptz);
+    CREATE INDEX ON pg_temp.walgate_writes (part);
+    PERFORM walgate_mesh.ask(peer.link, format(
+        'SELECT part, state.* FROM json_to_recordset(%L) AS (part oid, name text, columns text[]), walgate_mesh.states_of(name::regclass, columns) AS state',
+        parts), 'pg_temp.walgate_states');
+    CREATE INDEX ON pg_temp.walgate_states (part);
+    ANALYZE pg_temp.walgate_states (part);
+
+    -- What a working link is about to bring is best left to it, as it then travels on with its version.
+    WHILE patience < 20 LOOP
+        SELECT received_lsn INTO received FROM pg_stat_subscription WHERE subid = peer.link AND relid IS NULL AND received_lsn IS NOT NULL;
+        EXIT WHEN received IS NULL OR received >= peer.lsn;
+        patience := CASE WHEN received > before THEN 0 ELSE patience + 1 END;
+        before := greatest(before, received);
+        PERFORM pg_sleep(0.05), pg_stat_clear_snapshot();
+    END LOOP;
+
+    FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
+        EXECUTE format('INSERT INTO pg_temp.walgate_states SELECT $1, false, %s, '''', ''0/0'', ''-infinity'' FROM ONLY %s AS t
+                        WHERE NOT EXISTS (SELECT FROM (SELECT fields FROM pg_temp.walgate_states WHERE part = $1 OFFSET 0) AS p WHERE %s)',
+                       it.own_fields, it.part::regclass, it.same_key) USING it.part;
+    END LOOP;
+    PERFORM walgate_mesh.judge('pg_temp.walgate_states');
+    DROP TABLE pg_temp.walgate_states;
+END $$;
+
+-- Locks out the writers of the tables that have differences, or of all, and judges those keys again.
+-- It lets go whenever it has to wait, so that no writer stands long in line or ends in a deadlock.
+CREATE FUNCTION walgate_mesh.lock_parts(is_for_all bool) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+DECLARE
+    names text := (SELECT string_agg('ONLY ' || part::regclass, ', ' ORDER BY part) FROM pg_temp.walgate_parts
+                   WHERE is_for_all OR part IN (SELECT part FROM pg_temp.walgate_writes WHERE action <> 'note'));
+    patience int := 0;
+BEGIN
+    WHILE names IS NOT NULL LOOP
+        patience := patience + 25;
+        PERFORM set_config('lock_timeout', patience::text, true);
+        BEGIN
+            EXECUTE format('LOCK TABLE %s IN EXCLUSIVE MODE', names);
+            PERFORM set_config('lock_timeout', '0', true);
+            PERFORM walgate_mesh.judge('pg_temp.walgate_writes');
+            RETURN;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(patience / 1000.0);
+        END;
+    END LOOP;
+END $$;
+
+-- Writes the rows of walgate_writes that have this action, with no cascade and no ordinary trigger.
+CREATE FUNCTION walgate_mesh.write_rows(action text) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET session_replication_role = replica
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC AS $$
+DECLARE
+    it record;
+    own text := '(SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS p';
+    stored text;
+    settings text;
+    is_in_place bool;
+BEGIN
+    FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes AS w WHERE w.action = $1) ORDER BY part LOOP
+        SELECT string_agg(quote_ident(attname), ', '), string_agg(format('%1$I = new.%1$I', attname), ', ') FILTER (WHERE attidentity <> 'a'),
+               bool_and(attidentity <> 'a' OR attname IN (SELECT name FROM walgate_mesh.key_columns(it.part)))
+        INTO stored, settings, is_in_place FROM pg_attribute WHERE attrelid = it.part AND attname = ANY (it.columns) AND attgenerated = '';
+        -- Updates could clash in another unique index on their way, where deletes and then inserts do not.
+        is_in_place := is_in_place AND settings IS NOT NULL AND NOT (it.is_shared AND action = 'take' AND EXISTS (
+            SELECT FROM pg_index WHERE indrelid = it.part AND (indisunique OR indisexclusion) AND indimmediate AND NOT indisprimary));
+        EXECUTE format('DELETE FROM ONLY %s AS t USING %s WHERE t.ctid = p.own_at AND NOT (p.has_row AND $3)', it.part::regclass, own)
+            USING it.part, action, is_in_place;
+        IF is_in_place THEN
+            EXECUTE format('UPDATE ONLY %s AS t SET %s FROM (SELECT p.own_at AS ctid, %s FROM %s WHERE p.has_row) AS new WHERE t.ctid = new.ctid',
+                           it.part::regclass, settings, it.peer_row, own) USING it.part, action;
+        END IF;
+        EXECUTE format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM (SELECT %3$s FROM %4$s
+                            WHERE p.has_row AND (p.own_at IS NULL OR NOT $3)) AS new', it.part::regclass, stored, it.peer_row, own)
+            USING it.part, action, is_in_place;
+    END LOOP;
+END $$;
+
+-- Deletes the rows that would clash with the peer's in a unique or exclusion index, takes the peer's, and
+-- deletes the rows that then have no parent. Returns each deleted row. The caller rolls it all back.
+CREATE FUNCTION walgate_mesh.try_evictions() RETURNS TABLE (part oid, fields text[])
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET session_replication_role = replica
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET extra_float_digits = 3 SET bytea_output = hex AS $$
+DECLARE
+    it record;
+    has_deleted bool := true;
+BEGIN
+    FOR it IN
+        SELECT own.*, coalesce(pg_get_expr(indpred, indrelid), 'true') AS predicate, sql.*
+        FROM pg_temp.walgate_parts AS own JOIN pg_index ON indrelid = own.part AND (indisunique OR indisexclusion) AND NOT indisprimary,
+        LATERAL (SELECT string_agg(format('%s AS key_%s', expression, nth), ', '),
+                        string_agg(format('(own.key_%1$s %2$s new.key_%1$s%3$s)', nth, operator,
+                                          CASE WHEN to_jsonb(pg_index.*) @> '{"indnullsnotdistinct": true}'
+                                               THEN format(' OR num_nulls(own.key_%1$s, new.key_%1$s) = 2', nth) END), ' AND ')
+                 FROM walgate_mesh.index_columns(indexrelid)) AS sql (keys, clashes)
+        WHERE own.is_shared
+    LOOP
+        RETURN QUERY EXECUTE format(
+            'WITH taken AS MATERIALIZED (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''take'')
+             DELETE FROM ONLY %1$s AS t WHERE ctid = ANY (ARRAY(
+                 SELECT own.ctid FROM (SELECT ctid, %2$s FROM ONLY %1$s WHERE %3$s) AS own
+                 JOIN (SELECT %2$s FROM (SELECT %4$s FROM taken AS p WHERE p.has_row OFFSET 0) AS new WHERE %3$s) AS new ON %5$s
+                 EXCEPT SELECT own_at FROM taken))
+             RETURNING $1, %6$s COLLATE "default"', it.part::regclass, it.keys, it.predicate, it.peer_row, it.clashes, it.own_fields) USING it.part;
+    END LOOP;
+    PERFORM walgate_mesh.write_rows('take');
+    WHILE has_deleted LOOP
+        has_deleted := false;
+        FOR it IN
+            SELECT own.*, CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END || confrelid::regclass AS parent, sql.*
+            FROM pg_temp.walgate_parts AS own JOIN pg_trigger ON tgrelid = own.part AND tgfoid = '"RI_FKey_check_ins"'::regproc
+            JOIN pg_constraint AS fk ON fk.oid = tgconstraint AND convalidated AND NOT to_jsonb(fk.*) @> '{"conperiod": true}'
+            JOIN pg_class ON pg_class.oid = confrelid,
+            LATERAL (SELECT string_agg(format('t.%I', child.attname), ', '),
+                            string_agg(format('parent.%I OPERATOR(%s.%s) t.%I%s', parent.attname, oprnamespace::regnamespace, oprname, child.attname,
+                                              ' COLLATE ' || nullif(parent.attcollation, 0)::regcollation), ' AND ')
+                     FROM unnest(conkey, confkey, conpfeqop) AS pair (child_number, parent_number, operator)
+                     JOIN pg_attribute AS child ON child.attrelid = conrelid AND child.attnum = child_number
+                     JOIN pg_attribute AS parent ON parent.attrelid = confrelid AND parent.attnum = parent_number
+                     JOIN pg_operator ON pg_operator.oid = operator) AS sql (keys, matches)
+            WHERE own.is_shared
+        LOOP
+            RETURN QUERY EXECUTE format(
+                'DELETE FROM ONLY %s AS t WHERE num_nulls(%s) = 0 AND NOT EXISTS (SELECT FROM %s AS parent WHERE %s) RETURNING $1, %s COLLATE "default"',
+                it.part::regclass, it.keys, it.parent, it.matches, it.own_fields) USING it.part;
+            has_deleted := has_deleted OR FOUND;
+        END LOOP;
+    END LOOP;
+END $$;
+
+CREATE FUNCTION walgate_mesh.record_mend(action text, kind text) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin
+    SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+DECLARE
+    it record;
+    sides text[] := CASE action WHEN 'take' THEN '{peer, own}' ELSE '{own, peer}' END;
+BEGIN
+    FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes AS w WHERE w.action = $1) ORDER BY part LOOP
+        EXECUTE format($sql$
+            INSERT INTO walgate_mesh.conflicts
+            SELECT clock_timestamp(), $1::regclass::text,
+                   (SELECT to_jsonb(key.*) FROM (SELECT %2$s FROM (SELECT w.fields) AS p) AS key (%3$s)), $3,
+                   %4$s.row, %5$s.row, nullif(%4$s.node, ''), nullif(%4$s.time, '-infinity'), nullif(%5$s.node, ''), nullif(%5$s.time, '-infinity')
+            FROM (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS w,
+            LATERAL (SELECT (SELECT to_jsonb(r.*) FROM (SELECT %1$s FROM (SELECT w.fields) AS p WHERE w.has_row) AS r), w.node, w.commit_time) AS peer ("row", node, time),
+            LATERAL (SELECT (SELECT to_jsonb(r.*) FROM (SELECT %1$s FROM (SELECT w.own_fields) AS p (fields) WHERE w.own_fields IS NOT NULL) AS r),
+                            w.own_node, w.own_time) AS own ("row", node, time)
+            WHERE %5$s.row IS NOT NULL AND own.row IS DISTINCT FROM peer.row $sql$,
+            it.peer_row, it.peer_key, (SELECT string_agg(quote_ident(name), ', ' ORDER BY nth) FROM walgate_mesh.key_columns(it.part)), sides[1], sides[2])
+        USING it.part, action, kind;
+    END LOOP;
+END $$;
+
+-- Makes the writes that must reach every node. They are this node's own, and so are the latest.
+CREATE FUNCTION walgate_mesh.overrule(evict bool) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET session_replication_role = replica
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC AS $$
+DECLARE
+    it record;
+    misfits jsonb;
+    evicted text := '(SELECT fields FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''evict'' OFFSET 0) AS p';
+BEGIN
+    IF NOT evict AND NOT EXISTS (SELECT FROM pg_temp.walgate_writes WHERE action IN ('resend', 'evict')) THEN
+        RETURN;
+    END IF;
+    PERFORM walgate_mesh.lock_parts(evict);
+    PERFORM walgate_mesh.record_mend('resend', 'skipped');
+    PERFORM walgate_mesh.record_mend('evict', 'skipped');
+    UPDATE pg_temp.walgate_writes SET has_row = true, fields = own_fields WHERE action = 'resend';
+    PERFORM walgate_mesh.write_rows('resend');
+    IF evict THEN
+        BEGIN
+            SELECT jsonb_agg(misfit) INTO misfits FROM walgate_mesh.try_evictions() AS misfit;
+            RAISE SQLSTATE 'WG000';
+        EXCEPTION WHEN SQLSTATE 'WG000' THEN
+            INSERT INTO pg_temp.walgate_writes (part, has_row, fields, action)
+            SELECT part, true, fields, 'misfit' FROM jsonb_to_recordset(misfits) AS (part oid, fields text[]);
+        END;
+        PERFORM walgate_mesh.record_mend('misfit', 'evicted');
+        UPDATE pg_temp.walgate_writes SET action = 'evict' WHERE action = 'misfit';
+    END IF;
+    -- A delete travels only if it has had a row, so a key that has none gets the peer's for a moment.
+    FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes WHERE action = 'evict') ORDER BY part LOOP
+        EXECUTE format('WITH gone AS (DELETE FROM ONLY %s AS t USING %s WHERE %s RETURNING p.fields)
+                        DELETE FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''evict'' AND fields IN (TABLE gone)',
+                       it.part::regclass, evicted, it.same_key) USING it.part;
+    END LOOP;
+    PERFORM walgate_mesh.write_rows('evict');
+    FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes WHERE action = 'evict') ORDER BY part LOOP
+        EXECUTE format('DELETE FROM ONLY %s AS t USING %s WHERE %s', it.part::regclass, evicted, it.same_key) USING it.part;
+    END LOOP;
+    DELETE FROM pg_temp.walgate_writes WHERE action IN ('resend', 'evict');
+    UPDATE pg_temp.walgate_peer SET skips = false;
+END $$;
+
+-- Takes the peer's rows, in one transaction. The library checks the constraints when that commits.
+CREATE FUNCTION walgate_mesh.take_rows(tables regclass[]) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin
+    SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC AS $$
+DECLARE
+    peer record;
+    it record;
+    stage text;
+    detail text;
+BEGIN
+    SELECT * INTO peer FROM pg_temp.walgate_peer;
+    PERFORM walgate_mesh.begin_mend(peer.node, peer.lsn);
+    FOREACH stage IN ARRAY '{note, take}'::text[] LOOP
+        IF stage = 'take' THEN
+            PERFORM walgate_mesh.lock_parts(false);
+        END IF;
+        -- A key's version never goes back, even where the peer has forgotten its own.
+        FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
+            EXECUTE format('SELECT count(walgate_mesh.save_version($1, v.node, v.lsn, v.commit_time, NOT p.has_row, %s))
+                            FROM (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS p,
+                            LATERAL (VALUES (p.node, p.lsn, p.commit_time), (p.own_node, p.own_lsn, p.own_time) ORDER BY 3 DESC, 1 DESC LIMIT 1)
+                                AS v (node, lsn, commit_time)', it.peer_key) USING it.part, stage;
+        END LOOP;
+    END LOOP;
+    PERFORM walgate_mesh.record_mend('take', 'mended');
+    BEGIN
+        PERFORM walgate_mesh.write_rows('take');
+    EXCEPTION WHEN unique_violation OR exclusion_violation THEN
+        GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL;
+        RAISE USING ERRCODE = SQLSTATE, MESSAGE = format('could not apply the changes of node "%s": %s', peer.node, SQLERRM), DETAIL = detail,
+            HINT = 'Change the rows here so that they fit. Or run the mend with evict => true, which deletes those that do not, on every node.';
+    END;
+    FOR it IN SELECT part::regclass, count(*) FROM pg_temp.walgate_writes WHERE action = 'take' GROUP BY part ORDER BY 1 LOOP
+        RAISE NOTICE 'rows of % taken from node "%": %', it.part, peer.node, it.count;
+    END LOOP;
+    IF coalesce(cardinality(tables), 0) = 0 THEN
+        DELETE FROM walgate_mesh.installation WHERE since < (SELECT max(since) FROM walgate_mesh.installation);
+        DELETE FROM walgate_mesh.continuity WHERE subscription = peer.link::bigint AND doubted_at >= peer.lsn IS NOT TRUE;
+        INSERT INTO walgate_mesh.continuity VALUES (peer.link, walgate_mesh.timeline(), peer.timeline, CASE WHEN tables IS NULL THEN peer.lsn END);
+    END IF;
+END $$;
+
+-- The sender refuses while the subscription's latest attempt, which has been sent the transaction, is still connected.
+CREATE FUNCTION walgate_mesh.skip_on_peer(skip bigint) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    peer record;
+    attempts int := 0;
+BEGIN
+    SELECT * INTO peer FROM pg_temp.walgate_peer;
+    WHILE skip IS NOT NULL LOOP
+        BEGIN
+            PERFORM walgate_mesh.ask(peer.link, format('SELECT walgate.skip(%L, %s)', peer.slot, skip));
+            RETURN;
+        EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            attempts := attempts + 1;
+            IF attempts = 100 THEN
+                RAISE;
+            END IF;
+            PERFORM pg_sleep(0.05);
+        END;
+    END LOOP;
+END $$;
+
+-- A procedure that commits can have no SET clause, so it leaves all its work to functions.
+CREATE PROCEDURE walgate_mesh.mend(
+    subscription name, tables regclass[] DEFAULT NULL, evict bool DEFAULT false, skip bigint DEFAULT NULL, unfiltered bool DEFAULT false
+) LANGUAGE plpgsql AS $$
+BEGIN
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    PERFORM walgate_mesh.plan_mend(subscription, tables, skip, unfiltered);
+    PERFORM walgate_mesh.compare();
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    PERFORM walgate_mesh.overrule(evict IS TRUE);
+    COMMIT;
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    PERFORM walgate_mesh.take_rows(tables);
+    COMMIT;
+    PERFORM walgate_mesh.skip_on_peer(skip);
+    PERFORM walgate_mesh.drop_mend_tables();
+END $$;
+COMMENT ON PROCEDURE walgate_mesh.mend IS 'take the rows and deletes that a subscription''s sender has and this node lacks';
+
+REVOKE ALL ON ROUTINE walgate_mesh.save_version, walgate_mesh.begin_mend, walgate_mesh.subscriptions, walgate_mesh.note_subscriptions,
+    walgate_mesh.note_subscription, walgate_mesh.keep_versions, walgate_mesh.failover_problems, walgate_mesh.ask, walgate_mesh.drop_mend_tables,
+    walgate_mesh.plan_mend, walgate_mesh.judge, walgate_mesh.compare, walgate_mesh.lock_parts, walgate_mesh.write_rows,
+    walgate_mesh.try_evictions, walgate_mesh.record_mend, walgate_mesh.overrule, walgate_mesh.take_rows, walgate_mesh.skip_on_peer,
+    walgate_mesh.mend FROM PUBLIC;
+
 -- Problems. Each source is a function with the columns of the view.
 
 -- A worker's error rolls its transaction back, so the library leaves it in a file.
@@ -66,6 +793,7 @@ CREATE FUNCTION walgate_mesh.problem_states() RETURNS TABLE (kind text, object t
 BEGIN
     RETURN QUERY SELECT * FROM walgate_mesh.stopped_links();
     RETURN QUERY SELECT * FROM walgate_mesh.table_problems();
+    RETURN QUERY SELECT * FROM walgate_mesh.failover_problems();
 END $$;
 COMMENT ON FUNCTION walgate_mesh.problem_states IS 'the source of the view walgate_mesh.problems';
 

@@ -32,3 +32,6 @@ pub use self::row_changes::changes;
 pub use self::stored::{configure, pause, reset, resume, tend};
 pub use self::undo::{rescue, run_undo, undo};
 pub use self::view::{option_states, slot_states};
+pub use crate::mesh::{
+    begin_mend as mesh_begin_mend, save_version as mesh_save_version, version_of as mesh_version_of,
+};

@@ -26,6 +26,7 @@ pub fn undo(call: &Call) -> Result<()> {
 pub fn run_undo(call: &Call) -> Result<()> {
     let header = call.text(0, "header")?;
     let mut rows = call.rows()?;
+    crate::mesh::note_undo();
     let outcomes = undo::script::run(call.catalog(), &header)?;
     report_outcomes(&mut rows, &[Field::Xid(transaction::assign_ids().1)], &outcomes)
 }
@@ -48,6 +49,7 @@ fn report_outcomes(rows: &mut ResultRows, first: &[Field], outcomes: &[Outcome])
 pub fn rescue(call: &Call) -> Result<()> {
     let Arguments { slot, xids, on_conflict } = Arguments::of(call)?;
     let mut rows = call.rows()?;
+    crate::mesh::note_undo();
     report_outcomes(
         &mut rows,
         &[],

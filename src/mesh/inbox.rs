@@ -9,7 +9,7 @@ use walgate_core::user_text::{self, quoted};
 
 use super::resolve::Resolver;
 use super::versions::Provenance;
-use super::{stops, transaction};
+use super::{continuity, stops, transaction};
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
@@ -19,8 +19,6 @@ use crate::pg::mesh::trigger::Trigger;
 
 /// How much of each value an error shows.
 const SHOWN_LENGTH: usize = 64;
-
-const UNSHARE: &str = "stop the table's writers on every node, and unshare it here until the subscription has gone on. That can undo later writes here, so then compare the nodes.";
 
 /// A relation as the parcel has described it.
 struct Remote<'a> {
@@ -111,7 +109,7 @@ impl Inbox<'_> {
         };
         provenance.store(self.catalog, backend::transaction::assign_ids().1)?;
         transaction::with(|current| current.provenance = Some(provenance));
-        Ok(())
+        continuity::check(self.catalog, &self.header)
     }
 
     fn sender(&self) -> String {
@@ -158,7 +156,7 @@ impl Inbox<'_> {
         Err(Error::mesh(
             format!("node {} has truncated shared table {name}", quoted(&self.header.path[0].node)),
             Some("A TRUNCATE does not say which rows it removed, so the later writes cannot be kept.".into()),
-            &format!("To empty the table here too, {UNSHARE} {}", self.how_to_skip()),
+            &format!("Use DELETE. To take the TRUNCATE back on every node, run {}.", self.skip_call()),
         ))
     }
 
@@ -176,9 +174,9 @@ impl Inbox<'_> {
             ),
             Some("Its changes carry too little to resolve a conflict.".into()),
             &format!(
-                "Share the table on node {}. To apply the change as it is, {UNSHARE} {}",
+                "Share the table on node {}. Then run {}, which takes the write back where this node knows its key.",
                 self.sender(),
-                self.how_to_skip()
+                self.skip_call()
             ),
         ))
     }
@@ -237,8 +235,9 @@ impl Inbox<'_> {
             Vec::from_iter(remote.relation.columns.iter().zip(fields).map(|(name, field)| {
                 format!("{} = {}", user_text::from_bytes(name), shown(field))
             }));
-        let remedy = error.hint().unwrap_or_else(|| {
-            "Change the rows here so that it fits, and the subscription goes on.".into()
+        let remedy = error.hint().unwrap_or_else(|| match error.sqlstate() {
+            "23505" | "23P01" => continuity::how_to_evict(self.catalog),
+            _ => "Change the table here so that the row fits, and the subscription goes on.".into(),
         });
         Error::Mesh(Box::new(ServerError {
             sqlstate: error.sqlstate().into(),
@@ -252,17 +251,12 @@ impl Inbox<'_> {
                     .trim_start()
                     .into(),
             ),
-            hint: Some(format!("{remedy} {}", self.how_to_skip())),
+            hint: Some(remedy),
         }))
     }
 
-    fn how_to_skip(&self) -> String {
-        let Header { slot, xid, .. } = &self.header;
-        format!(
-            "Or leave the transaction out, and make the nodes equal by hand: disable the subscription, run SELECT walgate.skip('{}', {xid}) on node {}, and enable it again.",
-            slot.replace('\'', "''"),
-            self.sender()
-        )
+    fn skip_call(&self) -> String {
+        continuity::mend_call(self.catalog, &format!(", skip => {}", self.header.xid))
     }
 }
 

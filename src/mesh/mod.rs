@@ -5,8 +5,12 @@
 //! So every node ends with the last write, in whatever order and however often the changes arrive.
 
 mod conflicts;
+mod continuity;
 mod inbox;
+mod last;
+mod mend;
 mod resolve;
+mod saved;
 mod shared;
 mod stops;
 mod tombstones;
@@ -14,5 +18,7 @@ mod transaction;
 mod versions;
 
 pub use self::inbox::receive;
+pub use self::mend::{begin_mend, save_version, version_of};
 pub use self::shared::note_write;
 pub use self::stops::install;
+pub use self::transaction::note_undo;

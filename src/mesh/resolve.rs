@@ -2,14 +2,14 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh::{self, COPIED, WriteVersion};
-use walgate_core::model::Xid;
+use walgate_core::model::{Lsn, Xid};
 use walgate_core::protocol::RowChange;
 
 use super::conflicts::{self, Conflict};
-use super::tombstones::Tombstones;
-use super::transaction;
-use super::versions::{self, Horizon, Versions};
-use crate::pg::backend::node;
+use super::last::{Last, LastWrites};
+use super::tombstones::{self, Tombstones};
+use super::versions::{self, Horizon};
+use super::{continuity, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
 use crate::pg::mesh::target::{Row, Target};
@@ -20,7 +20,7 @@ pub struct Resolver<'a> {
     version: WriteVersion,
     horizon: Horizon,
     tombstones: Tombstones<'a>,
-    versions: Versions,
+    last_writes: LastWrites,
     /// Whether the transaction has come by another route already. `None` until that matters.
     is_repeated: Option<bool>,
 }
@@ -31,14 +31,6 @@ enum Write {
     Insert,
     Update,
     Delete,
-}
-
-/// The last write to a key on this node.
-enum Last {
-    None,
-    /// By the transaction that is being applied.
-    Own,
-    Other(WriteVersion),
 }
 
 impl<'a> Resolver<'a> {
@@ -56,7 +48,7 @@ impl<'a> Resolver<'a> {
             version,
             horizon,
             tombstones: Tombstones::open(catalog)?,
-            versions: Versions::default(),
+            last_writes: LastWrites::default(),
             is_repeated: None,
         })
     }
@@ -86,82 +78,113 @@ impl<'a> Resolver<'a> {
         let latest_commit = commit::latest();
         let writer = target.lock_row(row)?;
         let last = match writer {
-            Some(writer) => self.last_write(target, writer)?,
+            Some(writer) => self.last_write(target, change, row, writer)?,
             None => self.last_delete(target, row)?,
         };
-        let wins = match &last {
-            Last::None if write != Write::Delete && self.horizon.refuses(&self.version) => {
-                return Err(too_old());
-            }
-            Last::Other(last) if last.node.is_empty() && self.horizon.refuses(&self.version) => {
-                return Err(too_old());
-            }
-            Last::None | Last::Own => true,
-            Last::Other(last) => self.version.compare(last).is_gt(),
+        let is_forgotten = match &last {
+            Last::None => write != Write::Delete,
+            last if target.is_shared() => last.is_lost(),
+            last => last.version().is_some_and(|it| it.node.is_empty()),
         };
+        if is_forgotten && self.horizon.refuses(&self.version) {
+            // A mend has left the key as it was on the sender after this write.
+            let is_mended = continuity::is_mended_through(self.catalog, sender_position())?;
+            return if is_mended { Ok(()) } else { Err(too_old(self.catalog)) };
+        }
+        let wins = last.loses_to(&self.version);
         if let Some(kind) = self.conflict(target, change, write, &last, writer.is_some(), wins)? {
-            let local = if let Last::Other(version) = &last { Some(version) } else { None };
             let conflict = Conflict {
                 kind,
                 row,
                 has_local_row: writer.is_some(),
-                local,
+                local: last.version(),
                 remote: &self.version,
                 remote_wins: wins,
             };
             conflicts::record(self.catalog, target, &conflict)?;
         }
-        if !wins {
+        if !wins && self.version.is_mend() {
+            return self.compare_with_mended(target, change, write, writer.is_some());
+        } else if !wins {
             return Ok(());
         } else if write == Write::Delete {
             self.tombstones.replace(&target.key(row)?)?;
             target.delete();
+            note_checks(target, false);
             return Ok(());
         }
         target.write();
+        note_checks(target, true);
         // Nothing locks a key that has no row, so another transaction may have inserted and deleted it meanwhile.
         if writer.is_none()
             && commit::latest() != latest_commit
-            && matches!(self.last_delete(target, row)?, Last::Other(last) if last.compare(&self.version).is_gt())
+            && self
+                .last_delete(target, row)?
+                .version()
+                .is_some_and(|it| it.compare(&self.version).is_gt())
         {
             return Err(Error::server(
                 "40001",
                 "could not serialize access due to a concurrent delete".into(),
             ));
         }
+        if tombstones::is_being_repacked(target.relation()) {
+            self.tombstones.replace(&target.key(row)?)?;
+        }
         Ok(())
     }
 
-    /// A node that only reads the table has no say. Its own rows come from a rewrite or a restore.
     #[inline]
-    fn last_write(&mut self, target: &Target, writer: Xid) -> Result<Last> {
-        let mut last = self.last_of([writer])?;
-        if let Last::Other(version) = &mut last
-            && !target.is_shared()
-            && mesh::is_same_node(&version.node, &node::name()?)
+    fn last_write(
+        &mut self,
+        target: &mut Target,
+        change: &RowChange,
+        row: Row,
+        writer: Xid,
+    ) -> Result<Last> {
+        let relation = target.relation();
+        let last =
+            self.last_writes.of_row(relation, writer, self.version.time, || target.key(row))?;
+        // A frozen row keeps its xid, which may since have gone to another transaction. A row that old has
+        // reached every node, so it is the one that the change has replaced.
+        if !last.loses_to(&self.version)
+            && self.version.time != COPIED
+            && target.is_found_frozen()
+            && commit::has_wrapped_around()
+            && let Some(old) = change.old.as_ref().filter(|_| change.is_old_whole)
         {
-            version.time = COPIED;
+            target.load(Row::Old, old)?;
+            if target.is_found_as_old() {
+                return Ok(Last::Other(WriteVersion { time: COPIED, ..self.version.clone() }));
+            }
         }
         Ok(last)
     }
 
     #[inline]
     fn last_delete(&mut self, target: &Target, row: Row) -> Result<Last> {
-        let writers = self.tombstones.writers(&target.key(row)?)?;
-        self.last_of(writers)
+        self.last_writes.of_missing_row(self.catalog, &self.tombstones, &target.key(row)?)
     }
 
-    #[inline]
-    fn last_of(&mut self, writers: impl IntoIterator<Item = Xid>) -> Result<Last> {
-        let mut last = Last::None;
-        for writer in writers {
-            match (self.versions.of(self.catalog, writer)?, &last) {
-                (None, _) => return Ok(Last::Own),
-                (Some(version), Last::Other(known)) if version.compare(known).is_le() => {}
-                (Some(version), _) => last = Last::Other(version.clone()),
+    /// A mended row comes with no version, so it cannot be judged here. If it differs, this node may need a mend too.
+    fn compare_with_mended(
+        &self,
+        target: &mut Target,
+        change: &RowChange,
+        write: Write,
+        has_row: bool,
+    ) -> Result<()> {
+        let is_equal = match change.new.as_ref().filter(|_| write != Write::Delete) {
+            Some(new) if has_row => {
+                target.load(Row::Old, new).map(|()| target.is_found_as_old())?
             }
+            new => new.is_none() && !has_row,
+        };
+        if is_equal || transaction::with(|current| std::mem::replace(&mut current.has_doubt, true))
+        {
+            return Ok(());
         }
-        Ok(last)
+        continuity::note_doubt(self.catalog, sender_position())
     }
 
     /// The kind of conflict, if the change's writer had not seen what this node has for the key.
@@ -177,7 +200,11 @@ impl<'a> Resolver<'a> {
     ) -> Result<Option<&'static str>> {
         let is_unseen = match last {
             Last::Own => false,
-            Last::Other(last) if mesh::is_same_node(&last.node, &self.version.node) => false,
+            Last::Other(last) | Last::Saved(last)
+                if mesh::is_same_node(&last.node, &self.version.node) =>
+            {
+                false
+            }
             _ if self.version.time == COPIED => false,
             _ if !wins => true,
             _ if has_row == (write == Write::Insert) => true,
@@ -205,10 +232,27 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn too_old() -> Error {
+#[inline]
+fn note_checks(target: &Target, has_written: bool) {
+    if target.needs_checks() {
+        transaction::with_checks(|checks| target.note_checks(has_written, checks));
+    }
+}
+
+/// Where the transaction that is being applied has committed on its sender.
+fn sender_position() -> Lsn {
+    let position =
+        transaction::with(|current| Some(current.provenance.as_ref()?.path.as_ref()?.last()?.lsn));
+    position.unwrap_or(Lsn(u64::MAX))
+}
+
+fn too_old(catalog: Catalog) -> Error {
     Error::mesh(
         "it is older than what walgate_mesh.prune has forgotten, so its key may have been written or deleted since".into(),
         None,
-        "To apply it all the same, run UPDATE walgate_mesh.horizon SET accepts_from = '-infinity', and then compare the nodes. Give prune an age above the longest delay or outage of any link.",
+        &format!(
+            "Run {}. Give prune an age above the longest delay or outage of any link.",
+            continuity::mend_call(catalog, "")
+        ),
     )
 }

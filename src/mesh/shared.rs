@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use walgate_core::error::{Error, Result};
 
-use super::tombstones::Tombstones;
-use super::transaction;
+use super::tombstones::{self, Tombstones};
+use super::transaction::{self, Current};
 use super::versions::Versions;
 use crate::pg::mesh::commit;
 use crate::pg::mesh::key::PrimaryKey;
@@ -21,9 +21,11 @@ struct Cache {
 pub fn note_write(trigger: &Trigger) -> Result<()> {
     trigger.require_after()?;
     let (relation, has_origin) = (trigger.relation(), commit::session_origin().0 != 0);
-    // A local insert is later than any delete that has been applied, since that waited for the clock.
-    if trigger.old_writer().is_none() && !has_origin {
-        return Ok(());
+    let is_repacked = tombstones::is_being_repacked(relation);
+    if !has_origin {
+        transaction::with(Current::note_writer);
+    } else if transaction::with(|current| current.is_mend) {
+        transaction::with_checks(|checks| trigger.note_checks(checks));
     }
     if trigger.is_nested() && transaction::with(|current| current.provenance.is_some()) {
         return Err(Error::mesh(
@@ -40,10 +42,14 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
         };
         let mut replaced = Vec::from_iter(trigger.old_writer());
         let [old, new] = trigger.keys(key);
+        if let Some(new) = new.as_ref().filter(|_| is_repacked) {
+            Tombstones::open(catalog)?.add(new)?;
+        }
         if !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.is_identical(new)) {
             let tombstones = Tombstones::open(catalog)?;
             old.map_or(Ok(()), |old| tombstones.add(&old))?;
-            if let Some(new) = new.filter(|_| has_origin) {
+            // The insert must be later than the key's delete, even if the clock has been set back.
+            if let Some(new) = new {
                 replaced.extend(tombstones.writers(&new)?);
             }
         }

@@ -7,6 +7,7 @@ use walgate_core::mesh;
 use walgate_core::model::Xid;
 
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::relation::Relation;
 use crate::pg::mesh::key::Key;
 use crate::pg::mesh::own_table::{OwnTable, OwnValue, StoredRow};
 
@@ -14,11 +15,22 @@ const HASH: usize = 0;
 const RELATION: usize = 1;
 const KEY: usize = 2;
 
+/// Whether `pg_repack` is copying the table. Its copy of a row does not keep the row's transaction, so
+/// meanwhile every write leaves a tombstone, even one that does not delete.
+#[inline]
+pub fn is_being_repacked(relation: Relation) -> bool {
+    relation.has_trigger(c"repack_trigger")
+}
+
 pub struct Tombstones<'a>(OwnTable<'a>);
 
 impl<'a> Tombstones<'a> {
     pub fn open(catalog: Catalog<'a>) -> Result<Self> {
         OwnTable::open(catalog, mesh::TOMBSTONES).map(Self)
+    }
+
+    pub fn open_for_reading(catalog: Catalog<'a>) -> Result<Self> {
+        OwnTable::open_for_reading(catalog, mesh::TOMBSTONES).map(Self)
     }
 
     pub fn add(&self, key: &Key) -> Result<()> {
@@ -44,13 +56,16 @@ impl<'a> Tombstones<'a> {
     }
 
     fn each(&self, key: &Key, mut visit: impl FnMut(StoredRow)) -> Result<()> {
-        self.0.scan(Some(("tombstones_hash", HASH, key.hash())), |row| {
-            if row.word(RELATION) == Some(key.table().into())
-                && row.bytes(KEY).is_some_and(|it| key.matches(&it))
-            {
-                visit(row);
-            }
-            Ok(())
-        })
+        for hash in [key.hash()].into_iter().chain(key.former_hash()) {
+            self.0.scan(Some(("tombstones_hash", HASH, hash)), |row| {
+                if row.word(RELATION) == Some(key.table().into())
+                    && row.bytes(KEY).is_some_and(|it| key.matches(&it))
+                {
+                    visit(row);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 }

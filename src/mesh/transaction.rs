@@ -6,16 +6,18 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use walgate_core::error::{Error, Result};
+use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{COPIED, WriteVersion};
-use walgate_core::model::{Oid, Timestamp};
+use walgate_core::model::{Oid, Timestamp, Xid};
 use walgate_core::user_text::{self, quoted};
 
-use super::stops;
-use super::versions::{Horizon, Provenance};
-use crate::pg::backend::{latch, node, time, transaction};
+use super::tombstones::Tombstones;
+use super::versions::{self, Horizon, Provenance};
+use super::{continuity, stops};
+use crate::pg::backend::{guard, latch, node, time, transaction};
 use crate::pg::catalog::Catalog;
-use crate::pg::mesh::{commit, subscription};
+use crate::pg::mesh::constraints::Checks;
+use crate::pg::mesh::{commit, key, subscription};
 
 /// An apply worker answers no keepalive meanwhile. Beyond this it fails, and so tries again later.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -30,7 +32,16 @@ pub struct Current {
     pub noted: Vec<Oid>,
     /// Whether it has written to a shared table by any other way than the inbox.
     pub has_written: bool,
-    /// The last of the writes that those have replaced, and its table.
+    /// Whether it copies a peer's rows, under a borrowed origin.
+    pub is_mend: bool,
+    /// Whether it has brought a mended row that this node does not have.
+    pub has_doubt: bool,
+    /// The transaction and subtransactions that have written to a shared table with no origin.
+    writers: Vec<Xid>,
+    /// Whether it has written tables with no trigger firing, in any of its subtransactions.
+    has_undone: bool,
+    checks: Checks,
+    /// The last of the writes that it has replaced by any other way than the inbox, and its table.
     replaced: Option<(WriteVersion, Oid)>,
 }
 
@@ -40,11 +51,31 @@ thread_local! {
 
 /// `f` must not run users' code, which could come here again.
 pub fn with<R>(f: impl FnOnce(&mut Current) -> R) -> R {
-    commit::install(commit::Hooks { before_commit, after_end: || CURRENT.set(None) });
+    commit::install(commit::Hooks { before_commit, after_end });
     CURRENT.with_borrow_mut(|current| f(current.get_or_insert_default()))
 }
 
+/// Lends the rows whose constraints are checked before the commit.
+pub fn with_checks(f: impl FnOnce(&mut Checks)) {
+    let mut checks = with(|current| std::mem::take(&mut current.checks));
+    f(&mut checks);
+    with(|current| current.checks = checks);
+}
+
+/// An undo fires no trigger, but is a write like any other, and must not be taken for a restore.
+pub fn note_undo() {
+    with(|current| current.has_undone = true);
+    key::watch_undo(|catalog, key| Tombstones::open(catalog)?.add(key));
+}
+
 impl Current {
+    pub fn note_writer(&mut self) {
+        let xid = transaction::assign_ids().0 as Xid;
+        if self.writers.last() != Some(&xid) {
+            self.writers.push(xid);
+        }
+    }
+
     pub fn note_replaced(&mut self, version: &WriteVersion, table: Oid) {
         if self.replaced.as_ref().is_none_or(|(known, _)| known.time.0 < version.time.0) {
             self.replaced = Some((version.clone(), table));
@@ -73,9 +104,24 @@ pub fn wait_for_clock(moment: Timestamp, node: &str) -> Result<()> {
     Ok(())
 }
 
+fn after_end() {
+    if CURRENT.take().is_some_and(|current| current.is_mend) {
+        commit::return_origin();
+    }
+}
+
 fn before_commit() -> Result<()> {
     let Some(current) = CURRENT.take() else { return Ok(()) };
+    CURRENT.set(current.is_mend.then(|| Current { is_mend: true, ..Current::default() }));
     Catalog::open(|catalog| {
+        if !current.checks.is_empty() {
+            check_constraints(catalog, current.checks, current.provenance.as_ref())?;
+        }
+        let mut writers = current.writers;
+        if current.has_undone && commit::session_origin().0 == 0 {
+            writers.extend(transaction::own_xid().into_iter().chain(commit::subtransactions()));
+        }
+        versions::record_local_writes(catalog, writers)?;
         let (origin, lsn, mut given_time) = commit::session_origin();
         let mut xids = if origin == 0 { vec![] } else { commit::subtransactions() };
         let provenance = match current.provenance {
@@ -123,6 +169,25 @@ fn before_commit() -> Result<()> {
     .inspect(|()| stops::end_applying())
 }
 
+fn check_constraints(catalog: Catalog, checks: Checks, from: Option<&Provenance>) -> Result<()> {
+    let subscription = commit::session_subscription(catalog);
+    let checked = guard::catch(|| {
+        checks.run(catalog, subscription);
+        Ok(())
+    });
+    let error = match checked {
+        Err(error) if error.sqlstate().starts_with("23") => error,
+        other => return other,
+    };
+    let node = from.map(|it| quoted(&it.node)).unwrap_or_default();
+    Err(Error::Mesh(Box::new(ServerError {
+        sqlstate: error.sqlstate().into(),
+        message: format!("could not apply the changes of node {node}: {error}"),
+        detail: error.detail(),
+        hint: Some(continuity::how_to_evict(catalog)),
+    })))
+}
+
 fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVersion) -> Error {
     let table = catalog.table_name(table).map(|it| it.to_string()).unwrap_or_default();
     Error::mesh(
@@ -135,6 +200,6 @@ fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVe
             "It did not come through walgate_mesh.inbox, so the conflict cannot be resolved."
                 .into(),
         ),
-        "Share the table on every node that writes it, and store relay-to for each link. To go on, skip the transaction, with walgate.skip on the sender or ALTER SUBSCRIPTION ... SKIP here.",
+        "Share the table on every node that writes it, and give each link's slot its relay-to, with walgate.configure on the sender.",
     )
 }

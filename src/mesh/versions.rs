@@ -1,4 +1,7 @@
 //! The version of what a transaction wrote, from its commit timestamp and its row in `paths`.
+//!
+//! A local write has a row there too. It tells the write from a restore, and keeps its time for when
+//! `pg_upgrade` or `VACUUM` has removed the commit timestamp.
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
@@ -6,8 +9,9 @@ use walgate_core::mesh::{self, COPIED, Hop, WriteVersion};
 use walgate_core::model::{Lsn, Timestamp, Xid};
 use walgate_core::user_text;
 
-use crate::pg::backend::{encoding, node, transaction};
+use crate::pg::backend::{encoding, node, time, transaction};
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::relation::Relation;
 use crate::pg::mesh::commit;
 use crate::pg::mesh::own_table::{OwnTable, OwnValue};
 
@@ -16,6 +20,9 @@ const XID: usize = 0;
 const NODE: usize = 1;
 const LSN: usize = 2;
 const TIME: usize = 3;
+
+/// The place of that column of `installation`.
+const SINCE: usize = 1;
 
 const MOST_REMEMBERED: usize = 4096;
 
@@ -46,15 +53,47 @@ impl Provenance {
     }
 }
 
+/// For the commit of a transaction that has no origin. What is written before the database has any link
+/// reaches no other node, so it counts as a copy.
+pub fn record_local_writes(catalog: Catalog, mut writers: Vec<Xid>) -> Result<()> {
+    // The transaction may have dropped the extension.
+    if writers.is_empty()
+        || !catalog.has_schema(mesh::SCHEMA)
+        || OwnTable::open(catalog, mesh::PATHS).is_err()
+    {
+        return Ok(());
+    }
+    let provenance = Provenance {
+        node: node::name().unwrap_or_default(),
+        lsn: Lsn(0),
+        time: Some(if commit::has_links(catalog) { time::now() } else { COPIED }),
+        path: None,
+    };
+    writers.sort_unstable();
+    writers.dedup();
+    writers.into_iter().try_for_each(|xid| provenance.store(catalog, xid))
+}
+
+pub struct Written {
+    pub version: WriteVersion,
+    /// Whether this is just a local commit's time. [`of_local_row`] tells if that was a write.
+    pub is_local: bool,
+}
+
 #[derive(Default)]
 pub struct Versions {
-    known: FxHashMap<Xid, WriteVersion>,
+    known: FxHashMap<Xid, Written>,
 }
 
 impl Versions {
     /// `None` for the current transaction.
     #[inline]
     pub fn of(&mut self, catalog: Catalog, xid: Xid) -> Result<Option<&WriteVersion>> {
+        Ok(self.written_by(catalog, xid)?.map(|it| &it.version))
+    }
+
+    #[inline]
+    pub fn written_by(&mut self, catalog: Catalog, xid: Xid) -> Result<Option<&Written>> {
         if transaction::is_current(xid) {
             return Ok(None);
         } else if !self.known.contains_key(&xid) {
@@ -67,16 +106,46 @@ impl Versions {
     }
 }
 
-/// A write whose node or time has been forgotten is older than any that is on its way.
-fn look_up(catalog: Catalog, xid: Xid) -> Result<WriteVersion> {
-    let unknown = |time| WriteVersion { node: String::new(), lsn: Lsn(0), time };
-    let Some((time, origin)) = commit::time_and_origin(xid) else { return Ok(unknown(COPIED)) };
-    if origin == 0 {
-        return Ok(WriteVersion { node: node::name()?, lsn: Lsn(0), time });
+fn look_up(catalog: Catalog, xid: Xid) -> Result<Written> {
+    let commit = commit::time_and_origin(xid);
+    if let Some((time, 0)) = commit {
+        let version = WriteVersion { node: node::name()?, lsn: Lsn(0), time };
+        return Ok(Written { version, is_local: true });
     }
-    // After a wraparound an xid can have two rows, and then the later is its own.
+    let time = commit.map_or(COPIED, |it| it.0);
+    let version = stored(catalog, xid, time)?.map_or_else(|| forgotten(catalog, time), Ok)?;
+    Ok(Written { version, is_local: false })
+}
+
+/// The version of a row that a local transaction has committed as `commit`.
+///
+/// With no row in `paths`, that transaction did not fire the table's trigger. If the table was shared or
+/// got its file only later, it was a restore or a rewrite.
+pub fn of_local_row(relation: Relation, xid: Xid, commit: WriteVersion) -> Result<WriteVersion> {
+    let (catalog, table) = (relation.catalog(), relation.oid());
+    match stored(catalog, xid, commit.time)? {
+        Some(stored) if stored.time == COPIED => return Ok(stored),
+        Some(_) => return Ok(commit),
+        None => {}
+    }
+    let changes =
+        [catalog.trigger_writer(table, mesh::SHARED_TRIGGER), commit::class_writer(catalog, table)];
+    let mut changes = changes.into_iter().flatten().filter_map(commit::time_and_origin);
+    let is_load = changes.any(|(time, _)| commit.time.0 <= time.0)
+        && recorded_since(catalog)?.is_some_and(|since| since <= commit.time.0);
+    if is_load { forgotten(catalog, commit.time) } else { Ok(commit) }
+}
+
+/// Whether a local transaction has committed before the database had any link.
+pub fn is_unlinked(catalog: Catalog, xid: Xid) -> Result<bool> {
+    Ok(stored(catalog, xid, COPIED)?.is_some_and(|it| it.time == COPIED))
+}
+
+/// `time` is the commit's. After a wraparound an xid can have two rows, and then the later is its own.
+fn stored(catalog: Catalog, xid: Xid, time: Timestamp) -> Result<Option<WriteVersion>> {
     let mut found: Option<WriteVersion> = None;
-    OwnTable::open(catalog, mesh::PATHS)?.scan(Some(("paths_xid", XID, xid.into())), |row| {
+    let paths = OwnTable::open_for_reading(catalog, mesh::PATHS)?;
+    paths.scan(Some(("paths_xid", XID, xid.into())), |row| {
         let version = WriteVersion {
             node: user_text::from_bytes(&row.bytes(NODE).unwrap_or_default()),
             lsn: Lsn(row.word(LSN).unwrap_or(0).cast_unsigned()),
@@ -85,11 +154,26 @@ fn look_up(catalog: Catalog, xid: Xid) -> Result<WriteVersion> {
         found = found.take().into_iter().chain([version]).max_by(WriteVersion::compare);
         Ok(())
     })?;
-    match found {
-        Some(version) => Ok(version),
-        // With no row it has been pruned, or it is a first copy, whose commit says nothing of its rows' age.
-        None => Ok(unknown(if time.0 < horizon(catalog)?.pruned_before.0 { time } else { COPIED })),
-    }
+    Ok(found)
+}
+
+/// For a commit with no row in `paths`. It has been pruned, or it is a copy, whose time says nothing of its rows' age.
+fn forgotten(catalog: Catalog, time: Timestamp) -> Result<WriteVersion> {
+    let is_pruned = time.0 < horizon(catalog)?.pruned_before.0;
+    Ok(WriteVersion::unknown(if is_pruned { time } else { COPIED }))
+}
+
+/// From when local writes have rows in `paths`. `None` until the extension has been updated.
+fn recorded_since(catalog: Catalog) -> Result<Option<i64>> {
+    let Ok(table) = OwnTable::open_for_reading(catalog, mesh::INSTALLATION) else {
+        return Ok(None);
+    };
+    let mut since = None;
+    table.scan(None, |row| {
+        since = since.max(row.word(SINCE));
+        Ok(())
+    })?;
+    Ok(since)
 }
 
 /// Whether another transaction has already brought the one with this version.

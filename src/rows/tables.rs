@@ -219,6 +219,10 @@ impl Describer {
             return Ok(None);
         }
         let original = table_lookup::repacked_table(catalog, &table.name);
+        // No other node has these tables, so they would stop a link.
+        if original.is_some() && filter.nodes.relay_to.is_some() {
+            return Ok(None);
+        }
         table.is_repack_copy = original.is_some();
         table.lineage = table_lookup::names_in_lineage(catalog, table.oid, table.name.clone());
         self.sources.extend(table.lineage.iter().skip(1).map(|member| member.oid));

@@ -15,6 +15,9 @@ pub const PATHS: &str = "paths";
 pub const TOMBSTONES: &str = "tombstones";
 pub const CONFLICTS: &str = "conflicts";
 pub const HORIZON: &str = "horizon";
+pub const VERSIONS: &str = "versions";
+pub const CONTINUITY: &str = "continuity";
+pub const INSTALLATION: &str = "installation";
 
 /// A table is shared if it has a trigger of this name. The catalog is all that a decoder can consult.
 pub const SHARED_TRIGGER: &std::ffi::CStr = c"walgate_mesh_shared";
@@ -22,7 +25,7 @@ pub const SHARED_TRIGGER: &std::ffi::CStr = c"walgate_mesh_shared";
 /// These describe one server, so no stream carries them.
 pub fn is_own_table(name: &TableName) -> bool {
     name.schema == SCHEMA.as_bytes()
-        && [INBOX, PATHS, TOMBSTONES, CONFLICTS, HORIZON]
+        && [INBOX, PATHS, TOMBSTONES, CONFLICTS, HORIZON, VERSIONS, CONTINUITY, INSTALLATION]
             .iter()
             .any(|it| it.as_bytes() == name.table)
 }

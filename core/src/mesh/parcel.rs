@@ -25,6 +25,9 @@ pub struct Header {
     /// What the sender's `walgate.skip` would be given for this transaction.
     pub slot: String,
     pub xid: Xid,
+    /// The sender's. A failover changes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<u32>,
 }
 
 pub struct Parcel<'a> {
@@ -76,8 +79,10 @@ mod tests {
     #[test]
     fn format_version_1_is_written_and_opens_and_no_part_of_it_does() {
         let path = vec![Hop { node: "a".into(), lsn: Lsn(1), time: Timestamp(2) }];
-        let (header, mut written) =
-            (Header { path, to: "b".into(), slot: "s".into(), xid: 3 }, Buffer::default());
+        let (header, mut written) = (
+            Header { path, to: "b".into(), slot: "s".into(), xid: 3, timeline: None },
+            Buffer::default(),
+        );
         Parcel::start(&mut written, &header);
         Parcel::add(&mut written, b"Ix");
         assert_eq!(

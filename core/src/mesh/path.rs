@@ -22,6 +22,16 @@ pub struct Hop {
 pub type WriteVersion = Hop;
 
 impl WriteVersion {
+    /// That of a write whose node has been forgotten.
+    pub fn unknown(time: Timestamp) -> Self {
+        Self { node: String::new(), lsn: Lsn(0), time }
+    }
+
+    /// Whether it stands for the rows that a mend has copied. Those of a first copy have no position.
+    pub fn is_mend(&self) -> bool {
+        self.time == COPIED && self.lsn.0 != 0
+    }
+
     /// By time, and then by node. The position orders one node's commits within a microsecond.
     pub fn compare(&self, other: &Self) -> Ordering {
         if self.time == COPIED && other.time == COPIED {

@@ -14,6 +14,7 @@ use crate::format::event::Transaction;
 use crate::output::Output;
 use crate::pg::catalog::oids::BYTEAOID;
 use crate::pg::datum::relation::Relation;
+use crate::pg::xlog::cluster;
 
 /// What the stream calls the inbox. No table has this oid, and a subscriber goes by the name.
 const INBOX_ID: Oid = 1;
@@ -52,7 +53,7 @@ impl Relay {
         }
         Ok(Self {
             node,
-            header: Header { path: vec![], to, slot, xid: 0 },
+            header: Header { path: vec![], to, slot, xid: 0, timeline: Some(cluster::timeline()) },
             is_path_sent: false,
             shared_upstream: FxHashSet::default(),
             announced: FxHashMap::default(),

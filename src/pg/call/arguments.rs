@@ -134,7 +134,11 @@ impl Call {
         result
     }
 
-    fn argument(&self, index: usize, name: &'static str) -> Result<(pg_sys::Datum, pg_sys::Oid)> {
+    pub(in crate::pg) fn argument(
+        &self,
+        index: usize,
+        name: &'static str,
+    ) -> Result<(pg_sys::Datum, pg_sys::Oid)> {
         // SAFETY: the call is in progress, and has `nargs` arguments.
         let arguments = unsafe { (*self.0).args.as_slice(self.argument_count()) };
         let argument = arguments.get(index).ok_or(Error::MismatchedDeclaration)?;

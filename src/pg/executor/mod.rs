@@ -7,6 +7,7 @@ pub mod locks;
 pub mod recheck;
 mod rivals;
 pub(super) mod slot;
+pub(super) mod watcher;
 mod write;
 
 pub use self::find::Finder;

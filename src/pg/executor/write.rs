@@ -202,6 +202,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         // SAFETY: the snapshot shows the row, and the table's lock keeps others from changing it.
         unsafe {
             pg_sys::CheckCmdReplicaIdentity(self.finder.relation, CmdType::CMD_DELETE);
+            self.finder.memory.run(|| super::watcher::note_replaced(self.finder.relation, found));
             keys.iter_mut().for_each(|set| set.note(self.schema, Some(found), None));
             let snapshot = self.finder.snapshot.raw;
             self.finder.memory.run(|| {
@@ -223,6 +224,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         // SAFETY: as for a delete. The slot has a row of the table.
         unsafe {
             pg_sys::CheckCmdReplicaIdentity(self.finder.relation, CmdType::CMD_UPDATE);
+            self.finder.memory.run(|| super::watcher::note_replaced(self.finder.relation, found));
             self.complete(slot);
             keys.iter_mut().for_each(|set| set.note(self.schema, Some(found), Some(slot)));
             let mut old = (*found).tts_tid;

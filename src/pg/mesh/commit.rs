@@ -1,15 +1,18 @@
 //! Commit timestamps, and the end of the current transaction.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ptr;
 
+use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use pgrx::pg_sys::{self, XactEvent};
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, OriginId, Timestamp, Xid};
+use walgate_core::model::{Lsn, Oid, OriginId, Timestamp, Xid};
 
 use crate::pg::backend::guard;
 use crate::pg::backend::local::Local;
+use crate::pg::catalog::scan::writers;
+use crate::pg::catalog::{Catalog, origins};
 
 /// When a transaction committed, by its origin's clock if that gave a time. `None` if that is not on record.
 pub fn time_and_origin(xid: Xid) -> Option<(Timestamp, OriginId)> {
@@ -35,6 +38,77 @@ pub fn session_origin() -> (OriginId, Lsn, Timestamp) {
             Lsn(pg_sys::replorigin_session_origin_lsn),
             Timestamp(pg_sys::replorigin_session_origin_timestamp),
         )
+    }
+}
+
+/// The subscription that this session's origin belongs to.
+pub fn session_subscription(catalog: Catalog) -> Option<Oid> {
+    origins::owner(&catalog.origin_name(session_origin().0)?)
+}
+
+/// Whether this database has a logical slot or a subscription.
+pub fn has_links(_: Catalog) -> bool {
+    unsafe extern "C-unwind" {
+        fn ReplicationSlotsCountDBSlots(
+            database: pg_sys::Oid,
+            all: *mut i32,
+            active: *mut i32,
+        ) -> bool;
+        fn CountDBSubscriptions(database: pg_sys::Oid) -> i32;
+    }
+    // SAFETY: the pointers are to locals, and a transaction is open.
+    unsafe {
+        let database = pg_sys::MyDatabaseId;
+        pg_guard_ffi_boundary(|| {
+            ReplicationSlotsCountDBSlots(database, &mut 0, &mut 0)
+                || CountDBSubscriptions(database) > 0
+        })
+    }
+}
+
+/// The transaction that has last changed a table's row in `pg_class`, as any swap of its file does.
+pub fn class_writer(_: Catalog, table: Oid) -> Option<Xid> {
+    // SAFETY: a lookup by oid. The row is pinned until it is released.
+    unsafe {
+        let cache = pg_sys::SysCacheIdentifier::RELOID as i32;
+        let row = pg_sys::SearchSysCache1(cache, table.into()).as_mut()?;
+        let writer = writers(row)[0];
+        pg_sys::ReleaseSysCache(row);
+        Some(writer)
+    }
+}
+
+/// Whether this server has used every xid once.
+pub fn has_wrapped_around() -> bool {
+    // SAFETY: the function has no preconditions.
+    unsafe { pg_sys::ReadNextFullTransactionId() }.value > Xid::MAX.into()
+}
+
+/// Gives the session, which has none, this origin until [`return_origin`].
+pub fn borrow_origin(_: Catalog, name: &CStr) {
+    // SAFETY: as `pg_replication_origin_session_setup`. The server raises an error for an origin that is missing or in use.
+    unsafe {
+        let origin = pg_sys::replorigin_by_name(name.as_ptr(), false);
+        cfg_select! {
+            any(feature = "pg14", feature = "pg15") => pg_sys::replorigin_session_setup(origin),
+            _ => pg_sys::replorigin_session_setup(origin, 0),
+        }
+        pg_sys::replorigin_session_origin = origin;
+        // Every commit leaves its time there.
+        pg_sys::replorigin_session_origin_timestamp = 0;
+    }
+}
+
+/// It needs no transaction.
+pub fn return_origin() {
+    if session_origin().0 != 0 {
+        // SAFETY: as `pg_replication_origin_session_reset`, in a session that has an origin.
+        unsafe {
+            pg_sys::replorigin_session_reset();
+            pg_sys::replorigin_session_origin = 0;
+            pg_sys::replorigin_session_origin_lsn = 0;
+            pg_sys::replorigin_session_origin_timestamp = 0;
+        }
     }
 }
 

@@ -1,19 +1,22 @@
 //! A table's primary key, and its value in one row.
 
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::Parcel;
+use walgate_core::mesh::{Parcel, SHARED_TRIGGER};
 use walgate_core::model::Oid;
 use walgate_core::protocol::Reader;
 
 use crate::pg::backend::list;
+use crate::pg::backend::local::Local;
 use crate::pg::backend::strings::c_string;
-use crate::pg::catalog::schema;
+use crate::pg::call::Call;
 use crate::pg::catalog::settings::Settings;
+use crate::pg::catalog::{Catalog, schema};
 use crate::pg::datum::relation::Relation;
 use crate::pg::executor;
 
@@ -41,6 +44,41 @@ pub(super) struct KeyColumn {
 pub struct Key<'a> {
     key: &'a PrimaryKey,
     values: Vec<Datum>,
+}
+
+/// Runs `f` on a table, which stays locked against DDL until the transaction ends.
+pub fn with_table<R>(_: Catalog, table: Oid, f: impl FnOnce(Relation) -> Result<R>) -> Result<R> {
+    // SAFETY: the relation is open while `f` runs. After an error, the transaction's abort closes it.
+    unsafe {
+        let raw = pg_sys::table_open(table.into(), pg_sys::AccessShareLock as i32);
+        let result = f(Relation::new(raw));
+        pg_sys::table_close(raw, pg_sys::NoLock as i32);
+        result
+    }
+}
+
+type KeyWatcher = fn(Catalog, &Key) -> Result<()>;
+
+static KEY_WATCHER: Local<Cell<Option<KeyWatcher>>> = Local(Cell::new(None));
+
+/// Has `watcher` see the key of each row of a shared table that an undo updates or deletes.
+pub fn watch_undo(watcher: KeyWatcher) {
+    unsafe fn on_row(table: pg_sys::Relation, row: *mut pg_sys::TupleTableSlot) {
+        // SAFETY: the table is open, and the slot has one of its rows.
+        unsafe {
+            let relation = Relation::new(table);
+            // A link stops at a shared table that lacks its key or the mesh's tables, so nothing needs noting then.
+            if let Some(watcher) =
+                KEY_WATCHER.get().filter(|_| relation.has_trigger(SHARED_TRIGGER))
+                && let Ok(key) = PrimaryKey::of(relation)
+                && let Some(key) = key.in_slot(row)
+            {
+                _ = watcher(relation.catalog(), &key);
+            }
+        }
+    }
+    KEY_WATCHER.set(Some(watcher));
+    executor::watcher::install(on_row);
 }
 
 impl PrimaryKey {
@@ -93,12 +131,24 @@ impl PrimaryKey {
         }
     }
 
-    pub(super) fn is_of(&self, table: Oid) -> bool {
+    pub fn is_of(&self, table: Oid) -> bool {
         self.table == table
     }
 
     pub(super) fn has(&self, number: i16) -> bool {
         self.columns.iter().any(|column| column.position + 1 == number as usize)
+    }
+
+    /// The key whose parts are a call's arguments from `first` on.
+    pub fn in_arguments<'a>(&'a self, call: &'a Call, first: usize) -> Result<Key<'a>> {
+        let value = |(at, column): (usize, &KeyColumn)| {
+            let (value, ty) = call.argument(first + at, "key")?;
+            // SAFETY: a lookup by oid, and the cache's entry is never freed.
+            let fits = unsafe { pg_sys::getBaseType(ty) == (*column.ty).type_id };
+            fits.then_some(value).ok_or(Error::MismatchedDeclaration)
+        };
+        let values = self.columns.iter().enumerate().map(value).collect::<Result<_>>()?;
+        Ok(Key { key: self, values })
     }
 
     /// `None` if a part of it is null.
@@ -124,12 +174,27 @@ impl Key<'_> {
 
     /// The same for keys that are equal, such as 1.0 and 1.00. It covers the table and the types' hash
     /// functions, so a key outlasts a change from `varchar` to `text`, and is never read as an unrelated type.
+    /// The function of an extension's type does not count, as `pg_upgrade` gives it another oid.
     pub fn hash(&self) -> i64 {
+        self.hash_with(|function| if function < pg_sys::FirstNormalObjectId { function } else { 0 })
+    }
+
+    /// The hash that 0.2.0 stored, if that is another.
+    pub fn former_hash(&self) -> Option<i64> {
+        // SAFETY: the cache's entry is never freed.
+        let function =
+            |it: &KeyColumn| unsafe { (*it.ty).hash_extended_proc_finfo.fn_oid.to_u32() };
+        let differs = self.key.columns.iter().any(|it| function(it) >= pg_sys::FirstNormalObjectId);
+        differs.then(|| self.hash_with(|function| function))
+    }
+
+    #[inline]
+    fn hash_with(&self, salt: impl Fn(Oid) -> Oid) -> i64 {
         self.parts().fold(self.key.table.into(), |hash: i64, (column, value)| {
             // SAFETY: the function is the one for the value's type, and takes a seed.
             unsafe {
                 let function = &raw mut (*column.ty).hash_extended_proc_finfo;
-                let seed = hash.rotate_left(29) ^ i64::from((*function).fn_oid.to_u32());
+                let seed = hash.rotate_left(29) ^ i64::from(salt((*function).fn_oid.to_u32()));
                 if (*function).fn_oid != pg_sys::InvalidOid {
                     return pg_sys::FunctionCall2Coll(function, column.collation, value, seed.into())
                         .value() as i64;

@@ -1,6 +1,7 @@
 //! What the mesh needs of the server, on the side that writes: triggers, commits, and tables.
 
 pub mod commit;
+pub mod constraints;
 pub mod key;
 pub mod own_table;
 pub mod subscription;

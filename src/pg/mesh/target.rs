@@ -13,6 +13,7 @@ use walgate_core::model::{Oid, Xid};
 use walgate_core::protocol::ColumnValue;
 use walgate_core::user_text::quoted_bytes;
 
+use super::constraints::{Checks, Rules};
 use super::key::{Key, PrimaryKey};
 use super::values::{self, SentColumn, UnsentColumn};
 use crate::pg::backend::memory::MemoryContext;
@@ -39,6 +40,8 @@ pub struct Target<'a> {
     /// The columns that the publisher lacks, and those that are generated here.
     unsent: Vec<UnsentColumn>,
     is_shared: bool,
+    /// None on a node that only reads the table, as under any subscription.
+    rules: Rules,
     state: *mut pg_sys::EState,
     result: *mut pg_sys::ResultRelInfo,
     recheck: *mut pg_sys::EPQState,
@@ -154,6 +157,7 @@ impl<'a> Target<'a> {
                 sent,
                 unsent,
                 is_shared,
+                rules: if is_shared { Rules::of(relation) } else { Rules::NONE },
                 state,
                 result,
                 recheck,
@@ -286,6 +290,31 @@ impl<'a> Target<'a> {
                 writers(&*pg_sys::ExecFetchSlotHeapTuple(found, false, ptr::null_mut()))[0]
             }))
         }
+    }
+
+    /// Whether `VACUUM` has frozen the row that was found.
+    pub fn is_found_frozen(&self) -> bool {
+        // SAFETY: the slot has a stored row.
+        let flags = unsafe {
+            let tuple =
+                pg_sys::ExecFetchSlotHeapTuple(self.slot(Row::Found), false, ptr::null_mut());
+            u32::from((*(*tuple).t_data).t_infomask)
+        };
+        flags & pg_sys::HEAP_XMIN_FROZEN == pg_sys::HEAP_XMIN_FROZEN
+    }
+
+    /// Whether the table has a foreign key's end or a deferrable constraint.
+    #[inline]
+    pub fn needs_checks(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    /// Adds what the last [`Self::write`] or [`Self::delete`] may have broken.
+    pub fn note_checks(&self, has_written: bool, checks: &mut Checks) {
+        let old = self.is_found.then(|| self.slot(Row::Found));
+        let new = has_written.then(|| self.slot(Row::New));
+        // SAFETY: the rules are this table's, and the slots still have the rows of that write.
+        unsafe { self.rules.note(self.relation, [old, new], checks) };
     }
 
     /// Whether the row that was found has the old row's values, in each column that a write sets.

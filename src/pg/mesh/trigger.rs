@@ -4,6 +4,7 @@ use pgrx::pg_sys;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Xid;
 
+use super::constraints::{Checks, Rules};
 use super::key::{Key, PrimaryKey};
 use crate::pg::call::Call;
 use crate::pg::catalog::scan::writers;
@@ -59,14 +60,24 @@ impl<'a> Trigger<'a> {
     /// The old key and the new. `key` must be the trigger's table's.
     pub fn keys<'k>(&'k self, key: &'k PrimaryKey) -> [Option<Key<'k>>; 2] {
         assert!(key.is_of(self.relation().oid()), "the key is another table's");
+        // SAFETY: these slots have their rows during the call.
+        self.slots().map(|slot| unsafe { key.in_slot(slot?) })
+    }
+
+    /// Adds the constraints that the write may have broken. For an AFTER trigger.
+    pub fn note_checks(&self, checks: &mut Checks) {
+        // SAFETY: these slots have their stored rows during the call.
+        unsafe { Rules::of(self.relation()).note(self.relation(), self.slots(), checks) };
+    }
+
+    /// Those of the old row and the new.
+    fn slots(&self) -> [Option<*mut pg_sys::TupleTableSlot>; 2] {
         let pg_sys::TriggerData { tg_trigslot: first, tg_newslot: second, .. } = *self.data;
-        let slots = match () {
+        match () {
             () if self.is(pg_sys::TRIGGER_EVENT_INSERT) => [None, Some(first)],
             () if self.is(pg_sys::TRIGGER_EVENT_UPDATE) => [Some(first), Some(second)],
             () => [Some(first), None],
-        };
-        // SAFETY: these slots have their rows during the call.
-        slots.map(|slot| unsafe { key.in_slot(slot?) })
+        }
     }
 
     /// The value of an inserted row that has one column, a `bytea`.

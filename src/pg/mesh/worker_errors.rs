@@ -24,9 +24,9 @@ static HOOKS: Local<OnceCell<Hooks>> = Local(OnceCell::new());
 
 /// `hook` runs while an error is being reported, so it must raise none.
 pub fn install(hook: fn(WorkerError)) {
-    // SAFETY: a backend has one thread, and the library is never unloaded.
     HOOKS.get_or_init(|| Hooks {
         own: hook,
+        // SAFETY: a backend has one thread, and the library is never unloaded.
         next: unsafe { (&raw mut pg_sys::emit_log_hook).replace(Some(on_report)) },
     });
 }

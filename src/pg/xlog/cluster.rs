@@ -84,6 +84,11 @@ pub fn timelines() -> Vec<(u32, Lsn)> {
     })
 }
 
+/// The timeline that this server writes or replays.
+pub fn timeline() -> u32 {
+    timelines().first().map_or(0, |it| it.0)
+}
+
 /// The mark belongs to the current subtransaction.
 pub fn write_mark(mark: &Mark) {
     write_noop(mark.encode());

@@ -1,15 +1,20 @@
 //! The extension `walgate_mesh`, on real servers and ordinary subscriptions.
 
 mod conflicts;
+mod constraints;
 mod convergence;
+mod failover;
 mod links;
+mod mending;
 mod migrations;
 mod past;
 mod problems;
 mod provenance;
+mod repack;
 mod rights;
 mod sequences;
 mod stops;
+mod versions;
 
 use walgate_tests::{Cluster, Database, compile_library, wait_until};
 

@@ -1,23 +1,10 @@
 //! What cannot be resolved, and the ways past it.
 
-use walgate_tests::Cluster;
-
+use super::mending::follow_hint;
 use super::{
     ROWS, SHARED, STOCK, assert_everywhere, concurrently, link, link_both_ways, node, nodes, settle,
 };
 use crate::replicas::wait_for_rows;
-
-/// Follows the last hint in a subscriber's log.
-fn skip_as_hinted(subscriber: &Cluster, subscription: &str, (publisher, slot): (&Cluster, &str)) {
-    let log = subscriber.log();
-    let call =
-        log.rsplit_once("run SELECT walgate.skip").unwrap().1.split(" on node").next().unwrap();
-    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} DISABLE"));
-    subscriber.connect().wait_until("SELECT count(pid) = 0 FROM pg_stat_subscription");
-    publisher.connect().wait_for_free_slot(slot);
-    publisher.exec(&format!("SELECT walgate.skip{call}"));
-    subscriber.exec(&format!("ALTER SUBSCRIPTION {subscription} ENABLE"));
-}
 
 #[test]
 fn what_cannot_be_resolved_stops_the_subscription_with_the_row_and_the_ways_past() {
@@ -31,16 +18,17 @@ fn what_cannot_be_resolved_stops_the_subscription_with_the_row_and_the_ways_past
         "could not apply a change from node \"a\" to shared table \"public.t\": duplicate key",
     );
     b.wait_for_log("The row has id = \"1\", v = \"same\"");
-    a.wait_for_log("run SELECT walgate.skip('to_a'");
-    skip_as_hinted(&a, "from_b", (&b, "to_a"));
-    b.exec("DELETE FROM t WHERE id = 2");
+    a.wait_for_log("CALL walgate_mesh.mend('from_b', evict => true)");
+    assert!(b.error("CALL walgate_mesh.mend('from_a')").hint.contains("evict => true"));
+    [&b, &a].into_iter().for_each(follow_hint);
     assert_everywhere(&[&a, &b], ROWS, "1=same");
 
     a.exec("TRUNCATE t");
     b.wait_for_log("node \"a\" has truncated shared table \"public.t\"");
     assert_eq!(b.connect().column(ROWS), ["1=same"]);
-    b.exec("SELECT walgate_mesh.unshare('t')");
-    assert_everywhere(&[&a, &b], ROWS, "");
+    a.exec("INSERT INTO t VALUES (3, 'since')");
+    follow_hint(&b);
+    assert_everywhere(&[&a, &b], ROWS, "1=same 3=since");
 }
 
 #[test]
@@ -58,7 +46,7 @@ fn a_writer_that_does_not_share_the_table_is_stopped_even_where_it_hits_no_row()
     a.exec("UPDATE t SET v = 'unshared' WHERE id = 1");
     b.wait_for_log("node \"a\" has written to shared table \"public.t\", but does not share it");
     a.exec("SELECT walgate_mesh.share('t'); UPDATE t SET v = 'shared'");
-    skip_as_hinted(&b, "from_a", (&a, "to_b"));
+    follow_hint(&b);
     assert_everywhere(&[&a, &b], ROWS, "1=shared 2=shared");
 }
 
@@ -100,7 +88,7 @@ fn a_reader_with_another_replica_identity_is_stopped() {
 }
 
 #[test]
-fn a_write_from_before_prune_is_still_judged_once_it_is_let_in() {
+fn a_mend_settles_a_write_from_before_prune() {
     let [a, b, c] = nodes(SHARED);
     [&a, &c].into_iter().for_each(|node| link_both_ways(node, &b));
     a.exec("INSERT INTO t VALUES (1, 'first')");
@@ -111,9 +99,8 @@ fn a_write_from_before_prune_is_still_judged_once_it_is_let_in() {
     wait_for_rows(&b, ROWS, "1=newer");
     b.exec("SELECT walgate_mesh.prune('0')");
     c.exec("SELECT walgate.resume('to_b')");
-    let remedy = "UPDATE walgate_mesh.horizon SET accepts_from = '-infinity'";
-    b.wait_for_log(remedy);
-    b.exec(remedy);
+    b.wait_for_log("older than what walgate_mesh.prune has forgotten");
+    b.exec("CALL walgate_mesh.mend('from_c')");
     assert_everywhere(&[&a, &b, &c], ROWS, "1=newer");
 }
 
@@ -130,14 +117,14 @@ fn prune_forgets_and_a_write_from_before_it_cannot_bring_a_key_back() {
     b.exec("DELETE FROM t WHERE id = 1");
     let sizes = "SELECT concat_ws(' ', (SELECT count(*) FROM walgate_mesh.paths), (SELECT count(*) FROM walgate_mesh.tombstones), (SELECT count(*) FROM walgate_mesh.conflicts))";
     b.exec("SELECT walgate_mesh.prune('1 hour')");
-    assert_eq!(b.value(sizes), "1 1 1");
+    assert_eq!(b.value(sizes), "3 1 1");
     assert_eq!(b.error("SELECT walgate_mesh.prune('-1 day')").code, "22023");
     b.exec("SELECT walgate_mesh.prune('0')");
     assert_eq!(b.value(sizes), "0 0 0");
     assert_eq!(b.value("SELECT (walgate_mesh.origin_of(xmin)).node FROM t"), "NULL");
     a.exec("SELECT walgate.resume('to_b')");
     b.wait_for_log("older than what walgate_mesh.prune has forgotten");
-    skip_as_hinted(&b, "from_a", (&a, "to_b"));
+    b.exec("CALL walgate_mesh.mend('from_a')");
     a.exec("UPDATE t SET v = 'afterwards'");
     assert_everywhere(&[&a, &b], ROWS, "2=afterwards");
 }

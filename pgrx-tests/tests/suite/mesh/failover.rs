@@ -1,0 +1,68 @@
+//! The guide's failover, to a standby that lacks what its primary had confirmed and sent.
+
+use walgate_tests::{Cluster, Stop};
+
+use super::{assert_everywhere, settle, wait_for_problem};
+use crate::replicas::guide::Guide;
+
+const PAGE: &str = include_str!("../../../../docs/guides/two-way.md");
+const STOCK: &str = "SELECT concat_ws(':', item, place) FROM stock ORDER BY item";
+const PROBLEMS: &str = "SELECT kind || ' ' || object FROM walgate_mesh.problems";
+
+#[test]
+fn the_guide_loses_no_row_that_either_server_has() {
+    let [east, west] = ["east", "west"]
+        .map(|name| Cluster::with(&[("track_commit_timestamp", "on"), ("walgate.node", name)]));
+    let guide = Guide::new(PAGE, &[("east", &east), ("west", &west)]);
+    ["Set up each server", "Link them", "Write on both"].iter().for_each(|it| _ = guide.run(it));
+    settle(&[&east, &west]);
+    let standby = east.standby();
+    wait_for_problem(&east, "its relay-to is stored on this server alone");
+    guide.run("Prepare for a failover");
+    assert_eq!(east.connect().column(PROBLEMS), [""; 0]);
+    standby.catch_up_with(&east);
+
+    standby.stop(Stop::Fast);
+    west.exec(
+        "INSERT INTO stock (item) VALUES ('confirmed'); DELETE FROM stock WHERE item = 'nuts'",
+    );
+    // West's position in the stream is then beyond the end of the standby's WAL.
+    east.exec("SELECT pg_switch_wal()");
+    east.exec("INSERT INTO stock (item) SELECT 'sent' FROM generate_series(1, 50); UPDATE stock SET place = 'yard' WHERE item = 'bolts'");
+    east.exec("DELETE FROM stock WHERE item = 'sent' AND id < (SELECT max(id) FROM stock WHERE item = 'sent')");
+    assert_everywhere(&[&east, &west], STOCK, "bolts:yard confirmed sent");
+    east.stop(Stop::Immediate);
+    standby.start_again();
+    standby.promote();
+    standby.exec("INSERT INTO stock VALUES (-1, 'unsent')");
+    assert!(standby.connect().column(PROBLEMS).contains(&"unmended from_west".into()));
+    west.exec("INSERT INTO stock (item) VALUES ('waiting')");
+    standby.wait_for_log("this node has failed over");
+
+    Guide::new(PAGE, &[("standby", &standby), ("west", &west)]).run("Fail over");
+    standby.exec("INSERT INTO stock (item) VALUES ('east')");
+    west.exec("INSERT INTO stock (item) VALUES ('west')");
+    assert_everywhere(
+        &[&standby, &west],
+        STOCK,
+        "bolts:yard confirmed east sent unsent waiting west",
+    );
+    assert_everywhere(&[&standby, &west], PROBLEMS, "");
+    assert_eq!(
+        standby.value("SELECT max(id) = max(id) FILTER (WHERE item = 'east') FROM stock"),
+        "t"
+    );
+}
+
+#[test]
+fn a_link_stops_when_its_sender_has_failed_over() {
+    let [a, b] = super::nodes(super::SHARED);
+    super::link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'before')");
+    settle(&[&a, &b]);
+    a.restart_and_promote();
+    a.exec("INSERT INTO t VALUES (2, 'after')");
+    wait_for_problem(&b, "node \"a\" has failed over");
+    b.exec("CALL walgate_mesh.mend('from_a', '{}')");
+    assert_everywhere(&[&a, &b], super::ROWS, "1=before 2=after");
+}
