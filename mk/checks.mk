@@ -17,7 +17,7 @@ test-faults: test-build ## Run the fault test for ROUNDS rounds, and print its c
 	@WALGATE_FAULT_ROUNDS=$(ROUNDS) scripts/test.sh run faults::storm --nocapture
 
 test-migrations: test-build ## Check as_of and rescue under generated migrations, with ROUNDS seeds for each test
-	@WALGATE_MIGRATION_ROUNDS=$(ROUNDS) scripts/test.sh run rescue::generated::the_past rescue::generated::drops::ddl_is
+	@WALGATE_MIGRATION_ROUNDS=$(ROUNDS) scripts/test.sh run rescue::generated::the_past rescue::generated::drops::ddl_is whole::generated
 
 test-mesh: test-build ## Run the mesh's convergence test for ROUNDS rounds, on mixed majors
 	@checks/mesh.sh $(ROUNDS)

@@ -13,9 +13,10 @@
 //! | `undo` | Reversing transactions |
 //! | `past` | What transactions did, and what the tables were before |
 //! | `retention` | How long the past is kept |
-//! | `wal` | The only reader of the WAL, and its index |
 //! | `decoder` | One stream, and the order of the steps below |
 //! | `rows` | All that is dropped or altered |
+//! | `whole` | The old rows and the values that a change's record leaves out |
+//! | `wal` | The only reader of the WAL, and its index |
 //! | `gate` | When a transaction may leave |
 //! | `format` | How records are spelled |
 //! | `output` | Where records go |
@@ -43,3 +44,4 @@ mod rows;
 mod tending;
 mod undo;
 mod wal;
+mod whole;

@@ -122,3 +122,21 @@ impl<'a> RowChange<'a> {
 pub fn truncated_relations(body: &[u8]) -> impl Iterator<Item = Oid> {
     body.get(5..).unwrap_or_default().as_chunks().0.iter().map(|&id| Oid::from_be_bytes(id))
 }
+
+/// Makes a Relation message, or an Update or Delete with a whole old row, what it would be under
+/// `REPLICA IDENTITY FULL`. `body` is as for [`Relation::parse`].
+pub fn assume_full_identity(kind: u8, body: &mut [u8]) -> Option<()> {
+    if kind != b'R' {
+        return body.get_mut(4).filter(|marker| **marker == b'K').map(|marker| *marker = b'O');
+    }
+    let relation = Relation::parse(body)?;
+    let identity = 4 + relation.schema.len() + 1 + relation.table.len() + 1;
+    body[identity] = b'f';
+    // Each column has its flags, its name, its type and its modifier. The flag says that it is in the key.
+    let mut at = identity + 3;
+    for name in relation.columns {
+        body[at] |= 1;
+        at += 1 + name.len() + 1 + 8;
+    }
+    Some(())
+}

@@ -3,6 +3,7 @@
 //! A change counts as caught wherever that cannot tell, so an alert may be needless.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
@@ -15,9 +16,12 @@ use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::row::RowBuffer;
+use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::expression;
+use crate::pg::internals::required::temporary_file::TemporaryFile;
 use crate::rows::rules::{Holds, Images};
 use crate::wal::WalRecord;
+use crate::whole::{Finder, Source, Use};
 
 struct Compiled {
     holds: Holds,
@@ -34,6 +38,8 @@ pub struct Conditions<'a> {
     /// After an error, which is slow, the rest of a transaction is not looked at.
     failed: FxHashSet<Xid>,
     buffers: [RowBuffer; 2],
+    /// It starts at the first record that is judged.
+    finder: Option<Finder>,
 }
 
 impl<'a> Conditions<'a> {
@@ -45,7 +51,13 @@ impl<'a> Conditions<'a> {
             compiled: Default::default(),
             failed: Default::default(),
             buffers: Default::default(),
+            finder: None,
         }
+    }
+
+    /// As [`Finder::time_looking_back`].
+    pub fn time_looking_back(&self) -> Duration {
+        self.finder.as_ref().map(Finder::time_looking_back).unwrap_or_default()
     }
 
     pub fn name(&self, lineage: &Lineage) -> bool {
@@ -72,6 +84,9 @@ impl<'a> Conditions<'a> {
             return Ok(0);
         }
         let (catalog, buffers) = (self.catalog, &mut self.buffers);
+        let new_finder = || Finder::new(record.lsn, Use::LookAhead, &TemporaryFile::new(catalog));
+        let finder = self.finder.get_or_insert_with(new_finder);
+        let source = Source { catalog, xid, lsn: record.lsn };
         let mut count = || {
             let (mut heap, mut caught) = (Heap::open(catalog, lineage[0].oid)?, 0);
             // Below `wal_level = logical`, a row is left out of a record that has its page's image.
@@ -79,20 +94,42 @@ impl<'a> Conditions<'a> {
             let image = is_in_image.then(|| record.image(0)).transpose()?;
             for change in record.changes() {
                 let change = change?;
+                let mut rebuilt = OwnedTuple::default();
                 let whole_old = change.old.and_then(|(_, tuple)| tuple);
                 let new = change.new.and_then(|(tid, written)| {
                     written.whole().or_else(|| image.as_ref()?.tuple(tid.offset))
                 });
-                caught += usize::from(heap.with_copies(
-                    [whole_old.or(record.old_key()), new],
-                    |tuples, memory| {
+                let mut judge = |rows, is_old_whole, finder: Option<&mut Finder>| {
+                    heap.with_copies(rows, |mut tuples, memory| {
+                        if let Some(finder) = finder {
+                            let is_read = |_, number| {
+                                holds.inputs.columns.iter().any(|it| it.number() == number)
+                            };
+                            tuples = finder.fill(source, tuples, is_read)?.tuples;
+                        }
                         let mut images = Images::read(buffers, &holds.inputs, action, tuples);
                         // Here a value that was written to a TOAST table looks the same as one that was left alone.
-                        (images.is_old_whole, images.has_new_values) = (whole_old.is_some(), false);
+                        (images.is_old_whole, images.has_new_values) = (is_old_whole, false);
                         images.has_changed_keys = !logged.is_undecoded_update();
-                        holds.catch(&images, memory)
-                    },
-                )?);
+                        holds.judge(&images, memory)
+                    })
+                };
+                let mut verdict =
+                    judge([whole_old.or(record.old_key()), new], whole_old.is_some(), None)?;
+                let lacks_old = verdict.is_none() && change.old.is_some() && whole_old.is_none();
+                let found =
+                    if lacks_old { finder.old_row(source)?.map(OwnedTuple::from) } else { None };
+                if verdict.is_none() {
+                    let old = whole_old.or(found.as_ref().map(OwnedTuple::as_stored));
+                    let is_rebuilt = new.is_none()
+                        && change
+                            .new
+                            .zip(old)
+                            .is_some_and(|((_, it), old)| it.rebuild(old, &mut rebuilt));
+                    let new = new.or(is_rebuilt.then(|| rebuilt.as_stored()));
+                    verdict = judge([old.or(record.old_key()), new], old.is_some(), Some(finder))?;
+                }
+                caught += usize::from(verdict != Some(false));
             }
             Ok(caught)
         };

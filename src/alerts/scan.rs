@@ -113,7 +113,9 @@ impl Scan<'_> {
                 }
                 self.take(lookahead, &record);
                 lookahead.position = record.end;
-                if time::coarse_uptime() >= deadline {
+                // The next run must find the earlier pages again, which must not take most of the time.
+                let spent = self.conditions.as_ref().map(Conditions::time_looking_back);
+                if time::coarse_uptime() >= deadline + spent.unwrap_or_default() * 4 {
                     return Ok(Stop::Deadline);
                 }
             }

@@ -3,6 +3,7 @@
 //! Each passes the row stage, then makes its transaction begin, and is then written.
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Action;
 use walgate_core::note::{self, Note};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
@@ -10,6 +11,7 @@ use walgate_core::transaction::{Pass, State};
 use super::blame;
 use super::counting::Counted;
 use super::stream::{Decoder, position};
+use super::writer::Target;
 use crate::pg::backend::guard;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::datum::row::Memory;
@@ -17,7 +19,7 @@ use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record::RawRecord;
-use crate::rows::Staged;
+use crate::rows::{Completed, Staged};
 
 impl Decoder {
     #[inline]
@@ -39,12 +41,21 @@ impl Decoder {
             return Ok(());
         }
         self.send_earlier_ddl(context, txn, (raw.relation(), raw.source().0), is_streamed)?;
+        let mut lack = None;
+        let raw = match self.stage.filter().may_need_whole_rows() && raw.action() != Action::Insert
+        {
+            true => self.complete(context, (txn, raw), is_streamed, &mut lack)?,
+            false => raw,
+        };
         let (staged, flow) = (
             self.stage.change(raw, position(context), is_streamed.then(|| txn.xid())),
             &mut self.flow,
         );
         let counts_as = match staged.map_err(|error| blame::transaction(error, txn.xid()))? {
             Staged::Sent(change) if flow.begin_row(context, txn)? => {
+                if let (Some(lack), Target::Pgoutput(pgoutput)) = (lack, &mut flow.writer.target) {
+                    pgoutput.refusal = Some(*lack);
+                }
                 match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
                     Ok(action) => action.filter(|_| flow.state.is_spooled()),
                     Err(error) => return Err(self.blame(context, txn, raw, error)),
@@ -66,10 +77,34 @@ impl Decoder {
             Counted {
                 relation: raw.relation(),
                 counts_as,
-                change: (raw.action(), raw.tuples()),
+                change: Some(raw),
                 memory: raw.memory(),
             },
         )
+    }
+
+    /// Gives an update or a delete what its record leaves out. Only pgoutput knows whether it sends a
+    /// change, so for that format the error about what cannot be had is left in `deferred`.
+    fn complete<'a>(
+        &mut self,
+        context: Context,
+        (txn, raw): (Txn, RawChange<'a>),
+        is_streamed: bool,
+        deferred: &mut Option<Box<Error>>,
+    ) -> Result<RawChange<'a>> {
+        let is_kept = self.stage.filter().keeps_action(raw.action());
+        let Some(whole_rows) = self.whole_rows.as_mut().filter(|_| is_kept) else { return Ok(raw) };
+        let blame = |error| blame::transaction(error, txn.xid());
+        let described = self.stage.table(raw.relation(), position(context)).map_err(blame)?;
+        let Some(described) = described else { return Ok(raw) };
+        let Completed { raw, lack } =
+            whole_rows.complete(context, &described, raw, is_streamed).map_err(blame)?;
+        match (lack.map(blame), &self.flow.writer.target) {
+            (Some(lack), Target::Pgoutput(_)) => *deferred = Some(Box::new(lack)),
+            (Some(lack), _) => return Err(lack),
+            (None, _) => {}
+        }
+        Ok(raw)
     }
 
     /// The error ends the stream, so the row stage may be changed in order to explain it.
@@ -123,12 +158,7 @@ impl Decoder {
                     let memory = Memory::new(&scratch, relation.catalog());
                     self.count(
                         context,
-                        Counted {
-                            relation,
-                            counts_as: action,
-                            change: (action, [None; 2]),
-                            memory,
-                        },
+                        Counted { relation, counts_as: action, change: None, memory },
                     )?;
                 }
             }

@@ -7,7 +7,8 @@ use walgate_core::model::Action;
 use super::blame;
 use super::stream::{Decoder, position};
 use crate::pg::datum::relation::Relation;
-use crate::pg::datum::row::{Memory, Tuple};
+use crate::pg::datum::row::Memory;
+use crate::pg::decode::change::RawChange;
 use crate::pg::decode::context::Context;
 
 /// A change to a table that the filter keeps.
@@ -15,7 +16,8 @@ pub(super) struct Counted<'a> {
     pub relation: Relation<'a>,
     /// As `hold-deletes` and its kin see it.
     pub counts_as: Action,
-    pub change: (Action, [Option<Tuple<'a>>; 2]),
+    /// `None` for a truncation.
+    pub change: Option<RawChange<'a>>,
     pub memory: Memory<'a>,
 }
 
@@ -32,7 +34,14 @@ impl Decoder {
         let (limit, rows) = Limit::of(counts_as).map_or((Limit::Where, 0), |limit| (limit, 1));
         flow.tally.add(lineage, limit, rows);
         if let Some(rules) = flow.tally.judged_by.as_ref().filter(|_| !flow.tally.is_expected) {
-            let is_caught = self.stage.is_caught((relation, &described), rules, change, memory);
+            let known =
+                change.map_or((Action::Truncate, [None; 2]), |it| (it.action(), it.known()));
+            let complete = |inputs: &_| match change.zip(self.whole_rows.as_mut()) {
+                Some((raw, whole_rows)) => whole_rows.known_for(context, raw, inputs),
+                None => Ok(known.1),
+            };
+            let is_caught =
+                self.stage.is_caught((relation, &described), rules, known, memory, complete);
             if is_caught.map_err(|error| blame::transaction(error, flow.xid))? {
                 flow.tally.add(lineage, Limit::Where, 1);
             }

@@ -35,7 +35,7 @@ use crate::pg::decode::context::Context;
 use crate::pg::internals::fast;
 use crate::pg::slot::{Slot, placing, wal};
 use crate::rows::rules::validation;
-use crate::rows::{Needs, Position, Renames, RowStage, Schemas, existence};
+use crate::rows::{Needs, Position, Renames, RowStage, Schemas, WholeRows, existence};
 
 impl Decoder {
     /// For the startup callback. `is_poll` says that `walgate.get_changes` or its kin is reading.
@@ -113,7 +113,7 @@ impl Decoder {
             invalidations: options.include_schema_changes,
             fast_paths: fast::is_enabled(),
         };
-        let target = match format::open(name, &options, conventions.skips_empty) {
+        let mut target = match format::open(name, &options, conventions.skips_empty) {
             Some(format) => Target::Format(format),
             None => Target::Pgoutput(Box::new(Pgoutput::start(
                 context,
@@ -122,6 +122,10 @@ impl Decoder {
                 relay,
             )?)),
         };
+        if let Target::Pgoutput(pgoutput) = &mut target {
+            pgoutput.assumes_full_identity = options.filter.whole_rows;
+        }
+        let whole_rows = WholeRows::start(context, catalog, &directory, &options)?;
         let conversion = name.is_json().then(|| Utf8Conversion::require(catalog)).transpose()?;
         context.declare_output(is_pgoutput || options.force_binary, options.include_rewrites);
         // pgoutput has turned streaming off itself, unless it was asked for.
@@ -160,6 +164,7 @@ impl Decoder {
             schemas: options
                 .include_schema_changes
                 .then(|| Schemas::new(options.numbers_as_strings)),
+            whole_rows: Some(whole_rows),
             ..Self::new(stage, flow, Some(withheld))
         })
     }
@@ -202,6 +207,7 @@ impl Decoder {
             backfills: None,
             masking: None,
             schemas: None,
+            whole_rows: None,
             streamed: Default::default(),
         }
     }

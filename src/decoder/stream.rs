@@ -22,7 +22,7 @@ use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::historic;
 use crate::pg::internals::required::record::{self, RawRecord, RecordKind};
-use crate::rows::{Moment, Position, RowStage, Schemas, existence};
+use crate::rows::{Moment, Position, RowStage, Schemas, WholeRows, existence};
 
 pub struct Decoder {
     pub(super) stage: RowStage,
@@ -35,6 +35,8 @@ pub struct Decoder {
     pub(super) masking: Option<Masking>,
     /// `Some` under `include-schema-changes`.
     pub(super) schemas: Option<Schemas>,
+    /// `None` for an observer.
+    pub(super) whole_rows: Option<WholeRows>,
     pub(super) seen_origins: SeenOrigins,
     /// The names in the row limits that no table has.
     pub(super) lost_limits: Vec<(Limit, Vec<u8>)>,

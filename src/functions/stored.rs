@@ -19,6 +19,7 @@ use crate::retention::keep;
 use crate::rows::existence;
 use crate::rows::rules::validation;
 use crate::tending;
+use crate::whole::retention;
 
 pub fn configure(call: &Call) -> Result<()> {
     let slot = slot_argument(call)?;
@@ -43,6 +44,9 @@ pub fn configure(call: &Call) -> Result<()> {
     replace_settings(&mut to_store, &settings);
     let lists = Options::parse(to_store.iter(), &ServerLiterals)?.filter.tables;
     validation::check(call.catalog(), &parsed, &lists)?;
+    if parsed.filter.whole_rows {
+        retention::require_page_images()?;
+    }
     let older = lists_to_store.check_masks(call.catalog(), &slot, &settings)?;
     let Lists { pins, warnings, .. } = lists_to_store;
     let sets_keep = settings.iter().any(|setting| setting.is_named("keep"));
@@ -83,6 +87,9 @@ pub fn configure(call: &Call) -> Result<()> {
                 ),
             );
         }
+    }
+    if parsed.foresee_old_rows() && !keep::is_kept(&slot) {
+        retention::reach_back_if_free(&slot)?;
     }
     warn_unless_served(&slot)?;
     warnings.iter().for_each(|(message, hint)| report::warning(message, Some(hint)));

@@ -13,9 +13,11 @@ mod stage;
 pub mod survey;
 pub mod table_lookup;
 mod tables;
+mod whole_rows;
 
 pub use self::renames::{Renames, Verdict};
 pub use self::schema::{Moment, Schemas};
 pub use self::stage::{RowStage, Staged};
 pub use self::table_lookup::Position;
 pub use self::tables::Needs;
+pub use self::whole_rows::{Completed, WholeRows};

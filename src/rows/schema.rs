@@ -203,6 +203,8 @@ impl Altering {
         staged.with_caches(|catalog| {
             let know = |(table, schema): (Oid, Option<TableSchema>)| {
                 let Some(schema) = schema else { return Ok((table, None)) };
+                let schema =
+                    if stage.filter().whole_rows { schema.with_full_identity() } else { schema };
                 let is_copy = repacked_table(catalog, &schema.name).is_some();
                 let verdict = judge(stage, catalog, &schema, at)?.filter(|_| !is_copy);
                 Ok((table, Some(Rc::new(Known::new(catalog, table, schema, verdict)?))))

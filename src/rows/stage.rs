@@ -115,7 +115,7 @@ impl RowStage {
         };
         if let Some(rules) = &described.rules {
             let Buffers { inputs, originals, key } = &mut self.buffers;
-            let images = Images::read(inputs, &rules.inputs, action, tuples);
+            let images = Images::read(inputs, &rules.inputs, action, raw.known());
             let memory = raw.memory();
             change.action = match rules.fate(&images, memory, key)? {
                 Fate::Dropped => return Ok(Staged::Dropped),
@@ -176,12 +176,14 @@ impl RowStage {
     }
 
     /// Whether `hold-where` catches a change. It goes by the true values, whatever is sent.
+    /// Where `tuples` do not decide that, `complete` gives them the columns of its table.
     pub fn is_caught<'a>(
         &mut self,
         (relation, described): (Relation, &Described),
         rules: &Rc<HoldRules>,
         (action, tuples): (Action, [Option<Tuple<'a>>; 2]),
         memory: Memory<'a>,
+        complete: impl FnOnce(&Table) -> Result<[Option<Tuple<'a>>; 2]>,
     ) -> Result<bool> {
         let mut compiled = described.holds.borrow_mut();
         if compiled.as_ref().is_none_or(|(known, _)| known != rules) {
@@ -194,7 +196,11 @@ impl RowStage {
         // The same rules are parsed again whenever the stored state changes. This keeps the comparison short.
         known.clone_from(rules);
         let Some(holds) = holds else { return Ok(false) };
-        holds.catch(&Images::read(&mut self.buffers.inputs, &holds.inputs, action, tuples), memory)
+        let (buffers, inputs) = (&mut self.buffers.inputs, &holds.inputs);
+        match holds.judge(&Images::read(buffers, inputs, action, tuples), memory)? {
+            Some(is_caught) => Ok(is_caught),
+            None => holds.catch(&Images::read(buffers, inputs, action, complete(inputs)?), memory),
+        }
     }
 
     /// `lists` is what the options of `masks` give.

@@ -269,6 +269,9 @@ impl Describer {
         if self.wants_columns {
             relation.add_columns(&mut table, &mut self.types, &left_out);
         }
+        if filter.whole_rows {
+            table.assume_full_identity();
+        }
         if filter.drops_virtual_columns {
             table.columns.retain(|column| column.generated != Some(Generated::Virtual));
         }

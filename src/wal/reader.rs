@@ -42,6 +42,13 @@ impl Reader {
         self.0.seek(start);
     }
 
+    /// As [`Self::seek`], and goes on into the WAL that has been flushed since the reader was made.
+    pub fn renew(&mut self, start: Lsn) {
+        let window = self.0.source();
+        (window.segments, window.open, window.covers) = (Rc::new(Segments::now()), None, 0..0);
+        self.seek(start);
+    }
+
     /// Where the first record starts that does so in `pages`.
     pub fn first_record(&mut self, pages: Range<Lsn>) -> Result<Option<Lsn>> {
         for page in (pages.start.0..pages.end.0).step_by(PAGE_SIZE as usize) {

@@ -23,6 +23,7 @@ pub struct Filter {
     pub exclude_prefixes: Vec<Vec<u8>>,
     pub shard: Option<Shard>,
     pub changed_columns: bool,
+    pub whole_rows: bool,
     pub max_value_size: Option<usize>,
     /// A concurrent refresh logs some of a materialized view's changes, and a plain one none.
     pub drops_materialized_views: bool,
@@ -63,6 +64,13 @@ impl Filter {
             || self.origins.goes_by_name()
             || !self.origins.dropped_ids.is_empty()
             || self.nodes.is_active()
+    }
+
+    /// Whether a change can need more than its record has.
+    #[inline]
+    pub fn may_need_whole_rows(&self) -> bool {
+        let TableFilter { conditions, replacements, .. } = &self.tables;
+        self.whole_rows || conditions.is_some() || replacements.is_some() || self.shard.is_some()
     }
 
     /// Whether anything but `only-local` can drop a change.

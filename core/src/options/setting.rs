@@ -63,6 +63,16 @@ impl Options {
                 hint: "Leave out either include-transaction or stream-changes.".into(),
             });
         }
+        if options.filter.whole_rows && options.filter.nodes.relay_to.is_some() {
+            return Err(Error::InvalidOption {
+                name: "whole-rows".into(),
+                value: "true".into(),
+                detail: Some(
+                    "A node of the mesh goes by each table's own replica identity.".into(),
+                ),
+                hint: "Leave out either whole-rows or relay-to.".into(),
+            });
+        }
         options.fit_filter_to(format);
         Ok((format, options))
     }
@@ -75,6 +85,13 @@ impl Options {
         filter.drops_virtual_columns = format.is_json();
         filter.keeps_authors = self.include_authors;
         self.skip_empty_xacts = self.skip_empty_xacts.or(filter.drops_rows().then_some(true));
+    }
+
+    /// Whether they can need old rows, for which a slot must retain WAL beforehand.
+    pub fn foresee_old_rows(&self) -> bool {
+        self.filter.whole_rows
+            || self.filter.tables.conditions.is_some()
+            || self.gate.limits.conditions.is_some()
     }
 
     fn duration(&self) -> Option<Span> {

@@ -93,6 +93,12 @@ impl Column {
 }
 
 impl TableSchema {
+    /// What it would be under `REPLICA IDENTITY FULL`.
+    pub fn with_full_identity(self) -> Self {
+        let identity_key = self.primary_key.as_ref().map_or(vec![], |key| key.positions.clone());
+        Self { replica_identity: b'f', identity_key, ..self }
+    }
+
     /// Whether its changes are in the WAL as its own.
     pub fn is_streamed(&self) -> bool {
         self.is_logged && self.kind != TableKind::Foreign && !self.is_transient

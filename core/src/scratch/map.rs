@@ -12,7 +12,7 @@ use super::file::{Position, Scratch};
 use super::list::damaged;
 use crate::error::Result;
 
-/// The memory that one map may take.
+/// The memory that one map may take, unless it is told otherwise.
 const BUDGET: usize = 8 << 20;
 const ENTRY_OVERHEAD: usize = 128;
 
@@ -25,6 +25,7 @@ pub trait Spilled: Default + Serialize + DeserializeOwned {
 pub struct SpillMap<V> {
     in_memory: FxHashMap<u64, V>,
     size: usize,
+    budget: usize,
     slots: SparseArray<Slot>,
     scratch: Scratch,
 }
@@ -41,13 +42,17 @@ struct Slot {
 impl<V: Spilled> SpillMap<V> {
     pub fn new(mut scratch: impl FnMut() -> Scratch) -> Self {
         let slots = SparseArray::new(scratch());
-        Self { in_memory: FxHashMap::default(), size: 0, slots, scratch: scratch() }
+        Self { in_memory: FxHashMap::default(), size: 0, budget: BUDGET, slots, scratch: scratch() }
+    }
+
+    pub fn with_budget(self, budget: usize) -> Self {
+        Self { budget, ..self }
     }
 
     /// Runs `f` on a key's value, which it may change.
     #[inline]
     pub fn with<R>(&mut self, key: u64, f: impl FnOnce(&mut V) -> R) -> Result<R> {
-        if self.size > BUDGET && !self.in_memory.contains_key(&key) {
+        if self.size > self.budget && !self.in_memory.contains_key(&key) {
             self.spill()?;
         }
         let value = match self.in_memory.entry(key) {

@@ -35,6 +35,8 @@ pub(super) const PEEKED: UnflushedFile = UnflushedFile("walgate.peeked");
 pub const BACKFILLS_SENT: UnflushedFile = UnflushedFile("walgate.backfilled");
 /// The likely copy of a masked column at which the reader last held.
 pub(super) const HELD_COPY: UnflushedFile = UnflushedFile("walgate.copy");
+/// Whether a reader has needed more than the records of changes have. Later ones then hold the slot back.
+pub const NEEDS_OLD_ROWS: UnflushedFile = UnflushedFile("walgate.whole");
 /// In a copy of a slot, the name of the original.
 pub const ORIGINAL: UnflushedFile = UnflushedFile("walgate.original");
 

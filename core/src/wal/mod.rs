@@ -3,6 +3,7 @@
 //! These layouts are fixed within a major version, and are the same from 14 to 18. Every read is
 //! checked, so bad bytes cannot cause a crash.
 
+pub mod btree;
 mod bytes;
 pub mod heap;
 pub mod index;
@@ -10,4 +11,5 @@ pub mod mark;
 pub mod page;
 pub mod ranges;
 pub mod record;
+pub mod restart;
 pub mod tuple;

@@ -2,6 +2,7 @@
 
 use zerocopy::FromBytes;
 
+use super::bytes::u32_at;
 use crate::model::Lsn;
 
 const FIRST_IS_CONTRECORD: u16 = 0x0001;
@@ -47,4 +48,29 @@ impl PageHeader {
         let start = (size_of::<Self>() as u64 + extra + u64::from(continued)).next_multiple_of(8);
         self.address.checked_add(start).filter(|_| start < page_size).map(Lsn)
     }
+}
+
+/// The redo points of the checkpoints whose records lie wholly in a page, of which `page` is what has been
+/// written. One that goes on in the next page is missed.
+pub fn redo_points(page: &[u8]) -> impl Iterator<Item = Lsn> {
+    const RECORD_HEADER: usize = 24;
+    const RM_XLOG: u8 = 0;
+    const CHECKPOINTS: [u8; 2] = [0x00, 0x10];
+    const SHORT_DATA: u8 = 255;
+    let first = PageHeader::parse(page)
+        .and_then(|header| Some(header.first_record(page.len() as u64)?.0 - header.address));
+    let mut rest = first.and_then(|first| page.get(first as usize..)).unwrap_or_default();
+    let records = std::iter::from_fn(move || {
+        let length = Some(u32_at(rest, 0)? as usize).filter(|&length| length >= RECORD_HEADER)?;
+        let record = rest.get(..length)?;
+        rest = rest.get(length.next_multiple_of(8)..).unwrap_or_default();
+        Some(record)
+    });
+    // The header has its `xl_info` at 16, and then its resource manager. A `CheckPoint` starts with `redo`.
+    let checkpoints =
+        records.filter(|it| it[17] == RM_XLOG && CHECKPOINTS.contains(&(it[16] & 0xf0)));
+    checkpoints.filter_map(|record| match &record[RECORD_HEADER..] {
+        [SHORT_DATA, _, data @ ..] => data.first_chunk().map(|&redo| Lsn(u64::from_ne_bytes(redo))),
+        _ => None,
+    })
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::bytes::{u16_at, u32_at};
 use crate::buffer;
 use crate::error::Result;
-use crate::model::Oid;
+use crate::model::{Oid, Xid};
 
 /// The bytes of a stored tuple's header that the WAL leaves out.
 pub const UNLOGGED: usize = 18;
@@ -18,6 +18,12 @@ pub(super) const HEADER: usize = 5;
 const ATTRIBUTE_COUNT: u16 = 0x07ff;
 const HAS_NULL: u16 = 0x0001;
 const HAS_EXTERNAL: u16 = 0x0004;
+const XMAX_LOCK_ONLY: u16 = 0x0080;
+const XMIN_FROZEN: u16 = 0x0300;
+const XMAX_IS_MULTI: u16 = 0x1000;
+
+/// `FrozenTransactionId`.
+pub const FROZEN: Xid = 2;
 
 const PAGE_HEADER: usize = 24;
 const LINE_POINTER_NORMAL: u32 = 1;
@@ -26,7 +32,7 @@ const LITTLE_ENDIAN: bool = cfg!(target_endian = "little");
 const SHORT: u8 = if LITTLE_ENDIAN { 0x01 } else { 0x80 };
 const COMPRESSED: u8 = if LITTLE_ENDIAN { 0x02 } else { 0x40 };
 const ON_DISK: u8 = 18;
-const POINTER_SIZE: usize = 18;
+pub const POINTER_SIZE: usize = 18;
 const SIZE_BITS: u32 = 0x3fff_ffff;
 
 /// `attlen` and `attalign`, which a dropped column keeps.
@@ -56,15 +62,29 @@ pub struct Pointer {
     pub is_compressed: bool,
 }
 
-/// The tuple at `offset` of a page, if there is one.
-pub fn in_page(page: &[u8], offset: u16) -> Option<&[u8]> {
+/// The state of the line pointer at `offset` of a page, and all the bytes that it points to.
+pub(super) fn item(page: &[u8], offset: u16) -> Option<(u32, &[u8])> {
     let word = u32_at(page, PAGE_HEADER + 4 * usize::from(offset.checked_sub(1)?))?;
     let (start, state, length) = match LITTLE_ENDIAN {
         true => (word & 0x7fff, word >> 15 & 3, word >> 17),
         false => (word >> 17, word >> 15 & 3, word & 0x7fff),
     };
-    let tuple = page.get(start as usize..(start + length) as usize)?.get(UNLOGGED..);
-    tuple.filter(|_| state == LINE_POINTER_NORMAL && offset <= last_offset(page))
+    let bytes = page.get(start as usize..(start + length) as usize)?;
+    (offset <= last_offset(page)).then_some((state, bytes))
+}
+
+/// The tuple at `offset` of a page, if there is one.
+pub fn in_page(page: &[u8], offset: u16) -> Option<&[u8]> {
+    item(page, offset).filter(|(state, _)| *state == LINE_POINTER_NORMAL)?.1.get(UNLOGGED..)
+}
+
+/// The transaction that wrote that tuple, or [`FROZEN`], and the one that deleted it. The second is 0 if
+/// there is none, or if a multixact stands for it.
+pub fn writers_in_page(page: &[u8], offset: u16) -> Option<[Xid; 2]> {
+    let (_, bytes) = item(page, offset).filter(|(state, _)| *state == LINE_POINTER_NORMAL)?;
+    let mask = u16_at(bytes, UNLOGGED + 2)?;
+    let xmin = if mask & XMIN_FROZEN == XMIN_FROZEN { FROZEN } else { u32_at(bytes, 0)? };
+    Some([xmin, if mask & (XMAX_LOCK_ONLY | XMAX_IS_MULTI) == 0 { u32_at(bytes, 4)? } else { 0 }])
 }
 
 pub fn last_offset(page: &[u8]) -> u16 {

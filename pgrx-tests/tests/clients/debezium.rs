@@ -97,3 +97,31 @@ fn debezium_gives_the_same_events_and_is_delayed_held_skipped_and_restarted() {
     expected.retain(|event| event[3] != accident);
     assert_eq!(found, expected);
 }
+
+#[test]
+fn debezium_gets_a_full_before_and_no_placeholder_under_whole_rows() {
+    let cluster = Cluster::builder().tcp().start();
+    let db = cluster.connect();
+    db.exec(
+        "CREATE EXTENSION walgate; CREATE PUBLICATION dbz_publication FOR ALL TABLES;
+         CREATE TABLE notes (id int PRIMARY KEY, note text, body text);
+         ALTER TABLE notes ALTER body SET STORAGE EXTERNAL;
+         INSERT INTO notes VALUES (1, 'first', repeat('long ', 2000));
+         CREATE ROLE whole LOGIN SUPERUSER;
+         ALTER ROLE whole SET dynamic_library_path = '$libdir/walgate:$libdir'",
+    );
+    db.create_slot_with("whole", "pgoutput");
+    db.exec("SELECT walgate.configure('whole', 'whole-rows', 'on')");
+    cluster.psql(
+        "UPDATE notes SET note = 'second'; DELETE FROM notes; VACUUM notes;
+         INSERT INTO notes VALUES (2, 'the end')",
+    );
+    let _engine = start(&cluster, "whole");
+    let events = events_through(&cluster, "whole", "the end");
+    let row = |note| json!({"id": 1, "note": note, "body": "long ".repeat(2000)});
+    let found = Vec::from_iter(events[..2].iter().map(|it| json!([it[0], it[1], it[2]])));
+    assert_eq!(
+        found,
+        [json!(["u", row("first"), row("second")]), json!(["d", row("second"), null])]
+    );
+}

@@ -34,3 +34,4 @@ mod unprepared;
 mod values;
 mod waits;
 mod wal2json;
+mod whole;

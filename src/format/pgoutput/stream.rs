@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 use walgate_core::buffer::{self, Buffer};
 use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::model::{Action, Boundary, Lsn, Oid};
-use walgate_core::protocol::{Reader, Relation};
+use walgate_core::protocol::{self, Reader, Relation};
 
 use super::direct::{Direct, Route};
 use super::relay::Relay;
@@ -28,6 +28,10 @@ pub struct Pgoutput {
     relay: Option<Relay>,
     /// For a message that goes into a parcel.
     scratch: Buffer,
+    /// Under `whole-rows`, pgoutput is given whole old rows, but goes by each table's own identity.
+    pub assumes_full_identity: bool,
+    /// What the next change fails with, unless no publication has it.
+    pub refusal: Option<Error>,
 }
 
 /// How far the current transaction's Begin message has come.
@@ -60,6 +64,8 @@ impl Pgoutput {
             begin: Begin::default(),
             relay,
             scratch: Buffer::default(),
+            assumes_full_identity: false,
+            refusal: None,
         })
     }
 
@@ -120,6 +126,9 @@ impl Pgoutput {
     ) -> Result<Option<Action>> {
         let row = (change, raw.tuples());
         let route = self.direct.as_ref().map_or(Route::Plugin, |direct| direct.route(row));
+        if let Some(refusal) = self.refusal.take() {
+            return self.refuse_if_published(context, out, (txn, raw), change, refusal);
+        }
         let Begin { is_own, is_sent, .. } = self.begin;
         match (route, &mut self.direct) {
             (Route::Unpublished, _) => return Ok(None),
@@ -164,6 +173,20 @@ impl Pgoutput {
         Ok(written)
     }
 
+    #[cold]
+    fn refuse_if_published(
+        &mut self,
+        context: Context,
+        out: &mut Output,
+        (txn, raw): (Txn, RawChange),
+        change: &Change,
+        refusal: Error,
+    ) -> Result<Option<Action>> {
+        let call = Call::Change { txn, change: raw, is_streamed: change.streamed_in.is_some() };
+        let mut refusal = Some(refusal);
+        self.write(context, out, Some(txn), call, |_| refusal.take().map_or(Ok(()), Err))
+    }
+
     /// Makes a call that is no boundary. `txn` is the transaction that its messages would be part of,
     /// and `see` is shown the message of a change.
     #[inline]
@@ -203,6 +226,15 @@ impl Pgoutput {
         };
         let mut written = None;
         self.plugin.call(context, call, |message, is_last| {
+            let mut copy;
+            let mut message = message;
+            if let (true, &[kind @ (b'R' | b'U' | b'D'), ..]) =
+                (self.assumes_full_identity, message)
+            {
+                copy = buffer::copy_of(message)?;
+                copy.get_mut(body.clone()).and_then(|it| protocol::assume_full_identity(kind, it));
+                message = &copy;
+            }
             written = match *message {
                 [b'I', ..] => Some(Action::Insert),
                 [b'U', ..] => Some(Action::Update),

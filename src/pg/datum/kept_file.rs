@@ -255,14 +255,14 @@ fn storage(file: RelFileNode) -> pg_sys::SMgrRelation {
 
 cfg_select! {
     any(feature = "pg14", feature = "pg15") => {
-        fn locator(file: RelFileNode) -> pg_sys::RelFileNode {
+        pub(in crate::pg) fn locator(file: RelFileNode) -> pg_sys::RelFileNode {
             // SAFETY: a backend has one thread.
             let database = unsafe { pg_sys::MyDatabaseId };
             pg_sys::RelFileNode { spcNode: file.tablespace.into(), dbNode: database, relNode: file.number.into() }
         }
     }
     _ => {
-        fn locator(file: RelFileNode) -> pg_sys::RelFileLocator {
+        pub(in crate::pg) fn locator(file: RelFileNode) -> pg_sys::RelFileLocator {
             // SAFETY: a backend has one thread.
             let database = unsafe { pg_sys::MyDatabaseId };
             pg_sys::RelFileLocator { spcOid: file.tablespace.into(), dbOid: database, relNumber: file.number.into() }

@@ -4,6 +4,7 @@ pub mod array;
 pub mod cast;
 pub mod data;
 pub(super) mod evaluate;
+pub mod filling;
 pub mod heap;
 pub mod kept_file;
 pub mod lender;

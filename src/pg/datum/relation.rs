@@ -70,6 +70,12 @@ impl<'a> Relation<'a> {
     }
 
     #[inline]
+    pub fn has_full_identity(self) -> bool {
+        // SAFETY: the relation is open.
+        unsafe { (*(*self.raw).rd_rel).relreplident as u8 == pg_sys::REPLICA_IDENTITY_FULL }
+    }
+
+    #[inline]
     pub fn has_trigger(self, name: &CStr) -> bool {
         // SAFETY: the relation is open, and nothing is looked up while its triggers are read.
         unsafe {

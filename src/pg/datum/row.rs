@@ -28,11 +28,12 @@ impl<'a> Memory<'a> {
 /// A heap tuple, with the relation that says how to read it.
 #[derive(Clone, Copy)]
 pub struct Tuple<'a> {
-    raw: pg_sys::HeapTuple,
-    relation: Relation<'a>,
-    memory: &'a MemoryContext,
+    pub(in crate::pg) raw: pg_sys::HeapTuple,
+    pub(super) relation: Relation<'a>,
+    pub(super) memory: &'a MemoryContext,
     /// Whether its TOASTed values may be fetched, as a snapshot keeps them.
     is_live: bool,
+    is_recovered: bool,
 }
 
 impl<'a> Tuple<'a> {
@@ -44,7 +45,24 @@ impl<'a> Tuple<'a> {
         relation: Relation<'a>,
         memory: &'a MemoryContext,
     ) -> Option<Self> {
-        (!raw.is_null()).then_some(Self { raw, relation, memory, is_live: false })
+        (!raw.is_null()).then_some(Self {
+            raw,
+            relation,
+            memory,
+            is_live: false,
+            is_recovered: false,
+        })
+    }
+
+    /// Says that it is a whole old row, although the change's record does not have that.
+    #[inline]
+    pub fn recovered(self) -> Self {
+        Self { is_recovered: true, ..self }
+    }
+
+    #[inline]
+    pub fn is_recovered(self) -> bool {
+        self.is_recovered
     }
 
     #[inline]

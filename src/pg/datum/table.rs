@@ -122,6 +122,12 @@ pub struct Table {
 }
 
 impl Table {
+    /// Makes it what it would be under `REPLICA IDENTITY FULL`.
+    pub fn assume_full_identity(&mut self) {
+        (self.replica_identity, self.has_identity_index) = (ReplicaIdentity::Full, false);
+        self.columns.iter_mut().for_each(|column| column.in_identity_index = false);
+    }
+
     /// Whether the column is one of those that tell a consumer which row has changed.
     pub fn is_key(&self, column: &Column) -> bool {
         match self.replica_identity {

@@ -8,7 +8,7 @@ use crate::pg::backend::memory::MemoryContext;
 
 const LITTLE_ENDIAN: bool = cfg!(target_endian = "little");
 /// The first byte of a TOAST pointer, whose second byte is its `vartag`.
-const EXTERNAL: u8 = if LITTLE_ENDIAN { 0x01 } else { 0x80 };
+pub(super) const EXTERNAL: u8 = if LITTLE_ENDIAN { 0x01 } else { 0x80 };
 const SHORT_FLAG: u8 = EXTERNAL;
 const COMPRESSED_FLAG: u8 = if LITTLE_ENDIAN { 0x02 } else { 0x40 };
 pub(super) const HEADER_SIZE: usize = 4;

@@ -9,12 +9,15 @@ use super::compat;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::datum::relation::Relation;
 use crate::pg::datum::row::{Memory, Tuple};
+use crate::pg::datum::tuple::StoredTuple;
 
 #[derive(Clone, Copy)]
 pub struct RawChange<'a> {
     relation: Relation<'a>,
     pub(in crate::pg) raw: *mut pg_sys::ReorderBufferChange,
     memory: &'a MemoryContext,
+    /// The whole old row, if that has been found elsewhere. Otherwise null.
+    recovered: pg_sys::HeapTuple,
 }
 
 impl<'a> RawChange<'a> {
@@ -27,7 +30,8 @@ impl<'a> RawChange<'a> {
         memory: &'a MemoryContext,
     ) -> Self {
         // SAFETY: the caller's promise.
-        Self { relation: unsafe { Relation::new(relation) }, raw, memory }
+        let relation = unsafe { Relation::new(relation) };
+        Self { relation, raw, memory, recovered: std::ptr::null_mut() }
     }
 
     #[inline]
@@ -66,6 +70,63 @@ impl<'a> RawChange<'a> {
             [tuples.oldtuple, tuples.newtuple]
                 .map(|tuple| Tuple::new(compat::heap_tuple(tuple), self.relation, self.memory))
         }
+    }
+
+    /// As [`Self::tuples`], with the whole old row if that has been found, even where it is not to be sent.
+    #[inline]
+    pub fn known(self) -> [Option<Tuple<'a>>; 2] {
+        let [old, new] = self.tuples();
+        // SAFETY: it is a row of the relation, in the change's memory.
+        let recovered = unsafe { Tuple::new(self.recovered, self.relation, self.memory) };
+        [recovered.map(Tuple::recovered).or(old), new]
+    }
+
+    #[inline]
+    pub fn has_whole_old_row(self) -> bool {
+        !self.recovered.is_null()
+            || (self.relation.has_full_identity() && self.tuples()[0].is_some())
+    }
+
+    /// `row` is the one that the change has removed from the relation's file.
+    #[inline]
+    pub fn with_old_row(self, row: StoredTuple) -> Self {
+        // SAFETY: the room is for one such value, and lasts as long as the change.
+        let recovered = self.memory.run(|| unsafe {
+            let room: pg_sys::HeapTuple = pg_sys::palloc(size_of::<pg_sys::HeapTupleData>()).cast();
+            room.write(row.to_heap_tuple());
+            room
+        });
+        Self { recovered, ..self }
+    }
+
+    /// Makes the whole old row the change's own, as it would be under `REPLICA IDENTITY FULL`.
+    #[inline]
+    pub fn showing_old_row(self) -> Self {
+        if self.recovered.is_null() { self } else { self.copied([self.known()[0], None]) }
+    }
+
+    /// `tuples` are those of [`Self::known`], or copies of them with more of their values.
+    pub fn with_known(self, [old, new]: [Option<Tuple<'a>>; 2]) -> Self {
+        let Some(old) = old.filter(|it| it.is_recovered()) else { return self.copied([None, new]) };
+        // SAFETY: both tuples are valid.
+        let is_shown = self.tuples()[0]
+            .is_some_and(|own| unsafe { (*own.raw).t_data == (*self.recovered).t_data });
+        Self { recovered: old.raw, ..self.copied([is_shown.then_some(old), new]) }
+    }
+
+    /// A copy with each of these tuples that is given. The server goes on with its own change, and frees it.
+    #[inline]
+    fn copied(self, [old, new]: [Option<Tuple<'a>>; 2]) -> Self {
+        // SAFETY: the change has tuples, and the copy is in memory that lasts as long as it does.
+        let raw = self.memory.run(|| unsafe {
+            let copy = pg_sys::palloc(size_of::<pg_sys::ReorderBufferChange>()).cast();
+            std::ptr::copy_nonoverlapping(self.raw, copy, 1);
+            let tuples = &mut (*copy).data.tp;
+            old.inspect(|old| tuples.oldtuple = compat::change_tuple(old.raw));
+            new.inspect(|new| tuples.newtuple = compat::change_tuple(new.raw));
+            copy
+        });
+        Self { raw, ..self }
     }
 }
 

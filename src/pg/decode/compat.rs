@@ -44,6 +44,27 @@ pub(super) fn heap_tuple(tuple: pg_sys::HeapTuple) -> pg_sys::HeapTuple {
     tuple
 }
 
+/// The inverse of [`heap_tuple`], in the current memory context.
+///
+/// # Safety
+/// `tuple` is valid.
+#[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+#[inline]
+pub(super) unsafe fn change_tuple(tuple: pg_sys::HeapTuple) -> *mut pg_sys::ReorderBufferTupleBuf {
+    // SAFETY: the caller's promise. Plugins read only this field of the buffer.
+    unsafe {
+        let buffer = pg_sys::palloc0(size_of::<pg_sys::ReorderBufferTupleBuf>()).cast();
+        heap_tuple(buffer).write(*tuple);
+        buffer
+    }
+}
+
+#[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
+#[inline]
+pub(super) unsafe fn change_tuple(tuple: pg_sys::HeapTuple) -> pg_sys::HeapTuple {
+    tuple
+}
+
 /// # Safety
 /// `context` is in one of its callbacks.
 #[inline]

@@ -6,3 +6,4 @@ pub mod object_rows;
 pub mod pages;
 pub mod reader;
 mod retyping;
+pub mod table_pages;

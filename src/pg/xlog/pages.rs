@@ -34,6 +34,11 @@ impl Pages {
         Self(SpillMap::new(scratch))
     }
 
+    /// The memory that it may take.
+    pub fn with_budget(self, bytes: usize) -> Self {
+        Self(self.0.with_budget(bytes))
+    }
+
     pub fn set_image(&mut self, page: u64, image: PageImage) -> Result<()> {
         self.0.with(page, |page| *page = Page { image: image.0.into(), ..Page::default() })
     }
@@ -53,13 +58,25 @@ impl Pages {
     /// Copies a tuple to `out`, and returns whether it is known.
     #[inline]
     pub fn get(&mut self, page: u64, offset: u16, out: &mut OwnedTuple) -> Result<bool> {
+        self.look_up(page, offset, out).map(|is_known| is_known == Some(true))
+    }
+
+    /// As [`Self::get`]. `None` if it has been given neither an image of the page nor that tuple.
+    #[inline]
+    pub fn look_up(
+        &mut self,
+        page: u64,
+        offset: u16,
+        out: &mut OwnedTuple,
+    ) -> Result<Option<bool>> {
         self.0.with(page, |page| {
             let found = match page.later.get(usize::from(offset)) {
                 Some(Some(later)) => Some(&later[..]).filter(|it| !it.is_empty()),
+                _ if page.image.is_empty() => return None,
                 _ => tuple::in_page(&page.image, offset),
             };
             // SAFETY: only stored tuples and pages have been put here.
-            found.map(|bytes| out.set(unsafe { StoredTuple::new(bytes) })).is_some()
+            Some(found.map(|bytes| out.set(unsafe { StoredTuple::new(bytes) })).is_some())
         })
     }
 

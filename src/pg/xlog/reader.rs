@@ -136,13 +136,22 @@ impl<'a> LoggedTuple<'a> {
     }
 }
 
-/// A page as it was after a record's change.
+/// A heap's page, as it was after a record's change or when it was read.
 pub struct PageImage(pub(super) Vec<u8>);
 
 impl PageImage {
     pub fn tuple(&self, offset: u16) -> Option<StoredTuple<'_>> {
-        // SAFETY: the page is from a record of this server's.
+        // SAFETY: the page is from a record or a table of this server's.
         tuple::in_page(&self.0, offset).map(|bytes| unsafe { StoredTuple::new(bytes) })
+    }
+
+    /// As [`tuple::writers_in_page`].
+    pub fn writers(&self, offset: u16) -> Option<[Xid; 2]> {
+        tuple::writers_in_page(&self.0, offset)
+    }
+
+    pub fn offsets(&self) -> impl Iterator<Item = u16> + use<> {
+        1..=tuple::last_offset(&self.0)
     }
 }
 

@@ -127,8 +127,15 @@ pub(super) fn failure(
 #[cold]
 pub(super) fn missing_value(option: &'static str, table: &TableName, need: &str) -> Error {
     let detail = format!(
-        "An update left a TOASTed value unchanged, so the WAL lacks it, and {need}. \
-         REPLICA IDENTITY FULL prevents this for later updates."
+        "The row has a TOASTed value that the WAL lacks, and {need}. Its table has been truncated, \
+         rewritten or dropped since, or the value was vacuumed and no image of its page is retained."
     );
     failure(option, table, "55000", detail)
+}
+
+#[cold]
+pub fn missing_old_row(option: &'static str, table: &TableName) -> Error {
+    let detail = "An old row, or a TOASTed value of it, is no longer in the table, and the WAL lacks it. \
+                  That WAL was let go before the slot needed old rows, or full_page_writes was off.";
+    failure(option, table, "55000", detail.into())
 }

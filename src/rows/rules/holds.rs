@@ -51,15 +51,21 @@ impl Holds {
 
     /// Whether a condition is true of the change, or cannot be decided. `images` are of [`Self::inputs`].
     pub fn catch<'a>(&self, images: &Images<'a>, memory: Memory<'a>) -> Result<bool> {
+        self.judge(images, memory).map(|verdict| verdict != Some(false))
+    }
+
+    /// As [`Self::catch`], with `None` if that depends on a value which `images` lack.
+    pub fn judge<'a>(&self, images: &Images<'a>, memory: Memory<'a>) -> Result<Option<bool>> {
+        let mut verdict = Some(false);
         for condition in &self.conditions {
             let outcome = condition
                 .expression
                 .is_true(memory, images.action, |side, number| images.cell(side, number));
-            if outcome.map_err(|error| condition.failure(&self.inputs.name, error))? != Some(false)
-            {
-                return Ok(true);
+            match outcome.map_err(|error| condition.failure(&self.inputs.name, error))? {
+                Some(true) => return Ok(Some(true)),
+                outcome => verdict = verdict.and(outcome),
             }
         }
-        Ok(false)
+        Ok(verdict)
     }
 }

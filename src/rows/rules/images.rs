@@ -32,7 +32,9 @@ impl<'a> Images<'a> {
         Self {
             action,
             table,
-            is_old_whole: old.is_some() && table.replica_identity == ReplicaIdentity::Full,
+            is_old_whole: old.is_some_and(|old| {
+                old.is_recovered() || table.replica_identity == ReplicaIdentity::Full
+            }),
             has_new_values: true,
             has_changed_keys: true,
             old: old.map(|tuple| for_old.read(tuple, table, None)),

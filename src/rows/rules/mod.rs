@@ -4,10 +4,13 @@ mod compiled;
 mod holds;
 mod images;
 mod meaning;
+mod needs;
 mod table;
 pub mod validation;
 
+pub use self::compiled::missing_old_row;
 pub use self::holds::Holds;
 pub use self::images::Images;
 pub use self::meaning::Meaning;
+pub use self::needs::missing_whole_value;
 pub use self::table::{Buffers, Fate, TableRules};

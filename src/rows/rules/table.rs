@@ -40,10 +40,10 @@ pub struct TableRules {
     pub inputs: Table,
     /// With the columns that are sent, each as it is stored.
     pub original: Table,
-    conditions: Vec<Compiled>,
+    pub(super) conditions: Vec<Compiled>,
     shard: Option<Shard>,
     /// For each column that is sent. Empty if none is replaced.
-    replacements: Vec<Option<Compiled>>,
+    pub(super) replacements: Vec<Option<Compiled>>,
     pub sends_only_changes: bool,
 }
 
@@ -70,6 +70,9 @@ impl TableRules {
         let (mut inputs, mut original) = (relation.describe(), relation.describe());
         relation.add_columns(&mut inputs, types, &[]);
         original.columns = table.columns.clone();
+        if filter.whole_rows {
+            [&mut inputs, &mut original].into_iter().for_each(Table::assume_full_identity);
+        }
 
         let mut replacements = vec![];
         for column in original.columns.iter().filter(|_| !formulas.replacements.is_empty()) {
@@ -134,11 +137,11 @@ impl TableRules {
         let after = after.ok_or_else(|| {
             compiled::missing_value("where", &self.inputs.name, "the condition reads it")
         })?;
-        let may_have_matched = before != Some(false);
-        if !(may_have_matched || after) {
+        let before = before.ok_or_else(|| compiled::missing_old_row("where", &self.inputs.name))?;
+        if !(before || after) {
             return Ok(Fate::Dropped);
         }
-        let was_here = may_have_matched && self.is_in_share(images, Side::Old, key)?;
+        let was_here = before && self.is_in_share(images, Side::Old, key)?;
         Ok(match (was_here, after && self.is_in_share(images, Side::New, key)?) {
             (true, true) => Fate::SentAs(Action::Update),
             (true, false) => Fate::SentAs(Action::Delete),

@@ -25,7 +25,8 @@ fn it_holds_what_is_true_or_undecided_in_every_format() {
     for (sql, is_held) in [
         ("DELETE FROM a WHERE id IN (2, 3); UPDATE a SET n = 2; UPDATE b SET n = -1", false),
         ("DELETE FROM a WHERE id = 1", true),
-        ("DELETE FROM b WHERE id = 2", true),
+        ("DELETE FROM b WHERE id = 2", false),
+        ("DELETE FROM b WHERE id = 4", true),
         ("UPDATE b SET id = 9 WHERE id = 1", true),
         ("INSERT INTO a VALUES (7, true, -1)", true),
         ("COPY a FROM PROGRAM 'echo 8,t,-1' (FORMAT csv)", true),

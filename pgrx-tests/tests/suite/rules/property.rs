@@ -59,7 +59,7 @@ fn the_shares_are_disjoint_and_together_equal_a_select() {
     let db = &feed.db;
     for round in 0..18 {
         let (identity, key, big) = [
-            ("DEFAULT", "id", "'small'"),
+            ("DEFAULT", "id", LARGE),
             ("USING INDEX t_k_key", "k", "'small'"),
             ("FULL", "id", LARGE),
         ][round % 3];

@@ -21,14 +21,12 @@ fn an_update_that_enters_is_an_insert_and_one_that_leaves_a_delete() {
 }
 
 #[test]
-fn without_the_old_row_only_the_key_of_a_row_that_does_not_match_is_sent_in_any_format() {
+fn under_the_default_identity_nothing_of_a_row_that_does_not_match_is_sent_in_any_format() {
     let feed = Feed::start(TABLE, &["where=t: tenant = 7 AND id < 9"]);
     let sql = "INSERT INTO t VALUES (1, 8, 'hush'), (2, 7, 'a'), (9, 7, 'hush'); UPDATE t SET tenant = tenant; DELETE FROM t";
     let expected = [
         "insert new:{id:2,tenant:7,note:a}",
-        "delete key:{id:1}",
         "update key:{id:2},new:{id:2,tenant:7,note:a}",
-        "delete key:{id:1}",
         "delete key:{id:2}",
     ];
     assert_eq!(feed.changes(sql), expected);
@@ -37,7 +35,7 @@ fn without_the_old_row_only_the_key_of_a_row_that_does_not_match_is_sent_in_any_
         feed.db.exec(sql);
         let all = feed.read("s", &[]).concat();
         assert!(
-            !all.contains("hush") && all.to_lowercase().matches("delete").count() == 3,
+            !all.contains("hush") && all.to_lowercase().matches("delete").count() == 1,
             "{all}"
         );
         feed.db.exec("INSERT INTO t VALUES (9, 7); DELETE FROM t");
@@ -52,7 +50,7 @@ fn a_transaction_with_no_row_left_is_not_held() {
 }
 
 #[test]
-fn a_toasted_value_that_is_needed_and_missing_stops_the_stream() {
+fn a_toasted_value_that_is_needed_and_is_nowhere_stops_the_stream() {
     for (option, update) in [
         ("where=t: length(note) > 0", "tenant = 2"),
         ("where=t: id = 2", "id = 2"),
@@ -60,21 +58,27 @@ fn a_toasted_value_that_is_needed_and_missing_stops_the_stream() {
     ] {
         let feed =
             Feed::start(&format!("{TABLE}; INSERT INTO t VALUES (1, 1, {LARGE})"), &[option]);
+        let changes = feed.changes(&format!("UPDATE t SET {update}"));
+        assert!(changes.len() == 1 && !changes.concat().contains("unchanged"), "{option}");
+        feed.changes("UPDATE t SET id = 1");
+        // The slot leaves the value's insert behind.
+        for _ in 0..4 {
+            feed.db.exec("SELECT pg_current_xact_id(), pg_switch_wal()");
+            feed.changes("CHECKPOINT");
+        }
         let xid = feed.db.transaction(&format!("UPDATE t SET {update}"));
+        feed.db.exec("TRUNCATE t");
         assert_has(
             &feed.failure(),
             &[
                 "55000",
                 &format!("table \"public.t\" in transaction {xid}"),
-                "REPLICA IDENTITY FULL",
+                "TOASTed",
                 "walgate.skip",
             ],
         );
         feed.skip(xid);
-        let changes = feed.changes(&format!(
-            "ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET id = 1; UPDATE t SET {update}"
-        ));
-        assert!(changes.len() == 2 && !changes.concat().contains("unchanged"), "{option}");
+        feed.changes("INSERT INTO t VALUES (2, 1, 'a')");
     }
 }
 

@@ -1,5 +1,6 @@
 //! The internals that are used whatever `walgate.fast_paths` is.
 
+pub(in crate::pg) mod buffers;
 pub mod connection;
 pub mod function_result;
 pub(super) mod heartbeat;
@@ -7,6 +8,7 @@ pub mod historic;
 pub mod pgoutput;
 pub mod record;
 pub mod record_content;
+pub mod restart;
 pub(in crate::pg) mod slots;
 pub(in crate::pg) mod spinlock;
 pub mod stages;

@@ -27,13 +27,18 @@ impl TemporaryFile {
         Self { tablespace, file: None, length: 0, read_at: 0 }
     }
 
+    /// An empty one in the same tablespace.
+    pub fn another(&self) -> Self {
+        Self { tablespace: self.tablespace, file: None, length: 0, read_at: 0 }
+    }
+
     pub fn length(&self) -> u64 {
         self.length
     }
 
     /// Removes the file. The next write creates another.
     pub fn clear(&mut self) {
-        *self = Self { tablespace: self.tablespace, file: None, length: 0, read_at: 0 };
+        *self = self.another();
     }
 }
 

@@ -10,6 +10,7 @@ mod race;
 mod rules;
 mod throughput;
 mod undo;
+mod whole_rows;
 
 use crate::fixture::Workload;
 use crate::measure::Contest;
@@ -28,6 +29,7 @@ pub const SECTIONS: &[(&str, Section)] = &[
     ("undo", undo::run),
     ("load", load::run),
     ("rules", rules::run),
+    ("whole-rows", whole_rows::run),
     ("alerts", alerts::run),
     ("mesh", mesh::run),
 ];
