@@ -87,12 +87,10 @@ impl Schemas {
                 true => catalog.types_and_schemas_changed_by(&xids),
                 false => vec![],
             };
-            let has_objects = !objects.is_empty();
             let mut tables = catalog.dependent_relations(txn.invalidated_relations(), objects);
             if stage.filter().tables.has_lists() {
                 // A list covers a table's descendants, which a rename of it does not invalidate.
-                let moved =
-                    tables.iter().filter(|&&it| has_objects || catalog.may_be_moved_by(&xids, it));
+                let moved = tables.iter().filter(|&&it| catalog.may_be_moved_by(&xids, it));
                 tables.extend(Vec::from_iter(moved.flat_map(|&it| catalog.descendants(it))));
             }
             let lists = &stage.filter().tables;

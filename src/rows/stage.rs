@@ -12,7 +12,7 @@ use walgate_core::options::Masks;
 use walgate_core::store::directory::SlotDirectory;
 
 use super::renames::{Renames, Verdict};
-use super::rules::{Buffers, Fate, Holds, Images};
+use super::rules::{Buffers, Fate, Holds, Images, require_whole_identity};
 use super::table_lookup::Position;
 use super::tables::{Described, Needs, Tables};
 use crate::format::{Authorship, Change, Truncate};
@@ -97,6 +97,9 @@ impl RowStage {
         if filter.needs_replica_identity && action != Action::Insert && lacks_identity(table) {
             warn_of_missing_identity(table, action);
             return Ok(Staged::Dropped);
+        }
+        if filter.needs_replica_identity && action != Action::Insert && table.has_ambiguous_key {
+            require_whole_identity(table)?;
         }
         let tuples = if self.reads_rows { raw.tuples() } else { [None; 2] };
         let (xid, lsn) = raw.source();

@@ -40,14 +40,15 @@ impl Catalog<'_> {
         changed
     }
 
-    /// Whether one of `xids` may have given the table another name or parent. It is for a decoder, whose
+    /// Whether one of `xids` may have given the table another name, schema or parent. It is for a decoder, whose
     /// slot keeps the dead rows that show this.
     pub fn may_be_moved_by(self, xids: &[Xid], table: Oid) -> bool {
         let mut found = false;
-        for index in [CLASSES_BY_OID, INHERITS] {
-            // SAFETY: both indexes start with the table's oid.
+        let schema = self.read_class(table, |it| it.relnamespace.to_u32()).unwrap_or_default();
+        for (index, key) in [(CLASSES_BY_OID, table), (INHERITS, table), (NAMESPACES, schema)] {
+            // SAFETY: each index starts with an oid.
             unsafe {
-                self.scan_tuples(&raw mut pg_sys::SnapshotAnyData, index, table.into(), |tuple| {
+                self.scan_tuples(&raw mut pg_sys::SnapshotAnyData, index, key.into(), |tuple| {
                     found |= writers(tuple).iter().any(|xid| xids.contains(xid))
                 });
             }

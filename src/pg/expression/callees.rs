@@ -13,6 +13,7 @@ use crate::pg::catalog::Catalog;
 use crate::pg::catalog::scan::scan_rows;
 
 const FUNCTIONS: Oid = pg_sys::ProcedureRelationId.to_u32();
+const FUNCTIONS_BY_OID: Oid = 2690;
 const OPERATORS: Oid = pg_sys::OperatorRelationId.to_u32();
 const CASTS: Oid = 2605;
 const C_LANGUAGE: Oid = 13;
@@ -72,9 +73,13 @@ fn functions(_: Catalog) -> Vec<Function> {
     let mut found = vec![];
     // SAFETY: the rows are those of pg_proc, and each attribute that is read has a variable length.
     unsafe {
-        scan_rows(ptr::null_mut(), FUNCTIONS, None, &mut [], |tuple| {
+        let mut users = [pg_sys::ScanKeyData::default()];
+        let (strategy, first) =
+            (pg_sys::BTGreaterEqualStrategyNumber as u16, pg_sys::FirstNormalObjectId);
+        pg_sys::ScanKeyInit(&mut users[0], 1, strategy, pg_sys::F_OIDGE.into(), first.into());
+        scan_rows(ptr::null_mut(), FUNCTIONS, Some(FUNCTIONS_BY_OID), &mut users, |tuple| {
             let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(tuple);
-            if row.oid.to_u32() < pg_sys::FirstNormalObjectId || row.provolatile as u8 == b'v' {
+            if row.provolatile as u8 == b'v' {
                 return;
             }
             let mut attribute = |number: u32| {

@@ -3,6 +3,7 @@
 mod compiled;
 mod holds;
 mod images;
+mod keys;
 mod meaning;
 mod needs;
 mod table;
@@ -11,6 +12,7 @@ pub mod validation;
 pub use self::compiled::missing_old_row;
 pub use self::holds::Holds;
 pub use self::images::Images;
+pub use self::keys::require_whole_identity;
 pub use self::meaning::Meaning;
 pub use self::needs::missing_whole_value;
 pub use self::table::{Buffers, Fate, TableRules};

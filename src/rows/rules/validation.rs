@@ -11,7 +11,7 @@ use walgate_core::rules::Formula;
 use walgate_core::user_text;
 
 use super::compiled::{self, Compiled};
-use super::table::{lost_key, unsteady_key};
+use super::keys::{lost_key, unsteady_key};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::heap::Heap;
 use crate::pg::datum::types::Types;

@@ -78,6 +78,7 @@ fn a_key_that_two_rows_of_one_name_can_share_is_none() {
         INSERT INTO t VALUES (1, 1), (1, 2), (1, 3) ON CONFLICT DO NOTHING";
     let (_cluster, db) = start(&[], tables, &["partition-root", "include-relations"]);
     assert!(db.error(CALL).message.contains("can have the same key"));
+    db.create_slot("w");
     let key = |sql: &str| {
         db.exec(sql);
         let records = parsed(db.get("s", &[]));
@@ -86,6 +87,11 @@ fn a_key_that_two_rows_of_one_name_can_share_is_none() {
         change["key"].to_string()
     };
     assert_eq!(key("DELETE FROM t WHERE part = 2"), "null");
+    assert!(
+        db.get_error("w", &["format=wal2json", "partition-root"])
+            .detail
+            .contains("other partitions")
+    );
     assert_eq!(key("UPDATE d SET id = 2"), "null");
     let whole = "ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER TABLE b DROP CONSTRAINT b_pkey; ALTER TABLE t ADD PRIMARY KEY (id, part)";
     assert_eq!(key(&format!("{whole}; DELETE FROM t")), r#"{"id":1,"part":1}"#);
