@@ -177,7 +177,14 @@ impl Known {
             at < old.columns.len()
                 && (!earlier.shown.contains(&at) || earlier.is_replaced(at) != self.is_replaced(at))
         };
+        // The record of a top-level table cannot say that one partition has lost a column.
+        let is_hidden = |at: &usize| {
+            self.sent_as.is_some()
+                && !self.shown.contains(at)
+                && new.columns.get(*at).is_some_and(Column::is_stored)
+        };
         self.shown.iter().any(is_sent_otherwise)
+            || earlier.shown.iter().any(is_hidden)
             || self.has_other_rules_than(earlier)
             || !diff(old, Some(new), || catalog.decoded_rewrite([old, new], xids))
                 .into_iter()

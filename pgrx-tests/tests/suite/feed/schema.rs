@@ -183,6 +183,11 @@ fn a_table_comes_and_goes_with_the_parent_that_is_listed() {
     let tables = "CREATE TABLE p (id int) PARTITION BY LIST (id); CREATE TABLE listed PARTITION OF p DEFAULT";
     check(
         tables,
+        &["exclude-columns=masked*.id", "partition-root"],
+        &[("ALTER TABLE listed RENAME TO masked", "p(id)>p(id)!")],
+    );
+    check(
+        tables,
         &["tables=listed", "partition-root"],
         &[("ALTER TABLE p ADD n int", "p(id)>p(id n=null)")],
     );

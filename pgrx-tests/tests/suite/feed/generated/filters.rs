@@ -30,6 +30,8 @@ pub struct Filters {
     replacements: Vec<Entry>,
     /// `columns` or `exclude-columns`, as an option.
     columns: Option<String>,
+    /// The tables that it names.
+    listed: Vec<Entry>,
     shard: Option<(u64, u64)>,
     by_root: bool,
     only_changes: bool,
@@ -41,6 +43,10 @@ fn lineage<'a>(catalog: &'a Catalog, table: &'a Table) -> Vec<&'a Table> {
 }
 
 impl Entry {
+    fn for_table(name: &str) -> Self {
+        Self { table: name.into(), column: None, expression: String::new(), pins: BTreeSet::new() }
+    }
+
     fn covers(&self, lineage: &[&Table]) -> bool {
         lineage
             .iter()
@@ -111,6 +117,10 @@ impl Filters {
             tables: (rng.u8(..3) == 0).then_some(names),
             conditions,
             replacements,
+            listed: listed
+                .iter()
+                .map(|it| Entry::for_table(it.split('.').next().unwrap()))
+                .collect(),
             columns: (rng.bool() && !listed.is_empty())
                 .then(|| format!("{option}={}", listed.join(", "))),
             shard: (rng.u8(..3) == 0).then(|| (rng.u64(1..=2), 2)),
@@ -149,7 +159,9 @@ impl Filters {
 
     /// A rule stays with what it has matched, whatever is renamed.
     pub fn follow(&mut self, catalog: &Catalog) {
-        for entry in self.conditions.iter_mut().chain(&mut self.replacements) {
+        for entry in
+            self.conditions.iter_mut().chain(&mut self.replacements).chain(&mut self.listed)
+        {
             for table in &catalog.tables {
                 let lineage = lineage(catalog, table);
                 let matched =
@@ -187,7 +199,7 @@ impl Filters {
     }
 
     /// The rows that `table` stores, with these columns of the table that they go by. `None` if a
-    /// rule names a column that is not there.
+    /// rule names a column that is not there, or a list may give the partitions different columns.
     pub fn select(
         &self,
         db: &Session,
@@ -196,6 +208,11 @@ impl Filters {
         columns: &[&Column],
     ) -> Option<Vec<Row>> {
         let lineage = lineage(catalog, table);
+        let is_uneven =
+            |it: &Entry| it.covers(&lineage) && !it.covers(&lineage[lineage.len() - 1..]);
+        if self.by_root && table.is_partition && self.listed.iter().any(is_uneven) {
+            return None;
+        }
         let value = |column: &&Column| {
             let rule = self.replacements.iter().find(|it| it.matches(&lineage, column));
             let value = rule.map_or("OWN", |it| &it.expression).replace("OWN", &column.name);

@@ -49,7 +49,8 @@ impl Feed {
         let options = filters.options();
         db.create_slot(&slot);
         db.exec(&format!(
-            "SELECT walgate.configure('{slot}', 'format', 'json', 'include-relations', 'on', 'include-schema-changes', 'on'{})",
+            "SELECT walgate.configure('{slot}', 'format', 'json', 'include-relations', 'on', 'include-schema-changes', 'on',
+                                      'hold-copies', 'off'{})",
             option_arguments(&Vec::from_iter(options.iter().map(String::as_str)))
         ));
         let mut feed = Self { slot, filters, consumer: Consumer::default() };
