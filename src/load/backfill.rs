@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use walgate_core::error::{Error, Result};
+use walgate_core::filter::Filter;
 use walgate_core::model::{Lsn, Oid};
 use walgate_core::note::Note;
 use walgate_core::options::{FormatName, Options, Setting};
@@ -44,22 +45,34 @@ struct Backfill<'a> {
     /// `None` before the start.
     progress: Option<Progress>,
     rounds_of_chasing: u32,
-    /// By the filter of the reader that was running at the call.
+    /// By the reader that was running at the call, or else by the stored options.
+    reading: Reading,
+}
+
+/// What a reader's filter means for a backfill.
+#[derive(Clone, Copy)]
+struct Reading {
     may_hide_versions: bool,
+    has_whole_rows: bool,
+}
+
+impl Reading {
+    fn of(filter: &Filter) -> Self {
+        Self { may_hide_versions: filter.may_hide_versions(), has_whole_rows: filter.whole_rows }
+    }
+
+    /// With the replica identity that the consumer sees.
+    fn shown(self, schema: &TableSchema) -> TableSchema {
+        if self.has_whole_rows { schema.clone().with_full_identity() } else { schema.clone() }
+    }
 }
 
 pub fn backfill(procedure: &mut Procedure, slot: &Slot, table: Oid) -> Result<()> {
-    let (name, may_hide_versions) =
+    let (name, reading) =
         procedure.transaction(|catalog| require_sendable(catalog, slot, table))?;
     let file = ProgressFile::open(slot.directory(), table)?;
-    let mut backfill = Backfill {
-        slot,
-        table,
-        progress: file.read()?,
-        file,
-        rounds_of_chasing: 0,
-        may_hide_versions,
-    };
+    let mut backfill =
+        Backfill { slot, table, progress: file.read()?, file, rounds_of_chasing: 0, reading };
     let mut noticed = Instant::now();
     loop {
         let now = slot.refreshed()?;
@@ -158,12 +171,12 @@ impl Backfill<'_> {
         listed: &mut Vec<u32>,
     ) -> Result<Option<OpenPart>> {
         let mut found = source::leaves(catalog, self.table)?;
-        found.iter().try_for_each(|(_, schema)| require_key(schema))?;
+        found.iter().try_for_each(|(_, schema)| require_key(&self.reading.shown(schema)))?;
         let in_force = self.slot.refreshed()?.options_for(&[])?;
         let options: Vec<_> = in_force.settings().filter(|it| !it.is_for_gate()).cloned().collect();
         let plain =
             Options::parse(options.iter().filter(|it| !it.pins_columns()), &ServerLiterals)?;
-        let follows_all = self.may_hide_versions || plain.filter.may_hide_versions();
+        let follows_all = self.reading.may_hide_versions || plain.filter.may_hide_versions();
         let fits = |leaf: &mut Leaf| {
             let at = found.iter().position(|(oid, _)| *oid == leaf.oid);
             at.is_some_and(|at| leaf.still_fits(found.swap_remove(at).1))
@@ -286,8 +299,8 @@ fn require_key(schema: &TableSchema) -> Result<()> {
 }
 
 /// Goes by the stored options and, while there is a reader, by its own. Returns the table's name, and
-/// whether the filter may hide a row's new version.
-fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<(String, bool)> {
+/// what that filter means.
+fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<(String, Reading)> {
     slot.require_this_database()?;
     let leaves = source::leaves(catalog, table)?;
     let schema = catalog.streamed_schema(table).ok_or(Error::NoSuchTable(table))?;
@@ -316,11 +329,12 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<(String
             "Backfill that table.",
         ));
     }
-    let (may_hide_versions, goes_by_root) =
-        (options.filter.may_hide_versions(), options.filter.tables.partition_root);
+    let reading = Reading::of(&options.filter);
+    let goes_by_root = options.filter.tables.partition_root;
     let (mut stage, at) = source::stage(catalog, slot, settings, options.filter)?;
     let mut is_sent = leaves.is_empty();
     for (leaf, stored) in &leaves {
+        let stored = &reading.shown(stored);
         require_key(stored)?;
         let Some(verdict) = stage.judge(catalog, *leaf, at)? else { continue };
         let key =
@@ -333,9 +347,5 @@ fn require_sendable(catalog: Catalog, slot: &Slot, table: Oid) -> Result<(String
         }
         is_sent = true;
     }
-    if is_sent {
-        Ok((schema.name.to_string(), may_hide_versions))
-    } else {
-        refuse("the slot leaves it out")
-    }
+    if is_sent { Ok((schema.name.to_string(), reading)) } else { refuse("the slot leaves it out") }
 }

@@ -271,6 +271,7 @@ impl Describer {
         }
         if filter.whole_rows {
             table.assume_full_identity();
+            table.has_ambiguous_key = relation.has_ambiguous_key(&table);
         }
         if filter.drops_virtual_columns {
             table.columns.retain(|column| column.generated != Some(Generated::Virtual));

@@ -152,15 +152,22 @@ impl<'a> Relation<'a> {
         });
         table.columns = columns.collect();
         table.has_identity_index = !identity_index.is_empty();
+        table.has_ambiguous_key = self.has_ambiguous_key(table);
+    }
+
+    /// For the replica identity that `table` has, and the name that its rows go by.
+    pub fn has_ambiguous_key(self, table: &Table) -> bool {
         let is_full = table.replica_identity == ReplicaIdentity::Full;
-        if is_full || table.root.is_some() {
-            let key = if is_full { &primary_key } else { &identity_index };
-            let key = attributes.iter().filter(|it| key.contains(&it.attnum));
-            let names = Vec::from_iter(key.map(|it| name_bytes(&it.attname)));
-            let catalog = self.catalog();
-            table.has_ambiguous_key = !catalog.is_unique(table.oid, &names)
-                || (table.root.is_some() && !catalog.decide_partition(table.oid, &names));
+        if !is_full && table.root.is_none() {
+            return false;
         }
+        let ((identity_index, primary_key), catalog) = (self.keys(), self.catalog());
+        let key = if is_full { primary_key } else { identity_index };
+        let columns = catalog.columns(table.oid);
+        let names =
+            Vec::from_iter(columns.iter().filter(|it| key.contains(&it.0)).map(|it| &it.1[..]));
+        !catalog.is_unique(table.oid, &names)
+            || (table.root.is_some() && !catalog.decide_partition(table.oid, &names))
     }
 
     /// The key columns of the replica identity's index and of the primary key.

@@ -93,6 +93,8 @@ fn a_key_that_two_rows_of_one_name_can_share_is_none() {
             .contains("other partitions")
     );
     assert_eq!(key("UPDATE d SET id = 2"), "null");
+    db.exec("ALTER TABLE d REPLICA IDENTITY DEFAULT; UPDATE d SET id = 3");
+    assert!(db.get("s", &["whole-rows"]).concat().contains(r#""key":null,"old":{"id":2}"#));
     let whole = "ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER TABLE b DROP CONSTRAINT b_pkey; ALTER TABLE t ADD PRIMARY KEY (id, part)";
     assert_eq!(key(&format!("{whole}; DELETE FROM t")), r#"{"id":1,"part":1}"#);
     db.exec("DROP TABLE a, b");

@@ -35,6 +35,7 @@ pub struct Filters {
     shard: Option<(u64, u64)>,
     by_root: bool,
     only_changes: bool,
+    whole_rows: bool,
 }
 
 /// The table and all that it inherits from.
@@ -126,6 +127,7 @@ impl Filters {
             shard: (rng.u8(..3) == 0).then(|| (rng.u64(1..=2), 2)),
             by_root: rng.bool(),
             only_changes: rng.u8(..4) == 0,
+            whole_rows: rng.u8(..4) == 0,
         };
         filters.follow(catalog);
         filters
@@ -151,6 +153,7 @@ impl Filters {
             self.shard.map(|(number, count)| format!("shard={number}/{count}")),
             self.by_root.then(|| "partition-root".into()),
             self.only_changes.then(|| "changed-columns".into()),
+            self.whole_rows.then(|| "whole-rows".into()),
             // The query knows of no copies, so nobody could rule on one.
             Some("hold-copies=off".into()),
         ];
@@ -222,11 +225,12 @@ impl Filters {
         let sql = format!(
             "SELECT json_build_object({}), {}, EXISTS (
                  SELECT FROM pg_index JOIN pg_class ON pg_class.oid = indrelid WHERE indrelid = {}
-                 AND CASE relreplident WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END)
+                 AND CASE {} WHEN 'i' THEN indisreplident WHEN 'n' THEN false ELSE indisprimary END)
              FROM ONLY {} WHERE true{}",
             Vec::from_iter(columns.iter().map(value)).join(", "),
             table.key().name,
             table.oid,
+            if self.whole_rows { "'f'" } else { "relreplident" },
             table.name,
             String::from_iter(conditions.map(|it| format!(" AND ({})", it.expression))),
         );

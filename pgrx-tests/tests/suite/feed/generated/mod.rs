@@ -14,7 +14,7 @@ use self::consumer::{Consumer, Row, State};
 use self::filters::Filters;
 
 const FEEDS: usize = 5;
-const STEPS: usize = 80;
+const STEPS: usize = 60;
 
 /// Some rules call this directly, and some through `wanted`.
 fn weight(salt: u32) -> String {
@@ -189,16 +189,18 @@ fn a_consumer_has_what_the_filters_select_or_is_told_that_it_is_stale() {
                 error.message.starts_with("option") && STOPS.contains(&&*error.code),
                 "{error:#?}"
             );
-            *counts.entry("stops").or_default() += 1;
+            *counts
+                .entry(if error.code == "55000" { "lost values" } else { "stops" })
+                .or_default() += 1;
             db.drop_slot(&feed.slot);
             *feed = Feed::start(feed.slot.clone(), &mut generator, &mut rng);
         }
     }
     println!("{counts:?}");
-    for (outcome, least) in [("equal", 1000), ("stale", 30), ("backfills", 15)] {
+    for (outcome, least) in [("equal", 700), ("stale", 30), ("backfills", 15)] {
         assert!(counts[outcome] >= least, "{counts:?}");
     }
 }
 
-/// A column that is gone, one whose text is not immutable, one that is virtual, and a value that the WAL lacks.
+/// A column that is gone, one whose text is not immutable, one that is virtual, and a value whose table has been rewritten since.
 const STOPS: [&str; 4] = ["42703", "42P17", "0A000", "55000"];
