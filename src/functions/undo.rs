@@ -9,7 +9,7 @@ use walgate_core::user_text;
 
 use super::arguments::{optional_slot_argument, slot_argument, xids_argument_at};
 use super::stored;
-use crate::pg::backend::strings::sql_name;
+use crate::pg::backend::strings::{quote_identifier, sql_name};
 use crate::pg::backend::{encoding, report, transaction};
 use crate::pg::call::{Call, Field, ResultRows};
 use crate::pg::slot::Slot;
@@ -35,7 +35,11 @@ pub fn run_undo(call: &Call) -> Result<()> {
 fn report_outcomes(rows: &mut ResultRows, first: &[Field], outcomes: &[Outcome]) -> Result<()> {
     outcomes.iter().try_for_each(|Outcome { table, counts, conflicts }| {
         // A name that the client's encoding lacks would fail the undo as its report is sent.
-        let mut name = user_text::to_bytes(&sql_name(table));
+        let mut name = match table.schema.is_empty() {
+            // Such as a schema or an extension.
+            true => quote_identifier(&table.table),
+            false => user_text::to_bytes(&sql_name(table)),
+        };
         if !name.is_ascii()
             && transaction::attempt(|| encoding::require_convertible(&name))?.is_err()
         {

@@ -9,12 +9,13 @@ use super::commits::Commit;
 use super::context::Past;
 use super::demand::Demand;
 use super::replay::{Change, Tag, Visitor, replay};
-use super::table::TableHistory;
+use super::table::{Generation, TableHistory};
 use super::values::Row;
 use crate::wal::WalRecord;
 
 pub struct LaterChange<'a> {
     pub commit: Commit,
+    pub lsn: Lsn,
     pub is_insert: bool,
     pub is_delete: bool,
     /// The old and the new row. `None` if the WAL lacks one, or the table has been converted since.
@@ -54,9 +55,18 @@ impl Past<'_> {
         tables: &[(&TableHistory, Lsn)],
         visit: impl FnMut(usize, LaterChange) -> Result<()>,
     ) -> Result<()> {
+        self.changes_to(tables, false, visit)
+    }
+
+    pub(super) fn changes_to(
+        &self,
+        tables: &[(&TableHistory, Lsn)],
+        with_subjects: bool,
+        visit: impl FnMut(usize, LaterChange) -> Result<()>,
+    ) -> Result<()> {
         let files = tables.iter().flat_map(|(table, _)| &table.generations).map(|it| it.file);
         let files = FxHashSet::from_iter(files);
-        let mut visitor = Later { past: self, tables, visit };
+        let mut visitor = Later { past: self, tables, with_subjects, visit };
         let mut demand = Demand::of_files(&self.period, files.into_iter(), |writer| {
             Ok(visitor.commit(writer)?.is_some())
         })?;
@@ -67,13 +77,16 @@ impl Past<'_> {
 struct Later<'l, F> {
     past: &'l Past<'l>,
     tables: &'l [(&'l TableHistory, Lsn)],
+    with_subjects: bool,
     visit: F,
 }
 
 impl<F> Later<'_, F> {
     fn commit(&self, writer: Xid) -> Result<Option<Commit>> {
         let period = &self.past.period;
-        Ok(period.commit_of(writer)?.filter(|&it| !period.scope.is_subject(it)))
+        Ok(period
+            .commit_of(writer)?
+            .filter(|&it| self.with_subjects || !period.scope.is_subject(it)))
     }
 }
 
@@ -86,8 +99,12 @@ impl<F: FnMut(usize, LaterChange) -> Result<()>> Visitor for Later<'_, F> {
         for (place, &(table, since)) in self.tables.iter().enumerate() {
             let found = table.generation_at(change.file, change.lsn).filter(|_| change.lsn > since);
             let Some(generation) = found else { continue };
-            let mut is_known =
-                !table.generations[generation + 1..].iter().any(|it| it.is_rewritten);
+            let converts = |later: &Generation| {
+                let is_converted = |at| table.is_converted(at, change.lsn..Lsn(u64::MAX));
+                later.is_return
+                    || (later.is_rewritten && (0..table.layouts.len()).any(is_converted))
+            };
+            let mut is_known = !table.generations[generation + 1..].iter().any(converts);
             let mut rows = [None, None];
             for (row, version) in rows.iter_mut().zip([change.old, change.new]) {
                 is_known &= version.is_none_or(|it| it.tuple.is_some());
@@ -97,7 +114,8 @@ impl<F: FnMut(usize, LaterChange) -> Result<()>> Visitor for Later<'_, F> {
             }
             let (is_insert, is_delete) = (change.old.is_none(), change.new.is_none());
             let rows = is_known.then_some(rows);
-            (self.visit)(place, LaterChange { commit: change.commit, is_insert, is_delete, rows })?;
+            let (commit, lsn) = (change.commit, change.lsn);
+            (self.visit)(place, LaterChange { commit, lsn, is_insert, is_delete, rows })?;
         }
         Ok(None)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
 use walgate_core::mesh;
 use walgate_core::model::{Action, Counts, Lsn, Oid, TableName, Timestamp, Xid, precedes};
@@ -150,7 +150,10 @@ impl Undos {
         let undone = period.undone()?;
         for (writer, xids) in &period.landmarks.undos {
             let Some(undo) = period.commit_of(*writer)?.filter(|it| !it.is_own()) else { continue };
-            found.undoes.entry(undo.xid).or_default().extend(xids);
+            // A rescue of DDL has a mark for the catalog, and one for the rows.
+            let undoes = found.undoes.entry(undo.xid).or_default();
+            let known = FxHashSet::from_iter(undoes.iter().copied());
+            undoes.extend(xids.iter().filter(|it| !known.contains(it)));
             for &xid in xids.iter().filter(|_| !undone.contains(undo.xid)) {
                 found.undone_by.entry(xid).or_insert(undo.xid);
             }

@@ -13,6 +13,7 @@
 //! | `migrations`, `objects`, `relations`, `gaps` | What each transaction's DDL did, and which relation a record is about |
 //! | `eras`, `predecessors`, `projection` | A table on each side of a rewrite, the tables that had its name, and their rows in its type |
 //! | `catalog_writes`, `later_rows` | All the writes to the catalog, and the later ones to some tables, for an undo of DDL |
+//! | `reused_keys` | The keys that have passed to another row while their children were gone |
 //! | `returns` | What was written to a table while it was in files that a rescue has now left |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
@@ -48,6 +49,7 @@ mod replay;
 mod rescues;
 mod restarts;
 mod returns;
+mod reused_keys;
 mod revivals;
 mod scope;
 mod subjects;
@@ -69,6 +71,7 @@ pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
 pub use self::restarts::{Restart, SequenceState};
 pub use self::returns::{Return, Returns, Write};
+pub use self::reused_keys::{Key, ReusedKeys};
 pub use self::revivals::Revival;
 pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};

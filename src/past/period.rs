@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Oid, RelFileNode, Xid, oldest};
+use walgate_core::model::{Lsn, Oid, RelFileNode, Xid, oldest, precedes};
 use walgate_core::scratch::Scratch;
 use walgate_core::wal::heap::Block;
 use walgate_core::wal::mark::Mark;
-use walgate_core::wal::record::Record;
+use walgate_core::wal::record::{Outcome, Record};
 
 use super::commits::{Commit, Commits};
 use super::gaps::Gaps;
@@ -196,6 +196,33 @@ impl<'a> Period<'a> {
             }
             _ => file,
         }
+    }
+
+    /// Whether a transaction has committed that the snapshot does not show. With `only_ddl`, only one that
+    /// has changed the catalog counts.
+    pub fn has_missed_commits(&self, only_ddl: bool) -> Result<bool> {
+        wal::flush();
+        let (wal, xmin) = (Wal::open()?, self.snapshot.xmin());
+        let start = self.wal.start_of(xmin, self.start..self.wal.end)?.unwrap_or(self.start);
+        if start < wal.oldest {
+            return Ok(true);
+        }
+        let mut scan = wal.scan(start..wal.end);
+        while scan.next_chunk(|chunk| {
+            (chunk.has_ddl || !only_ddl)
+                && chunk.ended.iter().any(|(_, last)| !precedes(last, xmin))
+        })? {
+            while let Some(it) = scan.read()? {
+                if let Record::End(ending) = it.record
+                    && ending.outcome == Outcome::Commit
+                    && !(only_ddl && ending.invalidations.is_empty())
+                    && !self.snapshot.has_ended(ending.xid)
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// The transactions that have undone others.

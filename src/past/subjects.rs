@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh;
 use walgate_core::model::{Oid, TableName, Timestamp, Xid};
+use walgate_core::schema::Difference;
 
 use super::catalog::{CatalogHistory, Viewpoint};
 use super::context::Past;
@@ -28,6 +29,21 @@ pub struct Accident<'a> {
     /// A composite type of which they dropped an attribute.
     pub narrowed_type: Option<TableName>,
     pub restarts: Vec<Restart>,
+}
+
+impl Accident<'_> {
+    /// Whether all that they did to any table's rows was to drop it.
+    pub fn has_only_dropped(&self) -> bool {
+        let is_untouched = |table: &TableHistory| {
+            table.first_change.is_none()
+                && table.detours.is_empty()
+                && table.incidents.iter().all(|it| it.difference == Difference::Dropped)
+        };
+        !self.has_changed_large_objects
+            && self.narrowed_type.is_none()
+            && self.restarts.is_empty()
+            && self.past.tables.iter().all(is_untouched)
+    }
 }
 
 /// Which tables must be locked is known only from the WAL, and one can be altered before it is locked.

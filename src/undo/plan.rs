@@ -10,7 +10,7 @@ use walgate_core::schema::TableSchema;
 use walgate_core::scratch::{Digest, List, Scratch};
 use walgate_core::wal::tuple::Layout;
 
-use crate::past::{Hasher, SequenceState};
+use crate::past::{Hasher, ReusedKeys, SequenceState};
 use crate::pg::datum::tuple::{OwnedTuple, PlainValue, Unpacked};
 use crate::pg::datum::tuple_store::{TupleId, TupleStore};
 use crate::pg::executor::NewValue;
@@ -46,6 +46,8 @@ pub struct Plan {
     pub tables: Vec<TablePlan>,
     /// The states that they took from sequences by restarting them.
     pub sequences: Vec<(Oid, SequenceState)>,
+    /// The keys that other rows have taken since their children went, by foreign key.
+    pub new_parents: Vec<(Oid, ReusedKeys)>,
     pub store: Store,
     pub warnings: Vec<String>,
 }

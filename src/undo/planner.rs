@@ -11,7 +11,7 @@ use walgate_core::user_text::quoted_bytes;
 use super::effect::{self, Effect, Picks};
 use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Refill, Store, TablePlan};
 use super::refusals;
-use super::{copies, ddl};
+use super::{apply, copies, ddl};
 use crate::past::{
     Accident, Lineage, Past, Removed, Restart, Revival, Row, SequenceState, Story, TableHistory,
     Truncation, Values, Version, scratch, unless_lost,
@@ -121,6 +121,7 @@ pub fn plan<'a>(
     }
     drop(lineage);
     drop(values);
+    let new_parents = if is_script { vec![] } else { apply::find_new_parents(&past, &tables)? };
     let period = past.period;
     let unseen_from = period.wal.start_of(period.snapshot.xmin(), period.start..period.wal.end)?;
     let commits = xids.iter().map(|&xid| Ok(period.commit_of(xid)?.map(|commit| commit.lsn)));
@@ -134,6 +135,7 @@ pub fn plan<'a>(
             first_commit,
             tables,
             sequences,
+            new_parents,
             store,
             warnings,
         },

@@ -33,6 +33,9 @@ pub fn rescue(
         let unfinished = match undoer.step(&accident.past, xids, on_conflict)? {
             Step::NotNeeded => return undo_rows(accident, slot, xids, on_conflict, &Ddl::Harmless),
             Step::Again => None,
+            Step::Done(unfinished) if accident.has_only_dropped() => {
+                return unfinished.finish(catalog, vec![]);
+            }
             Step::Done(unfinished) => Some(unfinished),
         };
         drop(accident);

@@ -47,6 +47,9 @@ struct Notes {
     of_older: HashSet<u64>,
     /// The statement that has dropped each file's relation.
     statements: HashMap<RelFileNode, u64>,
+    /// The files that a rewrite has left, each with its statement. A table that returns to an older file
+    /// needs the TOAST table that went with it, which the same transaction may have made.
+    rewritten: HashMap<RelFileNode, u64>,
 }
 
 static NOTES: Local<RefCell<Option<Notes>>> = Local(RefCell::new(None));
@@ -172,11 +175,13 @@ fn note_drop(catalog: Catalog, relation: pg_sys::Oid, flags: u32) {
         pg_sys::relation_close(open, pg_sys::NoLock as i32);
         is_older
     };
+    let mut notes = NOTES.borrow_mut();
+    let notes = notes.get_or_insert_default();
     if flags & pg_sys::PERFORM_DELETION_INTERNAL == 0 {
-        let mut notes = NOTES.borrow_mut();
-        let notes = notes.get_or_insert_default();
         notes.of_older.extend(is_older.then_some(statement));
         notes.statements.insert(files::resolved(file), statement);
+    } else if !matches!(fate, Fate::Copied) {
+        notes.rewritten.insert(files::resolved(file), statement);
     }
 }
 
@@ -184,8 +189,16 @@ fn note_drop(catalog: Catalog, relation: pg_sys::Oid, flags: u32) {
 pub fn wanted(catalog: Catalog, removed: Vec<RelFileNode>) -> Vec<(RelFileNode, Cause)> {
     let notes = NOTES.take().unwrap_or_default();
     let new = HashSet::<RelFileNode>::from_iter(files::removed_by_abort());
-    let is_of_older =
-        |file| notes.statements.get(&file).is_some_and(|it| notes.of_older.contains(it));
+    let is_older_heap = |file| {
+        !new.contains(file)
+            && notes.files.get(file).is_some_and(|it| matches!(it.1, Fate::Wanted(_)))
+    };
+    let rewrites = notes.rewritten.iter().filter(|(file, _)| is_older_heap(file));
+    let rewrites = HashSet::<u64>::from_iter(rewrites.map(|(_, statement)| *statement));
+    let is_of_older = |file| {
+        notes.statements.get(&file).is_some_and(|it| notes.of_older.contains(it))
+            || notes.rewritten.get(&file).is_some_and(|it| rewrites.contains(it))
+    };
     let cause = |file| {
         let note = notes.files.get(&file).filter(|(xid, _)| transaction::is_current(*xid));
         match note.map(|(_, fate)| *fate) {

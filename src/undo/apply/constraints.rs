@@ -44,12 +44,12 @@ fn children_of(key: &ForeignKey, more: &str) -> String {
     }
 }
 
-fn child_key(key: &ForeignKey) -> String {
+pub fn child_key(key: &ForeignKey) -> String {
     Vec::from_iter(key.child.columns.iter().map(|it| format!("child.{it}"))).join(", ")
 }
 
 /// By the statistics of a table that was just emptied or filled, the planner might scan it for each row.
-fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
+pub fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
     let nested_loops: &CStr = if is_by_index { c"on" } else { c"off" };
     let settings = [
         (c"row_security", c"off"),
@@ -62,7 +62,7 @@ fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
     setting::with(&settings, f)
 }
 
-fn shown(key: &ForeignKey, values: &[u8]) -> String {
+pub fn shown(key: &ForeignKey, values: &[u8]) -> String {
     let values = user_text::from_bytes(encoding::clipped(values, LONGEST_KEY));
     format!("Key ({})={}", key.child.columns.join(", "), user_text::on_one_line(&values))
 }

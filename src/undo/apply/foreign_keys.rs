@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Oid, Tid};
+use walgate_core::model::Oid;
 use walgate_core::user_text;
 
 use crate::pg::backend::strings::{quote_identifier, sql_name};
@@ -45,6 +45,12 @@ pub struct End {
     pub only: String,
     pub numbers: Vec<i16>,
     pub columns: Vec<String>,
+}
+
+impl End {
+    pub fn has(&self, column: &[u8]) -> bool {
+        self.columns.contains(&user_text::from_bytes(&quote_identifier(column)))
+    }
 }
 
 pub struct ForeignKeys {
@@ -131,10 +137,7 @@ impl ForeignKeys {
         let as_parent = self.by_table[place].iter().map(|&end| &self.ends[end]);
         for (number, ..) in as_parent.filter(|(_, side, _)| *side == Side::Referenced) {
             let key = &self.keys[*number];
-            let is_in_key = |position: usize| {
-                let name = quote_identifier(&table.schema.columns[position].name);
-                key.parent.columns.contains(&user_text::from_bytes(&name))
-            };
+            let is_in_key = |position: usize| key.parent.has(&table.schema.columns[position].name);
             if (key.loses_deletes && !table.inserts.is_empty())
                 || (key.loses_updates && table.updated.iter().any(is_in_key))
             {
@@ -203,35 +206,7 @@ impl ForeignKeys {
     }
 }
 
-/// The key by which a row of `child` refers to one of these rows of `parent`. Each table is an end of the
-/// foreign key, or a partition of that.
-pub fn first_child_of(
-    catalog: Catalog,
-    key: Oid,
-    [child, parent]: [Oid; 2],
-    rows: &[Tid],
-) -> Result<Option<String>> {
-    let family = [child].into_iter().chain(catalog.ancestors(child));
-    let key = read_keys(catalog, family)?.into_iter().find(|it| it.oid == key);
-    let Some(key) = key.filter(|_| !rows.is_empty()) else { return Ok(None) };
-    let name =
-        |table| catalog.table_name(table).map(|it| sql_name(&it)).ok_or(Error::NoSuchTable(table));
-    let columns =
-        Vec::from_iter(key.child.columns.iter().map(|it| format!("child.{it}"))).join(", ");
-    let tids =
-        Vec::from_iter(rows.iter().map(|it| format!("\"({},{})\"", it.block, it.offset))).join(",");
-    let query = format!(
-        "SELECT ROW({columns}) FROM ONLY {} child JOIN ONLY {} parent ON {} \
-         WHERE parent.ctid OPERATOR(pg_catalog.=) ANY ('{{{tids}}}'::pg_catalog.tid[]) LIMIT 1",
-        name(child)?,
-        name(parent)?,
-        key.matches
-    );
-    let found = catalog.execute(&user_text::to_bytes(&query))?.pop();
-    Ok(found.map(|row| user_text::on_one_line(&user_text::from_bytes(&row.concat()))))
-}
-
-fn read_keys(catalog: Catalog, tables: impl Iterator<Item = Oid>) -> Result<Vec<ForeignKey>> {
+pub fn read_keys(catalog: Catalog, tables: impl Iterator<Item = Oid>) -> Result<Vec<ForeignKey>> {
     let list = Vec::from_iter(tables.map(|oid| oid.to_string())).join(",");
     if list.is_empty() {
         return Ok(vec![]);

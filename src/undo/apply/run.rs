@@ -10,6 +10,7 @@ use super::constraints::{check_deferrable, check_foreign_keys};
 use super::foreign_keys::ForeignKeys;
 use super::insert::insert;
 use super::later::LaterWriters;
+use super::new_parents::check_new_parents;
 use super::refill::refill;
 use super::revert::{Reverted, revert};
 use super::routing::route;
@@ -32,7 +33,7 @@ pub fn apply(catalog: Catalog, plan: &mut Plan) -> Result<Vec<Outcome>> {
     plan.warnings.iter().for_each(|warning| report::warning(warning, None));
     route(catalog, plan)?;
     let mut later = LaterWriters::new(catalog, plan);
-    let Plan { tables, on_conflict, is_script, .. } = plan;
+    let Plan { tables, on_conflict, is_script, new_parents, .. } = plan;
     let mut keys = ForeignKeys::read(catalog, tables)?;
     let mut run = Run::new(catalog, tables, &mut plan.store, *on_conflict, *is_script);
     let first_own = transaction::next_xid();
@@ -43,6 +44,7 @@ pub fn apply(catalog: Catalog, plan: &mut Plan) -> Result<Vec<Outcome>> {
         None => write_all()?,
     };
     check_foreign_keys(catalog, &keys, &mut later, first_own)?;
+    check_new_parents(catalog, &keys, new_parents, *on_conflict)?;
     keys.close();
     restore_sequences(catalog, &plan.sequences)?;
 

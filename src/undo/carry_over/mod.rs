@@ -54,6 +54,7 @@ pub fn carry_over(
         first_commit: Some(period.start),
         tables: vec![],
         sequences: vec![],
+        new_parents: vec![],
         store: Store { tuples: TupleStore::new(scratch(catalog)), lines: scratch(catalog) },
         warnings: vec![],
     };

@@ -2,10 +2,9 @@
 -- and the error. The planner knows that `IS NULL` is false under NOT NULL, and does not know that of num_nulls.
 WITH columns AS (
     SELECT attrelid, attnum, attname, attnotnull, atttypid, atttypmod, key = ANY ($NOT_NULL::text[]) AS was_nullable,
-           key = ANY ($RETYPED::text[]) AS was_retyped
-    FROM (SELECT DISTINCT unnest($NOT_NULL::text[] || $RETYPED::text[])) AS keys(key)
+           key = ANY ($RETYPED::text[]) AND attgenerated <> 'v' AS was_retyped, key = ANY ($REVIVED::text[]) AS was_dropped
+    FROM (SELECT DISTINCT unnest($NOT_NULL::text[] || $RETYPED::text[] || $REVIVED::text[])) AS keys(key)
     JOIN pg_attribute ON attrelid = split_part(key, '.', 1)::oid AND attnum = split_part(key, '.', 2)::int2
-    WHERE attgenerated <> 'v'
 ), doubtful AS (
     SELECT unnest($MOVED::oid[]) AS oid
     UNION
@@ -27,6 +26,12 @@ SELECT attrelid, format('SELECT FROM ONLY %s WHERE (%2$I::text || '''')::%3$s::t
        '23514', format('column %I of table %s has a value that does not fit type %s',
                        attname, attrelid::regclass, format_type(atttypid, atttypmod))
 FROM columns WHERE was_retyped
+UNION ALL
+-- The cast raises the domain's own error.
+SELECT attrelid, format('SELECT FROM ONLY %s WHERE CASE WHEN num_nulls(%2$I) > 0 THEN num_nulls(%2$I::text::%3$s) = 0 END',
+                        attrelid::regclass, attname, atttypid::regtype),
+       '23502', format('column %I of table %s has a null', attname, attrelid::regclass)
+FROM columns JOIN pg_type ON pg_type.oid = atttypid WHERE was_dropped AND typtype = 'd'
 UNION ALL
 SELECT relid::oid, format('SELECT FROM ONLY %s WHERE NOT (%s) LIMIT 1', relid, bound),
        '23514', format('partition %s has a row that is outside its bounds', relid)

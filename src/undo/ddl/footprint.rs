@@ -40,7 +40,7 @@ pub struct Footprint {
     pub retyped: Since,
     /// What the restored and altered rows refer to.
     pub needed: Since,
-    /// The columns of restored keys.
+    /// The columns of restored keys and identities.
     pub not_null: Since,
     /// The objects of which a part changes, other than a link to a parent or a child.
     pub altered: Since,
@@ -76,6 +76,9 @@ impl Footprint {
                 referenced.iter().for_each(|&it| _ = footprint.not_null.add(it, since));
             }
             if target.is_in("pg_attribute") {
+                if target.flag("attidentity") {
+                    footprint.not_null.add(entry.address, since);
+                }
                 let is_retyped =
                     changed_columns(entry.last, target).any(|it| TYPE_COLUMNS.contains(&it));
                 if is_retyped || (entry.last.flag("attnotnull") && !target.flag("attnotnull")) {
@@ -107,6 +110,10 @@ impl Footprint {
         }
         if row.is_in("pg_class") && reversal.returns.contains_key(&entry.address.oid) {
             self.returning.add(whole, since);
+            // A later view or default can have a constant of the table's row type, in the newer layout.
+            if row.flag("reltype") {
+                self.retyped.add(objects::ty(row.number("reltype")), since);
+            }
         }
     }
 

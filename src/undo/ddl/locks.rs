@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use walgate_core::error::Result;
 
 use super::footprint::Footprint;
-use super::objects::relation;
+use super::objects::{is_own_row, relation};
 use super::reversal::Reversal;
-use crate::pg::catalog::Catalog;
+use crate::past::Period;
 use crate::pg::system_catalog::{Address, LockMode};
 use crate::undo::apply::lock_in_rounds;
 
@@ -15,10 +15,10 @@ use crate::undo::apply::lock_in_rounds;
 pub struct Locks(Option<BTreeMap<Address, LockMode>>);
 
 impl Locks {
-    /// Returns whether all were held already. If not, the catalog may have changed since it was read.
+    /// Returns whether the period still shows all that has been done to what is locked.
     pub fn take(
         &mut self,
-        catalog: Catalog,
+        period: &Period,
         reversal: &Reversal,
         footprint: &Footprint,
     ) -> Result<bool> {
@@ -32,17 +32,24 @@ impl Locks {
         let changed = footprint.altered.objects().chain(footprint.linked.objects());
         let changed = changed.chain(removed.map(|it| relation(it.address.oid)));
         wanted.extend(changed.map(|it| (it, LockMode::AccessExclusive)));
-        // No other session can see what is gone.
-        let is_new = |(object, mode): &(Address, LockMode)| {
-            reversal.entry(*object).is_none_or(|it| it.exists)
-                && held.get(object).is_none_or(|it| it < mode)
-        };
+        // No other session can see what is gone, except one that is undoing the same transaction.
+        wanted.retain(|&object, _| reversal.entry(object).is_none_or(|it| it.exists));
+        let gone = reversal.changed().filter(|it| !it.exists && is_own_row(it.last));
+        let gone = BTreeMap::from_iter(gone.map(|it| (it.last_write().commit.xid, it.address)));
+        wanted.extend(gone.into_values().map(|it| (objects.whole(it), LockMode::AccessExclusive)));
+        let is_new =
+            |(object, mode): &(Address, LockMode)| held.get(object).is_none_or(|it| it < mode);
         let new = Vec::from_iter(wanted.into_iter().filter(is_new));
         held.extend(new.iter().copied());
-        let has_all = is_repeated && new.is_empty();
+        if is_repeated && new.is_empty() {
+            return Ok(true);
+        }
+        let needs_rows = new.iter().any(|(object, mode)| {
+            *mode == LockMode::AccessExclusive && reversal.entry(*object).is_none_or(|it| it.exists)
+        });
         lock_in_rounds(new, |(object, mode), patience| {
-            catalog.lock_object(object, mode, patience)
+            period.catalog.lock_object(object, mode, patience)
         })?;
-        Ok(has_all)
+        Ok(!period.has_missed_commits(!needs_rows)?)
     }
 }

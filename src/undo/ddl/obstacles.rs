@@ -74,6 +74,9 @@ pub fn find(lookup: &Lookup, footprint: &Footprint) -> Result<Vec<Obstacle>> {
         if !entry.obstacles.is_empty() {
             search.add("", entry.address, "has been changed since", entry.obstacles.clone());
         }
+        if entry.altered().is_some_and(is_impossible_identity) {
+            search.add("", entry.address, "has been changed since", writers(reversal, entry.chain));
+        }
         search.dependents(entry);
         let epoch = |write: &CatalogWrite| {
             (reversal.is_subject(write), commits.range(..write.commit.lsn).next_back())
@@ -92,6 +95,15 @@ pub fn find(lookup: &Lookup, footprint: &Footprint) -> Result<Vec<Obstacle>> {
         }
     }
     Ok(search.found)
+}
+
+/// The undo and a later change may each be valid, and together give a column that the server forbids.
+fn is_impossible_identity(column: &Row) -> bool {
+    column.flag("attidentity") && (column.flag("atthasdef") || !column.flag("attnotnull"))
+}
+
+fn is_unproven_not_null(constraint: &Row) -> bool {
+    constraint.letter("contype") == b'n' && !constraint.flag("convalidated")
 }
 
 /// The other transactions among these that have done more than give a relation another file.
@@ -221,6 +233,15 @@ impl Search<'_, '_, '_> {
             }
             "pg_constraint" if row.flag("contypid") => {
                 later.is_insert() && stored.covers(objects::ty(row.number("contypid")), lsn)
+            }
+            // From 18, a column can be marked NOT NULL and still have nulls.
+            "pg_constraint"
+                if entry.target.as_ref().is_some_and(|it| is_unproven_not_null(it))
+                    && references(row)
+                        .iter()
+                        .any(|&it| it.column > 0 && not_null.covers(it, lsn)) =>
+            {
+                true
             }
             "pg_constraint" | "pg_index" | "pg_trigger" => {
                 is_linked && later.changes(|it| !it.ends_with("name"))

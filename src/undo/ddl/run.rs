@@ -126,7 +126,6 @@ impl Undoer {
         on_conflict: OnConflict,
     ) -> Result<Step> {
         let step = with_reversal(past, xids, |writes, reversal, loss| {
-            let catalog = past.period.catalog;
             let (storage, footprint) = match check(past, writes, &reversal) {
                 Err(Error::Inexact { message, detail, hint }) if leaves_rows(past, &loss) => {
                     if on_conflict == OnConflict::Fail {
@@ -142,7 +141,7 @@ impl Undoer {
                 }
                 outcome => outcome?,
             };
-            if !self.locks.take(catalog, &reversal, &footprint)? {
+            if !self.locks.take(&past.period, &reversal, &footprint)? {
                 return Ok(Step::Again);
             }
             let occupants = occupants::find(past, &reversal)?;

@@ -13,7 +13,7 @@ use super::storage::is_undisturbed;
 use super::write::amend;
 use crate::past::Past;
 use crate::pg::backend::{setting, transaction};
-use crate::pg::catalog::Catalog;
+use crate::pg::catalog::{Catalog, oids};
 use crate::pg::system_catalog::{LockMode, Row, SystemCatalog, SystemCatalogs, relations};
 
 const CONSTRAINTS: &str = include_str!("constraints.sql");
@@ -28,6 +28,8 @@ pub struct Validation {
     /// Each as its table's oid and its number.
     not_null: Vec<String>,
     retyped: Vec<String>,
+    /// Those that are live again, and whose type may be a domain that rejects a later row's null.
+    revived: Vec<String>,
     /// The restored partitions whose own rows may have left their bounds, and all of them.
     moved_partitions: Vec<Oid>,
     partitions: Vec<Oid>,
@@ -101,6 +103,12 @@ impl Validation {
         let versions = || entry.chain.iter().filter_map(|it| it.new.as_ref());
         if row.flag("attnotnull") && versions().any(|it| !it.flag("attnotnull")) {
             self.not_null.push(key.clone());
+        }
+        if entry.last.flag("attisdropped")
+            && !row.flag("attisdropped")
+            && row.number("atttypid") >= oids::FirstNormalObjectId
+        {
+            self.revived.push(key.clone());
         }
         let has_other_type = |it: &Row| {
             ["atttypid", "atttypmod"].iter().any(|column| it.get(column) != row.get(column))
@@ -193,6 +201,7 @@ impl Validation {
         }
         if self.not_null.len()
             + self.retyped.len()
+            + self.revived.len()
             + self.partitions.len()
             + self.moved_partitions.len()
             == 0
@@ -202,6 +211,7 @@ impl Validation {
         let query = COLUMNS_AND_BOUNDS
             .replace("$NOT_NULL", &array(&self.not_null))
             .replace("$RETYPED", &array(&self.retyped))
+            .replace("$REVIVED", &array(&self.revived))
             .replace("$MOVED", &array(&self.moved_partitions))
             .replace("$PARTITIONS", &array(&self.partitions));
         for row in execute(catalog, query.as_bytes())? {

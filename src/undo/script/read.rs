@@ -48,6 +48,7 @@ pub fn run(catalog: Catalog, header: &str) -> Result<Vec<Outcome>> {
             first_commit: None,
             tables: vec![],
             sequences: vec![],
+            new_parents: vec![],
             store: Store { tuples: TupleStore::new(scratch(catalog)), lines: scratch(catalog) },
             warnings: vec![],
         },

@@ -141,3 +141,52 @@ fn a_child_stays_with_a_parent_that_is_identical_or_that_it_had_before() {
     scene.rescue(&[xid], "fail");
     assert_eq!(scene.rows(), before);
 }
+
+#[test]
+fn a_child_that_went_first_does_not_come_back_under_a_row_that_has_taken_its_parent_s_key() {
+    let (_cluster, scene) = protected_scene(FAMILY);
+    let replacements = [
+        "DELETE FROM p WHERE id = 1; INSERT INTO p VALUES (1, 'eve')",
+        "UPDATE p SET id = id + 2; UPDATE p SET id = id - 2, name = 'eve'",
+        "UPDATE p SET id = 3 WHERE id = 1; ALTER TABLE p ADD z float DEFAULT random(); INSERT INTO p VALUES (1, 'eve')",
+    ];
+    for accident in ["DELETE FROM c", "TRUNCATE c", "UPDATE c SET p = NULL", "DROP TABLE c"] {
+        for replacement in replacements {
+            scene.set(FAMILY);
+            let xid = scene.db.transaction(accident);
+            scene.db.exec(replacement);
+            let later = scene.db.transaction("UPDATE p SET name = upper(name)");
+            for xids in [&[xid][..], &[xid, later]] {
+                let message = scene.rescue_error(xids, "skip").message;
+                assert!(message.contains("another parent"), "{accident}, {replacement}: {message}");
+            }
+        }
+    }
+    scene.set(FAMILY);
+    let xid = scene.db.transaction("DELETE FROM c");
+    scene.db.exec(replacements[0]);
+    assert_eq!(scene.rescue(&[xid], "overwrite"), ["c|2|0|0|0"]);
+    assert!(scene.warnings().iter().any(|it| it.message.contains("has another parent")));
+}
+
+#[test]
+fn only_the_old_parent_counts_as_back() {
+    let (_cluster, scene) = protected_scene(FAMILY);
+    for accident in ["DELETE FROM c", "DROP TABLE c"] {
+        scene.set(FAMILY);
+        let xid = scene.db.transaction(accident);
+        let ann = scene.db.transaction("DELETE FROM p WHERE id = 1");
+        scene.db.exec("INSERT INTO p VALUES (1, 'eve'), (3, 'cy')");
+        let eve = scene.db.transaction("DELETE FROM p WHERE id IN (1, 3)");
+        let rescue = scene.db.transaction(&scene.rescue_call(&[eve], "fail"));
+        assert!(scene.rescue_error(&[xid], "fail").message.contains("another parent"));
+
+        scene.rescue(&[rescue], "fail");
+        scene.rescue(&[ann], "fail");
+        // An identical row is the same parent, and a key that no child has does not matter.
+        scene.db.exec("DELETE FROM p WHERE id = 2; INSERT INTO p VALUES (2, 'bob'), (3, 'dee')");
+        scene.rescue(&[xid], "fail");
+        let owners = "SELECT name FROM c JOIN p ON c.p = p.id ORDER BY c.id";
+        assert_eq!(scene.db.column(owners), ["ann", "bob"]);
+    }
+}

@@ -280,3 +280,100 @@ fn no_later_child_passes_from_a_new_table_to_the_old_one() {
     scene.take_back(&xids[..2], "overwrite");
     scene.assert_dump(&before, "");
 }
+
+#[test]
+fn later_ddl_that_cannot_go_with_the_old_state_is_an_obstacle() {
+    let (_cluster, scene) = shop();
+    let identity = "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY)";
+    let cases = [
+        (
+            "CREATE TABLE t (id serial)",
+            "DROP SEQUENCE t_id_seq CASCADE",
+            "ALTER TABLE t ALTER id ADD GENERATED ALWAYS AS IDENTITY (SEQUENCE NAME other)",
+        ),
+        (identity, "ALTER TABLE t ALTER id DROP IDENTITY", "ALTER TABLE t ALTER id DROP NOT NULL"),
+        (identity, "ALTER TABLE t ALTER id DROP IDENTITY", "ALTER TABLE t ALTER id SET DEFAULT 1"),
+        (
+            "CREATE TABLE t (v text)",
+            "ALTER TABLE t ALTER v TYPE int USING v::int",
+            "CREATE VIEW v AS SELECT '(2147483644)'::t AS r",
+        ),
+    ];
+    for (table, accident, later) in cases {
+        scene.db.exec(&format!("DROP TABLE IF EXISTS t CASCADE; {table}"));
+        let before = scene.dumped();
+        let xids = scene.transactions(&[accident, later]);
+        let hint = scene.ddl_refusal(&xids[..1], "overwrite").hint;
+        assert!(hint.contains(&format!("{},{}", xids[0], xids[1])), "{later}: {hint}");
+        scene.take_back(&xids, "fail");
+        scene.assert_dump(&before, later);
+    }
+}
+
+#[test]
+fn a_conversion_that_gave_a_table_its_first_toast_table_is_taken_back() {
+    let (_cluster, scene) = shop();
+    for accident in [
+        "ALTER TABLE t ALTER b TYPE text",
+        "ALTER TABLE t ADD x text; UPDATE t SET x = (SELECT bio FROM users LIMIT 1); ALTER TABLE t ALTER b TYPE bigint",
+        "ALTER TABLE t ALTER b TYPE numeric; ALTER TABLE t ALTER b TYPE text",
+    ] {
+        scene.db.exec("DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, b int); INSERT INTO t VALUES (1, 1)");
+        let before = scene.dumped();
+        let xid = scene.db.transaction(accident);
+        let rescue = scene.take_back(&[xid], "fail");
+        scene.assert_dump(&before, accident);
+        let undoes = format!("SELECT min(undoes::text) FROM walgate.log() WHERE xid = '{rescue}'");
+        assert_eq!(scene.db.value(&undoes), format!("{{{xid}}}"));
+        scene.db.exec("UPDATE t SET b = 2; CLUSTER t USING t_pkey");
+    }
+}
+
+/// Each case is a table `t`, an accident, later statements, and a part of the error.
+fn assert_later_nulls_refuse(cases: &[[&str; 4]]) {
+    let (_cluster, scene) = shop();
+    scene.db.exec("CREATE DOMAIN given AS text NOT NULL; CREATE DOMAIN checked AS int CHECK (VALUE IS NOT NULL)");
+    for [columns, accident, later, reason] in cases {
+        scene.db.exec(&format!("DROP TABLE IF EXISTS t; CREATE TABLE t ({columns})"));
+        let xids = scene.transactions(&[accident, later]);
+        let error = scene.ddl_refusal(&xids[..1], "fail");
+        assert!(error.message.contains(reason), "{columns}: {error:?}");
+        scene.take_back(&xids, "fail");
+    }
+}
+
+#[test]
+fn a_domain_does_not_come_back_over_a_null_that_it_forbids() {
+    assert_later_nulls_refuse(&[
+        [
+            "id int, v given",
+            "ALTER TABLE t DROP v",
+            "INSERT INTO t VALUES (1)",
+            "domain public.given",
+        ],
+        [
+            "id int, v checked",
+            "ALTER TABLE t DROP v",
+            "INSERT INTO t VALUES (1)",
+            "domain public.checked",
+        ],
+    ]);
+}
+
+#[test]
+fn since_18_a_key_or_a_virtual_column_does_not_come_back_over_a_null() {
+    assert_later_nulls_refuse(&[
+        [
+            "id int PRIMARY KEY",
+            "ALTER TABLE t DROP CONSTRAINT t_pkey",
+            "ALTER TABLE t ALTER id DROP NOT NULL; INSERT INTO t VALUES (NULL); ALTER TABLE t ADD NOT NULL id NOT VALID",
+            "has been changed since",
+        ],
+        [
+            "a int, g int GENERATED ALWAYS AS (a * 2) VIRTUAL NOT NULL",
+            "ALTER TABLE t DROP g",
+            "INSERT INTO t VALUES (NULL)",
+            "has a null",
+        ],
+    ]);
+}

@@ -63,3 +63,21 @@ fn a_crash_before_its_commit_changes_nothing_and_a_promoted_standby_can_do_it() 
     scene.database.exec(&call(&[xid], "fail"));
     scene.assert_dump(&before, "after the second rescue");
 }
+
+#[test]
+fn a_second_rescue_of_a_drop_waits_for_the_first_and_says_that_it_has_been_undone() {
+    let (_cluster, scene) = shop();
+    scene.db.exec("CREATE SCHEMA \"Attic\"; CREATE TABLE \"Attic\".t (a int)");
+    let xid = scene.db.transaction("DROP SCHEMA \"Attic\" CASCADE");
+    let (first, second) = (scene.database.connect(), scene.database.connect());
+    first.exec("BEGIN");
+    assert_eq!(first.column(&call(&[xid], "fail")), ["\"Attic\".t", "\"Attic\""]);
+    let waits = format!("SELECT cardinality(pg_blocking_pids({})) > 0", second.pid());
+    let error = thread::scope(|scope| {
+        let rescue = scope.spawn(|| second.error(&call(&[xid], "fail")));
+        scene.db.wait_until(&waits);
+        first.exec("COMMIT");
+        rescue.join().unwrap()
+    });
+    assert!(error.detail.contains("has been undone before"), "{error:?}");
+}
