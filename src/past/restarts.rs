@@ -30,7 +30,7 @@ pub struct Restart {
 }
 
 impl Restart {
-    /// Only for the sequences that still exist, in the order of their oids.
+    /// In the order of the sequences' oids.
     pub(super) fn all(period: &Period, history: &CatalogHistory) -> Vec<Self> {
         let mut found = vec![];
         for (&sequence, writes) in &history.classes {
@@ -44,7 +44,6 @@ impl Restart {
                 // What a transaction has made and dropped, nobody else has seen.
                 if maker.replace(write.commit) != Some(write.commit)
                     && period.scope.is_subject(write.commit)
-                    && period.catalog.table_name(sequence).is_some()
                 {
                     found.push(Self { sequence, subject: write.commit.xid, old_file });
                 }
@@ -54,14 +53,14 @@ impl Restart {
         found
     }
 
-    /// The state that each sequence had before, if its file is kept.
+    /// The state that each sequence which still exists had before, if its file is kept.
     pub fn old_states(catalog: Catalog, all: &[Self]) -> Result<Vec<(Oid, Option<SequenceState>)>> {
         let kept = KeptFiles::of(catalog, all.iter().map(|restart| restart.subject))?;
         let state = |restart: &Self| match kept.get(restart.old_file) {
             Some(Kept::File) => Ok((restart.sequence, read(catalog, restart.old_file)?)),
             _ => Ok((restart.sequence, None)),
         };
-        all.iter().map(state).collect()
+        all.iter().filter(|it| catalog.table_name(it.sequence).is_some()).map(state).collect()
     }
 }
 
