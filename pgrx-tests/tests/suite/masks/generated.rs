@@ -13,7 +13,7 @@ const ROOTS: [&str; 7] = ["keyed", "keyless", "annex.ledger", "stray", "sliced",
 
 fn slots() -> Vec<(&'static str, Vec<String>)> {
     let each = |spell: fn(&str) -> String, separator| ROOTS.map(spell).join(separator);
-    let replace = format!("replace={}", each(|it| format!("{it}.secret: 'masked'"), ";"));
+    let replace = format!("replace={}", each(|it| format!("{it}.secret: 'masked'::text"), ";"));
     let exclude = format!("exclude-columns={}", each(|it| format!("{it}.secret"), ","));
     vec![
         ("replaced", vec![replace, "format=json".into(), "include-schema-changes".into()]),
