@@ -17,7 +17,11 @@ def upgrade():
         "address",
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column(
-            "customer_id", sa.ForeignKey("customer.id"), nullable=False, index=True
+            "customer_id",
+            sa.Integer,
+            sa.ForeignKey("customer.id"),
+            nullable=False,
+            index=True,
         ),
         sa.Column("addressee", sa.Text, nullable=False),
     )
