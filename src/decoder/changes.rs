@@ -57,7 +57,15 @@ impl Decoder {
                     pgoutput.refusal = Some(*lack);
                 }
                 match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
-                    Ok(action) => action.filter(|_| flow.state.is_spooled()),
+                    Ok(action) => {
+                        if let (Some(published), Some(_)) = (&mut flow.published, action) {
+                            let gate = flow.gate.as_ref();
+                            let (lineage, is_spooled) =
+                                (&change.table.lineage, flow.state.is_spooled());
+                            published.note_row((context, txn), gate, lineage, is_spooled)?;
+                        }
+                        action.filter(|_| flow.state.is_spooled())
+                    }
                     Err(error) => return Err(self.blame(context, txn, raw, error)),
                 }
             }

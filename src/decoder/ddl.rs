@@ -48,7 +48,8 @@ impl Flow {
         }
         let (xids, mut drops) = (txn.xids(), vec![]);
         stages::at(context, &xids, Stage::Before, |staged| -> Result<()> {
-            for lineage in crate::gate::drops::of(context, txn, staged) {
+            let publications = self.published.as_ref().map(|it| &it.publications);
+            for lineage in crate::gate::drops::of(context, txn, staged, publications) {
                 drops.extend(stage.judge(staged.catalog, lineage[0].oid, at)?.map(|_| lineage));
             }
             Ok(())

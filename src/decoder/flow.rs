@@ -12,6 +12,7 @@ use walgate_core::transaction::{Pass, State};
 use super::blame;
 use super::conventions::Conventions;
 use super::paths::Paths;
+use super::published::Published;
 use super::writer::{Route, Writer, local_time};
 use crate::gate::{Gate, messages};
 use crate::output::Presence;
@@ -30,6 +31,8 @@ pub struct Flow {
     pub is_withheld: bool,
     pub tally: Tally,
     pub paths: Paths,
+    /// `Some` in format `pgoutput`.
+    pub published: Option<Published>,
     pub conventions: Conventions,
     /// `None` for an observer.
     pub gate: Option<Gate>,
@@ -46,6 +49,7 @@ impl Flow {
             is_withheld: false,
             tally: Tally::default(),
             paths: Paths::default(),
+            published: None,
             conventions,
             gate,
             writer,
@@ -58,6 +62,7 @@ impl Flow {
         (self.xid, self.origin, self.opening) = (txn.xid(), origin, opening);
         self.is_withheld = false;
         self.tally.clear();
+        self.published.iter_mut().for_each(Published::start);
     }
 
     /// Before anything is counted, fixes the `hold-where` by which all of the transaction will be judged.
@@ -141,7 +146,10 @@ impl Flow {
                 Pass::Send if self.has_newer_masks() => {
                     return Err(messages::masked_meanwhile(txn.xid()));
                 }
-                Pass::Send => self.writer.send_spooled(context)?,
+                Pass::Send => {
+                    self.check_tables(context, txn)?;
+                    self.writer.send_spooled(context)?;
+                }
                 _ => self.writer.discard_spooled(),
             }
         } else if let (Some(gate), State::Kept, false) =
@@ -150,10 +158,19 @@ impl Flow {
             gate.count_unsent(&candidate(context, txn, Some(&self.tally)))?;
         }
         if self.state.has_begun() {
+            if closing != Boundary::StreamStop {
+                self.check_tables(context, txn)?;
+            }
             let written = self.write_boundary(context, txn, closing);
             written.map_err(|error| blame::transaction(error, txn.xid()))?;
         }
         Ok(self.state.has_begun())
+    }
+
+    #[inline]
+    fn check_tables(&mut self, context: Context, txn: Txn) -> Result<()> {
+        let gate = self.gate.as_ref();
+        self.published.as_mut().map_or(Ok(()), |it| it.close((context, txn), gate))
     }
 
     /// Feeds the server's lag tracking, and tells synchronous replication of a commit that was not sent.

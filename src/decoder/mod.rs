@@ -16,6 +16,7 @@ mod parts;
 mod paths;
 pub mod pins;
 mod prepared;
+mod published;
 pub mod reading;
 mod sampler;
 mod screening;

@@ -20,6 +20,7 @@ use super::conventions::{Conventions, Prepares};
 use super::flow::Flow;
 use super::masking::Masking;
 use super::paths::Paths;
+use super::published::Published;
 use super::sampler::Sampler;
 use super::stream::Decoder;
 use super::writer::{Target, Writer};
@@ -126,6 +127,10 @@ impl Decoder {
             pgoutput.assumes_full_identity = options.filter.whole_rows;
         }
         let whole_rows = WholeRows::start(context, catalog, &directory, &options)?;
+        let has_options = in_force.slot_settings().next().is_some();
+        let published = is_pgoutput
+            .then(|| Published::open((context, catalog), &directory, &options, has_options))
+            .transpose()?;
         let conversion = name.is_json().then(|| Utf8Conversion::require(catalog)).transpose()?;
         context.declare_output(is_pgoutput || options.force_binary, options.include_rewrites);
         // pgoutput has turned streaming off itself, unless it was asked for.
@@ -158,6 +163,7 @@ impl Decoder {
         let stage = RowStage::new(options.filter, renames, needs);
         let mut flow = Flow::new(conventions, Some(gate), writer);
         flow.paths = Paths::new(node);
+        flow.published = published;
         Ok(Self {
             backfills: Some(Backfills::open(&directory, name == FormatName::Json)?),
             masking: Some(masking),

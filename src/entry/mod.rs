@@ -3,6 +3,7 @@
 
 mod functions;
 mod plugin;
+mod refresh;
 mod storage;
 mod triggers;
 mod workers;
@@ -27,6 +28,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             node::define_setting();
             authors::install();
             guards::install();
+            refresh::install();
             worker::register_launcher();
             storage::install();
             crate::mesh::install();

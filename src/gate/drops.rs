@@ -8,14 +8,20 @@ use walgate_core::model::{Oid, Xid};
 use walgate_core::schema::{Difference, Former, NewFile, TableSchema, diff};
 
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::publications::Publications;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage, Staged};
 use crate::rows::table_lookup::repacked_table;
 
 /// `before` shows the catalog as the transaction found it. A partition's drop is not one of its parent, so
-/// each lineage has only the table itself.
-pub fn of(context: Context, txn: Txn, Staged { catalog: before }: Staged) -> Vec<Lineage> {
+/// each lineage has only the table itself. With `publications`, only their tables count.
+pub fn of(
+    context: Context,
+    txn: Txn,
+    Staged { catalog: before }: Staged,
+    publications: Option<&Publications>,
+) -> Vec<Lineage> {
     let xids = txn.xids();
     let describe =
         |relation| (relation, before.streamed_schema(relation), before.columns(relation));
@@ -38,6 +44,7 @@ pub fn of(context: Context, txn: Txn, Staged { catalog: before }: Staged) -> Vec
     });
     // A column of a composite type loses the values of an attribute that is dropped.
     dropped.extend(before.dependent_relations(narrowed.into_iter(), vec![]));
+    dropped.retain(|&oid| publications.is_none_or(|it| it.send_as(before, None, oid).is_some()));
     let lineage = |oid| {
         let name = before.streamed_schema(oid)?.name;
         let is_copy = repacked_table(before, &name).is_some();

@@ -136,6 +136,7 @@ impl Inbox<'_> {
                 format!("logical replication target relation {name} does not exist"),
             )
         })?;
+        super::admission::admit(self.catalog, table, name)?;
         let commit = self.header.path.last().map(|hop| hop.lsn).unwrap_or_default();
         Ok(Some(table).filter(|&table| {
             self.subscription.applies_to(table, commit) && !mesh::is_own_table(name)

@@ -4,6 +4,7 @@
 //! tombstone's. A change is applied only if its version is later, and only what is applied is relayed.
 //! So every node ends with the last write, in whatever order and however often the changes arrive.
 
+mod admission;
 mod conflicts;
 mod continuity;
 mod inbox;

@@ -168,6 +168,51 @@ pub fn for_each(
     slot: &Slot,
     mut visit: impl FnMut(Transaction) -> Result<()>,
 ) -> Result<()> {
+    for_each_work(catalog, slot, |relations, wal, ending, works| {
+        let origin = works.iter().map(|work| work.origin).chain([wal.origin]).find(|&it| it != 0);
+        let at = Viewpoint { lsn: wal.lsn, xid: ending.xid };
+        let migrations = relations.migrations(wal.lsn, ending);
+        visit(Transaction {
+            xid: ending.xid,
+            lsn: wal.lsn,
+            time: ending.time,
+            origin: origin.and_then(|origin| relations.origin_name(origin, at)),
+            tables: tables(relations, ending.xid, works, migrations),
+        })
+    })
+}
+
+/// The tables that have pending changes, and those that they are partitions of, as named at the first.
+pub fn changed_tables(
+    catalog: Catalog,
+    slot: &Slot,
+    skipped: &FxHashSet<Xid>,
+) -> Result<Vec<(Oid, TableName)>> {
+    let mut seen = FxHashSet::default();
+    let mut found = vec![];
+    for_each_work(catalog, slot, |relations, _, ending, works| {
+        for (table, (lsn, _)) in works.into_iter().flat_map(|work| work.relations) {
+            if seen.contains(&table) || skipped.contains(&ending.xid) {
+                continue;
+            }
+            let at = Viewpoint { lsn, xid: ending.xid };
+            let is_partition = relations.class(table, at).is_some_and(|it| it.is_partition);
+            let ancestors = if is_partition { relations.ancestors(table, at) } else { vec![] };
+            for oid in ancestors.into_iter().chain([table]).filter(|&oid| seen.insert(oid)) {
+                let class = relations.class(oid, at);
+                found.extend(class.map(|class| (oid, relations.name(&class, at))));
+            }
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+fn for_each_work(
+    catalog: Catalog,
+    slot: &Slot,
+    mut visit: impl FnMut(&mut Relations, &WalRecord, &Ending, Vec<Work>) -> Result<()>,
+) -> Result<()> {
     let period = period(catalog, slot)?;
     let mut relations = Relations::read(&period, slot.two_phase_since().is_some())?;
     let mut pending = Pending::<Work>::new(slot);
@@ -201,17 +246,7 @@ pub fn for_each(
             if ending.outcome == Outcome::Commit && !period.snapshot.has_ended(ending.xid) {
                 continue;
             }
-            let origin =
-                works.iter().map(|work| work.origin).chain([wal.origin]).find(|&it| it != 0);
-            let at = Viewpoint { lsn: wal.lsn, xid: ending.xid };
-            let migrations = relations.migrations(wal.lsn, &ending);
-            visit(Transaction {
-                xid: ending.xid,
-                lsn: wal.lsn,
-                time: ending.time,
-                origin: origin.and_then(|origin| relations.origin_name(origin, at)),
-                tables: tables(&mut relations, ending.xid, works, migrations),
-            })?;
+            visit(&mut relations, &wal, &ending, works)?;
         }
     }
     Ok(())

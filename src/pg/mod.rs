@@ -14,6 +14,7 @@ pub mod decode;
 
 pub mod guards;
 pub mod internals;
+pub mod peer;
 
 pub mod executor;
 pub mod xlog;

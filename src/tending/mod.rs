@@ -2,6 +2,7 @@
 
 mod activity;
 pub mod launcher;
+pub mod refresh;
 mod schedule;
 mod survey;
 mod tasks;

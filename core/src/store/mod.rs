@@ -11,6 +11,7 @@ mod journal;
 pub mod native;
 pub mod pins;
 pub mod reader;
+pub mod roster;
 pub mod state;
 pub mod status;
 pub mod unflushed;

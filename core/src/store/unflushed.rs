@@ -37,6 +37,8 @@ pub const BACKFILLS_SENT: UnflushedFile = UnflushedFile("walgate.backfilled");
 pub(super) const HELD_COPY: UnflushedFile = UnflushedFile("walgate.copy");
 /// Whether a reader has needed more than the records of changes have. Later ones then hold the slot back.
 pub const NEEDS_OLD_ROWS: UnflushedFile = UnflushedFile("walgate.whole");
+/// Only for its name and its lock: the roster is flushed.
+pub(super) const ROSTER: UnflushedFile = UnflushedFile("walgate.roster");
 /// In a copy of a slot, the name of the original.
 pub const ORIGINAL: UnflushedFile = UnflushedFile("walgate.original");
 

@@ -148,6 +148,22 @@ impl<'a> Generator<'a> {
         self.finish_step(None, applied.as_slice(), None);
     }
 
+    /// The names of the kinds of migration that this major has.
+    pub fn kinds_of_migration() -> Vec<&'static str> {
+        let kinds = MIGRATIONS.iter().flat_map(|list| list.iter());
+        kinds.filter(|kind| kind.is_available()).map(|kind| kind.name).collect()
+    }
+
+    /// SQL of the named kind that the server would take, for a test that runs it itself and then records a step.
+    pub fn propose(&mut self, name: &str) -> Option<String> {
+        let kind = all_kinds().find(|kind| kind.name == name).expect("there is no such kind");
+        self.move_focus();
+        self.exec("BEGIN");
+        let applied = (0..3).find_map(|_| self.attempt(&[std::slice::from_ref(kind)], true));
+        self.exec("ROLLBACK");
+        applied.map(|it| it.statement.sql)
+    }
+
     /// Takes one step of any kind.
     pub fn step(&mut self) {
         let has_accident = self.lanes.len() < LANES as usize;
@@ -272,7 +288,8 @@ impl<'a> Generator<'a> {
         self.finish_step(None, applied.as_slice(), None);
     }
 
-    fn interrupt(&mut self, what: &str, interrupt: fn(&Cluster)) {
+    /// Takes a step in which `interrupt` ends the connections.
+    pub fn interrupt(&mut self, what: &str, interrupt: fn(&Cluster)) {
         self.set_all_logged();
         self.note(what);
         interrupt(self.cluster);

@@ -68,6 +68,19 @@ impl Snapshot<'_> {
         versions(self.raw) == versions(std::ptr::null_mut())
     }
 
+    /// The number and name of each column of a table.
+    pub fn columns(&self, table: Oid) -> Vec<(i16, Vec<u8>)> {
+        let mut found = vec![];
+        let visit = |column: &pg_sys::FormData_pg_attribute| {
+            if column.attnum > 0 && !column.attisdropped {
+                found.push((column.attnum, name_bytes(&column.attname).into()));
+            }
+        };
+        // SAFETY: the index starts with the table's oid, and the rows are those of pg_attribute.
+        unsafe { self.catalog.scan_as_of(self.raw, ATTRIBUTES, table.into(), visit) };
+        found
+    }
+
     pub fn namespace_name(&self, namespace: Oid) -> Option<Vec<u8>> {
         let mut name = None;
         let visit = |row: &Namespace| name = Some(name_bytes(&row.name).into());

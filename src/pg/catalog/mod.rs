@@ -15,7 +15,7 @@ mod new_files;
 pub mod oids;
 pub(super) mod origins;
 mod past_tables;
-mod publications;
+pub mod publications;
 pub(super) mod scan;
 pub mod schema;
 pub mod settings;

@@ -3,14 +3,113 @@
 use std::ptr;
 
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
-use walgate_core::model::Oid;
+use walgate_core::error::Result;
+use walgate_core::model::{Oid, TableName};
+use walgate_core::store::roster::Entry;
+use walgate_core::user_text;
 
+use super::oids;
+use super::scan::scan_rows;
+use super::snapshot::Snapshot;
 use super::token::Catalog;
+use crate::pg::backend::list;
+use crate::pg::backend::strings::{c_string, copied, name_bytes, quote_literal};
 
 /// `pg_publication_rel.prqual`, which came with PostgreSQL 15.
 const ROW_FILTER: i32 = 4;
 
+/// `pg_publication_rel` and `pg_publication_namespace`, each by what is published and by publication.
+const TABLES: (Oid, Oid) =
+    (oids::PublicationRelRelationId, oids::PublicationRelPrrelidPrpubidIndexId);
+const SCHEMAS: (Oid, Oid) =
+    (oids::PublicationNamespaceRelationId, oids::PublicationNamespacePnnspidPnpubidIndexId);
+
+/// The names of some publications.
+pub struct Publications(Vec<Vec<u8>>);
+
+impl Publications {
+    /// As pgoutput reads `publication_names`. It refuses a list that is not well formed.
+    pub fn parse(names: &str) -> Self {
+        let mut text = c_string(&user_text::to_bytes(names)).into_bytes_with_nul();
+        let mut parts = ptr::null_mut();
+        // SAFETY: the server splits the string in place, and the list points into it.
+        unsafe {
+            pg_sys::SplitIdentifierString(text.as_mut_ptr().cast(), b',' as _, &mut parts);
+            Self(list::cells(parts).iter().filter_map(|it| copied(it.ptr_value.cast())).collect())
+        }
+    }
+
+    /// What a subscription to them would be told now.
+    pub fn tables(&self, catalog: Catalog) -> Result<Vec<Entry>> {
+        let names = Vec::from_iter(self.0.iter().map(|name| quote_literal(name))).join(&b',');
+        let start = b"SELECT DISTINCT schemaname, tablename FROM pg_catalog.pg_publication_tables WHERE pubname = ANY (ARRAY[";
+        catalog.tables_listed_by(&[&start[..], &names, b"]::name[])"].concat())
+    }
+
+    /// The table that this one's rows are sent as: itself or, under `publish_via_partition_root`, an
+    /// ancestor. `None` if it is not published. With no snapshot, it goes by the usual one, past the caches.
+    pub fn send_as(&self, catalog: Catalog, as_of: Option<&Snapshot>, table: Oid) -> Option<Oid> {
+        let raw = as_of.map_or(ptr::null_mut(), |it| it.raw);
+        let class = |oid| as_of.map_or_else(|| catalog.class(oid), |it| it.class(oid));
+        let parents = |oid| as_of.map_or_else(|| catalog.ancestors(oid), |it| it.parents(oid));
+        let mut lineage = vec![class(table).filter(|it| it.is_logged())?];
+        while let Some(child) = lineage.last().filter(|it| it.is_partition)
+            && let Some(parent) = parents(child.oid).first().and_then(|&oid| class(oid))
+        {
+            lineage.push(parent);
+        }
+        let mut publications = vec![];
+        let visit = |tuple: &mut pg_sys::HeapTupleData| {
+            // SAFETY: the rows are those of pg_publication.
+            let row = unsafe {
+                &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_publication>(tuple)
+            };
+            if self.0.iter().any(|name| name == name_bytes(&row.pubname)) {
+                publications.push((row.oid.to_u32(), row.puballtables, row.pubviaroot));
+            }
+        };
+        // SAFETY: there is no key, and the snapshot is null or registered.
+        unsafe { scan_rows(raw, pg_sys::PublicationRelationId.to_u32(), None, &mut [], visit) };
+        let lists = |index, member: Oid, publication: Oid| {
+            let mut is_found = false;
+            // SAFETY: in both catalogs these are the two columns of that index.
+            unsafe {
+                catalog
+                    .scan_by_oids(raw, index, [(3, member), (2, publication)], |_| is_found = true)
+            };
+            is_found
+        };
+        let level = |(publication, has_all, is_via_root)| {
+            let top = lineage.iter().rposition(|it| {
+                has_all
+                    || lists(TABLES, it.oid, publication)
+                    || (pg_sys::PG_MAJORVERSION_NUM >= 15
+                        && lists(SCHEMAS, it.namespace, publication))
+            });
+            top.map(|top| if is_via_root { top } else { 0 })
+        };
+        publications.into_iter().filter_map(level).max().map(|level| lineage[level].oid)
+    }
+}
+
 impl Catalog<'_> {
+    /// The tables in the result of a query whose first two columns are a schema and a name.
+    pub fn tables_listed_by(self, query: &[u8]) -> Result<Vec<Entry>> {
+        let start = b"SELECT DISTINCT c.oid, s, t FROM (";
+        let end = b") AS listed (s, t) JOIN pg_catalog.pg_namespace n ON n.nspname = s
+                    JOIN pg_catalog.pg_class c ON c.relnamespace = n.oid AND c.relname = t ORDER BY 1";
+        let entry = |row: Vec<Vec<u8>>| {
+            let [oid, schema, table]: [Vec<u8>; 3] = row.try_into().ok()?;
+            let oid = str::from_utf8(&oid).ok()?.parse().ok()?;
+            Some(Entry { oid, name: TableName { schema, table }, may_have_gap: false })
+        };
+        Ok(self
+            .execute(&[&start[..], query, end].concat())?
+            .into_iter()
+            .filter_map(entry)
+            .collect())
+    }
+
     /// Whether any publication has a row filter for the table. It asks the cache that pgoutput asks,
     /// because a scan would cut the decoding of an aborted transaction short where pgoutput does not.
     pub fn has_row_filter(self, table: Oid) -> bool {

@@ -23,6 +23,19 @@ impl<'a> Snapshot<'a> {
         }
     }
 
+    /// For a decoding callback, where the usual lookups see the past. It serves only for the catalog.
+    pub fn of_present_catalog(catalog: Catalog<'a>) -> Self {
+        // SAFETY: as above. The server's own copy is dropped before, as it may be old, and after, so
+        // that it holds nothing back.
+        unsafe {
+            pg_sys::InvalidateCatalogSnapshot();
+            let present = pg_sys::GetNonHistoricCatalogSnapshot(pg_sys::RelationRelationId);
+            let raw = pg_sys::RegisterSnapshot(present);
+            pg_sys::InvalidateCatalogSnapshot();
+            Self { raw, owner: pg_sys::CurrentResourceOwner, catalog }
+        }
+    }
+
     /// Every earlier transaction had ended.
     pub fn xmin(&self) -> Xid {
         // SAFETY: the snapshot is registered.

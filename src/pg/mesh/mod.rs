@@ -3,6 +3,7 @@
 pub mod commit;
 pub mod constraints;
 pub mod key;
+pub mod membership;
 pub mod own_table;
 pub mod subscription;
 pub mod target;

@@ -7,6 +7,7 @@ mod failover;
 mod links;
 mod mending;
 mod migrations;
+mod new_tables;
 mod past;
 mod problems;
 mod provenance;

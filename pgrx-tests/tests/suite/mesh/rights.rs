@@ -47,7 +47,7 @@ fn it_writes_only_to_the_subscriptions_tables() {
         node.exec(&SHARED.replace(" t ", " later ").replace("'t'", "'later'"));
     }
     a.exec("INSERT INTO later VALUES (1, 'a'); INSERT INTO t VALUES (1, 'a')");
-    wait_for_rows(&b, ROWS, "1=a");
+    b.wait_for_log("does not have table \"public.later\"");
     assert_eq!(b.value("SELECT count(*) FROM later"), "0");
     b.exec("ALTER SUBSCRIPTION from_a REFRESH PUBLICATION");
     wait_for_rows(&b, "SELECT v FROM later", "a");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use walgate_tests::{Cluster, major};
 
 use super::guide::Guide;
-use super::{wait_for_holds, wait_for_readers, wait_for_rows};
+use super::{pair, wait_for_holds, wait_for_readers, wait_for_rows};
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 /// This many rows overflow `logical_decoding_work_mem`.
@@ -186,9 +186,8 @@ fn a_delay_added_during_a_streamed_transaction_holds_it() {
 
 #[test]
 fn an_added_table_is_copied_at_once_and_then_lags_with_the_rest() {
-    let (shop, replica) = (Cluster::start(), Cluster::start());
-    let page = include_str!("../../../../docs/guides/delayed-replica.md");
-    let guide = Guide::new(page, &[("shop", &shop), ("replica", &replica)]);
+    let (shop, replica) = (Cluster::with(&pair::settings()), Cluster::start());
+    let guide = Guide::new(pair::PAGE, &[("shop", &shop), ("replica", &replica)]);
     let copied = "SELECT count(*) FROM pg_subscription_rel WHERE srsubstate IN ('s', 'r')";
     let ids =
         "SELECT 'order' || id FROM orders UNION ALL SELECT 'refund' || id FROM refunds ORDER BY 1";
@@ -212,5 +211,6 @@ fn an_added_table_is_copied_at_once_and_then_lags_with_the_rest() {
     wait_for_rows(&replica, ids, "order1 order2 refund1 refund2");
     assert_eq!(replica.connect().column("TABLE notes ORDER BY id"), ["1", "2"]);
     guide.run("Size the WAL");
-    shop.connect().wait_until("SELECT safe_wal_size > 0 FROM walgate.slots");
+    shop.connect()
+        .wait_until("SELECT safe_wal_size > 0 FROM walgate.slots WHERE slot_name = 'delayed'");
 }

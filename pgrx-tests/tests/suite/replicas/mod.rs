@@ -2,9 +2,14 @@
 //! guides say.
 
 mod delayed;
+mod generated;
 pub mod guide;
 mod history;
+mod migrations;
+mod pair;
+mod refreshes;
 mod routed;
+mod switching;
 
 use std::time::Instant;
 

@@ -1,14 +1,16 @@
 //! The three paths of docs/guides/rescue-replica.md, run from the page's own text against a subscriber.
 
 mod alone;
+mod copy_back;
 
 use std::process::Command;
 
 use walgate_tests::{Cluster, Database, Session, Subscription, bindir, wait_until};
 
 const PAGE: &str = include_str!("../../../../docs/guides/rescue-replica.md");
-const ORDERS: &str =
-    "CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, total numeric)";
+const TABLES: &str = "
+    CREATE TABLE customers (id serial PRIMARY KEY, name text); CREATE TABLE refunds (id serial PRIMARY KEY);
+    CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers ON UPDATE CASCADE, total numeric)";
 const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
 /// Stays the same for as long as the rows from before the accident are left alone.
 const VERSIONS: &str = "SELECT xmin FROM orders WHERE id <= 500 ORDER BY id";
@@ -43,16 +45,18 @@ impl Night {
         // Here a time prints with the zone IST, which the server reads as Israel's.
         let cluster = Cluster::with(&[
             ("wal_writer_delay", "10ms"),
+            ("shared_preload_libraries", "walgate"),
             ("datestyle", "SQL, DMY"),
             ("timezone", "Asia/Kolkata"),
         ]);
         assert!(cluster.psql("SELECT now()").trim().ends_with(" IST"));
         let replica_database = cluster.create_database("replica");
         let (primary, replica) = (cluster.connect(), replica_database.connect());
-        replica.exec(ORDERS);
+        replica.exec(TABLES);
         primary.exec(&format!(
-            "{ORDERS}; INSERT INTO orders (total) SELECT generate_series(1, 500);
-             CREATE EXTENSION walgate; CREATE PUBLICATION shop FOR TABLE orders"
+            "{TABLES}; INSERT INTO customers (name) VALUES ('old'); INSERT INTO refunds DEFAULT VALUES;
+             INSERT INTO orders (customer, total) SELECT 1, generate_series(1, 500);
+             CREATE EXTENSION walgate; CREATE PUBLICATION shop FOR TABLE customers, orders, refunds"
         ));
         primary.create_slot("delayed");
         let with = "create_slot = false, slot_name = delayed, synchronous_commit = local";
@@ -87,7 +91,7 @@ impl Night {
     }
 
     fn order(&self) {
-        self.primary.exec("INSERT INTO orders (total) VALUES (9.90)");
+        self.primary.exec("INSERT INTO orders DEFAULT VALUES");
     }
 
     /// Runs a block with this night's xids. Returns what it printed, or else its errors.
@@ -179,7 +183,7 @@ fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
     night.pause_and_find();
     let refusal = night.try_run(blocks("Path 1")[0]).unwrap_err();
     assert!(refusal.contains(&format!("cannot undo transaction {}", night.accident)), "{refusal}");
-    let [advance, check, copy, carry_on] = blocks("Path 3")[..] else {
+    let [advance, check, copy, _, _, carry_on] = blocks("Path 3")[..] else {
         panic!("the page has changed")
     };
     night.primary.exec("SELECT walgate.configure('delayed', 'hold-updates', '0')");

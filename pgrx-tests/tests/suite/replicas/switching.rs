@@ -1,0 +1,107 @@
+//! A switchover to a delayed replica, and a failover of its primary, run from the guide's own text.
+
+use walgate_tests::{Cluster, Stop, literal};
+
+use super::pair::{self, PAGE, Pair};
+use super::{wait_for_holds, wait_for_rows};
+use crate::runbook::blocks_of;
+
+const TABLES: &str = "
+    CREATE SCHEMA \"Odd one\"; CREATE SEQUENCE \"Odd one\".tickets; CREATE SEQUENCE unowned;
+    CREATE TABLE orders (id serial PRIMARY KEY, line bigint GENERATED ALWAYS AS IDENTITY, code int DEFAULT nextval('unowned'))";
+const ORDER: &str = "INSERT INTO orders DEFAULT VALUES RETURNING concat_ws(' ', id, line, code)";
+
+#[test]
+fn a_switchover_brings_every_row_and_gives_no_value_twice() {
+    let pair = Pair::start(TABLES, "FOR TABLE orders");
+    let [refresh, hurry, sent, copied, sequences, forward, end] =
+        blocks_of(PAGE, "Switch over")[..]
+    else {
+        panic!("the page has changed")
+    };
+    (0..3).for_each(|_| pair.shop.exec(ORDER));
+    pair.shop.exec(
+        "DELETE FROM orders WHERE id = 3; ALTER SEQUENCE \"Odd one\".tickets RESTART 70; CREATE SEQUENCE only_here",
+    );
+    pair.run(refresh);
+    assert_eq!(pair.run(sent), "f\n");
+    pair.run(hurry);
+    [sent, copied].into_iter().for_each(|block| pair.run_until_true(block));
+    [sequences, forward, end].into_iter().for_each(|block| drop(pair.run(block)));
+    assert_eq!(pair.replica.value(ORDER), "4 4 4");
+    assert_eq!(pair.replica.value("SELECT nextval('\"Odd one\".tickets')"), "70");
+    assert_eq!(pair.replica.value("SELECT count(*) FROM orders"), "3");
+}
+
+#[test]
+fn without_the_primary_the_sequences_follow_the_rows() {
+    let pair = Pair::start(TABLES, "FOR TABLE orders");
+    let [.., forward, end] = blocks_of(PAGE, "Switch over")[..] else {
+        panic!("the page has changed")
+    };
+    pair.shop.exec(ORDER);
+    pair.drain();
+    [forward, end].into_iter().for_each(|block| drop(pair.run(block)));
+    assert_eq!(pair.replica.value(ORDER), "2 2 2");
+}
+
+#[test]
+fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
+    let [declare, copy, advance, check, repoint] = blocks_of(PAGE, "Fail over")[..] else {
+        panic!("the page has changed")
+    };
+    let (shop, replica) = (Cluster::with(&pair::settings()), Cluster::start());
+    let table = "CREATE TABLE orders (id int PRIMARY KEY, note text)";
+    let ids = "SELECT id FROM orders ORDER BY id";
+    replica.exec(table);
+    shop.exec(&format!(
+        "{table}; CREATE EXTENSION walgate; CREATE PUBLICATION shop FOR TABLE orders"
+    ));
+    shop.exec("SELECT pg_create_physical_replication_slot('standby', true)");
+    let settings =
+        Cluster::builder().set("primary_slot_name", "standby").set("wal_keep_size", "64MB");
+    let standby = settings.start_standby_of(&shop);
+    shop.connect().create_slot("delayed");
+    shop.psql(declare.1);
+    shop.exec("SELECT walgate.configure('delayed', 'delay', '0')");
+    let subscription = replica.subscribe("delayed", &shop, "shop", pair::WITH);
+    subscription.catch_up();
+
+    standby.catch_up_with(&shop);
+    standby.connect().run_program(&format!(
+        "PATH={}:$PATH PRIMARY='{}' PGDATA={}; {}",
+        walgate_tests::bindir().display(),
+        shop.conninfo(),
+        standby.data_dir().display(),
+        copy.1
+    ));
+    standby.restart();
+    let shell = |text| {
+        pair::shell(
+            text,
+            &shop,
+            &[("PRIMARY", &shop), ("STANDBY", &standby), ("REPLICA", &replica)],
+        )
+    };
+    shop.exec("INSERT INTO orders VALUES (1)");
+    subscription.catch_up();
+    standby.catch_up_with(&shop);
+    shell(advance.1);
+    // The copy lags behind this row, which must not be applied twice.
+    shop.exec("INSERT INTO orders VALUES (2)");
+    wait_for_rows(&replica, ids, "1 2");
+    shop.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
+    shop.exec("INSERT INTO orders VALUES (3, 'kept')");
+    shop.psql("ALTER TABLE orders DROP note; VACUUM pg_attribute, pg_class; CHECKPOINT;");
+    standby.catch_up_with(&shop);
+
+    shop.stop(Stop::Immediate);
+    standby.promote();
+    standby.exec("INSERT INTO orders VALUES (4)");
+    assert_eq!(shell(check.1), "t\n");
+    replica.psql(repoint.1.replace("'host=standby'", &literal(&standby.conninfo())));
+    wait_for_holds(&standby, 1);
+    assert_eq!(replica.connect().column(ids), ["1", "2"]);
+    standby.exec("SELECT walgate.configure('delayed', 'delay', '0')");
+    wait_for_rows(&replica, "SELECT concat(id, note) FROM orders ORDER BY id", "1 2 3kept 4");
+}

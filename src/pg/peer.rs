@@ -1,0 +1,44 @@
+//! Who is at the other end of this replication connection.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys;
+use walgate_core::store::roster::Peer;
+
+use super::backend::setting;
+use super::backend::strings::copied;
+
+pub fn current() -> Peer {
+    // SAFETY: a connection has a session user. The first function gives an inet or null, and the
+    // second prints that.
+    unsafe {
+        let address = pgrx::direct_function_call_as_datum(pg_sys::inet_client_addr, &[])
+            .and_then(|it| pgrx::direct_function_call_as_datum(pg_sys::inet_out, &[Some(it)]));
+        Peer {
+            role: pg_sys::GetSessionUserId().to_u32(),
+            application_name: application_name(),
+            address: address.and_then(|it| copied(it.cast_mut_ptr())).unwrap_or_default(),
+        }
+    }
+}
+
+fn application_name() -> Vec<u8> {
+    setting::value(c"application_name").unwrap_or_default()
+}
+
+/// A subscription does not say that it is one, but it always asks for these settings.
+pub fn is_subscription() -> bool {
+    let is_given = |name: &CStr| setting::source(name) == pg_sys::GucSource::PGC_S_CLIENT;
+    [c"DateStyle", c"IntervalStyle", c"extra_float_digits"].into_iter().all(is_given)
+        && setting::value(c"search_path").is_some_and(|path| path.is_empty())
+}
+
+pub fn is_debezium() -> bool {
+    application_name().starts_with(b"Debezium")
+}
+
+/// Whether the server has a process with this id.
+pub fn is_connected(pid: u32) -> bool {
+    // SAFETY: the entry is not followed.
+    !unsafe { pg_sys::BackendPidGetProc(pid as i32) }.is_null()
+}
