@@ -673,6 +673,7 @@ DECLARE
     before pg_lsn;
     received pg_lsn;
     patience int := 0;
+    unfilled oid[];
 BEGIN
     SELECT * INTO peer FROM pg_temp.walgate_peer;
     CREATE TEMP TABLE walgate_states (part oid, has_row bool, fields text[], node text, lsn pg_lsn, commit_time timestamptz);
@@ -684,6 +685,7 @@ BEGIN
         parts), 'pg_temp.walgate_states');
     CREATE INDEX ON pg_temp.walgate_states (part);
     ANALYZE pg_temp.walgate_states (part);
+    unfilled := ARRAY(SELECT part FROM pg_temp.walgate_parts AS own WHERE NOT EXISTS (SELECT FROM pg_temp.walgate_states WHERE part = own.part));
 
     -- What a working link is about to bring is best left to it, as it then travels on with its version.
     WHILE patience < 20 LOOP
@@ -701,6 +703,10 @@ BEGIN
     END LOOP;
     PERFORM walgate_mesh.judge('pg_temp.walgate_states');
     DROP TABLE pg_temp.walgate_states;
+    FOR it IN SELECT part::regclass FROM pg_temp.walgate_writes WHERE action = 'take' AND part = ANY (unfilled) LIMIT 1 LOOP
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('node "%s" knows of no row of %s, so a mend would delete those here', peer.node, it.part),
+            HINT = 'To fill that node, mend it from this one. If the table should be empty, delete its rows.';
+    END LOOP;
 END $$;
 
 -- Locks out the writers of the tables that have differences, or of all, and judges those keys again.

@@ -31,9 +31,10 @@ thread_local! {
 /// For each applied transaction, after its path has been stored.
 #[inline]
 pub fn check(catalog: Catalog, header: &Header) -> Result<()> {
-    if IS_CHECKED.replace(true) {
+    if IS_CHECKED.get() || open(catalog).is_none() {
         return Ok(());
     }
+    IS_CHECKED.set(true);
     let own = i64::from(cluster::timeline());
     let sender = header.timeline.map(i64::from);
     let mut known = vec![];

@@ -60,7 +60,10 @@ fn a_link_stops_when_its_sender_has_failed_over() {
     super::link(&a, &b);
     a.exec("INSERT INTO t VALUES (1, 'before')");
     settle(&[&a, &b]);
+    // From PostgreSQL 16 it could connect before the promotion, and then its stream has no gap.
+    b.exec("ALTER SUBSCRIPTION from_a DISABLE");
     a.restart_and_promote();
+    b.exec("ALTER SUBSCRIPTION from_a ENABLE");
     a.exec("INSERT INTO t VALUES (2, 'after')");
     wait_for_problem(&b, "node \"a\" has failed over");
     b.exec("CALL walgate_mesh.mend('from_a', '{}')");

@@ -63,6 +63,17 @@ fn each_node_takes_only_what_is_later_and_records_what_that_replaces() {
 }
 
 #[test]
+fn an_empty_node_is_filled_and_never_empties_its_peer() {
+    let [a, b] = nodes(SHARED);
+    a.exec("INSERT INTO t VALUES (1, 'unlinked')");
+    link_both_ways(&a, &b);
+    assert!(a.error("CALL walgate_mesh.mend('from_b')").hint.contains("mend it from this one"));
+    b.exec("CALL walgate_mesh.mend('from_a')");
+    a.exec("CALL walgate_mesh.mend('from_b')");
+    assert_everywhere(&[&a, &b], ROWS, "1=unlinked");
+}
+
+#[test]
 fn a_mended_key_keeps_its_version_against_writes_on_their_way() {
     let [a, b, c] = nodes(SHARED);
     [&a, &c].into_iter().for_each(|node| link_both_ways(node, &b));
