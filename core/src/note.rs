@@ -47,18 +47,23 @@ pub struct Author {
 impl Note {
     /// JSON in ASCII, because other plugins pass a message on as text in the database's encoding.
     pub fn encode(&self) -> String {
-        let mut ascii = String::new();
-        for unit in serde_json::to_string(self).unwrap_or_default().encode_utf16() {
-            match u8::try_from(unit).ok().filter(u8::is_ascii) {
-                Some(byte) => ascii.push(byte.into()),
-                None => _ = write!(ascii, "\\u{unit:04x}"),
-            }
-        }
-        ascii
+        ascii_json(self)
     }
 
     /// `None` for content that is no note.
     pub fn parse(content: &[u8]) -> Option<Self> {
         serde_json::from_slice(content.get(..LONGEST_NOTE).unwrap_or(content)).ok()
     }
+}
+
+/// JSON that is valid text in every encoding.
+pub fn ascii_json(value: &impl Serialize) -> String {
+    let mut ascii = String::new();
+    for unit in serde_json::to_string(value).unwrap_or_default().encode_utf16() {
+        match u8::try_from(unit).ok().filter(u8::is_ascii) {
+            Some(byte) => ascii.push(byte.into()),
+            None => _ = write!(ascii, "\\u{unit:04x}"),
+        }
+    }
+    ascii
 }

@@ -39,6 +39,8 @@ pub struct Relation {
     pub table: Vec<u8>,
     pub has_full_identity: bool,
     pub columns: Vec<Vec<u8>>,
+    /// What follows the columns in a parcel of the mesh.
+    pub shape: Vec<u8>,
 }
 
 impl Relation {
@@ -57,7 +59,14 @@ impl Relation {
             Some(name)
         };
         let columns = (0..count).map(column).collect::<Option<_>>()?;
-        Some(Self { id, schema, table, has_full_identity: identity == b'f', columns })
+        Some(Self {
+            id,
+            schema,
+            table,
+            has_full_identity: identity == b'f',
+            columns,
+            shape: body.0.into(),
+        })
     }
 }
 

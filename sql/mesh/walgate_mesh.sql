@@ -72,45 +72,6 @@ CREATE EVENT TRIGGER walgate_mesh_open_inbox ON ddl_command_end WHEN TAG IN ('CR
     EXECUTE FUNCTION walgate_mesh.open_inbox();
 ALTER EVENT TRIGGER walgate_mesh_open_inbox ENABLE ALWAYS;
 
--- A rewrite gives every row the time of the ALTER TABLE, which would beat the writes that are on their way.
-CREATE FUNCTION walgate_mesh.refuse_rewrite() RETURNS event_trigger
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_event_trigger_table_rewrite_oid() AND tgname = 'walgate_mesh_shared') THEN
-        RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('shared table %s cannot be rewritten', pg_event_trigger_table_rewrite_oid()::regclass),
-            DETAIL = 'Its rows would lose the times by which conflicts are resolved.',
-            HINT = 'Stop its writers on every node and let the links catch up. Then unshare, alter and share it on each.';
-    END IF;
-END $$;
-CREATE EVENT TRIGGER walgate_mesh_refuse_rewrite ON table_rewrite EXECUTE FUNCTION walgate_mesh.refuse_rewrite();
-ALTER EVENT TRIGGER walgate_mesh_refuse_rewrite ENABLE ALWAYS;
-
--- A new partition does not inherit the replica identity, and ENABLE TRIGGER ALL turns ALWAYS off.
-CREATE FUNCTION walgate_mesh.keep_shared() RETURNS event_trigger
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    part regclass;
-    is_enabled bool;
-BEGIN
-    FOR part, is_enabled IN
-        SELECT DISTINCT pg_class.oid, own.tgenabled = 'A' FROM pg_event_trigger_ddl_commands() AS command
-        JOIN pg_trigger AS shared ON command.classid = 'pg_class'::regclass AND shared.tgrelid = command.objid AND shared.tgname = 'walgate_mesh_shared'
-        LEFT JOIN LATERAL pg_partition_tree(shared.tgrelid) AS tree ON true
-        JOIN pg_class ON pg_class.oid = coalesce(tree.relid, shared.tgrelid) AND relkind = 'r'
-        JOIN pg_trigger AS own ON own.tgrelid = pg_class.oid AND own.tgname = shared.tgname
-        WHERE relreplident <> 'f' OR own.tgenabled <> 'A'
-    LOOP
-        -- On PostgreSQL 14 only a superuser may name a partition's trigger.
-        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL%s', part,
-                       CASE WHEN NOT is_enabled THEN ', ENABLE ALWAYS TRIGGER walgate_mesh_shared' END);
-        RAISE NOTICE 'shared table % keeps REPLICA IDENTITY FULL and its trigger walgate_mesh_shared', part;
-    END LOOP;
-END $$;
-CREATE EVENT TRIGGER walgate_mesh_keep_shared ON ddl_command_end WHEN TAG IN ('CREATE TABLE', 'ALTER TABLE', 'CREATE SCHEMA')
-    EXECUTE FUNCTION walgate_mesh.keep_shared();
-ALTER EVENT TRIGGER walgate_mesh_keep_shared ENABLE ALWAYS;
-
 CREATE FUNCTION walgate_mesh.node() RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT nullif(btrim(coalesce(current_setting('walgate.node', true), current_setting('cluster_name')), E' \t\r\n'), '')
 $$;
@@ -142,54 +103,6 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION walgate_mesh.origin_of IS 'the node that first wrote a row version, and the nodes that it has passed';
 
-CREATE FUNCTION walgate_mesh.share("table" regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    problem text;
-    remedy text;
-    part regclass;
-BEGIN
-    IF "table" IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = 'argument "table" must not be null';
-    END IF;
-    SELECT it.problem, it.remedy INTO problem, remedy FROM pg_class, LATERAL (VALUES
-        (1, relkind NOT IN ('r', 'p') OR relpersistence <> 'p' OR relnamespace = 'walgate_mesh'::regnamespace,
-         'it is not a table that can be replicated', 'Share an ordinary, logged table.'),
-        (2, NOT current_setting('track_commit_timestamp')::bool,
-         'this server does not keep commit timestamps', 'Set track_commit_timestamp = on, and restart.'),
-        (3, walgate_mesh.node() IS NULL, 'this server has no node name', 'Set walgate.node to a name that no other server has.'),
-        (4, NOT EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND indisprimary AND indimmediate AND NOT indisexclusion),
-         'it has no primary key, or a deferrable or temporal one', format('Run ALTER TABLE %s ADD PRIMARY KEY (...).', "table")),
-        (5, current_setting('server_version_num')::int < 180000 AND EXISTS (
-             SELECT FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
-             WHERE conrelid = "table" AND contype = 'p' AND attgenerated <> ''),
-         'its primary key has a generated column, which is not replicated', 'Use ALTER COLUMN ... DROP EXPRESSION, or another key.')
-    ) AS it (rank, applies, problem, remedy) WHERE oid = "table" AND applies ORDER BY rank LIMIT 1;
-    SELECT oid INTO part FROM pg_class WHERE relkind = 'r' AND relreplident <> 'f'
-       AND (oid = "table" OR oid IN (SELECT relid FROM pg_partition_tree("table")));
-    IF problem IS NULL AND part IS NOT NULL THEN
-        problem := 'an update would not carry its whole row';
-        remedy := format('Run ALTER TABLE %s REPLICA IDENTITY FULL.', part);
-    END IF;
-    IF problem IS NOT NULL THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE = format('cannot share %s: %s', "table", problem), HINT = remedy;
-    END IF;
-    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'walgate_mesh_shared') THEN
-        EXECUTE format('CREATE TRIGGER walgate_mesh_shared AFTER INSERT OR UPDATE OR DELETE ON %1$s
-                            FOR EACH ROW EXECUTE FUNCTION walgate_mesh.note_write();
-                        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER walgate_mesh_shared', "table");
-    END IF;
-    IF EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND (indisunique OR indisexclusion) AND indimmediate AND NOT indisprimary) THEN
-        RAISE NOTICE 'a conflict on another constraint of % than its primary key will stop the subscription', "table";
-    END IF;
-END $$;
-COMMENT ON FUNCTION walgate_mesh.share IS 'resolve conflicts on a table: the last write to a key wins';
-
-CREATE FUNCTION walgate_mesh.unshare("table" regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    EXECUTE format('DROP TRIGGER IF EXISTS walgate_mesh_shared ON %s', "table");
-END $$;
-COMMENT ON FUNCTION walgate_mesh.unshare IS 'replicate this node''s writes to a table as any subscription does';
-
 CREATE FUNCTION walgate_mesh.split_sequence(sequence regclass, n int, "of" int) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -214,6 +127,7 @@ BEGIN
     -- Rows that were copied or replicated here have values that this sequence never gave.
     FOR used IN
         SELECT attrelid::regclass AS relation, attname FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+        JOIN pg_class ON pg_class.oid = attrelid AND relkind IN ('r', 'p') AND relpersistence <> 't'
         -- A domain has its base type's output function.
         WHERE typoutput = ANY ('{int2out, int4out, int8out, numeric_out}'::regproc[]) AND (attrelid, attnum) IN (
             SELECT refobjid, refobjsubid FROM pg_depend
@@ -251,11 +165,609 @@ BEGIN
     DELETE FROM walgate_mesh.tombstones AS it
     WHERE coalesce(pg_xact_commit_timestamp(it.xmin), (SELECT max(commit_time) FROM walgate_mesh.paths WHERE xid = it.xmin::text::bigint)) >= cutoff IS NOT TRUE
       AND NOT EXISTS (SELECT FROM walgate_mesh.versions WHERE hash = it.hash);
+    DELETE FROM walgate_mesh.restatements AS it
+    WHERE coalesce(pg_xact_commit_timestamp(it.xmin), (SELECT max(commit_time) FROM walgate_mesh.paths WHERE xid = it.xmin::text::bigint)) >= cutoff IS NOT TRUE;
     DELETE FROM walgate_mesh.paths WHERE coalesce(nullif(commit_time, '-infinity'), pg_xact_commit_timestamp(xmin)) >= cutoff IS NOT TRUE;
     DELETE FROM walgate_mesh.conflicts WHERE resolved_at < cutoff;
 END $$;
 COMMENT ON FUNCTION walgate_mesh.prune IS 'forget the paths, conflicts and deleted keys that are older';
 REVOKE ALL ON FUNCTION walgate_mesh.prune FROM PUBLIC;
+
+-- Sharing, and the migrations of shared tables.
+--
+-- The triggers of a table say what it is to the mesh. No partition inherits one, so any table can be attached or detached.
+--   walgate_mesh_shared   It is shared.
+--   walgate_mesh_shape    Its arguments are the table's shape, which links carry, and notes that stay on this node.
+--   walgate_mesh_unsplit  It is shared, but draws its key from a sequence that is not split.
+--   walgate_mesh_keyless  It is in a shared schema, and will be shared once it has a primary key.
+--   walgate_mesh_linked   It is not shared, but is both published and subscribed to.
+
+CREATE TABLE walgate_mesh.schemas (schema text PRIMARY KEY, number jsonb);
+COMMENT ON TABLE walgate_mesh.schemas IS 'the schemas whose new tables are shared';
+
+CREATE TABLE walgate_mesh.dropped (name text[] NOT NULL);
+COMMENT ON TABLE walgate_mesh.dropped IS 'the shared tables that have been dropped';
+
+-- The library reads and writes this one as it does the tombstones.
+CREATE TABLE walgate_mesh.restatements (hash bigint NOT NULL, relation bigint NOT NULL, key bytea NOT NULL, version json NOT NULL);
+CREATE INDEX restatements_hash ON walgate_mesh.restatements (hash);
+ALTER TABLE walgate_mesh.restatements ALTER version SET STORAGE PLAIN;
+COMMENT ON TABLE walgate_mesh.restatements IS 'the versions of the rows that have been restated';
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{schemas, dropped, restatements}'::text[] LOOP
+        EXECUTE format('CREATE TRIGGER ignore BEFORE INSERT OR UPDATE OR DELETE ON walgate_mesh.%1$I
+                            FOR EACH ROW EXECUTE FUNCTION walgate_mesh.ignore();
+                        ALTER TABLE walgate_mesh.%1$I ENABLE REPLICA TRIGGER ignore, REPLICA IDENTITY FULL', name);
+    END LOOP;
+END $$;
+SELECT pg_catalog.pg_extension_config_dump('walgate_mesh.schemas', '');
+SELECT pg_catalog.pg_extension_config_dump('walgate_mesh.dropped', '');
+
+CREATE FUNCTION walgate_mesh.require_schema_owner() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role(coalesce((SELECT nspowner FROM pg_namespace WHERE nspname = coalesce(NEW.schema, OLD.schema)),
+                                (SELECT relowner FROM pg_class WHERE oid = TG_RELID)), 'USAGE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of schema %I', coalesce(NEW.schema, OLD.schema));
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER require_owner AFTER INSERT OR DELETE ON walgate_mesh.schemas FOR EACH ROW EXECUTE FUNCTION walgate_mesh.require_schema_owner();
+GRANT SELECT, INSERT, DELETE ON walgate_mesh.schemas TO PUBLIC;
+GRANT SELECT ON walgate_mesh.dropped TO PUBLIC;
+
+-- Only a table's owner can call the first two.
+CREATE FUNCTION walgate_mesh.remember_writers("table" regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_remember_writers';
+CREATE FUNCTION walgate_mesh.restate_rows("table" regclass, which text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_restate_rows';
+CREATE FUNCTION walgate_mesh.check_linked() RETURNS trigger LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_check_linked';
+
+CREATE FUNCTION walgate_mesh.has_trigger("table" regclass, name text) RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = "table" AND tgname = ('walgate_mesh_' || $2)::name)
+$$;
+
+CREATE FUNCTION walgate_mesh.drop_triggers("table" regclass, VARIADIC names text[]) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text;
+BEGIN
+    FOR name IN SELECT it FROM unnest(names) AS it WHERE walgate_mesh.has_trigger("table", it) LOOP
+        EXECUTE format('DROP TRIGGER %I ON %s', 'walgate_mesh_' || name, "table");
+    END LOOP;
+END $$;
+
+-- The tables with their partitions and children, each after its parents.
+CREATE FUNCTION walgate_mesh.family(tables oid[]) RETURNS SETOF regclass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE member (relation, depth) AS (
+        SELECT unnest(tables), 0 UNION SELECT inhrelid, depth + 1 FROM member JOIN pg_inherits ON inhparent = relation
+    )
+    SELECT relation FROM member JOIN pg_class ON oid = relation AND relkind IN ('r', 'p') AND relpersistence <> 't'
+    GROUP BY relation ORDER BY max(depth), relation
+$$;
+
+-- Null unless the table has a primary key by which conflicts can be resolved.
+CREATE FUNCTION walgate_mesh.key_of("table" regclass) RETURNS text[] LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT array_agg(attname::text ORDER BY place)
+    FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY AS it (number, place), pg_attribute
+    WHERE indrelid = "table" AND indisprimary AND indimmediate AND NOT indisexclusion
+      AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
+$$;
+
+-- A partition draws from its parents' identity sequences too.
+CREATE FUNCTION walgate_mesh.sequences_of("table" regclass) RETURNS TABLE (sequence regclass, "column" text)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT DISTINCT sequence, attname::text
+    FROM (SELECT "table" UNION SELECT relid FROM pg_partition_ancestors("table")) AS member (relation)
+    JOIN pg_attribute ON attrelid = relation AND attnum > 0 AND NOT attisdropped
+    CROSS JOIN LATERAL (
+        SELECT objid FROM pg_depend
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = attrelid AND refobjsubid = attnum AND classid = refclassid
+        UNION SELECT refobjid FROM pg_attrdef JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid
+        WHERE adrelid = attrelid AND adnum = attnum AND refclassid = 'pg_class'::regclass
+    ) AS used (sequence)
+    JOIN pg_sequence ON seqrelid = sequence
+$$;
+
+-- A domain counts as its base type. Other nodes may call a user's type by another name.
+CREATE FUNCTION walgate_mesh.columns_of("table" regclass) RETURNS jsonb
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+    WITH RECURSIVE base AS (
+        SELECT attnum, attname, attgenerated, atttypid AS type, atttypmod AS modifier FROM pg_attribute
+        WHERE attrelid = "table" AND attnum > 0 AND NOT attisdropped
+        UNION ALL SELECT attnum, attname, attgenerated, typbasetype, typtypmod FROM base JOIN pg_type ON oid = type AND typtype = 'd'
+    )
+    SELECT jsonb_agg(jsonb_build_object('name', attname, 'type', concat(
+               CASE WHEN type < 10000 THEN format_type(type, modifier) ELSE concat('user-defined', '(' || nullif(modifier, -1) || ')') END,
+               CASE WHEN attgenerated <> '' THEN ' generated' END)) ORDER BY attname)
+    FROM base WHERE (SELECT typtype <> 'd' FROM pg_type WHERE oid = type)
+$$;
+
+-- What the text of the table's values depends on: each label of an enum, and the attributes of each composite type.
+CREATE FUNCTION walgate_mesh.spellings_of("table" regclass) RETURNS jsonb LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    WITH RECURSIVE used (name, type) AS (
+        SELECT attname, atttypid FROM pg_attribute WHERE attrelid = "table" AND attnum > 0 AND atttypid >= 16384
+        UNION SELECT name, part FROM used JOIN pg_type ON oid = type, LATERAL (
+            VALUES (typelem), (typbasetype)
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE type IN (rngtypid, rngmultitypid)
+        ) AS it (part) WHERE part >= 16384
+    )
+    SELECT coalesce(jsonb_agg(name || ' ' || spelling ORDER BY name, spelling), '[]') FROM used, LATERAL (
+        SELECT enumlabel::text FROM pg_enum WHERE enumtypid = type
+        UNION ALL SELECT string_agg(attname, ' ' ORDER BY attnum) FROM pg_type JOIN pg_attribute ON attrelid = typrelid
+        WHERE pg_type.oid = type AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0
+    ) AS it (spelling)
+$$;
+
+CREATE FUNCTION walgate_mesh.shape_of("table" regclass, OUT shape jsonb, OUT notes jsonb)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT convert_from(substr(tgargs, 1, at - 1), getdatabaseencoding())::jsonb,
+           convert_from(substr(tgargs, at + 1, length(tgargs) - at - 1), getdatabaseencoding())::jsonb
+    FROM pg_trigger, position(decode('00', 'hex') IN tgargs) AS at WHERE tgrelid = "table" AND tgname = 'walgate_mesh_shape'
+$$;
+
+CREATE FUNCTION walgate_mesh.set_shape("table" regclass, shape jsonb, notes jsonb) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (shape, notes) IS DISTINCT FROM (SELECT (it.shape, it.notes) FROM walgate_mesh.shape_of("table") AS it) THEN
+        EXECUTE format('CREATE OR REPLACE TRIGGER walgate_mesh_shape AFTER TRUNCATE ON %s EXECUTE FUNCTION walgate_mesh.ignore(%L, %L)',
+                       "table", shape, notes);
+    END IF;
+END $$;
+
+-- A node's number is its name, n and of. One that has come with a dump is another node's, and does not count.
+CREATE FUNCTION walgate_mesh.split_sequences(sequences regclass[], number jsonb) RETURNS void
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(walgate_mesh.split_sequence(seqrelid, n, "of")::text)
+    FROM pg_sequence, jsonb_to_record(number) AS it (node text, n int, "of" int)
+    WHERE seqrelid = ANY (sequences) AND lower(node) = lower(walgate_mesh.node())
+      AND (abs(seqincrement) <> "of" OR mod(seqstart::numeric * sign(seqincrement::numeric) - n, "of") <> 0)
+$$;
+
+-- A restore creates the triggers itself, in an order of its own. These are the settings that a dump starts with.
+CREATE FUNCTION walgate_mesh.is_restoring() RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT current_setting('check_function_bodies')::bool AND NOT current_setting('row_security')::bool
+$$;
+
+CREATE FUNCTION walgate_mesh.refuse_migration("table" regclass, what text, why text) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING MESSAGE = format('shared table %s cannot %s', "table", what), DETAIL = why,
+        HINT = 'Stop its writers on every node and let the links catch up. Then unshare, alter and share it on each.';
+END $$;
+
+-- Lists in the shape what a command has done to the table, and restates its rows if another node's may now differ.
+-- The settings make each node spell a value alike.
+CREATE FUNCTION walgate_mesh.follow("table" regclass, dropped text[] DEFAULT '{}', has_altered_type bool DEFAULT false) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' SET IntervalStyle = 'postgres'
+    SET extra_float_digits = 1 SET bytea_output = 'hex' AS $$
+DECLARE
+    shape jsonb;
+    notes jsonb;
+    columns jsonb := walgate_mesh.columns_of("table");
+    spellings jsonb := walgate_mesh.spellings_of("table");
+    key text[] := walgate_mesh.key_of("table");
+    rewrites jsonb := coalesce(nullif(current_setting('walgate_mesh.rewrites', true), ''), '{}');
+    rewrite int := rewrites->>"table"::oid::text;
+    old_key text[];
+    gone text[];
+    come text[];
+    steps jsonb[] := '{}';
+    restates text;
+    changed record;
+BEGIN
+    SELECT * INTO shape, notes FROM walgate_mesh.shape_of("table");
+    IF shape IS NULL OR (key IS NULL AND walgate_mesh.is_restoring()) THEN
+        RETURN;
+    ELSIF notes->'name' <> to_jsonb((pg_identify_object_as_address('pg_class'::regclass, "table", 0)).object_names) THEN
+        PERFORM walgate_mesh.refuse_migration("table", 'be renamed or moved', 'The writes that are on their way go by its old name.');
+    END IF;
+    old_key := ARRAY(SELECT jsonb_array_elements_text(shape->'key'));
+    gone := ARRAY(SELECT it->>'name' FROM jsonb_array_elements(shape->'columns') AS it
+                  WHERE it->>'name' = ANY (dropped) OR NOT columns @> jsonb_build_array(it - 'type') ORDER BY it->>'name');
+    come := ARRAY(SELECT it->>'name' FROM jsonb_array_elements(columns) AS it
+                 WHERE it->>'name' = ANY (gone) OR NOT shape->'columns' @> jsonb_build_array(it - 'type') ORDER BY it->>'name');
+    IF cardinality(gone) = 1 AND cardinality(come) = 1 AND dropped = '{}' THEN
+        steps := ARRAY[jsonb_build_object('step', 'rename', 'column', gone[1], 'to', come[1])];
+        old_key := array_replace(old_key, gone[1], come[1]);
+    ELSE
+        old_key := ARRAY(SELECT it FROM unnest(old_key) AS it WHERE it <> ALL (gone));
+        steps := ARRAY(SELECT jsonb_build_object('step', 'drop', 'column', it) FROM unnest(gone) AS it) || ARRAY(
+            SELECT jsonb_build_object('step', 'add', 'column', attname, 'varies', rewrite IS NOT NULL,
+                                      'initial', array_to_string(attmissingval, ''))
+            FROM pg_attribute WHERE attrelid = "table" AND attname = ANY (come) ORDER BY attname);
+        -- One row shows the other nodes this default. Any node that finds its own to differ then restates all its rows.
+        restates := (SELECT 'one' FROM unnest(steps) AS it WHERE it->>'initial' IS NOT NULL LIMIT 1);
+    END IF;
+    IF key IS DISTINCT FROM old_key AND old_key <> '{}' OR key IS NULL AND shape->'key' <> '[]' THEN
+        PERFORM walgate_mesh.refuse_migration("table", 'change its primary key', 'Conflicts are resolved by that key.');
+    END IF;
+
+    -- A type that has only been widened reads each old value as it was.
+    SELECT count(*) > 0 AS has_type, count(*) FILTER (WHERE
+               replace(regexp_replace(was.type, '\(.*\)', ''), 'character varying', 'text') <>
+               replace(regexp_replace(now.type, '\(.*\)', ''), 'character varying', 'text')) > 0
+           OR (has_altered_type AND NOT spellings @> (notes->'spellings')) OR coalesce(rewrite & 4 > 0, false) AS has_values
+    INTO changed FROM jsonb_to_recordset(shape->'columns') AS was (name text, type text)
+    JOIN jsonb_to_recordset(columns) AS now (name text, type text) USING (name) WHERE was.type <> now.type AND name <> ALL (gone);
+    IF changed.has_type OR changed.has_values THEN
+        steps := steps || jsonb_build_object('step', 'convert', 'restates', changed.has_values OR rewrite IS NOT NULL);
+    ELSIF has_altered_type AND NOT has_table_privilege("table", 'TRIGGER') THEN
+        -- A type's owner may add a label without owning the tables.
+        RETURN;
+    END IF;
+    restates := CASE WHEN rewrite IS NOT NULL THEN 'rewritten' WHEN changed.has_values THEN 'all' ELSE restates END;
+
+    PERFORM walgate_mesh.split_sequences(ARRAY(SELECT sequence FROM walgate_mesh.sequences_of("table") JOIN pg_sequence ON seqrelid = sequence
+                                               WHERE abs(seqincrement) = 1), notes->'number');
+    SELECT bool_or(abs(seqincrement) = 1) AS is_unsplit,
+           min(ARRAY[mod(seqstart, seqincrement), abs(seqincrement)]) FILTER (WHERE abs(seqincrement) > 1 AND cardinality(key) = 1) AS draws
+    INTO changed FROM walgate_mesh.sequences_of("table") JOIN pg_sequence ON seqrelid = sequence WHERE "column" = ANY (key);
+    IF changed.is_unsplit IS NOT TRUE THEN
+        PERFORM walgate_mesh.drop_triggers("table", 'unsplit');
+    END IF;
+    -- Each parcel carries the list, so it loses what no link can still need. The last few stay, to align it with other nodes'.
+    WHILE steps <> '{}' AND jsonb_array_length(shape->'migrations') > 4
+          AND to_timestamp((shape#>>'{migrations, 0, at}')::float8 / 1000000) < walgate_mesh.pruned_before() LOOP
+        shape := shape #- '{migrations, 0}' || jsonb_build_object(
+            'pruned', coalesce((shape->>'pruned')::int, 0) + 1, 'pruned_through', shape#>'{migrations, 0, at}');
+    END LOOP;
+    PERFORM walgate_mesh.set_shape("table", shape || jsonb_build_object(
+        'columns', columns, 'key', coalesce(key, '{}'), 'draws', changed.draws,
+        'migrations', (shape->'migrations') || to_jsonb(ARRAY(
+            SELECT it || jsonb_build_object('at', (extract(epoch FROM clock_timestamp()) * 1000000)::bigint) FROM unnest(steps) AS it))
+    ), notes || jsonb_build_object('spellings', spellings));
+    IF restates IS NOT NULL THEN
+        PERFORM set_config('walgate_mesh.rewrites', (rewrites - "table"::oid::text)::text, true);
+        PERFORM walgate_mesh.restate_rows("table", restates);
+    END IF;
+END $$;
+
+CREATE FUNCTION walgate_mesh.restate("table" regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    member regclass;
+    known record;
+BEGIN
+    IF NOT walgate_mesh.has_trigger("table", 'shape') THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('table %s is not shared', coalesce("table"::text, 'null')),
+            HINT = 'Share it first.';
+    END IF;
+    FOR member IN SELECT it FROM walgate_mesh.family(ARRAY["table"]) AS it WHERE walgate_mesh.has_trigger(it, 'shape') LOOP
+        EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', member);
+        SELECT * INTO known FROM walgate_mesh.shape_of(member);
+        PERFORM walgate_mesh.set_shape(member, jsonb_set(known.shape, '{migrations}', to_jsonb(ARRAY(
+            SELECT jsonb_set(it, '{varies}', 'true', false) FROM jsonb_array_elements(known.shape->'migrations') AS it))), known.notes);
+        PERFORM walgate_mesh.restate_rows(member, 'all');
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.restate IS 'send a shared table''s rows again, each as old as it is';
+
+CREATE FUNCTION walgate_mesh.refuse_unsplit() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = format('shared table %s draws its key from a sequence that is not split', TG_RELID::regclass),
+        DETAIL = 'Another node would draw the same key, and one of the two rows would be lost.',
+        HINT = format('Run SELECT walgate_mesh.share(%L, n, of) with this node''s number, and the most nodes that there will ever be.', TG_RELID::regclass);
+END $$;
+
+-- Gives one table all that a shared one has, or gives it back: ENABLE TRIGGER ALL turns ALWAYS off.
+CREATE FUNCTION walgate_mesh.equip("table" regclass, number jsonb) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    class pg_class := (SELECT pg_class FROM pg_class WHERE oid = "table");
+    is_new bool := NOT walgate_mesh.has_trigger("table", 'shared');
+    is_born bool := is_new AND (SELECT age(xmin) <= 0 FROM pg_type WHERE oid = class.reltype);
+    names text[] := (pg_identify_object_as_address('pg_class'::regclass, "table", 0)).object_names;
+    known record;
+BEGIN
+    IF is_new THEN
+        PERFORM walgate_mesh.drop_triggers("table", 'keyless', 'linked');
+        EXECUTE format('CREATE TRIGGER walgate_mesh_shared AFTER ' || CASE class.relkind
+                           WHEN 'p' THEN 'TRUNCATE ON %s EXECUTE FUNCTION walgate_mesh.ignore()'
+                           ELSE 'INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION walgate_mesh.note_write()' END, "table");
+    END IF;
+    IF class.relkind = 'r' AND (SELECT tgenabled <> 'A' FROM pg_trigger WHERE tgrelid = "table" AND tgname = 'walgate_mesh_shared') THEN
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER walgate_mesh_shared', "table");
+    END IF;
+    IF class.relkind = 'r' AND class.relreplident <> 'f' THEN
+        EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', "table");
+    END IF;
+    SELECT * INTO known FROM walgate_mesh.shape_of("table");
+    PERFORM walgate_mesh.set_shape("table", coalesce(known.shape, jsonb_build_object(
+        'since', (extract(epoch FROM clock_timestamp()) * 1000000)::bigint, 'is_born', is_born,
+        'predecessors', (SELECT count(*) FROM walgate_mesh.dropped WHERE name = names AND is_born),
+        'columns', walgate_mesh.columns_of("table"), 'key', coalesce(walgate_mesh.key_of("table"), '{}'), 'migrations', '[]'::jsonb
+    )), coalesce(known.notes, jsonb_build_object('name', names)) || jsonb_strip_nulls(jsonb_build_object('number', number)));
+    IF is_new AND class.relkind = 'r' AND lower(number->>'node') IS DISTINCT FROM lower(walgate_mesh.node()) THEN
+        -- Following the table drops this again, unless it is needed.
+        EXECUTE format('CREATE OR REPLACE TRIGGER walgate_mesh_unsplit BEFORE INSERT ON %s
+                            FOR EACH ROW EXECUTE FUNCTION walgate_mesh.refuse_unsplit()', "table");
+    END IF;
+END $$;
+
+-- Shares one table. A child that has no primary key gets its parent's.
+CREATE FUNCTION walgate_mesh.share_one("table" regclass, number jsonb) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parent_key text[] := (SELECT min(walgate_mesh.key_of(inhparent)) FROM pg_inherits
+                          WHERE inhrelid = "table" AND walgate_mesh.has_trigger(inhparent, 'shared'));
+    problem text;
+    remedy text;
+BEGIN
+    IF parent_key IS NOT NULL AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND indisprimary) THEN
+        EXECUTE format('ALTER TABLE ONLY %s ADD PRIMARY KEY (%s)', "table", (SELECT string_agg(quote_ident(it), ', ') FROM unnest(parent_key) AS it));
+        RAISE NOTICE 'table % gets the primary key of its shared parent', "table";
+    END IF;
+    SELECT it.problem, it.remedy INTO problem, remedy FROM pg_class, LATERAL (VALUES
+        (1, relkind NOT IN ('r', 'p') OR relpersistence <> 'p' OR relnamespace = 'walgate_mesh'::regnamespace,
+         'it is not a table that can be replicated', 'Share an ordinary, logged table.'),
+        (2, NOT current_setting('track_commit_timestamp')::bool,
+         'this server does not keep commit timestamps', 'Set track_commit_timestamp = on, and restart.'),
+        (3, walgate_mesh.node() IS NULL, 'this server has no node name', 'Set walgate.node to a name that no other server has.'),
+        (4, walgate_mesh.key_of("table") IS NULL,
+         'it has no primary key, or a deferrable or temporal one', format('Run ALTER TABLE %s ADD PRIMARY KEY (...).', "table")),
+        (5, current_setting('server_version_num')::int < 180000 AND EXISTS (
+             SELECT FROM pg_attribute WHERE attrelid = "table" AND attname = ANY (walgate_mesh.key_of("table")) AND attgenerated <> ''),
+         'its primary key has a generated column, which is not replicated', 'Use ALTER COLUMN ... DROP EXPRESSION, or another key.')
+    ) AS it (rank, applies, problem, remedy) WHERE oid = "table" AND applies ORDER BY rank LIMIT 1;
+    IF problem IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('cannot share %s: %s', "table", problem), HINT = remedy;
+    END IF;
+    PERFORM walgate_mesh.equip("table", number);
+END $$;
+
+CREATE FUNCTION walgate_mesh.await_key("table" regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE format('CREATE OR REPLACE TRIGGER walgate_mesh_keyless AFTER TRUNCATE ON %s EXECUTE FUNCTION walgate_mesh.ignore()', "table");
+    RAISE WARNING 'table % is not shared until it has a primary key', "table";
+END $$;
+
+CREATE FUNCTION walgate_mesh.number(n int, "of" int) RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF num_nulls(n, "of") < 2 AND n BETWEEN 1 AND "of" IS NOT TRUE THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('there is no node number %s of %s', n, "of"),
+            HINT = 'Give this node''s number from 1 up, and the most nodes that there will ever be.';
+    END IF;
+    RETURN CASE WHEN n IS NOT NULL THEN jsonb_build_object('node', walgate_mesh.node(), 'n', n, 'of', "of") END;
+END $$;
+
+-- The event triggers ignore the commands that run while walgate_mesh.is_busy is set.
+CREATE FUNCTION walgate_mesh.share("table" regclass, n int DEFAULT NULL, "of" int DEFAULT NULL) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    number jsonb := walgate_mesh.number(n, "of");
+    members regclass[];
+BEGIN
+    IF "table" IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'argument "table" must not be null';
+    END IF;
+    members := "table" || ARRAY(SELECT it FROM walgate_mesh.family(ARRAY["table"]) AS it WHERE it <> "table");
+    PERFORM walgate_mesh.share_one(it, number) FROM unnest(members) AS it;
+    PERFORM walgate_mesh.split_sequence(sequence, n, "of")
+    FROM (SELECT DISTINCT sequence FROM unnest(members) AS it, walgate_mesh.sequences_of(it)) AS used WHERE n IS NOT NULL;
+    PERFORM walgate_mesh.follow(it) FROM unnest(members) AS it;
+    IF EXISTS (SELECT FROM pg_index WHERE indrelid = "table" AND (indisunique OR indisexclusion) AND indimmediate AND NOT indisprimary) THEN
+        RAISE NOTICE 'a conflict on another constraint of % than its primary key will stop the subscription', "table";
+    END IF;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.share(regclass, int, int) IS 'resolve conflicts on a table: the last write to a key wins';
+
+-- The tables that sharing a schema covers: no extension's own, and none that is not replicated.
+CREATE FUNCTION walgate_mesh.is_ordinary("table" regclass) RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT relkind IN ('r', 'p') AND relpersistence = 'p'
+           AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = "table" AND deptype = 'e')
+    FROM pg_class WHERE oid = "table"
+$$;
+
+CREATE FUNCTION walgate_mesh.share_schema(schema regnamespace, n int, "of" int) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text := (SELECT nspname FROM pg_namespace WHERE oid = share_schema.schema);
+    member regclass;
+BEGIN
+    IF name ~ '^(pg_|information_schema$|walgate(_mesh)?$)' THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('cannot share schema %s: it belongs to the server or to walgate', schema),
+            HINT = 'Share a schema of your own.';
+    END IF;
+    DELETE FROM walgate_mesh.schemas AS it WHERE it.schema = name AND n IS NOT NULL;
+    INSERT INTO walgate_mesh.schemas SELECT name, walgate_mesh.number(n, "of") WHERE NOT EXISTS (SELECT FROM walgate_mesh.schemas AS it WHERE it.schema = name);
+    FOR member IN SELECT walgate_mesh.family(ARRAY(SELECT oid FROM pg_class WHERE relnamespace = schema AND walgate_mesh.is_ordinary(oid))) LOOP
+        CONTINUE WHEN EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhparent
+                              WHERE inhrelid = member AND relnamespace = schema AND walgate_mesh.has_trigger(inhparent, 'shared'));
+        IF walgate_mesh.key_of(member) IS NULL THEN
+            PERFORM walgate_mesh.await_key(member);
+        ELSE
+            PERFORM walgate_mesh.share(member, n, "of");
+        END IF;
+    END LOOP;
+    PERFORM walgate_mesh.split_sequences(ARRAY(SELECT oid FROM pg_class WHERE relnamespace = schema AND relkind = 'S'), walgate_mesh.number(n, "of"));
+END $$;
+
+CREATE FUNCTION walgate_mesh.unshare("table" regclass) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM walgate_mesh.drop_triggers(it, 'shared', 'shape', 'unsplit', 'keyless', 'linked') FROM walgate_mesh.family(ARRAY["table"]) AS it;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.unshare(regclass) IS 'replicate this node''s writes to a table as any subscription does';
+
+-- These three look a name up by the caller's search_path. It is a table's, or else a schema's, or a schema's followed by ".*".
+CREATE FUNCTION walgate_mesh.schema_named(name text) RETURNS regnamespace LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN name OPERATOR(pg_catalog.~) '[.][*] *$' THEN pg_catalog.regexp_replace(name, '[.][*] *$', '')::pg_catalog.regnamespace
+                WHEN pg_catalog.to_regclass(name) IS NULL AND pg_catalog.cardinality(pg_catalog.parse_ident(name, false)) OPERATOR(pg_catalog.=) 1
+                THEN pg_catalog.to_regnamespace(name) END
+$$;
+
+CREATE FUNCTION walgate_mesh.share(name text, n int DEFAULT NULL, "of" int DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF walgate_mesh.schema_named(name) IS NULL THEN
+        PERFORM walgate_mesh.share(name::pg_catalog.regclass, n, "of");
+    ELSE
+        PERFORM walgate_mesh.share_schema(walgate_mesh.schema_named(name), n, "of");
+    END IF;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.share(text, int, int) IS 'share a table, or a schema''s present and future tables';
+
+CREATE FUNCTION walgate_mesh.unshare(name text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    named pg_catalog.oid := walgate_mesh.schema_named(name);
+BEGIN
+    IF named IS NULL THEN
+        PERFORM walgate_mesh.unshare(name::pg_catalog.regclass);
+    ELSE
+        DELETE FROM walgate_mesh.schemas USING pg_catalog.pg_namespace
+        WHERE oid OPERATOR(pg_catalog.=) named AND nspname OPERATOR(pg_catalog.=) schema;
+        PERFORM walgate_mesh.unshare(oid::pg_catalog.regclass) FROM pg_catalog.pg_class WHERE relnamespace OPERATOR(pg_catalog.=) named;
+    END IF;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.unshare(text) IS 'unshare a table, or a schema''s tables';
+
+-- A rewrite gives every row the time of the ALTER TABLE. The old times are read before it, and restated after it.
+CREATE FUNCTION walgate_mesh.before_rewrite() RETURNS event_trigger
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    "table" regclass := pg_event_trigger_table_rewrite_oid();
+    -- Its bits: 1 for the persistence, 2 for a default, 4 for a conversion, and 8 for the access method.
+    reason int := pg_event_trigger_table_rewrite_reason();
+    known record;
+    sequence record;
+BEGIN
+    SELECT * INTO known FROM walgate_mesh.shape_of("table");
+    IF NOT walgate_mesh.has_trigger("table", 'shared') THEN
+        RETURN;
+    ELSIF reason & ~6 > 0 OR known.shape IS NULL THEN
+        PERFORM walgate_mesh.refuse_migration("table", 'be rewritten', 'Its rows would lose the times by which conflicts are resolved.');
+    ELSIF reason & 4 > 0 AND pg_relation_size("table") > 0
+          AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = "table" AND known.shape->'key' ? attname AND age(xmin) <= 0) THEN
+        PERFORM walgate_mesh.refuse_migration("table", 'be rewritten along with a change to its key', 'Its deleted keys would be forgotten.');
+    END IF;
+    -- A new serial column is filled from this node's share. The table cannot be read now, so this is not for split_sequence.
+    FOR sequence IN
+        SELECT seqrelid::regclass AS name, "of", seqstart + mod(mod(n - seqstart, "of") + "of", "of") AS start
+        FROM walgate_mesh.sequences_of("table") AS used JOIN pg_sequence ON seqrelid = used.sequence,
+             jsonb_to_record(known.notes->'number') AS it (node text, n int, "of" int)
+        WHERE seqincrement = 1 AND "of" > 1 AND age(pg_sequence.xmin) <= 0 AND lower(node) = lower(walgate_mesh.node())
+    LOOP
+        CONTINUE WHEN pg_sequence_last_value(sequence.name) IS NOT NULL;
+        EXECUTE format('ALTER SEQUENCE %s INCREMENT BY %s START WITH %s RESTART', sequence.name, sequence.of, sequence.start);
+    END LOOP;
+    -- The rows are matched by their order, so the rewrite must start at the first.
+    PERFORM set_config('synchronize_seqscans', 'off', true), walgate_mesh.remember_writers("table"), set_config('walgate_mesh.rewrites',
+        (coalesce(nullif(current_setting('walgate_mesh.rewrites', true), ''), '{}')::jsonb || jsonb_build_object("table"::oid, reason))::text, true);
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_before_rewrite ON table_rewrite EXECUTE FUNCTION walgate_mesh.before_rewrite();
+ALTER EVENT TRIGGER walgate_mesh_before_rewrite ENABLE ALWAYS;
+
+CREATE FUNCTION walgate_mesh.follow_tables(tables oid[], created oid[], has_altered_type bool) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    member regclass;
+    source record;
+BEGIN
+    FOR member IN SELECT walgate_mesh.family(tables) LOOP
+        IF has_altered_type OR walgate_mesh.is_restoring() THEN
+            NULL;
+        ELSIF walgate_mesh.has_trigger(member, 'shared') THEN
+            PERFORM walgate_mesh.equip(member, NULL);
+        ELSE
+            SELECT true AS is_parent, (walgate_mesh.shape_of(inhparent)).notes->'number' AS number INTO source FROM pg_inherits
+            WHERE inhrelid = member AND walgate_mesh.has_trigger(inhparent, 'shared')
+            UNION ALL
+            SELECT false, number FROM walgate_mesh.schemas JOIN pg_namespace ON nspname = schema JOIN pg_class ON relnamespace = pg_namespace.oid
+            WHERE pg_class.oid = member AND walgate_mesh.is_ordinary(member) AND (member = ANY (created) OR walgate_mesh.has_trigger(member, 'keyless'))
+            ORDER BY 1 DESC LIMIT 1;
+            CONTINUE WHEN NOT FOUND;
+            IF source.is_parent OR walgate_mesh.key_of(member) IS NOT NULL THEN
+                PERFORM walgate_mesh.share_one(member, source.number);
+            ELSIF member = ANY (created) THEN
+                PERFORM walgate_mesh.await_key(member);
+            END IF;
+        END IF;
+        PERFORM walgate_mesh.follow(member, has_altered_type => has_altered_type) WHERE walgate_mesh.has_trigger(member, 'shape');
+    END LOOP;
+END $$;
+
+CREATE FUNCTION walgate_mesh.keep_shared() RETURNS event_trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tables oid[];
+    created oid[];
+BEGIN
+    IF current_setting('walgate_mesh.is_busy', true) = 'on' THEN
+        RETURN;
+    END IF;
+    SELECT array_agg(objid) FILTER (WHERE classid = 'pg_class'::regclass),
+           array_agg(objid) FILTER (WHERE command_tag IN ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO'))
+    INTO tables, created FROM pg_event_trigger_ddl_commands() WHERE NOT in_extension;
+    IF TG_TAG = 'ALTER SEQUENCE' THEN
+        tables := ARRAY(SELECT relation FROM walgate_mesh.column_sequences WHERE sequence = ANY (tables) AND walgate_mesh.has_trigger(relation, 'shape'));
+    ELSIF TG_TAG = 'ALTER SCHEMA' THEN
+        tables := ARRAY(SELECT tgrelid FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
+                        WHERE tgname = 'walgate_mesh_shape' AND relnamespace IN (SELECT objid FROM pg_event_trigger_ddl_commands()));
+    ELSIF TG_TAG = 'ALTER TYPE' THEN
+        tables := ARRAY(SELECT DISTINCT tgrelid FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid
+                        WHERE tgname = 'walgate_mesh_shape' AND (atttypid >= 16384 OR (SELECT reloftype <> 0 FROM pg_class WHERE oid = tgrelid)));
+    END IF;
+    PERFORM walgate_mesh.follow_tables(tables, created, TG_TAG = 'ALTER TYPE');
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_keep_shared ON ddl_command_end WHEN TAG IN (
+    'CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO', 'ALTER TABLE', 'ALTER INDEX', 'CREATE SCHEMA', 'ALTER SCHEMA', 'ALTER SEQUENCE', 'ALTER TYPE'
+) EXECUTE FUNCTION walgate_mesh.keep_shared();
+ALTER EVENT TRIGGER walgate_mesh_keep_shared ENABLE ALWAYS;
+
+-- Only this event tells a column that is dropped and added again from one that has stayed.
+CREATE FUNCTION walgate_mesh.follow_drops() RETURNS event_trigger
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    it record;
+BEGIN
+    FOR it IN SELECT objid, array_agg(address_names[3]) AS names FROM pg_event_trigger_dropped_objects()
+              WHERE object_type = 'table column' AND walgate_mesh.has_trigger(objid, 'shape') GROUP BY objid
+    LOOP
+        PERFORM walgate_mesh.follow(it.objid, it.names);
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_follow_drops ON sql_drop EXECUTE FUNCTION walgate_mesh.follow_drops();
+ALTER EVENT TRIGGER walgate_mesh_follow_drops ENABLE ALWAYS;
+
+CREATE FUNCTION walgate_mesh.list_dropped() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    name text[];
+BEGIN
+    FOR name IN SELECT address_names[1:2] FROM pg_event_trigger_dropped_objects()
+                WHERE object_type = 'trigger' AND address_names[3] = 'walgate_mesh_shape'
+                INTERSECT SELECT address_names FROM pg_event_trigger_dropped_objects() WHERE object_type = 'table'
+    LOOP
+        INSERT INTO walgate_mesh.dropped VALUES (name);
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_list_dropped ON sql_drop EXECUTE FUNCTION walgate_mesh.list_dropped();
+ALTER EVENT TRIGGER walgate_mesh_list_dropped ENABLE ALWAYS;
+
+-- The tables that this node both publishes and subscribes to, and does not share.
+CREATE FUNCTION walgate_mesh.linked_tables() RETURNS SETOF regclass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT srrelid FROM pg_subscription_rel JOIN pg_class ON oid = srrelid AND relnamespace <> 'walgate_mesh'::regnamespace
+    INTERSECT SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text)
+    EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname = 'walgate_mesh_shared'
+$$;
+
+-- If two nodes updated a row of such a table at once, each would end with the other's value. The trigger stops the link instead.
+CREATE FUNCTION walgate_mesh.watch_linked() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    member regclass;
+BEGIN
+    FOR member IN SELECT oid FROM pg_class WHERE oid IN (SELECT walgate_mesh.linked_tables()) AND relkind = 'r'
+                  AND NOT walgate_mesh.has_trigger(oid, 'linked') AND current_setting('track_commit_timestamp')::bool
+    LOOP
+        EXECUTE format('CREATE TRIGGER walgate_mesh_linked AFTER UPDATE OR DELETE ON %1$s FOR EACH ROW EXECUTE FUNCTION walgate_mesh.check_linked();
+                        ALTER TABLE %1$s ENABLE REPLICA TRIGGER walgate_mesh_linked', member);
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_watch_linked ON ddl_command_end
+    WHEN TAG IN ('CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION', 'CREATE PUBLICATION', 'ALTER PUBLICATION') EXECUTE FUNCTION walgate_mesh.watch_linked();
+ALTER EVENT TRIGGER walgate_mesh_watch_linked ENABLE ALWAYS;
+REVOKE ALL ON FUNCTION walgate_mesh.list_dropped, walgate_mesh.watch_linked FROM PUBLIC;
 
 -- Versions and failovers. The library reads and writes these three tables as it does the first four.
 
@@ -1015,10 +1527,16 @@ CREATE FUNCTION walgate_mesh.table_problems() RETURNS TABLE (kind text, object t
     LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH shared AS (SELECT tgrelid AS relation FROM pg_trigger WHERE tgname = 'walgate_mesh_shared'),
          published AS (SELECT DISTINCT relid AS relation FROM pg_publication, pg_get_publication_tables(pubname::text))
-    SELECT 'unshared', relation::regclass::text, 'it is both published and subscribed to, so writes on two nodes can conflict',
+    SELECT 'unshared', relation::text, 'it is both published and subscribed to, so writes on two nodes can conflict',
            'Give it a primary key and share it on each node, or publish it only on the node that writes it.'
-    FROM published JOIN pg_class ON pg_class.oid = relation AND relnamespace <> 'walgate_mesh'::regnamespace
-    WHERE relation IN (SELECT srrelid FROM pg_subscription_rel) AND relation NOT IN (TABLE shared)
+    FROM walgate_mesh.linked_tables() AS relation
+    UNION ALL
+    SELECT 'unpublished', oid::regclass::text, 'it is shared, but in no publication', 'Add it to the publication that has the other shared tables.'
+    FROM pg_class WHERE relkind = 'r' AND oid IN (TABLE shared EXCEPT TABLE published) AND EXISTS (TABLE shared INTERSECT TABLE published)
+    UNION ALL
+    SELECT 'unsplit', relation::regclass::text, format('its sequences have been split for node %s, whose dump this is', notes->'number'->'node'),
+           'Share it or its schema again, with this node''s number.'
+    FROM shared, walgate_mesh.shape_of(relation) WHERE lower(notes->'number'->>'node') <> lower(walgate_mesh.node())
     UNION ALL
     SELECT 'unsplit', seqrelid::regclass::text,
            CASE WHEN abs(seqincrement) = 1 THEN 'a shared table draws from it, and other nodes draw the same values'

@@ -8,10 +8,10 @@ use walgate_core::note::{self, Note};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
 
-use super::blame;
 use super::counting::Counted;
 use super::stream::{Decoder, position};
 use super::writer::Target;
+use super::{blame, paths};
 use crate::pg::backend::guard;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::datum::row::Memory;
@@ -34,6 +34,8 @@ impl Decoder {
         let may_be_path =
             self.flow.state == State::Arrived && self.flow.origin != 0 && self.follows_paths();
         if (may_be_path && self.flow.paths.take(context, txn.xid(), raw)?)
+            || (self.stage.filter().nodes.relay_to.is_some()
+                && !self.follow_restatements(context, raw)?)
             || !self.is_wanted(context)
             || self.flow.notice_skip(context, txn)?
             || !self.screen(context, txn, raw, is_streamed)?
@@ -115,6 +117,28 @@ impl Decoder {
         Ok(raw)
     }
 
+    /// Returns whether the change may be relayed. A restatement that returns is this node's own
+    /// change, whichever nodes the rest of its transaction has passed.
+    #[inline]
+    fn follow_restatements(&mut self, context: Context, raw: RawChange) -> Result<bool> {
+        if let Some(restatement) = paths::restatement(raw)? {
+            if restatement.returns
+                && !self.is_wanted(context)
+                && self.flow.state == State::Filtered
+                && self.keeps_origin(context, 0)
+            {
+                self.flow.state = State::Kept;
+                self.flow.paths.is_revived = true;
+            }
+            self.flow.paths.restatement = Some(restatement);
+            return Ok(false);
+        }
+        let restatement =
+            self.flow.paths.restatement.take_if(|it| it.table == raw.relation().oid());
+        self.flow.writer.note_restatement(restatement.as_ref());
+        Ok(!self.flow.paths.is_revived || restatement.is_some_and(|it| it.returns))
+    }
+
     /// The error ends the stream, so the row stage may be changed in order to explain it.
     #[cold]
     fn blame(&mut self, context: Context, txn: Txn, raw: RawChange, error: Error) -> Error {
@@ -138,7 +162,10 @@ impl Decoder {
         is_streamed: bool,
     ) -> Result<()> {
         self.flow.attend(context, txn)?;
-        if !self.is_wanted(context) || self.flow.notice_skip(context, txn)? {
+        if !self.is_wanted(context)
+            || self.flow.paths.is_revived
+            || self.flow.notice_skip(context, txn)?
+        {
             return Ok(());
         }
         for &relation in raw.relations() {

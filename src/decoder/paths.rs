@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::{self, COPIED, Hop, NodeFilter};
+use walgate_core::mesh::{self, COPIED, Hop, NodeFilter, Restatement};
 use walgate_core::model::{Action, OriginId, OriginNames, Xid};
 use walgate_core::user_text;
 
@@ -22,11 +22,15 @@ pub struct Paths {
     /// This node's name, if the filter needs it.
     pub node: String,
     stored: FxHashMap<Xid, Vec<Hop>>,
+    /// What the next change to its table is.
+    pub restatement: Option<Restatement>,
+    /// Whether the current transaction is sent only for the restatements in it that return.
+    pub is_revived: bool,
 }
 
 impl Paths {
     pub fn new(node: String) -> Self {
-        Self { node, stored: FxHashMap::default() }
+        Self { node, ..Self::default() }
     }
 
     /// For the first change of a transaction that has an origin. Returns whether that is its path.
@@ -49,6 +53,7 @@ impl Paths {
 
     #[inline]
     pub fn forget(&mut self, xid: Xid) {
+        (self.restatement, self.is_revived) = (None, false);
         if !self.stored.is_empty() {
             self.stored.remove(&xid);
         }
@@ -72,6 +77,16 @@ impl Paths {
             .map(|it| user_text::from_bytes(&it));
         filter.keeps(subscription.as_deref().as_slice(), &self.node)
     }
+}
+
+/// What an entry of the table `restatements` says, if the change inserts one.
+#[inline]
+pub fn restatement(raw: RawChange) -> Result<Option<Restatement>> {
+    let is_entry = raw.relation().is_named(mesh::RESTATEMENTS)
+        && raw.action() == Action::Insert
+        && mesh::is_own_table(&raw.relation().name());
+    let json = || raw.tuples()[1].and_then(|it| it.last_json()).unwrap_or_default();
+    is_entry.then(|| Restatement::parse(json())).transpose()
 }
 
 /// The path of a transaction that a subscription has brought from a server with no mesh. Any other

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use walgate_core::error::Result;
-use walgate_core::mesh::{self, Hop};
+use walgate_core::mesh::{self, Hop, Restatement};
 use walgate_core::model::{Action, Boundary, Lsn, Oid, OriginId, Timestamp};
 
 use super::paths;
@@ -158,6 +158,14 @@ impl Writer {
     pub fn note_shared(&mut self, table: Oid) {
         if let Target::Pgoutput(pgoutput) = &mut self.target {
             pgoutput.note_shared(table);
+        }
+    }
+
+    /// Says which restatement the next change is, if any.
+    #[inline]
+    pub fn note_restatement(&mut self, restatement: Option<&Restatement>) {
+        if let Target::Pgoutput(pgoutput) = &mut self.target {
+            pgoutput.note_restatement(restatement);
         }
     }
 

@@ -25,4 +25,4 @@ macro_rules! export {
     )*};
 }
 
-export! { receive, note_write }
+export! { receive, note_write, check_linked }

@@ -11,13 +11,20 @@ use crate::pg::mesh::membership::Membership;
 use crate::pg::mesh::subscription;
 
 /// Returns once the subscription has the table. A partition of a shared table joins by itself, since
-/// each node makes its own and none is copied. Any other table may need a copy, which is the user's to say.
-pub fn admit(catalog: Catalog, table: Oid, name: &TableName) -> Result<()> {
+/// each node makes its own and none is copied. So does a table that `is_new` on both nodes.
+/// Any other table may need a copy, which is the user's to say.
+pub fn admit(
+    catalog: Catalog,
+    table: Oid,
+    name: &TableName,
+    is_new: impl FnOnce() -> bool,
+) -> Result<()> {
     let Some(tables) = Membership::of_worker(catalog) else { return Ok(()) };
     if mesh::is_own_table(name) || tables.has(table) {
         return Ok(());
     }
-    if catalog.is_partition(table) && catalog.trigger_writer(table, mesh::SHARED_TRIGGER).is_some()
+    if (catalog.is_partition(table) || is_new())
+        && catalog.trigger_writer(table, mesh::SHARED_TRIGGER).is_some()
     {
         tables.add(table);
         return Ok(());

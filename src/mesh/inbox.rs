@@ -1,15 +1,18 @@
 //! The trigger of the inbox: it stores a transaction's path, and applies its changes to shared tables.
 
+use std::rc::Rc;
+
 use walgate_core::error::{Error, Result, ServerError};
-use walgate_core::mesh::{self, Header, Parcel};
+use walgate_core::mesh::{self, Header, Parcel, Restatement};
 use walgate_core::model::{Oid, TableName, Xid};
 use walgate_core::note::Note;
 use walgate_core::protocol::{self, ColumnValue, Reader, Relation, RowChange};
 use walgate_core::user_text::{self, quoted};
 
+use super::layout::{self, Layout};
 use super::resolve::Resolver;
 use super::versions::Provenance;
-use super::{continuity, stops, transaction};
+use super::{admission, continuity, stops, transaction};
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
@@ -25,8 +28,11 @@ struct Remote<'a> {
     relation: Relation,
     name: TableName,
     /// `None` until its first change, and then whether the subscription applies those.
-    target: Option<Option<Target<'a>>>,
+    target: Option<Option<(Target<'a>, Rc<Layout>)>>,
 }
+
+/// A change, and the restatement that it is, if any.
+type Change<'a> = (RowChange<'a>, Option<Box<Restatement>>);
 
 struct Inbox<'a> {
     catalog: Catalog<'a>,
@@ -55,17 +61,22 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
     if transaction::with(|current| current.provenance.is_none()) {
         inbox.store_path()?;
     }
-    let mut run: Vec<RowChange> = vec![];
+    let mut run: Vec<Change> = vec![];
+    let mut restatement = None;
     while let Some((kind, body)) = parcel.next_message()? {
+        if kind == mesh::RESTATED {
+            restatement = Some(Box::new(Restatement::parse(body)?));
+            continue;
+        }
         let change = b"IUD"
             .contains(&kind)
             .then(|| RowChange::parse(kind, body).ok_or(Error::UnreadableParcel))
             .transpose()?;
-        if run.last().map(|it| it.relation) != change.as_ref().map(|it| it.relation) {
+        if run.last().map(|it| it.0.relation) != change.as_ref().map(|it| it.relation) {
             inbox.apply(&std::mem::take(&mut run))?;
         }
         match (kind, change) {
-            (_, Some(change)) => run.push(change),
+            (_, Some(change)) => run.push((change, restatement.take())),
             (b'R', _) => inbox.describe(Relation::parse(body).ok_or(Error::UnreadableParcel)?),
             (b'T', _) => {
                 protocol::truncated_relations(body).try_for_each(|id| inbox.check_truncation(id))?
@@ -73,11 +84,12 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
             (mesh::UNSHARED, _) => {
                 inbox.check_unshared(Reader(body).oid().ok_or(Error::UnreadableParcel)?)?
             }
+            (mesh::WITHHELD, _) => inbox.check_withheld(body)?,
             _ => return Err(Error::UnreadableParcel),
         }
     }
     inbox.apply(&run)?;
-    inbox.remotes.into_iter().filter_map(|it| it.target?).for_each(Target::close);
+    inbox.remotes.into_iter().filter_map(|it| it.target?).for_each(|(target, _)| target.close());
     Ok(())
 }
 
@@ -118,7 +130,12 @@ impl Inbox<'_> {
 
     fn describe(&mut self, relation: Relation) {
         if let Some(at) = self.remotes.iter().position(|it| it.relation.id == relation.id) {
-            self.remotes.swap_remove(at).target.flatten().into_iter().for_each(Target::close);
+            self.remotes
+                .swap_remove(at)
+                .target
+                .flatten()
+                .into_iter()
+                .for_each(|(target, _)| target.close());
         }
         let name = TableName { schema: relation.schema.clone(), table: relation.table.clone() };
         self.remotes.push(Remote { relation, name, target: None });
@@ -128,15 +145,21 @@ impl Inbox<'_> {
         self.remotes.iter().position(|it| it.relation.id == id).ok_or(Error::UnreadableParcel)
     }
 
-    /// The table of that name, locked, unless the subscription leaves this transaction's changes to it out.
-    fn subscribed(&self, name: &TableName) -> Result<Option<Oid>> {
+    /// The table of the same name, locked, unless the subscription leaves this transaction's changes to it out.
+    fn subscribed(&self, Remote { name, relation, .. }: &Remote) -> Result<Option<Oid>> {
         let table = self.subscription.lock_table(name).ok_or_else(|| {
-            Error::server(
-                "55000",
+            Error::mesh(
                 format!("logical replication target relation {name} does not exist"),
+                None,
+                &format!(
+                    "Create it, and the subscription goes on. If it has been dropped on every node, run {}.",
+                    self.skip_call()
+                ),
             )
         })?;
-        super::admission::admit(self.catalog, table, name)?;
+        admission::admit(self.catalog, table, name, || {
+            layout::is_new_on_both(self.catalog, table, relation)
+        })?;
         let commit = self.header.path.last().map(|hop| hop.lsn).unwrap_or_default();
         Ok(Some(table).filter(|&table| {
             self.subscription.applies_to(table, commit) && !mesh::is_own_table(name)
@@ -145,9 +168,10 @@ impl Inbox<'_> {
 
     /// The table's name and the transaction that has shared it, if it is shared here.
     fn shared(&self, id: Oid) -> Result<Option<(&TableName, Xid)>> {
-        let name = &self.remotes[self.position(id)?].name;
+        let remote = &self.remotes[self.position(id)?];
+        let name = &remote.name;
         let writer = self
-            .subscribed(name)?
+            .subscribed(remote)?
             .and_then(|table| self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER));
         Ok(writer.map(|writer| (name, writer)))
     }
@@ -182,13 +206,35 @@ impl Inbox<'_> {
         ))
     }
 
+    /// A node that only reads the table may want just a part of it.
+    fn check_withheld(&self, body: &[u8]) -> Result<()> {
+        let at = body.iter().position(|&byte| byte == 0).ok_or(Error::UnreadableParcel)?;
+        let name = TableName { schema: body[..at].into(), table: body[at + 1..].into() };
+        let commit = self.header.path.last().map(|hop| hop.lsn).unwrap_or_default();
+        let is_needed = self.subscription.lock_table(&name).is_some_and(|table| {
+            self.subscription.applies_to(table, commit)
+                && self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER).is_some()
+        });
+        if !is_needed {
+            return Ok(());
+        }
+        Err(Error::mesh(
+            format!("node {} has not published a change to shared table {name}", self.sender()),
+            None,
+            &format!(
+                "Publish all the table's rows and actions there, and run {}. A node that only reads the table need not share it.",
+                self.skip_call()
+            ),
+        ))
+    }
+
     /// `run` is changes to one relation.
-    fn apply(&mut self, run: &[RowChange]) -> Result<()> {
-        let Some(first) = run.first() else { return Ok(()) };
+    fn apply(&mut self, run: &[Change]) -> Result<()> {
+        let Some((first, _)) = run.first() else { return Ok(()) };
         let at = self.position(first.relation)?;
         let table = match &self.remotes[at].target {
-            Some(target) => target.as_ref().map(|it| it.relation().oid()),
-            None => self.subscribed(&self.remotes[at].name)?,
+            Some(target) => target.as_ref().map(|it| it.0.relation().oid()),
+            None => self.subscribed(&self.remotes[at])?,
         };
         let Some(table) = table else {
             self.remotes[at].target = Some(None);
@@ -202,14 +248,33 @@ impl Inbox<'_> {
         let mut failed = None;
         let applied = guard::catch(|| {
             self.subscription.with_rights_on(table, || {
-                let target = match target.get_or_insert(None) {
-                    Some(target) => target,
-                    none => none.insert(open(self.catalog, table, relation)?),
+                let (target, layout) = match target.get_or_insert(None) {
+                    Some(opened) => opened,
+                    none => none.insert(open(self.catalog, table, relation, &self.header)?),
                 };
-                run.iter().try_for_each(|change| {
+                run.iter().try_for_each(|(change, restatement)| {
                     latch::check_for_interrupts();
                     failed = Some(change);
-                    target.for_change(|target| resolver.apply(target, change))
+                    if change.is_insert && layout.draws_collide {
+                        return Err(same_draws());
+                    } else if restatement.is_some() && layout.will_restate {
+                        // This node's types may not read it, and a later one will replace it.
+                        return Ok(());
+                    }
+                    let fitted = layout.fit(change);
+                    let change = fitted.as_ref().unwrap_or(change);
+                    let readable =
+                        layout.will_restate.then(|| layout::readable_part(target, change));
+                    let readable = readable.transpose()?;
+                    let change = match &readable {
+                        Some(None) => return Ok(()),
+                        Some(Some(part)) => part,
+                        None => change,
+                    };
+                    target.for_change(|target| match restatement {
+                        Some(restatement) => resolver.apply_restated(target, change, restatement),
+                        None => resolver.apply(target, change),
+                    })
                 })
             })
         });
@@ -262,11 +327,26 @@ impl Inbox<'_> {
 }
 
 /// A node that only reads a shared table still relays its changes as those of one.
-fn open<'a>(catalog: Catalog<'a>, table: Oid, relation: &Relation) -> Result<Target<'a>> {
-    let target = Target::open(catalog, table, &relation.columns)?;
+fn open<'a>(
+    catalog: Catalog<'a>,
+    table: Oid,
+    relation: &Relation,
+    header: &Header,
+) -> Result<(Target<'a>, Rc<Layout>)> {
+    let layout = Layout::of(catalog, table, relation, header)?;
+    let mut target = Target::open(catalog, table, &layout.columns)?;
+    target.set_gaps(&layout.gaps);
     if !target.is_shared() && !transaction::with(|current| current.noted.contains(&table)) {
         note::write(&Note::Shared(table));
         transaction::with(|current| current.noted.push(table));
     }
-    Ok(target)
+    Ok((target, layout))
+}
+
+fn same_draws() -> Error {
+    Error::mesh(
+        "its sender draws the same keys as this node".into(),
+        None,
+        "Share the table here again, with a number that no other node has and the same last argument as theirs.",
+    )
 }

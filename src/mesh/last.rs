@@ -8,9 +8,9 @@ use walgate_core::error::Result;
 use walgate_core::mesh::{self, COPIED, WriteVersion};
 use walgate_core::model::{Oid, Timestamp, Xid};
 
-use super::saved;
 use super::tombstones::Tombstones;
 use super::versions::{self, Versions};
+use super::{restatements, saved, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::relation::Relation;
 use crate::pg::mesh::key::Key;
@@ -61,12 +61,37 @@ impl Last {
 pub struct LastWrites {
     versions: Versions,
     local: FxHashMap<(Xid, Oid), WriteVersion>,
+    /// Whether any row had been restated once this table was locked.
+    restated: Option<(Oid, bool)>,
 }
 
 impl LastWrites {
     /// For a key whose row `writer` wrote. The result is exact only as far as a write at the time `rival` needs it.
     #[inline]
     pub fn of_row<'k>(
+        &mut self,
+        relation: Relation,
+        writer: Xid,
+        rival: Timestamp,
+        key: impl FnOnce() -> Result<Key<'k>>,
+    ) -> Result<Last> {
+        let catalog = relation.catalog();
+        let has_restated = match self.restated.filter(|it| it.0 == relation.oid()) {
+            Some(known) => known.1,
+            None => self.restated.insert((relation.oid(), restatements::may_have_any(catalog))).1,
+        };
+        if !has_restated && !transaction::with(|current| current.has_restated) {
+            return self.of_written_row(relation, writer, rival, key);
+        }
+        let key = key()?;
+        match restatements::of_row(catalog, &key, writer)? {
+            Some(restatement) => Ok(Last::Other(restatement.version)),
+            None => self.of_written_row(relation, writer, rival, || Ok(key)),
+        }
+    }
+
+    #[inline]
+    fn of_written_row<'k>(
         &mut self,
         relation: Relation,
         writer: Xid,

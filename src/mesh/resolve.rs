@@ -1,7 +1,7 @@
 //! Applies a change to a shared table if it is the last write to its key.
 
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::{self, COPIED, WriteVersion};
+use walgate_core::mesh::{self, COPIED, Restatement, WriteVersion};
 use walgate_core::model::{Lsn, Xid};
 use walgate_core::protocol::RowChange;
 
@@ -9,15 +9,18 @@ use super::conflicts::{self, Conflict};
 use super::last::{Last, LastWrites};
 use super::tombstones::{self, Tombstones};
 use super::versions::{self, Horizon};
-use super::{continuity, transaction};
+use super::{continuity, restate, transaction};
+use crate::pg::backend;
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
 use crate::pg::mesh::target::{Row, Target};
 
 pub struct Resolver<'a> {
     catalog: Catalog<'a>,
-    /// That of every change in the transaction.
+    /// That of the change, which is the transaction's unless the change is a restatement.
     version: WriteVersion,
+    /// As in [`Restatement`].
+    returns: bool,
     horizon: Horizon,
     tombstones: Tombstones<'a>,
     last_writes: LastWrites,
@@ -46,6 +49,7 @@ impl<'a> Resolver<'a> {
         Ok(Self {
             catalog,
             version,
+            returns: false,
             horizon,
             tombstones: Tombstones::open(catalog)?,
             last_writes: LastWrites::default(),
@@ -72,6 +76,19 @@ impl<'a> Resolver<'a> {
         )
     }
 
+    pub fn apply_restated(
+        &mut self,
+        target: &mut Target,
+        change: &RowChange,
+        restatement: &Restatement,
+    ) -> Result<()> {
+        let own = std::mem::replace(&mut self.version, restatement.version.clone());
+        self.returns = restatement.returns;
+        self.apply(target, change)?;
+        (self.version, self.returns) = (own, false);
+        Ok(())
+    }
+
     #[inline]
     fn resolve(&mut self, target: &mut Target, change: &RowChange, write: Write) -> Result<()> {
         let row = if write == Write::Delete { Row::Old } else { Row::New };
@@ -86,7 +103,14 @@ impl<'a> Resolver<'a> {
             last if target.is_shared() => last.is_lost(),
             last => last.version().is_some_and(|it| it.node.is_empty()),
         };
-        if is_forgotten && self.horizon.refuses(&self.version) {
+        let is_too_old = is_forgotten && self.horizon.refuses(&self.version);
+        if self.version.is_restated() {
+            // It brings no row back that its own write has deleted, or one that is too old to tell.
+            let is_deleted = last.version().is_some_and(|it| it.is_same_write(&self.version));
+            if writer.is_none() && (is_too_old || is_deleted) {
+                return Ok(());
+            }
+        } else if is_too_old {
             // A mend has left the key as it was on the sender after this write.
             let is_mended = continuity::is_mended_through(self.catalog, sender_position())?;
             return if is_mended { Ok(()) } else { Err(too_old(self.catalog)) };
@@ -113,6 +137,7 @@ impl<'a> Resolver<'a> {
             note_checks(target, false);
             return Ok(());
         }
+        restate::before_write(target, &self.version, self.returns)?;
         target.write();
         note_checks(target, true);
         // Nothing locks a key that has no row, so another transaction may have inserted and deleted it meanwhile.
@@ -145,6 +170,13 @@ impl<'a> Resolver<'a> {
         let relation = target.relation();
         let last =
             self.last_writes.of_row(relation, writer, self.version.time, || target.key(row))?;
+        // A transaction goes on writing a row that it has had restated.
+        if last.version().is_some_and(|it| it.is_restated() && it.is_same_write(&self.version))
+            && !self.version.is_restated()
+            && backend::transaction::is_current(writer)
+        {
+            return Ok(Last::Own);
+        }
         // A frozen row keeps its xid, which may since have gone to another transaction. A row that old has
         // reached every node, so it is the one that the change has replaced.
         if !last.loses_to(&self.version)
@@ -205,7 +237,7 @@ impl<'a> Resolver<'a> {
             {
                 false
             }
-            _ if self.version.time == COPIED => false,
+            _ if self.version.time == COPIED || self.version.is_restated() => false,
             _ if !wins => true,
             _ if has_row == (write == Write::Insert) => true,
             _ if !has_row => false,

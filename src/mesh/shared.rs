@@ -1,9 +1,13 @@
-//! The trigger of a shared table. It sees every write but those of the inbox.
+//! The trigger of a shared table, which sees every write but those of the inbox, and that of a table
+//! which is linked both ways but not shared.
 
 use std::rc::Rc;
 
 use walgate_core::error::{Error, Result};
+use walgate_core::mesh::COPIED;
+use walgate_core::user_text::quoted;
 
+use super::restate;
 use super::tombstones::{self, Tombstones};
 use super::transaction::{self, Current};
 use super::versions::Versions;
@@ -42,6 +46,7 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
         };
         let mut replaced = Vec::from_iter(trigger.old_writer());
         let [old, new] = trigger.keys(key);
+        old.iter().try_for_each(|old| restate::take_own(catalog, old).map(drop))?;
         if let Some(new) = new.as_ref().filter(|_| is_repacked) {
             Tombstones::open(catalog)?.add(new)?;
         }
@@ -61,4 +66,29 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Stops a subscription before it replaces a later local write, which is on its way to replace this one.
+pub fn check_linked(trigger: &Trigger) -> Result<()> {
+    trigger.require_after()?;
+    // The inbox resolves its own changes.
+    let applied =
+        transaction::with(|current| current.provenance.clone().filter(|_| !trigger.is_nested()));
+    let Some((node, time)) =
+        applied.and_then(|it| Some((it.node, it.time.filter(|&time| time != COPIED)?)))
+    else {
+        return Ok(());
+    };
+    match trigger.old_writer().and_then(commit::time_and_origin) {
+        Some((written, 0)) if written.0 > time.0 => Err(Error::mesh(
+            format!(
+                "node {} and this one have both written a row of table {}, which is not shared",
+                quoted(&node),
+                trigger.relation().name()
+            ),
+            Some("Each would end with the other's value.".into()),
+            "The row here is the later. Share the table on every node, and skip the transaction. Or unshare it here, which lets the change through.",
+        )),
+        _ => Ok(()),
+    }
 }

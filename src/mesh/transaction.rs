@@ -32,6 +32,7 @@ pub struct Current {
     pub noted: Vec<Oid>,
     /// Whether it has written to a shared table by any other way than the inbox.
     pub has_written: bool,
+    pub has_restated: bool,
     /// Whether it copies a peer's rows, under a borrowed origin.
     pub is_mend: bool,
     /// Whether it has brought a mended row that this node does not have.

@@ -1,6 +1,7 @@
 //! The value of a row of the inbox: a format version, a header, and any number of pgoutput's messages.
 //!
-//! The header and each message follow their length. A parcel describes each relation that it uses.
+//! The header and each message follow their length. A parcel describes each relation that it uses, and
+//! a shared table's description is followed, within that message, by its shape.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,11 @@ const FORMAT_VERSION: u8 = 1;
 /// The kind of a message that pgoutput does not have. Its body is the id of a relation that is not
 /// shared on the sender, and whose changes follow outside the parcel.
 pub const UNSHARED: u8 = b'u';
+/// Another such. Its body is the [`super::Restatement`] that the next change is.
+pub const RESTATED: u8 = b'v';
+/// Another such. Its body is the schema and the name of a shared table, with a zero byte between them.
+/// The sender's publications have left out a change to it.
+pub const WITHHELD: u8 = b'w';
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {

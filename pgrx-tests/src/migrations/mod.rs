@@ -45,6 +45,8 @@ pub struct Step {
     pub xid: Option<u32>,
     /// One for each statement that took effect.
     pub labels: Vec<Label>,
+    /// The SQL of those that do more than write rows.
+    pub migrations: Vec<String>,
     /// A time at which the step had run its statements, and had not yet committed.
     pub before_commit: Option<String>,
     /// The tables as the step left them.
@@ -209,7 +211,10 @@ impl<'a> Generator<'a> {
     fn finish_step(&mut self, xid: Option<u32>, applied: &[Applied], time: Option<String>) {
         let snapshot = Snapshot::take(&self.db);
         self.note(&format!("step {} ends at {}", self.steps.len(), snapshot.moment));
-        self.steps.push(Step { xid, labels: label_all(applied), before_commit: time, snapshot });
+        let labels = label_all(applied);
+        let migrations = applied.iter().zip(&labels).filter(|(_, label)| label.is_migration);
+        let migrations = migrations.map(|(it, _)| it.statement.sql.clone()).collect();
+        self.steps.push(Step { xid, labels, migrations, before_commit: time, snapshot });
     }
 
     fn exec(&mut self, sql: &str) {

@@ -6,12 +6,13 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Culprit, Error, Result};
-use walgate_core::mesh::{self, Header, Hop, Parcel};
+use walgate_core::mesh::{self, Header, Hop, Parcel, Restatement};
 use walgate_core::model::{Oid, Timestamp};
 use walgate_core::protocol::{self, Reader};
 
 use crate::format::event::Transaction;
 use crate::output::Output;
+use crate::pg::backend::encoding;
 use crate::pg::catalog::oids::BYTEAOID;
 use crate::pg::datum::relation::Relation;
 use crate::pg::xlog::cluster;
@@ -38,6 +39,10 @@ pub struct Relay {
     relations: FxHashMap<Oid, Vec<u8>>,
     in_parcel: Vec<Oid>,
     is_inbox_described: bool,
+    /// The message that says which restatement the current change is.
+    restatement: Option<Vec<u8>>,
+    /// The message for each shared table of which the publications have left out a change in this transaction.
+    withheld: FxHashMap<Oid, Vec<u8>>,
 }
 
 impl Relay {
@@ -62,6 +67,8 @@ impl Relay {
             relations: FxHashMap::default(),
             in_parcel: vec![],
             is_inbox_described: false,
+            restatement: None,
+            withheld: FxHashMap::default(),
         })
     }
 
@@ -92,9 +99,41 @@ impl Relay {
 
     /// Takes an Insert, Update or Delete message in place of sending it.
     #[inline]
-    pub fn take_row(&mut self, out: &mut Output, message: &[u8]) -> Result<()> {
-        self.add(message, Reader(&message[1..]).oid());
+    pub fn take_row(&mut self, out: &mut Output, table: Relation, message: &[u8]) -> Result<()> {
+        self.start_parcel();
+        if let Some(id) = Reader(&message[1..]).oid() {
+            // A partition may be sent as its root.
+            let shape =
+                || table.trigger_argument(mesh::SHAPE_TRIGGER).filter(|_| id == table.oid());
+            self.describe(id, || shape().map(encoding::for_client));
+        }
+        if let Some(restatement) = self.restatement.take() {
+            Parcel::add(&mut self.parcel, &restatement);
+        }
+        Parcel::add(&mut self.parcel, message);
         if self.parcel.len() >= FULL_PARCEL { self.flush(out) } else { Ok(()) }
+    }
+
+    /// For each change, before it is sent or left out.
+    #[inline]
+    pub fn note_restatement(&mut self, restatement: Option<&Restatement>) {
+        self.restatement = restatement.map(|it| [vec![mesh::RESTATED], it.encode()].concat());
+    }
+
+    /// For a change that the publications have left out or altered. The subscriber stops if it shares the table.
+    #[inline]
+    pub fn note_withheld(&mut self, table: Relation) {
+        if self.is_shared(table) {
+            self.withheld.entry(table.oid()).or_insert_with(|| {
+                let name = table.name();
+                let [schema, name] = [name.schema, name.table].map(encoding::for_client);
+                [vec![mesh::WITHHELD], schema, vec![0], name].concat()
+            });
+        }
+    }
+
+    pub fn has_withheld(&self) -> bool {
+        !self.withheld.is_empty()
     }
 
     /// The subscriber refuses it if one of the tables is shared there.
@@ -123,31 +162,44 @@ impl Relay {
 
     pub fn commit(&mut self, out: &mut Output) -> Result<()> {
         self.shared_upstream.clear();
+        std::mem::take(&mut self.withheld).values().for_each(|message| self.add(message, []));
         self.flush(out)
     }
 
     pub fn retract(&mut self) {
         self.is_inbox_described = false;
         self.announced.clear();
+        self.withheld.clear();
         self.parcel.clear();
         self.shared_upstream.clear();
     }
 
     #[inline]
     fn add(&mut self, message: &[u8], relations: impl IntoIterator<Item = Oid>) {
+        self.start_parcel();
+        relations.into_iter().for_each(|id| self.describe(id, || None));
+        Parcel::add(&mut self.parcel, message);
+    }
+
+    #[inline]
+    fn start_parcel(&mut self) {
         if self.parcel.is_empty() {
             Parcel::start(&mut self.parcel, &self.header);
             self.in_parcel.clear();
         }
-        for id in relations {
-            if let Some(description) =
-                self.relations.get(&id).filter(|_| !self.in_parcel.contains(&id))
-            {
-                Parcel::add(&mut self.parcel, description);
-                self.in_parcel.push(id);
-            }
+    }
+
+    #[inline]
+    fn describe(&mut self, id: Oid, shape: impl FnOnce() -> Option<Vec<u8>>) {
+        if !self.in_parcel.contains(&id)
+            && let Some(description) = self.relations.get(&id)
+        {
+            Parcel::add(
+                &mut self.parcel,
+                &[&description[..], &shape().unwrap_or_default()].concat(),
+            );
+            self.in_parcel.push(id);
         }
-        Parcel::add(&mut self.parcel, message);
     }
 
     #[inline]

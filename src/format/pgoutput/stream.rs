@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use walgate_core::buffer::{self, Buffer};
 use walgate_core::error::{Culprit, Error, Result};
+use walgate_core::mesh::Restatement;
 use walgate_core::model::{Action, Boundary, Lsn, Oid};
 use walgate_core::protocol::{self, Reader, Relation};
 
@@ -78,7 +79,15 @@ impl Pgoutput {
     ) -> Result<()> {
         match (&mut self.relay, boundary) {
             (Some(relay), Boundary::Begin) => relay.begin(plain()),
-            (Some(relay), Boundary::Commit) => relay.commit(out)?,
+            (Some(relay), Boundary::Commit) => {
+                // pgoutput may have had nothing to send, and then writes no Commit message either.
+                if relay.has_withheld() && !self.begin.is_sent {
+                    let is_known_to_plugin = self.begin.is_known_to_plugin || !self.begin.is_own;
+                    self.begin = Begin { is_own: true, is_known_to_plugin, is_sent: true };
+                    send_begin(out, txn)?;
+                }
+                relay.commit(out)?
+            }
             _ => {}
         }
         match boundary {
@@ -131,7 +140,10 @@ impl Pgoutput {
         }
         let Begin { is_own, is_sent, .. } = self.begin;
         match (route, &mut self.direct) {
-            (Route::Unpublished, _) => return Ok(None),
+            (Route::Unpublished, _) => {
+                self.relay.iter_mut().for_each(|relay| relay.note_withheld(raw.relation()));
+                return Ok(None);
+            }
             (Route::Direct, Some(direct)) if is_sent || is_own => {
                 if !std::mem::replace(&mut self.begin.is_sent, true) {
                     send_begin(out, txn)?;
@@ -142,7 +154,7 @@ impl Pgoutput {
                         if self.scratch.overflowed() {
                             return Err(Error::RecordTooLarge(Culprit::default()));
                         }
-                        relay.take_row(out, self.scratch.as_slice())?;
+                        relay.take_row(out, raw.relation(), self.scratch.as_slice())?;
                         self.scratch.clear();
                         self.scratch.shrink();
                     }
@@ -261,7 +273,7 @@ impl Pgoutput {
             if let Some(relay) = self.relay.as_mut().filter(|_| written.is_some()) {
                 match call {
                     Call::Change { change, .. } if relay.is_shared(change.relation()) => {
-                        return relay.take_row(out, message);
+                        return relay.take_row(out, change.relation(), message);
                     }
                     Call::Truncate { .. } => relay.announce_truncation(message),
                     _ => Reader(&message[1..])
@@ -279,11 +291,25 @@ impl Pgoutput {
             record.extend(message);
             out.send()
         })?;
+        match (&mut self.relay, call) {
+            (Some(relay), Call::Change { change, .. }) if written != Some(change.action()) => {
+                relay.note_withheld(change.relation())
+            }
+            (Some(relay), Call::Truncate { truncate, .. }) if written.is_none() => {
+                truncate.relations().iter().for_each(|&table| relay.note_withheld(table))
+            }
+            _ => {}
+        }
         Ok(written)
     }
 
     pub fn note_shared(&mut self, table: Oid) {
         self.relay.iter_mut().for_each(|relay| relay.note_shared(table));
+    }
+
+    #[inline]
+    pub fn note_restatement(&mut self, restatement: Option<&Restatement>) {
+        self.relay.iter_mut().for_each(|relay| relay.note_restatement(restatement));
     }
 
     /// Makes pgoutput describe again the relations that the client has not heard of after all.

@@ -30,6 +30,20 @@ pub fn require_convertible(text: &[u8]) -> Result<()> {
     Ok(())
 }
 
+/// The text, which has no zero byte, as the server would send it to this session's client.
+pub fn for_client(text: Vec<u8>) -> Vec<u8> {
+    if !converts_for_client() {
+        return text;
+    }
+    let text = super::strings::c_string(&text);
+    // SAFETY: the result is the argument or a terminated copy, in the current memory context.
+    unsafe {
+        let converted =
+            pgrx::pg_sys::pg_server_to_client(text.as_ptr(), text.count_bytes() as c_int);
+        super::strings::copied(converted).unwrap_or_default()
+    }
+}
+
 /// How many of the first bytes are valid in the database's encoding. A zero byte is not.
 pub(in crate::pg) fn valid_length(bytes: &[u8]) -> usize {
     let length = c_int::try_from(bytes.len()).unwrap_or(c_int::MAX);

@@ -86,6 +86,25 @@ impl<'a> Relation<'a> {
         }
     }
 
+    /// The first argument of the trigger with this name.
+    pub fn trigger_argument(self, name: &CStr) -> Option<Vec<u8>> {
+        // SAFETY: the relation is open, and nothing is looked up while its triggers are read.
+        unsafe {
+            let all = (*self.raw).trigdesc.as_ref()?;
+            let triggers = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
+            let trigger =
+                triggers.iter().find(|it| it.tgnargs > 0 && CStr::from_ptr(it.tgname) == name)?;
+            copied(*trigger.tgargs)
+        }
+    }
+
+    /// Whether it has this name, in whatever schema. It looks nothing up.
+    #[inline]
+    pub fn is_named(self, name: &str) -> bool {
+        // SAFETY: the relation is open.
+        name_bytes(unsafe { &(*(*self.raw).rd_rel).relname }) == name.as_bytes()
+    }
+
     /// The table that this one is the new heap of, while that is being rewritten.
     pub fn rewrite_target(self) -> Option<Oid> {
         Some(self.class().relrewrite.to_u32()).filter(|&oid| oid != 0)

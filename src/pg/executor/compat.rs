@@ -50,7 +50,7 @@ pub(in crate::pg) unsafe fn node<T>(tag: pg_sys::NodeTag) -> *mut T {
 ///
 /// # Safety
 /// The slot has a row of the table, and `snapshot` shows the one at `old`.
-pub(super) unsafe fn update_row(
+pub(in crate::pg) unsafe fn update_row(
     (state, result): (*mut EState, *mut pg_sys::ResultRelInfo),
     old: &mut pg_sys::ItemPointerData,
     slot: *mut pg_sys::TupleTableSlot,

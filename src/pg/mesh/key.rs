@@ -41,6 +41,7 @@ pub(super) struct KeyColumn {
 }
 
 /// It borrows the row that it is of.
+#[derive(Clone)]
 pub struct Key<'a> {
     key: &'a PrimaryKey,
     values: Vec<Datum>,

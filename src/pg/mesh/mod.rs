@@ -2,6 +2,7 @@
 
 pub mod commit;
 pub mod constraints;
+mod gaps;
 pub mod key;
 pub mod membership;
 pub mod own_table;
@@ -9,4 +10,5 @@ pub mod subscription;
 pub mod target;
 pub mod trigger;
 mod values;
+pub mod whole_table;
 pub mod worker_errors;

@@ -75,6 +75,13 @@ impl<'a> OwnTable<'a> {
             .collect()
     }
 
+    /// Without any it has no rows, which is quicker to learn than by a scan.
+    pub fn has_pages(&self) -> bool {
+        let fork = pg_sys::ForkNumber::MAIN_FORKNUM;
+        // SAFETY: the relation is open.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation, fork) > 0 }
+    }
+
     pub fn insert(&self, fields: &[OwnValue]) -> Result<()> {
         let types = self.types();
         let datum = |(field, ty): (&OwnValue, &pg_sys::Oid)| match *field {

@@ -145,7 +145,7 @@ impl<'a> Subscription<'a> {
     }
 }
 
-fn owner_of(catalog: Catalog, table: Oid) -> Option<pg_sys::Oid> {
+pub(super) fn owner_of(catalog: Catalog, table: Oid) -> Option<pg_sys::Oid> {
     // SAFETY: that cache has rows of pg_class.
     unsafe {
         catalog.read_cached(Cache::RELOID, table.into(), |class: &pg_sys::FormData_pg_class| {

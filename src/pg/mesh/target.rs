@@ -8,12 +8,13 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, TupleTableSlot};
 use walgate_core::error::{Error, Result};
-use walgate_core::mesh::SHARED_TRIGGER;
+use walgate_core::mesh::{Gap, SHARED_TRIGGER};
 use walgate_core::model::{Oid, Xid};
 use walgate_core::protocol::ColumnValue;
 use walgate_core::user_text::quoted_bytes;
 
 use super::constraints::{Checks, Rules};
+use super::gaps::GapColumn;
 use super::key::{Key, PrimaryKey};
 use super::values::{self, SentColumn, UnsentColumn};
 use crate::pg::backend::memory::MemoryContext;
@@ -39,6 +40,8 @@ pub struct Target<'a> {
     sent: Vec<Option<SentColumn>>,
     /// The columns that the publisher lacks, and those that are generated here.
     unsent: Vec<UnsentColumn>,
+    /// Those of the sent columns whose values may only stand in for real ones.
+    gaps: Vec<GapColumn>,
     is_shared: bool,
     /// None on a node that only reads the table, as under any subscription.
     rules: Rules,
@@ -156,6 +159,7 @@ impl<'a> Target<'a> {
                 key,
                 sent,
                 unsent,
+                gaps: vec![],
                 is_shared,
                 rules: if is_shared { Rules::of(relation) } else { Rules::NONE },
                 state,
@@ -167,6 +171,26 @@ impl<'a> Target<'a> {
                 memory,
             })
         }
+    }
+
+    pub fn set_gaps(&mut self, gaps: &[(Vec<u8>, Gap)]) {
+        let column = |(name, gap): &(Vec<u8>, Gap)| {
+            GapColumn::new(self.sent.iter().flatten().find(|it| it.name() == name)?.attribute, gap)
+        };
+        self.gaps = gaps.iter().filter_map(column).collect();
+    }
+
+    /// Before [`Self::write`]. Returns whether the new row has got a value that its sender will not have.
+    #[inline]
+    pub fn fill_gaps(&mut self) -> bool {
+        let new = self.slot(Row::New);
+        let found = self.is_found.then(|| self.slot(Row::Found));
+        let mut is_completed = false;
+        for gap in &mut self.gaps {
+            // SAFETY: the slots have rows of the table.
+            is_completed |= unsafe { gap.fill(self.relation.raw, self.state, new, found) };
+        }
+        is_completed
     }
 
     pub fn close(self) {
@@ -327,6 +351,7 @@ impl<'a> Target<'a> {
                 .sent
                 .iter()
                 .flatten()
+                .filter(|it| !self.gaps.iter().any(|gap| gap.hides(it.attribute.attnum)))
                 .map(|it| (&it.attribute, (old[it.position], old_nulls[it.position])));
             let reset = self
                 .unsent

@@ -165,11 +165,6 @@ fn share_refuses_what_it_cannot_promise_and_names_the_remedy() {
         ("SET walgate.node = ' '; CREATE TABLE u (id int PRIMARY KEY)", "walgate.node"),
         ("CREATE TABLE u (id int)", "ADD PRIMARY KEY"),
         ("CREATE TABLE u (id int PRIMARY KEY DEFERRABLE)", "ADD PRIMARY KEY"),
-        ("CREATE TABLE u (id int PRIMARY KEY)", "public.u REPLICA IDENTITY FULL"),
-        (
-            "CREATE TABLE u (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p PARTITION OF u DEFAULT",
-            "public.p REPLICA",
-        ),
         ("CREATE UNLOGGED TABLE u (id int PRIMARY KEY)", "logged"),
         ("CREATE VIEW u AS SELECT 1", "ordinary"),
     ];
@@ -190,8 +185,6 @@ fn share_refuses_what_it_cannot_promise_and_names_the_remedy() {
         assert!(error.code == "55000" && error.hint.contains(remedy), "{table}: {error:?}");
     }
     a.exec("SELECT walgate_mesh.share('t')");
-    assert!(a.error("ALTER TABLE t ALTER id TYPE bigint").hint.contains("unshare"));
-    a.exec("SELECT walgate_mesh.unshare('t'); ALTER TABLE t ALTER id TYPE bigint");
 }
 
 #[test]

@@ -6,22 +6,6 @@ use super::{
 use crate::replicas::wait_for_rows;
 
 #[test]
-fn a_column_is_added_on_one_node_after_the_other() {
-    let [a, b] = nodes(SHARED);
-    link_both_ways(&a, &b);
-    a.exec("INSERT INTO t VALUES (1, 'a')");
-    let add = "ALTER TABLE t ADD note text DEFAULT 'none'";
-    concurrently(&[
-        (&a, &format!("{add}; UPDATE t SET note = 'lost'")),
-        (&b, "UPDATE t SET v = 'b'"),
-    ]);
-    wait_for_rows(&a, ROWS, "1=b");
-    b.exec(add);
-    assert_everywhere(&[&a, &b], "SELECT concat_ws(':', v, note) FROM t", "b:none");
-    assert_eq!(a.value("SELECT lost->>'note' FROM walgate_mesh.conflicts"), "lost");
-}
-
-#[test]
 fn a_node_that_only_reads_keeps_its_own_columns_and_can_rewrite_the_table() {
     let [a, b] = [node("a", SHARED), node("b", STOCK)];
     b.exec(
@@ -54,6 +38,7 @@ fn a_deleted_key_outlasts_a_change_of_its_type() {
     concurrently(&[
         (&b, "UPDATE t SET v = 'b'"),
         (&a, "DELETE FROM t; ALTER TABLE t ALTER id TYPE text"),
+        (&b, "ALTER TABLE t ALTER id TYPE text"),
     ]);
     assert_everywhere(&[&a, &b], ROWS, "");
     [&a, &b].iter().for_each(|node| node.exec("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'"));

@@ -4,6 +4,7 @@ mod conflicts;
 mod constraints;
 mod convergence;
 mod failover;
+mod generated;
 mod links;
 mod mending;
 mod migrations;
@@ -14,8 +15,12 @@ mod provenance;
 mod repack;
 mod rights;
 mod sequences;
+mod shapes;
+mod sharing;
 mod stops;
 mod versions;
+
+use std::collections::BTreeSet;
 
 use walgate_tests::{Cluster, Database, compile_library, wait_until};
 
@@ -121,6 +126,43 @@ fn assert_everywhere(nodes: &[&Cluster], query: &str, expected: &str) {
     for node in nodes {
         assert_eq!(node.connect().column(query).join(" "), expected, "on {}", name(node));
     }
+}
+
+#[track_caller]
+fn assert_equal_everywhere(nodes: &[&Cluster], table: &str) {
+    settle(nodes);
+    assert_equal(nodes, table);
+}
+
+#[track_caller]
+fn assert_equal(nodes: &[&Cluster], table: &str) {
+    let rows = |node: &Cluster| {
+        node.connect().column(&format!("SELECT to_jsonb(it.*)::text FROM {table} it"))
+    };
+    let [first, rest @ ..] =
+        &Vec::from_iter(nodes.iter().map(|it| BTreeSet::from_iter(rows(it))))[..]
+    else {
+        return;
+    };
+    for (node, other) in nodes[1..].iter().zip(rest) {
+        let [lacking, extra] = [first - other, other - first];
+        assert!(
+            lacking == extra,
+            "in {table}, node {} lacks {lacking:#?} and has {extra:#?}",
+            name(node)
+        );
+    }
+}
+
+/// The node's dump restores with no error, and shares the same tables.
+#[track_caller]
+fn assert_restores(node: &Cluster) {
+    let dump = node.client("pg_dump").arg("--no-subscriptions").output().unwrap();
+    assert!(dump.status.success());
+    let copy = node.create_database("restored");
+    copy.psql(dump.stdout);
+    let triggers = "SELECT concat_ws(' ', tgrelid::regclass, tgname, tgenabled, tgargs) FROM pg_trigger WHERE tgname LIKE 'walgate%' ORDER BY 1";
+    assert_eq!(copy.connect().column(triggers), node.connect().column(triggers));
 }
 
 /// Waits until the view `problems` has a row that says this.

@@ -44,7 +44,8 @@ fn it_writes_only_to_the_subscriptions_tables() {
     let [a, b] = nodes(SHARED);
     link(&a, &b);
     for node in [&a, &b] {
-        node.exec(&SHARED.replace(" t ", " later ").replace("'t'", "'later'"));
+        node.exec("CREATE TABLE later (id int PRIMARY KEY, v text)");
+        node.exec("SELECT walgate_mesh.share('later')");
     }
     a.exec("INSERT INTO later VALUES (1, 'a'); INSERT INTO t VALUES (1, 'a')");
     b.wait_for_log("does not have table \"public.later\"");
