@@ -1,10 +1,11 @@
 //! The tables that a call is about, with all that is needed to read their past rows.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, RelFileNode};
+use walgate_core::model::{Lsn, RelFileNode, Timestamp, Xid};
 use walgate_core::schema::Difference;
 
 use super::commits::Commit;
@@ -12,6 +13,9 @@ use super::demand::Demand;
 use super::period::Period;
 use super::scope::Scope;
 use super::table::{Incident, TableHistory};
+use super::undos::Undo;
+use crate::pg::backend::strings::sql_name;
+use crate::pg::backend::time;
 
 pub struct Past<'a> {
     pub period: Period<'a>,
@@ -58,9 +62,37 @@ impl<'a> Past<'a> {
     pub fn require_no_detour(&self, table: &TableHistory) -> Result<()> {
         let Some(detour) = table.changed_detour else { return Ok(()) };
         let reason = format!("table {} was altered", table.schema.name);
-        let who = who(table.detours[detour].rescue);
-        Err(self
-            .refuse(reason, Some(format!("{who} undid a rewrite, which can change every value."))))
+        let detour = &table.detours[detour];
+        let detail =
+            format!("{} undid a rewrite, which can change every value.", who(detour.rescue));
+        let rewrite = detour.generations[0].maker.filter(|it| !it.is_own());
+        let (Some(rewrite), Scope::Transactions(_)) = (rewrite, &self.period.scope) else {
+            return Err(self.refuse(reason, Some(detail)));
+        };
+        let hint = format!(
+            "Copy the rows back from before that rewrite: SELECT * FROM walgate.as_of(NULL::{}, '{}');",
+            sql_name(&table.schema.name),
+            time::iso(Timestamp(rewrite.time.0 - 1))
+        );
+        Err(self.period.scope.refuse_with_hint(&reason, Some(detail), hint))
+    }
+
+    /// The call that undoes the subjects with some other transactions, and with the undos of those.
+    pub fn hint_to_undo(&self, others: impl IntoIterator<Item = Xid>) -> Result<String> {
+        let mut all = BTreeSet::from_iter(others);
+        let none = BTreeSet::new();
+        let subjects =
+            if let Scope::Transactions(xids) = &self.period.scope { xids } else { &none };
+        all.retain(|xid| !subjects.contains(xid));
+        Undo::complete(&self.period, &mut all)?;
+        all.extend(subjects);
+        if all.contains(&Commit::OWN.xid) {
+            return Ok("Roll it back, and try again.".into());
+        }
+        let list = Vec::from_iter(all.iter().map(Xid::to_string)).join(",");
+        Ok(format!(
+            "Nothing was changed. To undo them all as one: SELECT * FROM walgate.rescue('{{{list}}}');"
+        ))
     }
 
     pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
@@ -71,7 +103,11 @@ impl<'a> Past<'a> {
 impl Scope {
     /// The refusal for a migration that the caller cannot bear.
     pub fn refuse_incident(&self, table: &TableHistory, incident: &Incident) -> Error {
+        let is_return = table.generations.iter().any(|it| it.is_return && it.from == incident.lsn);
         let (what, how) = match incident.difference {
+            Difference::Converted(_) | Difference::Rewritten if is_return => {
+                ("altered", "undid a rewrite, which can change every value")
+            }
             Difference::Dropped => ("dropped", "dropped it, which puts no rows in the WAL"),
             Difference::Truncated => ("truncated", "truncated it, which puts no rows in the WAL"),
             Difference::Converted(_) => {

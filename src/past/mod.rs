@@ -17,6 +17,7 @@
 //! | `returns` | What was written to a table while it was in files that a rescue has now left |
 //! | `subjects` | All of that for some transactions, or for a table |
 //! | `truncations`, `restarts`, `revivals` | What the subjects removed without writing it to the WAL |
+//! | `undos`, `graves`, `widening` | The earlier undos, the rows that they put back, and the WAL that shows those |
 //! | `values`, `toast`, `kept_toast` | The values in a past row |
 //! | `lineage`, `later` | Which changes belong to one row, and who has written one since |
 //! | `changes`, `history`, `pending`, `log` | The answers of the SQL functions |
@@ -30,6 +31,7 @@ mod demand;
 mod eras;
 mod family;
 mod gaps;
+mod graves;
 pub mod history;
 mod kept_toast;
 mod later;
@@ -56,16 +58,19 @@ mod subjects;
 mod table;
 mod toast;
 mod truncations;
+mod undos;
 mod values;
 mod walk;
+mod widening;
 
 pub use self::catalog::Viewpoint;
 pub use self::catalog_writes::{CatalogWrite, CatalogWrites, STATISTICS, file_of};
-pub use self::context::Past;
+pub use self::context::{Past, who};
 pub use self::eras::LastRows;
+pub use self::graves::{Grave, Graves};
 pub use self::later::LaterCommits;
 pub use self::later_rows::LaterChange;
-pub use self::lineage::{Lineage, Story};
+pub use self::lineage::{Gift, Lineage, Loss, Story};
 pub use self::period::{Now, Period, scratch, undone_since};
 pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
@@ -77,4 +82,6 @@ pub use self::scope::Scope;
 pub use self::subjects::{Accident, of_tables, of_transactions};
 pub use self::table::TableHistory;
 pub use self::truncations::{Removed, Truncation};
+pub use self::undos::Undo;
 pub use self::values::{Hasher, Row, Values, Version, unless_lost};
+pub use self::widening::widen;

@@ -134,7 +134,10 @@ fn require_traceable(past: &Past, table: &TableHistory, detour: &Detour) -> Resu
         {
             let what = if generation.is_emptied { "truncated" } else { "rewritten" };
             let detail = format!("{} did that, and must be undone as well.", who(other));
-            return Err(past.refuse(format!("table {name} has been {what} since"), Some(detail)));
+            let rewrites = detour.generations.iter().filter(|it| it.is_emptied || it.is_rewritten);
+            let hint = past.hint_to_undo(rewrites.filter_map(|it| Some(it.maker?.xid)))?;
+            let reason = format!("table {name} has been {what} since");
+            return Err(past.period.scope.refuse_with_hint(&reason, Some(detail), hint));
         }
     }
     Ok(())

@@ -1,51 +1,79 @@
-//! The columns that subjects dropped, and that the calling transaction has made live again.
+//! The times for which columns were dropped, until a rescue made them live again.
 
+use walgate_core::error::Result;
 use walgate_core::model::Lsn;
-use walgate_core::schema::Difference;
 
 use super::commits::Commit;
 use super::context::Past;
 use super::scope::Scope;
-use super::table::TableHistory;
+use super::table::{ColumnName, TableHistory};
 
 #[derive(Clone, Copy)]
 pub struct Revival {
     pub position: usize,
-    /// Of the drop.
-    pub lsn: Lsn,
-    pub commit: Commit,
+    /// `None` if that is before the period.
+    pub dropper: Option<Commit>,
+    pub dropped_at: Lsn,
+    pub rescue: Commit,
+    pub restored_at: Lsn,
+    /// Whether that is the caller's rescue, which has yet to give the rows their values.
+    pub is_current: bool,
 }
 
 impl Revival {
-    /// In the order of their drops. Only an undo has any.
-    pub fn of(past: &Past, table: &TableHistory) -> Vec<Self> {
-        let is_undo = matches!(past.period.scope, Scope::Transactions(_));
-        let last = |difference| table.incidents.iter().rfind(|it| it.difference == difference);
-        let restored = table.incidents.iter().filter_map(|it| match it.difference {
-            Difference::ColumnRestored(position) if is_undo && it.commit.is_own() => Some(position),
-            _ => None,
-        });
-        let revival = |position: usize| {
-            let drop = last(Difference::ColumnDropped(position))?;
-            let is_stored = !table.is_dropped && table.schema.columns[position].is_stored();
-            let revival = Self { position, lsn: drop.lsn, commit: drop.commit };
-            (is_stored && past.is_subject(drop)).then_some(revival)
-        };
-        let mut found = Vec::from_iter(restored.filter_map(revival));
-        found.sort_by_key(|it| (it.lsn, it.position));
-        found.dedup_by_key(|it| it.position);
-        found
+    /// Those of each column that the caller is restoring, or that a subject's rows may lack. Only an undo
+    /// has any.
+    pub fn of(past: &Past, table: &TableHistory) -> Result<Vec<Self>> {
+        let Scope::Transactions(xids) = &past.period.scope else { return Ok(vec![]) };
+        let mut found = vec![];
+        for position in table.schema.stored_columns().filter(|_| !table.is_dropped) {
+            let revival = |pair: &[ColumnName]| {
+                let (drop, rescue) = (&pair[0], pair[1].commit?);
+                drop.name.is_none().then(|| Self {
+                    position,
+                    dropper: drop.commit,
+                    dropped_at: drop.lsn,
+                    rescue,
+                    restored_at: pair[1].lsn,
+                    is_current: rescue.is_own()
+                        && drop.commit.is_some_and(|it| past.period.scope.is_subject(it)),
+                })
+            };
+            let own = Vec::from_iter(table.origins[position].names.windows(2).filter_map(revival));
+            let mut matters = own.iter().any(|it| it.is_current);
+            for it in own.iter().filter(|it| it.follows_a_change(table)) {
+                for &xid in xids {
+                    let commit = past.period.commit_of(xid)?;
+                    matters |= commit.is_some_and(|commit| commit.lsn > it.dropped_at);
+                }
+            }
+            found.extend(own.into_iter().filter(|_| matters));
+        }
+        Ok(found)
     }
 
-    /// Tells each table of its first such drop, from which on everyone's changes matter.
-    pub fn note_all(past: &mut Past) {
-        for position in 0..past.tables.len() {
-            let table = &past.tables[position];
-            if let Some(first) =
-                Self::of(past, table).first().filter(|_| table.schema.file.is_some())
-            {
-                past.tables[position].note_change(first.lsn, first.commit);
+    /// Whether a subject had changed the table by its end.
+    pub fn follows_a_change(&self, table: &TableHistory) -> bool {
+        table.first_change.is_some_and(|(first, _)| first < self.restored_at)
+    }
+
+    /// Whether a row that was written then has no value for the column.
+    pub fn covers(&self, lsn: Lsn) -> bool {
+        self.dropper.is_some() && (self.dropped_at..self.restored_at).contains(&lsn)
+    }
+
+    /// Tells each table of the drops that the caller is undoing, from which on everyone's changes matter.
+    pub fn note_all(past: &mut Past) -> Result<()> {
+        for place in 0..past.tables.len() {
+            for it in Self::of(past, &past.tables[place])? {
+                let table = &mut past.tables[place];
+                if let (Some(dropper), true, Some(_)) =
+                    (it.dropper, it.is_current, table.schema.file)
+                {
+                    table.note_change(it.dropped_at, dropper);
+                }
             }
         }
+        Ok(())
     }
 }

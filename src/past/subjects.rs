@@ -70,15 +70,30 @@ pub fn of_transactions<'a>(
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
 ) -> Result<Accident<'a>> {
+    of_transactions_with(catalog, slot, xids, &BTreeSet::new())
+}
+
+/// The period also has the `earlier` transactions, which are no subjects.
+pub(super) fn of_transactions_with<'a>(
+    catalog: Catalog<'a>,
+    slot: Option<&Slot>,
+    xids: &BTreeSet<Xid>,
+    earlier: &BTreeSet<Xid>,
+) -> Result<Accident<'a>> {
     slot.map_or(Ok(()), Slot::require_readable)?;
     let ((period, history, demand), found) = with_locks(catalog, |now| {
-        let (period, Subjects { writers, last, .. }) = Period::of_transactions(now, slot, xids)?;
+        let (mut period, Subjects { writers, last, .. }) =
+            Period::of_transactions(now, slot, &(xids | earlier))?;
+        period.scope = Scope::Transactions(xids.clone());
         let mut demand = Demand::new(&period);
         demand.add(
             &period,
             period.start..last,
             |summary| summary.writers.intersects(&writers),
-            |_, writer| Ok(writers.contains(writer)),
+            |_, writer| {
+                Ok(writers.contains(writer)
+                    && (earlier.is_empty() || period.subject_of(writer)?.is_some()))
+            },
         )?;
         let history = CatalogHistory::read(&period, false)?;
         let tables = tables_of_subjects(&period, &history, &demand);

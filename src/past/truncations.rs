@@ -33,11 +33,17 @@ pub enum Removed {
 impl Truncation {
     /// In the order of the tables, and then in the WAL's. Their files stay until the transaction ends.
     pub fn all(past: &Past) -> Result<Vec<Self>> {
+        Self::by(past, |_, commit| past.period.scope.is_subject(commit))
+    }
+
+    /// Likewise, of the transactions that are chosen for a table.
+    pub fn by(past: &Past, is_chosen: impl Fn(usize, Commit) -> bool) -> Result<Vec<Self>> {
         let mut found = vec![];
         for (position, table) in past.tables.iter().enumerate() {
             for (generation, next) in table.generations.iter().skip(1).enumerate() {
-                let subject = next.maker.filter(|&it| past.period.scope.is_subject(it));
-                if let Some(commit) = subject.filter(|_| next.is_emptied) {
+                if let Some(commit) =
+                    next.maker.filter(|&it| next.is_emptied && is_chosen(position, it))
+                {
                     let rows = Removed::of(table, generation, commit);
                     found.push(Self { table: position, generation, lsn: next.from, commit, rows });
                 }

@@ -10,6 +10,7 @@ mod carry_over;
 mod copies;
 mod ddl;
 mod effect;
+mod lost_values;
 mod plan;
 mod planner;
 mod refusals;

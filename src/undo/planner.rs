@@ -1,6 +1,6 @@
 //! Makes the plan of an undo from the past of its transactions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roaring::RoaringBitmap;
 use walgate_core::error::{Error, Result};
@@ -10,11 +10,10 @@ use walgate_core::user_text::quoted_bytes;
 
 use super::effect::{self, Effect, Picks};
 use super::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Plan, Refill, Store, TablePlan};
-use super::refusals;
-use super::{apply, copies, ddl};
+use super::{apply, copies, ddl, lost_values, refusals};
 use crate::past::{
-    Accident, Lineage, Past, Removed, Restart, Revival, Row, SequenceState, Story, TableHistory,
-    Truncation, Values, Version, scratch, unless_lost,
+    Accident, Gift, Lineage, Loss, Past, Removed, Restart, Revival, Row, SequenceState, Story,
+    TableHistory, Truncation, Values, Version, scratch, unless_lost, widen,
 };
 use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::Catalog;
@@ -43,7 +42,7 @@ pub enum Ddl {
 
 /// Changes nothing. Fails unless all of the transactions can be undone exactly.
 pub fn plan<'a>(
-    mut accident: Accident<'a>,
+    accident: Accident<'a>,
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
@@ -51,8 +50,9 @@ pub fn plan<'a>(
     ddl: &Ddl,
 ) -> Result<Planned<'a>> {
     let catalog = accident.past.period.catalog;
+    let mut accident = widen(accident, xids)?;
     let truncations = Truncation::note_all(&mut accident.past)?;
-    Revival::note_all(&mut accident.past);
+    Revival::note_all(&mut accident.past)?;
     let left_out = match ddl {
         Ddl::LeftOut => ddl::leave_out(&accident.past, xids, is_script)?,
         _ => None,
@@ -97,7 +97,9 @@ pub fn plan<'a>(
             planner.add(lineage.values, &journey)?;
         }
     }
-    let Planner { mut tables, mut lines, sources, defaulted, .. } = planner;
+    let Planner { mut tables, mut lines, sources, defaulted, mut losses, .. } = planner;
+    losses.append(&mut lineage.losses);
+    warnings.extend(lost_values::check(&past, &losses, on_conflict)?);
     for (table, &source) in tables.iter_mut().zip(&sources) {
         match table.is_keyless {
             true if is_script => copies::count_bystanders(&mut lineage, source, table, &mut lines)?,
@@ -110,10 +112,15 @@ pub fn plan<'a>(
             _ => {}
         }
     }
-    for (table, positions) in tables.iter().zip(defaulted) {
+    for (table, positions) in sources.iter().map(|&it| &past.tables[it]).zip(defaulted) {
         warnings.extend(positions.iter().map(|position| {
             let column = quoted_bytes(&table.schema.columns[position].name);
             let name = &table.schema.name;
+            if table.origins[position].names.iter().any(|it| it.name.is_none()) {
+                return format!(
+                    "restored rows that never had column {column} of table {name} get its default"
+                );
+            }
             format!(
                 "column {column} was added to table {name} since, and restored rows get its default"
             )
@@ -179,6 +186,10 @@ struct Planner {
     sources: Vec<usize>,
     needs_content: Vec<bool>,
     defaulted: Vec<ColumnSet>,
+    /// Likewise, the revived columns whose drop is before the period.
+    unreached: Vec<Vec<Revival>>,
+    /// By the past's table and by column.
+    losses: BTreeMap<(usize, usize), Loss>,
 }
 
 /// One row's versions, under the columns of one table.
@@ -194,9 +205,9 @@ impl<'a> Versions<'a> {
         let read = |story: &'a Story, version: &'a Option<Version>| {
             let Some(version) = version else { return Ok::<_, Error>(None) };
             let mut row = Row::of(&tables[story.table], version)?;
-            for (position, donor) in &story.donors {
-                if let Some(donor) = donor.as_ref().filter(|donor| donor.id < version.id) {
-                    row.refill(*position, &Row::of(&tables[story.table], donor)?);
+            for gift in story.gifts.iter().filter(|gift| gift.is_for(version)) {
+                if let Some(donor) = &gift.donor {
+                    row.refill(gift.position, &Row::of(&tables[story.table], donor)?);
                 }
             }
             Ok(Some(row.seen_in(&tables[seen_in])))
@@ -237,6 +248,8 @@ impl Planner {
             sources: vec![],
             needs_content: vec![],
             defaulted: vec![],
+            unreached: vec![],
+            losses: BTreeMap::new(),
         };
         for (source, table) in past.tables.iter().enumerate() {
             let is_restored = table.first_change.is_some() && !table.is_dropped;
@@ -250,6 +263,9 @@ impl Planner {
                     .needs_content
                     .push(is_keyless && (is_script || lineage.has_later_changes(source)));
                 planner.defaulted.push(ColumnSet::default());
+                let mut revivals = Revival::of(past, table)?;
+                revivals.retain(|it| it.dropper.is_none() && it.follows_a_change(table));
+                planner.unreached.push(revivals);
             }
         }
         Ok(planner)
@@ -273,8 +289,18 @@ impl Planner {
         let versions = Versions::of(&past.tables, journey, source)?;
         let Some(mut effect) = effect::net(values, &versions.steps)? else { return Ok(()) };
         let action = effect.action;
-        for (position, _) in last.donors.iter().filter(|(_, donor)| donor.is_none()) {
-            effect.restored[*position] = None;
+        for gift in last.gifts.iter().filter(|it| it.is_lasting() && it.donor.is_none()) {
+            effect.restored[gift.position] = None;
+            if action == Action::Insert {
+                self.note_loss(last, gift);
+            }
+        }
+        for &Revival { position, .. } in &self.unreached[place] {
+            if action == Action::Insert
+                && effect.restored[position].is_some_and(|row| row.is_null_or_missing(position))
+            {
+                self.losses.insert((source, position), Loss::Unreached);
+            }
         }
         let mut line = self.line(values, place, last, &versions, effect)?;
         if action == Action::Update && first.table != last.table {
@@ -284,25 +310,34 @@ impl Planner {
         self.tables[place].push(&mut self.lines, action, &line)
     }
 
+    fn note_loss(&mut self, story: &Story, gift: &Gift) {
+        if let Some(undo) = &gift.lost_by {
+            let loss = || Loss::Untraced(undo.clone());
+            self.losses.entry((story.table, gift.position)).or_insert_with(loss);
+        }
+    }
+
     /// A row that `is_new` is to be deleted, and needs no default unless that is skipped.
     fn add_refill(&mut self, values: &mut Values, story: &Story, is_new: bool) -> Result<()> {
+        let due = Vec::from_iter(story.gifts.iter().filter(|it| it.is_due));
         let (Some(place), Some(location), false) =
-            (self.places[story.table], story.location, story.donors.is_empty())
+            (self.places[story.table], story.location, due.is_empty())
         else {
             return Ok(());
         };
+        due.iter().filter(|_| !is_new).for_each(|gift| self.note_loss(story, gift));
         let (table, history) = (&mut self.tables[place], &values.past.tables[story.table]);
         let (mut donors, mut defaulted) = (vec![], ColumnSet::default());
-        for (position, donor) in &story.donors {
-            match donor {
-                Some(donor) => donors.push((*position, Row::of(history, donor)?)),
-                None => defaulted.insert(*position),
+        for gift in &due {
+            match &gift.donor {
+                Some(donor) => donors.push((gift.position, Row::of(history, donor)?)),
+                None => defaulted.insert(gift.position),
             }
         }
         let mut picks = vec![None; table.layouts.len()];
         donors.iter().for_each(|(position, donor)| picks[*position] = Some(donor));
         let mut refill = Refill { location, values: image(values, table, &picks)?, defaulted };
-        if is_new && donors.len() < story.donors.len() {
+        if is_new && donors.len() < due.len() {
             let defaulted = std::mem::take(&mut refill.defaulted);
             let late = Refill { location, values: Image::default(), defaulted };
             table.late_refills.push(&mut self.lines, &late)?;

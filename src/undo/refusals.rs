@@ -2,9 +2,10 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::schema::Difference;
+use walgate_core::user_text::quoted_bytes;
 
 use super::plan::OnConflict;
-use crate::past::{Accident, Past, Removed, Truncation};
+use crate::past::{Accident, Past, Removed, Revival, TableHistory, Truncation, who};
 
 /// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked.
 pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
@@ -31,6 +32,9 @@ pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>
                 other => other.keeps_rows(),
             };
             if !is_harmless {
+                if incident.commit.is_own() {
+                    require_not_copied(past, table)?;
+                }
                 return Err(past.refuse_incident(table, incident));
             }
         }
@@ -53,6 +57,32 @@ pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>
         warnings.push("the large objects that were removed or overwritten are not restored".into());
     }
     Ok(warnings)
+}
+
+/// A dropped column's values are followed only within one file.
+fn require_not_copied(past: &Past, table: &TableHistory) -> Result<()> {
+    for revival in Revival::of(past, table)?.iter().filter(|it| it.is_current) {
+        let mut pairs = table.generations.iter().zip(table.generations.iter().skip(1));
+        let copy = pairs.find(|(_, copy)| revival.covers(copy.from) && !copy.is_emptied);
+        let Some((before, copy, maker)) = copy.and_then(|(a, b)| Some((a, b, b.maker?))) else {
+            continue;
+        };
+        let how = match () {
+            _ if before.is_logged != copy.is_logged => "made it logged or unlogged",
+            _ if copy.is_rewritten => "rewrote it by ALTER TABLE",
+            _ if before.file.tablespace != copy.file.tablespace => "moved it to another tablespace",
+            _ => "copied it, as VACUUM FULL, CLUSTER and pg_repack do",
+        };
+        let column = quoted_bytes(&table.schema.columns[revival.position].name);
+        let reason = format!(
+            "table {} has been rewritten since column {column} was dropped",
+            table.schema.name
+        );
+        let detail =
+            format!("{} {how}. A dropped column's values do not outlast that.", who(maker));
+        return Err(past.refuse(reason, Some(detail)));
+    }
+    Ok(())
 }
 
 /// A truncated table's rows are in a kept file, which only a superuser's `rescue` reads.

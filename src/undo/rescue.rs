@@ -12,6 +12,7 @@ use super::plan::OnConflict;
 use super::planner::{self, Ddl};
 use crate::past::{self, Accident};
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::labels::Enums;
 use crate::pg::slot::Slot;
 
 /// The tables' writers go on while the WAL is read, and wait only while the plan is applied.
@@ -28,7 +29,11 @@ pub fn rescue(
         return undo_rows(accident, slot, xids, on_conflict, &Ddl::LeftOut);
     }
     let mut undoer = Undoer::default();
+    let mut enums = Enums::default();
     loop {
+        if accident.past.tables.iter().any(|it| it.generations.len() > 1) {
+            enums.read(catalog)?;
+        }
         let undone = accident.past.period.undone()?;
         let unfinished = match undoer.step(&accident.past, xids, on_conflict)? {
             Step::NotNeeded => return undo_rows(accident, slot, xids, on_conflict, &Ddl::Harmless),
@@ -44,7 +49,7 @@ pub fn rescue(
             let has_returns = accident.past.tables.iter().any(|it| !it.detours.is_empty());
             let mut rows = undo_rows(accident, slot, xids, on_conflict, &Ddl::TakenBack(undone))?;
             if has_returns {
-                rows.extend(carry_over(catalog, slot, xids, on_conflict)?);
+                rows.extend(carry_over(catalog, slot, xids, on_conflict, enums)?);
             }
             return unfinished.finish(catalog, rows);
         }

@@ -1,7 +1,7 @@
-//! What rows have lost to a dropped column, which the caller's rescue has made live again.
+//! What rows have lost to a dropped column that is live again.
 //!
 //! A row keeps its value until its first update after the drop. The version that this replaces is the
-//! *donor* of the value. A row that was inserted after the drop has none.
+//! *donor* of the value. A row that was inserted after the drop has none, unless an undo put it back.
 
 use walgate_core::error::Result;
 use walgate_core::scratch::{Position, Scratch, SparseArray};
@@ -9,23 +9,40 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::pg::datum::tuple_store::TupleId;
 
-/// The table's drops are numbered in the WAL's order, and a version's *epoch* is how many came before it.
+/// A run of a row's versions that lack one column.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Lack {
+    earlier: Position,
+    pub position: u64,
+    pub donor: TupleId,
+    /// The first of them, and the version that ended the run.
+    pub from: TupleId,
+    pub until: TupleId,
+    /// The number, from 1, of an undo that put the row back from a version which is not known.
+    pub undo: u64,
+}
+
+/// Where a new version has its values from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// The one that it replaces, which is none for an insert.
+    Replaced(TupleId),
+    /// One that an undo has put back, with what [`Donors::state`] said of that.
+    PutBack(TupleId, Position),
+    /// The place of an undo.
+    Unknown(usize),
+}
+
+/// A version's *epoch* is how many drops and restorations of the table's columns came before it.
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Latest {
     epoch: u64,
-    donor: Position,
+    lacks: Position,
 }
 
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Donor {
-    earlier: Position,
-    /// It has the columns of the drops from this one up to those of the next donor.
-    epoch: u64,
-    tuple: TupleId,
-}
-
+/// A list only grows at its head, so an older head still shows the row as it was.
 pub struct Donors {
     rows: SparseArray<Latest>,
     lists: Scratch,
@@ -36,30 +53,66 @@ impl Donors {
         Self { rows: SparseArray::new(scratch()), lists: scratch() }
     }
 
-    /// For each new version of a row. `old` stores the one that it replaces, which is none for an insert.
+    /// Of the row's latest version.
+    pub fn epoch(&mut self, row: u32) -> Result<usize> {
+        Ok(self.rows.get(row.into())?.epoch as usize)
+    }
+
+    pub fn state(&mut self, row: u32) -> Result<Position> {
+        Ok(self.rows.get(row.into())?.lacks)
+    }
+
+    /// For a version in another epoch than the last, or one that has been put back. It lacks `dropped`.
     pub fn note(
         &mut self,
         row: u32,
         epoch: usize,
-        old: impl FnOnce() -> Result<TupleId>,
+        dropped: &[usize],
+        new: TupleId,
+        source: Source,
     ) -> Result<()> {
-        let latest = self.rows.get(row.into())?;
-        if latest.epoch == epoch as u64 {
-            return Ok(());
+        let mut head = self.state(row)?;
+        let mut known = self.open(head)?;
+        let is_ended = |lack: &mut Lack| {
+            !matches!(source, Source::Replaced(_)) || !dropped.contains(&(lack.position as usize))
+        };
+        for lack in known.extract_if(.., is_ended) {
+            head = self.lists.add(&Lack { earlier: head, until: new, ..lack })?;
         }
-        let donor = Donor { earlier: latest.donor, epoch: latest.epoch, tuple: old()? };
-        self.rows.set(row.into(), &Latest { epoch: epoch as u64, donor: self.lists.add(&donor)? })
+        let (donor, undo, inherited) = match source {
+            Source::Replaced(old) => (old, 0, vec![]),
+            Source::PutBack(version, state) => (version, 0, self.open(state)?),
+            Source::Unknown(undo) => (TupleId::default(), undo as u64 + 1, vec![]),
+        };
+        for position in dropped.iter().map(|&it| it as u64) {
+            let find = |lacks: &[Lack]| lacks.iter().find(|it| it.position == position).copied();
+            if find(&known).is_none() {
+                let (donor, undo) =
+                    find(&inherited).map_or((donor, undo), |it| (it.donor, it.undo));
+                let until = TupleId::default();
+                let lack = Lack { earlier: head, position, donor, from: new, until, undo };
+                head = self.lists.add(&lack)?;
+            }
+        }
+        self.rows.set(row.into(), &Latest { epoch: epoch as u64, lacks: head })
     }
 
-    /// Each drop that the row's latest version comes after, with its donor.
-    pub fn of(&mut self, row: u32) -> Result<Vec<(usize, TupleId)>> {
-        let Latest { mut epoch, mut donor } = self.rows.get(row.into())?;
-        let mut found = vec![];
-        while donor != 0 {
-            let next: Donor = self.lists.get(donor)?;
-            found.extend((next.epoch..epoch).map(|drop| (drop as usize, next.tuple)));
-            (epoch, donor) = (next.epoch, next.earlier);
+    /// Newest first.
+    pub fn all(&mut self, mut state: Position) -> Result<Vec<Lack>> {
+        let mut found: Vec<Lack> = vec![];
+        while state != 0 {
+            let lack: Lack = self.lists.get(state)?;
+            if !found.iter().any(|it| (it.position, it.from) == (lack.position, lack.from)) {
+                found.push(lack);
+            }
+            state = lack.earlier;
         }
         Ok(found)
+    }
+
+    fn open(&mut self, state: Position) -> Result<Vec<Lack>> {
+        let mut lacks = self.all(state)?;
+        lacks.retain(|it| it.until.get().is_none());
+        Ok(lacks)
     }
 }

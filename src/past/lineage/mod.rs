@@ -6,8 +6,12 @@
 //! rows are followed.
 
 mod donors;
+mod revived;
 mod truncate;
 
+use std::collections::BTreeMap;
+
+use roaring::RoaringBitmap;
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Oid, RelFileNode, Tid, Xid};
@@ -17,12 +21,14 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use self::donors::Donors;
 use super::commits::Commit;
 use super::demand::FileNumbers;
+use super::graves::Graves;
 use super::period::scratch;
 use super::replay::{Change, Tag, Tags, Visitor, replay};
 use super::revivals::Revival;
 use super::scope::Scope;
 use super::table::TableHistory;
 use super::truncations::Truncation;
+use super::undos::Undo;
 use super::values::{Row, Values, Version, unless_lost};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::datum::tuple::StoredTuple;
@@ -58,6 +64,8 @@ struct Entry {
     next: u32,
     /// Its number in the partition that a subject moved it to.
     successor: u32,
+    /// The number, from 1, of the first undo that matters of its last change.
+    undo: u32,
     /// Something other than a subject has written the row since a subject last did.
     is_interrupted: u8,
     is_gone: u8,
@@ -87,9 +95,41 @@ pub struct Story {
     pub successor: Option<u32>,
     /// Where it is now and who wrote that, unless the table has been rewritten since.
     pub location: Option<(Tid, Xid)>,
-    /// Each revived column that its last version lacks, with the version that has the value. The later
-    /// ones lack it too. There is none if the row was inserted after the drop.
-    pub donors: Vec<(usize, Option<Version>)>,
+    pub gifts: Vec<Gift>,
+}
+
+/// The value of a revived column, for a run of a row's versions that were written while that was dropped.
+pub struct Gift {
+    pub position: usize,
+    /// The version that has it. There is none if the row was inserted after the drop.
+    pub donor: Option<Version>,
+    from: TupleId,
+    until: Option<TupleId>,
+    /// Whether the caller's rescue must write it to the row.
+    pub is_due: bool,
+    /// An undo that put the row back from a version which is not known.
+    pub lost_by: Option<Undo>,
+}
+
+impl Gift {
+    pub fn is_for(&self, version: &Version) -> bool {
+        self.from <= version.id && self.until.is_none_or(|until| version.id < until)
+    }
+
+    /// Whether the row's last version is among them.
+    pub fn is_lasting(&self) -> bool {
+        self.until.is_none()
+    }
+}
+
+/// Why some values of a revived column are not known.
+pub enum Loss {
+    /// This undo put rows back without it.
+    Untraced(Undo),
+    /// This undo left it as an undone update had set it.
+    Stale(Undo),
+    /// Its drop is before the period.
+    Unreached,
 }
 
 #[derive(Default)]
@@ -121,6 +161,12 @@ pub struct Lineage<'v, 'p> {
     moving: FxHashMap<Xid, (u32, Oid)>,
     tags: Option<Tags>,
     donors: Donors,
+    graves: Graves,
+    /// The undo that has deleted each key while it carried later writes over.
+    vacated: DigestMap<i64>,
+    undone: RoaringBitmap,
+    /// By table and column.
+    pub losses: BTreeMap<(usize, usize), Loss>,
 }
 
 impl<'v, 'p> Lineage<'v, 'p> {
@@ -128,27 +174,38 @@ impl<'v, 'p> Lineage<'v, 'p> {
         let past = values.past;
         let scratch = || scratch(past.period.catalog);
         let is_undo = matches!(past.period.scope, Scope::Transactions(_));
-        let state = |table: &TableHistory| TableState {
-            is_counted: is_undo && table.first_change.is_some() && table.key().is_none(),
-            revivals: Revival::of(past, table),
-            ..TableState::default()
+        let state = |table: &TableHistory| {
+            Ok(TableState {
+                is_counted: is_undo && table.first_change.is_some() && table.key().is_none(),
+                revivals: Revival::of(past, table)?,
+                ..TableState::default()
+            })
         };
         let mut lineage = Self {
             values,
             entries: scratch(),
             count: 0,
             others: scratch(),
-            tables: past.tables.iter().map(state).collect(),
+            tables: past.tables.iter().map(state).collect::<Result<_>>()?,
             carried: DigestMap::new(scratch),
             surplus: DigestMap::new(scratch),
             moving: FxHashMap::default(),
             tags: None,
             donors: Donors::new(scratch),
+            graves: Graves::new(&past.period, Undo::all(&past.period)?),
+            vacated: DigestMap::new(scratch),
+            undone: past.period.undone()?,
+            losses: BTreeMap::new(),
         };
-        for truncation in Truncation::all(past)? {
-            let first = past.tables[truncation.table].first_change;
-            if first.is_some_and(|(first, _)| first <= truncation.lsn) {
-                lineage.tables[truncation.table].truncations.push(truncation);
+        let is_undone = |lineage: &Self, table, commit| !lineage.undos_of(table, commit).is_empty();
+        let is_chosen = |table, commit| {
+            past.period.scope.is_subject(commit) || is_undone(&lineage, table, commit)
+        };
+        for truncation in Truncation::by(past, is_chosen)? {
+            let Truncation { table, lsn, commit, .. } = truncation;
+            let first = past.tables[table].first_change;
+            if first.is_some_and(|(first, _)| first <= lsn || is_undone(&lineage, table, commit)) {
+                lineage.tables[table].truncations.push(truncation);
             }
         }
         lineage.demand_later_changes()?;
@@ -184,6 +241,16 @@ impl<'v, 'p> Lineage<'v, 'p> {
         )
     }
 
+    /// The undos of a transaction that could not write all of a table's columns.
+    #[inline]
+    fn undos_of(&self, table: usize, commit: Commit) -> Vec<usize> {
+        let state = &self.tables[table];
+        match state.revivals.is_empty() {
+            true => vec![],
+            false => self.graves.undos_of(commit, |lsn| state.lacks_at(lsn)),
+        }
+    }
+
     pub fn count(&self) -> u32 {
         self.count
     }
@@ -205,21 +272,14 @@ impl<'v, 'p> Lineage<'v, 'p> {
             steps.push([self.values.load(step.old)?, self.values.load(step.new)?]);
         }
         let is_located = entry.is_gone == 0 && entry.is_carried == 0;
-        let revivals = &self.tables[entry.table as usize].revivals;
-        let mut donors = vec![];
-        if !revivals.is_empty() {
-            for (drop, tuple) in self.donors.of(number)? {
-                donors.push((revivals[drop].position, self.values.load(tuple)?));
-            }
-        }
         Ok(Story {
-            donors,
+            gifts: self.gifts(entry.table as usize, number)?,
             table: entry.table as usize,
             steps,
             subject: entry.subject,
             later: if is_changed_since { self.values.load(entry.latest)? } else { None },
             is_gone: entry.is_gone != 0,
-            has_left: entry.has_left != 0,
+            has_left: entry.has_left != 0 && entry.subject != 0,
             is_doubtful: entry.is_doubtful != 0,
             has_arrived: entry.has_arrived != 0,
             successor: Some(entry.successor).filter(|&number| number != 0),
@@ -387,18 +447,18 @@ impl<'v, 'p> Lineage<'v, 'p> {
         Ok((self.count, Entry { table: table as u32, is_interrupted: 1, ..Entry::new_zeroed() }))
     }
 
-    /// Notes a subject's change. `old` stores the version that it replaced.
+    /// Notes a subject's change. `old` is needed only at the start of a run.
     #[inline]
     fn add_step(
         &mut self,
         entry: &mut Entry,
         subject: Commit,
-        old: impl FnOnce() -> Result<TupleId>,
+        old: TupleId,
         new: TupleId,
     ) -> Result<()> {
         if entry.is_interrupted != 0 {
             let earlier = if entry.subject != 0 { self.others.add(&{ entry.step })? } else { 0 };
-            entry.step = Step { old: old()?, new, earlier };
+            entry.step = Step { old, new, earlier };
         }
         entry.step.new = new;
         entry.subject = subject.xid;
@@ -441,8 +501,9 @@ impl Visitor for Lineage<'_, '_> {
         };
         let history = &past.tables[table];
         let is_subject = period.scope.is_subject(change.commit);
+        let has_revivals = !self.tables[table].revivals.is_empty();
         // The table's present columns may not fit a row from before the subjects.
-        if history.first_change.is_none_or(|(first, _)| change.lsn < first) {
+        if history.first_change.is_none_or(|(first, _)| change.lsn < first && !has_revivals) {
             return Ok(None);
         }
         self.advance(table, generation)?;
@@ -463,17 +524,21 @@ impl Visitor for Lineage<'_, '_> {
         {
             known = Some((number, self.entry(number)?));
         }
-        let epoch = self.tables[table].revivals.partition_point(|it| it.lsn < change.lsn);
-        if epoch > 0 && change.heap.is_partition_move() {
+        let is_dropped = self.tables[table].lacks_at(change.lsn);
+        if is_dropped && change.heap.is_partition_move() {
             let (name, xid) = (&history.schema.name, change.commit.xid);
             let reason = format!("a row of table {name} was moved after a column was dropped");
             let detail = format!("Transaction {xid} moved it to another partition.");
             return Err(past.refuse(reason, Some(detail)));
         }
-        let lacks_columns = epoch > 0 && change.new.is_some();
+        if is_dropped && change.new.is_none() {
+            self.carried_over(table, change)?;
+        }
+        let lacks_columns = is_dropped && change.new.is_some();
+        let undos = self.undos_of(table, change.commit);
         let (number, mut entry) = match known {
             Some(known) => known,
-            None if !is_subject && !lacks_columns => return Ok(None),
+            None if !is_subject && !lacks_columns && undos.is_empty() => return Ok(None),
             None => {
                 let (number, entry) = self.new_entry(table)?;
                 if generation + 1 < history.generations.len() {
@@ -487,12 +552,23 @@ impl Visitor for Lineage<'_, '_> {
                 change.require(period, version, || format!("table {}", history.schema.name))?;
             period.tuples.borrow_mut().add(tuple, change.writer)
         };
-        let old = || change.old.map_or(Ok(TupleId::default()), store);
-        // A donor is stored before the versions that lack its values.
-        if lacks_columns {
-            self.donors.note(number, epoch, old)?;
-        }
+        let needs_old = (is_subject && entry.is_interrupted != 0)
+            || !undos.is_empty()
+            || (lacks_columns
+                && self.donors.epoch(number)? != self.tables[table].epoch(change.lsn));
+        // The versions are stored in their order, which tells whether one is in a run that lacks a column.
+        let old = change.old.filter(|_| needs_old).map_or(Ok(TupleId::default()), store)?;
         let new = change.new.map_or(Ok(TupleId::default()), store)?;
+        if has_revivals {
+            self.bury(&undos, number, &entry, old)?;
+            entry.undo = undos.first().map_or(0, |&undo| undo as u32 + 1);
+            if !undos.is_empty() && !is_subject {
+                self.note_stale(table, &undos, change)?;
+            }
+            if change.new.is_some() {
+                self.note_version(table, number, change, [old, new])?;
+            }
+        }
         if is_subject {
             self.add_step(&mut entry, change.commit, old, new)?;
         }

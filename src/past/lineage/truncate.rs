@@ -1,8 +1,9 @@
-//! Takes the rows of a table through a subject's `TRUNCATE`.
+//! Takes the rows of a table through a `TRUNCATE` that is to be undone, or that an earlier undo has undone.
 
 use walgate_core::error::Result;
 use walgate_core::model::Tid;
 use walgate_core::scratch::SparseArray;
+use zerocopy::FromZeros;
 
 use super::{Entry, Lineage};
 use crate::past::period::scratch;
@@ -21,7 +22,12 @@ impl Lineage<'_, '_> {
     pub(super) fn truncate(&mut self, truncation: Truncation) -> Result<()> {
         let past = self.values.past;
         let Truncation { table, commit, rows, .. } = truncation;
-        truncation.require_kept(past)?;
+        let is_subject = past.period.scope.is_subject(commit);
+        if is_subject {
+            truncation.require_kept(past)?;
+        }
+        let undos = self.undos_of(table, commit);
+        self.graves.note_reach(&undos, &past.tables[table]);
         self.values.read_kept_toast(&past.tables[table])?;
         let mut followed = SparseArray::<u64>::new(scratch(past.period.catalog));
         let mut located = self.tables[table].located.cursor();
@@ -32,7 +38,10 @@ impl Lineage<'_, '_> {
                 let (word, bit) = bit(Tid::new(entry.block, entry.offset));
                 let bits = followed.get(word)? | bit;
                 followed.set(word, &bits)?;
-                self.remove(truncation, number, entry, entry.latest)?;
+                self.bury(&undos, number, &entry, entry.latest)?;
+                if is_subject {
+                    self.remove(truncation, number, entry, entry.latest)?;
+                }
             }
         }
         let Removed::Kept(file) = rows else { return Ok(()) };
@@ -46,10 +55,12 @@ impl Lineage<'_, '_> {
             past.period.progress.note("reading the truncated rows", row.tid.block.into(), blocks);
             let (number, entry) = match self.take_carried(table, row.tuple, commit.xid)? {
                 Some(number) => (number, self.entry(number)?),
-                None => self.new_entry(table)?,
+                None if is_subject => self.new_entry(table)?,
+                None => (0, Entry { table: table as u32, ..Entry::new_zeroed() }),
             };
             let old = past.period.tuples.borrow_mut().add(row.tuple, commit.xid)?;
-            self.remove(truncation, number, entry, old)
+            self.bury(&undos, number, &entry, old)?;
+            if is_subject { self.remove(truncation, number, entry, old) } else { Ok(()) }
         })
     }
 
@@ -66,7 +77,7 @@ impl Lineage<'_, '_> {
         {
             self.count_copy(by.table, version.tuple.as_stored(), version.seen_by, None)?;
         }
-        self.add_step(&mut entry, by.commit, || Ok(old), TupleId::default())?;
+        self.add_step(&mut entry, by.commit, old, TupleId::default())?;
         (entry.is_interrupted, entry.is_carried, entry.is_gone) = (0, 0, 1);
         self.save(number, &entry)
     }

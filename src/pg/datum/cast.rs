@@ -7,6 +7,7 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, CoercionContext, CoercionForm, CoercionPathType, Datum};
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Oid;
 use walgate_core::schema::{Column, Declared};
 
 use super::evaluate::evaluate;
@@ -118,6 +119,20 @@ impl Cast {
             };
             Ok((Some(result), fidelity))
         }
+    }
+}
+
+/// The type without its domains, as far as that is known.
+pub fn base_type(_: Catalog, ty: Declared) -> Oid {
+    Base::of(ty).map_or(ty.oid, |base| base.0.to_u32())
+}
+
+/// Whether a value of a base type is the same in any unit. A numeric zero has only a header, as has NaN.
+pub fn is_zero(ty: Oid, value: &PlainValue) -> bool {
+    match pg_sys::Oid::from(ty) {
+        pg_sys::NUMERICOID => value.bytes().len() <= 2,
+        pg_sys::TEXTOID | pg_sys::VARCHAROID => value.bytes().iter().all(|it| b"0.".contains(it)),
+        _ => value.bytes().iter().all(|&byte| byte == 0),
     }
 }
 

@@ -7,6 +7,7 @@ pub(super) mod evaluate;
 pub mod filling;
 pub mod heap;
 pub mod kept_file;
+pub mod labels;
 pub mod lender;
 pub mod literals;
 pub mod printer;

@@ -7,7 +7,7 @@ use walgate_core::scratch::{Digest, DigestMap, List, Position, Scratch, Spilled}
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::columns::Columns;
-use crate::past::{Past, Returns, Row, Values, Write, scratch};
+use crate::past::{Grave, Graves, Past, Returns, Row, Undo, Values, Write, scratch};
 use crate::pg::datum::tuple_store::TupleId;
 
 /// One change to a row. A flag is 0 or 1.
@@ -24,6 +24,10 @@ pub struct Step {
     pub writer: Xid,
     pub is_subjects: u8,
     pub is_move: u8,
+    /// Whether it inserts a row that an undo may have put back.
+    pub is_untraced: u8,
+    /// The number, from 1, of its first undo.
+    undo: u32,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -77,6 +81,7 @@ pub struct Chains {
     pub scratch: Scratch,
     pub tables: Vec<TableChains>,
     holders: DigestMap<Holders>,
+    graves: Graves,
     /// By the key that it had.
     pub displaced: DigestMap<Displaced>,
 }
@@ -84,7 +89,11 @@ pub struct Chains {
 impl Chains {
     pub fn trace(returns: &Returns, values: &mut Values, columns: &mut [Columns]) -> Result<Self> {
         let scratch = || scratch(returns.past.period.catalog);
+        let period = &returns.past.period;
+        let mut undos = Undo::all(period)?;
+        undos.retain(|it| !period.scope.is_subject(it.commit));
         let mut chains = Self {
+            graves: Graves::new(period, undos),
             scratch: scratch(),
             tables: columns.iter().map(|_| TableChains::default()).collect(),
             holders: DigestMap::new(scratch),
@@ -100,7 +109,9 @@ impl Chains {
             let [old, new] = write.tuples.map(|tuple| {
                 let Some(tuple) = tuple else { return Ok(None) };
                 let row = Row::new(&returns.past.tables[write.era], tuple, write.writer)?;
-                columns.identity_of(values, write.era, &row).map(|it| Some(columns.digest(&it)))
+                columns
+                    .identity_of(values, write.era, &row, write.writer)
+                    .map(|it| Some(columns.digest(&it)))
             });
             match is_home {
                 true => chains.note_undo(&returns.past, place, &write, [old?, new?]),
@@ -164,7 +175,7 @@ impl Chains {
 
     fn note(
         &mut self,
-        values: &Values,
+        values: &mut Values,
         place: usize,
         columns: &Columns,
         write: &Write,
@@ -172,6 +183,11 @@ impl Chains {
     ) -> Result<()> {
         let past = values.past;
         let is_subjects = past.period.scope.is_subject(write.commit);
+        let era = &past.tables[write.era];
+        if old.is_some() {
+            let undos = self.graves.undos_of(write.commit, |_| true);
+            self.graves.note_reach(&undos, era);
+        }
         let is_partial = !columns.is_keyed && !columns.are_all_intact;
         let top = old.map_or(Ok(None), |old| self.holders.if_present(old, |it| it.top))?;
         let known = top.filter(|&top| top != 0);
@@ -179,7 +195,14 @@ impl Chains {
         if is_subjects && known.is_none() && (new.is_none() || old == new) {
             return Ok(());
         }
-        let (position, mut chain) = match known {
+        let is_in_era = |lsn| lsn < era.until;
+        let author = self.graves.author(write.commit, write.lsn, is_in_era);
+        let grave =
+            author.map_or(Ok(None), |undo| self.put_back(values, columns, write, undo, known))?;
+        let is_untraced = old.is_none()
+            && grave.is_none()
+            && author.map_or(Ok(false), |undo| self.graves.may_reach(&past.period, undo, era))?;
+        let (position, mut chain) = match grave.map(|it| it.row).or(known) {
             Some(position) => (position, self.scratch.get(position)?),
             None => {
                 let position = self.scratch.add(&Chain::new_zeroed())?;
@@ -197,9 +220,25 @@ impl Chains {
                 return Err(ambiguity(past, columns));
             }
         }
+        // A row that is as it was before the undone changes has had none of them.
+        let (earlier, replaced) = match grave {
+            Some(grave) => (grave.state, grave.version),
+            None => (chain.last, store(past, write, 0)?),
+        };
+        let mut undos = self.graves.undos_of(write.commit, is_in_era);
+        undos.retain(|_| !is_subjects);
+        let undo = undos.first().map_or(0, |&undo| undo as u32 + 1);
+        if let Some(tuple) = write.tuples[0].filter(|_| undo != 0)
+            && (earlier == 0 || { self.scratch.get::<Step>(earlier)?.undo } != undo)
+        {
+            let grave = Grave { version: replaced, row: position, state: earlier };
+            self.graves.bury(values, &undos, &Row::new(era, tuple, write.writer)?, grave)?;
+        }
         chain.last = self.scratch.add(&Step {
-            earlier: chain.last,
-            old: store(past, write, 0)?,
+            earlier,
+            undo,
+            is_untraced: is_untraced.into(),
+            old: replaced,
             new: store(past, write, 1)?,
             lsn: write.lsn.0,
             era: write.era as u32,
@@ -218,7 +257,7 @@ impl Chains {
         if let Some(new) = new {
             self.holders.with(new, |it| {
                 chain.next = std::mem::replace(&mut it.top, position);
-                it.count += u64::from(old != Some(new));
+                it.count += u64::from(old != Some(new) && grave.is_none());
                 is_ambiguous |= it.is_followed && it.count > 1;
             })?;
         }
@@ -226,6 +265,30 @@ impl Chains {
             return Err(ambiguity(past, columns));
         }
         self.scratch.set(position, &chain)
+    }
+
+    /// The version that an undo's write restores: of a row that is gone, or of the one that it updates.
+    fn put_back(
+        &mut self,
+        values: &mut Values,
+        columns: &Columns,
+        write: &Write,
+        undo: usize,
+        updated: Option<Position>,
+    ) -> Result<Option<Grave>> {
+        let [old, Some(new)] = write.tuples else { return Ok(None) };
+        if old.is_some() && !columns.is_keyed {
+            return Ok(None);
+        }
+        let scratch = &mut self.scratch;
+        let fits = |grave: Grave| {
+            let last = scratch.get::<Chain>(grave.row)?.last;
+            let last: Step = scratch.get(last)?;
+            let is_gone = { last.new }.get().is_none() && last.is_subjects == 0;
+            Ok(if old.is_some() { updated == Some(grave.row) } else { is_gone })
+        };
+        let row = Row::new(&values.past.tables[write.era], new, write.writer)?;
+        self.graves.take(values, undo, &row, fits)
     }
 }
 

@@ -1,14 +1,15 @@
 //! A table's columns in its detour, and as they are again.
 
 use walgate_core::error::Result;
-use walgate_core::model::Lsn;
+use walgate_core::model::{Lsn, Xid};
 use walgate_core::schema::Column;
 use walgate_core::scratch::Digest;
 use walgate_core::user_text::quoted_bytes;
 
 use super::rewrites::Effect;
-use crate::past::{Hasher, Past, Return, Row, TableHistory, Values};
+use crate::past::{Hasher, Past, Return, Row, TableHistory, Values, who};
 use crate::pg::datum::cast::{Cast, Fidelity};
+use crate::pg::datum::labels::{Conversion, Enums};
 use crate::pg::datum::tuple::PlainValue;
 
 pub struct Columns<'p> {
@@ -29,7 +30,7 @@ pub struct Columns<'p> {
 struct Way {
     effect: Effect,
     /// `None` if it has had one type throughout, and `Some(None)` if there is no cast.
-    cast: Option<Option<Cast>>,
+    cast: Option<Option<Conversion>>,
 }
 
 /// A value in the type that its column has again.
@@ -37,10 +38,23 @@ pub struct Carried {
     pub value: Option<PlainValue<'static>>,
     /// Whether it is known to stand for what the later one did.
     pub is_exact: bool,
+    /// If not, the enum has no such label, and `value` is the later one as it was.
+    fits: bool,
+}
+
+impl Carried {
+    fn exact(value: Option<PlainValue>) -> Self {
+        Self { value: value.map(PlainValue::into_owned), is_exact: true, fits: true }
+    }
+
+    /// `None` if the column cannot be given it.
+    pub fn given(self) -> Option<Option<PlainValue<'static>>> {
+        self.fits.then_some(self.value)
+    }
 }
 
 impl<'p> Columns<'p> {
-    pub fn new(past: &'p Past, table: &Return, effects: &[Vec<Effect>]) -> Self {
+    pub fn new(past: &'p Past, enums: &Enums, table: &Return, effects: &[Vec<Effect>]) -> Self {
         let (home, eras) = (&past.tables[table.home], &past.tables[table.eras.clone()]);
         let ways_of = |place: usize| {
             let columns = past.tables[place].schema.columns.iter().zip(&home.schema.columns);
@@ -50,7 +64,8 @@ impl<'p> Columns<'p> {
                 };
                 let needs_cast =
                     place != table.home && present.is_stored() && !eras.iter().all(is_same);
-                let cast = needs_cast.then(|| Cast::new(past.period.catalog, later, present.ty));
+                let cast = needs_cast
+                    .then(|| Conversion::new(past.period.catalog, enums, later, present.ty));
                 Way { effect: effects[place][position], cast }
             };
             Vec::from_iter(columns.enumerate().map(way))
@@ -90,6 +105,19 @@ impl<'p> Columns<'p> {
             && self.home.dropped_at(position, lsn).is_none()
     }
 
+    /// What a row that was written at `lsn` has in a column which was added after that.
+    pub fn added_value(
+        &self,
+        values: &mut Values,
+        position: usize,
+        lsn: Lsn,
+    ) -> Result<Option<Carried>> {
+        if self.home.origins[position].added_at < lsn || self.home.origins[position].is_computed {
+            return Ok(None);
+        }
+        Ok(Some(Carried::exact(values.get(&Row::empty(self.home), position)?)))
+    }
+
     /// Whether a change at `lsn` has set a withdrawn column, and if so whether to a value that is lost.
     /// What a rewrite computed for the older rows is taken to be the default of a new one.
     pub fn loses(
@@ -116,11 +144,12 @@ impl<'p> Columns<'p> {
         values: &mut Values,
         era: usize,
         row: &Row,
+        writer: Xid,
         position: usize,
     ) -> Result<Carried> {
         let way = &mut self.ways[era - self.first][position];
         let Some(value) = values.get(row, position)? else {
-            return Ok(Carried { value: None, is_exact: true });
+            return Ok(Carried::exact(None));
         };
         let refuse = |detail: String| {
             let schema = &self.home.schema;
@@ -129,18 +158,34 @@ impl<'p> Columns<'p> {
                 "a later value of column {column} of table {} does not fit its old type",
                 schema.name
             );
-            values.past.refuse(reason, Some(detail))
+            let top = values.past.period.commit_of(writer).ok().flatten();
+            let writer = top.map_or_else(|| format!("Transaction {writer}"), who);
+            values.past.period.scope.refuse_with_hint(
+                &reason,
+                Some(format!("{detail} {writer} wrote the row.")),
+                "Nothing was changed. Update or delete that row, and try again.".into(),
+            )
         };
         let (value, fidelity) = match &mut way.cast {
             None => (Some(value.into_owned()), Fidelity::Exact),
             Some(Some(cast)) => {
-                cast.apply(&value, |error| refuse(format!("The cast failed: {error}.")))?
+                match cast.apply(&value, |error| refuse(format!("The cast failed: {error}.")))? {
+                    Some(found) => found,
+                    None => {
+                        return Ok(Carried {
+                            value: Some(value.into_owned()),
+                            is_exact: false,
+                            fits: false,
+                        });
+                    }
+                }
             }
             Some(None) => return Err(refuse(Cast::LACK.into())),
         };
         Ok(Carried {
             value,
             is_exact: way.effect != Effect::Unknown && fidelity != Fidelity::Lossy,
+            fits: true,
         })
     }
 
@@ -150,11 +195,12 @@ impl<'p> Columns<'p> {
         values: &mut Values,
         era: usize,
         row: &Row,
+        writer: Xid,
     ) -> Result<Vec<Option<PlainValue<'static>>>> {
         let mut found = vec![None; self.home.layouts.len()];
         for nth in 0..self.identity.len() {
             let position = self.identity[nth];
-            found[position] = self.carry(values, era, row, position)?.value;
+            found[position] = self.carry(values, era, row, writer, position)?.value;
         }
         Ok(found)
     }

@@ -6,7 +6,7 @@ use walgate_core::model::{Action, Lsn, Tid};
 use walgate_core::scratch::{List, SparseArray};
 
 use super::chains::{Chains, ambiguity};
-use super::columns::Columns;
+use super::columns::{Carried, Columns};
 use super::net::{Net, Origin};
 use crate::past::{Row, Values, scratch};
 use crate::pg::datum::tuple::{OwnedTuple, PlainValue};
@@ -116,9 +116,10 @@ impl Planner<'_, '_, '_> {
             Origin::Older(identity) => self.change(finder, identity, net),
             _ if net.is_deleted() => Ok(()),
             Origin::InsertedBySubject => self.revive(&net),
-            Origin::Inserted => {
-                let is_exact = net.written.iter().flatten().all(|it| it.carried.is_exact);
-                let row = net.written.into_iter().map(|it| it.map(|it| it.carried.value));
+            origin @ (Origin::Inserted | Origin::Untraced) => {
+                let is_exact = (matches!(origin, Origin::Inserted) || self.columns.are_all_intact)
+                    && net.written.iter().flatten().all(|it| it.carried.is_exact);
+                let row = net.written.into_iter().map(|it| it?.carried.given());
                 let row = self.image(&row.collect())?;
                 let conflict = match net.is_contested {
                     true => Some(Conflict::Changed),
@@ -141,7 +142,11 @@ impl Planner<'_, '_, '_> {
             if self.columns.identity.contains(&position)
                 || (is_kept && self.columns.is_live(&row, position, Lsn(net.last.lsn)))
             {
-                given[position] = Some(self.columns.carry(self.values, era, &row, position)?.value);
+                given[position] =
+                    self.columns.carry(self.values, era, &row, net.last.writer, position)?.given();
+            } else if is_kept {
+                let added = self.columns.added_value(self.values, position, Lsn(net.last.lsn))?;
+                given[position] = added.and_then(Carried::given);
             }
         }
         let row = self.image(&given)?;
@@ -192,7 +197,7 @@ impl Planner<'_, '_, '_> {
                 |old: Option<PlainValue>| found.is_none() || finder.has(position, old.as_ref());
             let is_clear = written.carried.is_exact && written.replaced.is_none_or(is_as_found);
             is_changed |= !is_clear;
-            given[position] = (is_clear || is_kept).then_some(written.carried.value);
+            given[position] = written.carried.given().filter(|_| is_clear || is_kept);
         }
         // A row that goes to another partition arrives there without its old values.
         let is_lossy =

@@ -25,24 +25,27 @@ use super::apply::{self, LaterWriters, Outcome};
 use super::plan::{OnConflict, Plan, Store};
 use crate::past::{Returns, Values, scratch};
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::labels::Enums;
 use crate::pg::datum::tuple_store::TupleStore;
 use crate::pg::slot::Slot;
 
 /// For after the rows of `xids` have been undone. The caller has locked the tables. There is an outcome
-/// for each that others had written to.
+/// for each that others had written to. `enums` has those that the rescue has removed.
 pub fn carry_over(
     catalog: Catalog,
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     on_conflict: OnConflict,
+    mut enums: Enums,
 ) -> Result<Vec<Outcome>> {
     let returns = Returns::of(catalog, slot, xids)?;
     if returns.tables.is_empty() {
         return Ok(vec![]);
     }
+    enums.read(catalog)?;
     let mut values = Values::new(&returns.past)?;
-    let effects = rewrites::effects(&returns, &mut values)?;
-    let columns = returns.tables.iter().map(|it| Columns::new(&returns.past, it, &effects));
+    let effects = rewrites::effects(&returns, &enums, &mut values)?;
+    let columns = returns.tables.iter().map(|it| Columns::new(&returns.past, &enums, it, &effects));
     let mut columns = Vec::from_iter(columns);
     let mut chains = Chains::trace(&returns, &mut values, &mut columns)?;
 

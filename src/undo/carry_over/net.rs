@@ -15,6 +15,8 @@ pub enum Origin {
     /// The row was in the older file, with this identity.
     Older(Vec<Option<PlainValue<'static>>>),
     Inserted,
+    /// An undo has put it back, and it is not known from where.
+    Untraced,
     InsertedBySubject,
 }
 
@@ -87,7 +89,13 @@ impl Net {
             }
             let Some(net) = net else { return Ok(None) };
             let origin = match old {
-                Some(old) => Origin::Older(columns.identity_of(values, step.era as usize, &old)?),
+                Some(old) => Origin::Older(columns.identity_of(
+                    values,
+                    step.era as usize,
+                    &old,
+                    step.writer,
+                )?),
+                None if step.is_untraced != 0 => Origin::Untraced,
                 None if step.is_subjects == 0 => Origin::Inserted,
                 None => Origin::InsertedBySubject,
             };
@@ -107,6 +115,10 @@ impl Net {
         let (era, home) = (step.era as usize, columns.home);
         for position in home.schema.stored_columns() {
             let written = &mut self.written[position];
+            if old.is_none() && written.is_none() {
+                let added = columns.added_value(values, position, Lsn(step.lsn))?;
+                *written = added.map(|carried| Written { carried, replaced: None });
+            }
             if !columns.is_live(new, position, Lsn(step.lsn))
                 || (step.is_subjects != 0 && written.is_none())
                 || old.map_or(Ok(false), |old| values.is_same(old, new, position))?
@@ -125,12 +137,13 @@ impl Net {
                 // The old value stays, so the later one need not fit.
                 None if is_over_conversion && on_conflict != OnConflict::Skip => continue,
                 none => {
-                    let carried = columns.carry(values, era, new, position)?;
+                    let carried = columns.carry(values, era, new, step.writer, position)?;
                     none.insert(Written { carried, replaced: None })
                 }
             };
             if let Some(old) = old.filter(|_| self.is_older && !is_over_conversion) {
-                written.replaced = Some(columns.carry(values, era, old, position)?.value);
+                written.replaced =
+                    Some(columns.carry(values, era, old, step.writer, position)?.given().flatten());
             }
         }
         Ok(())

@@ -5,12 +5,13 @@
 //! matter. The rows that it wrote are those at its era's end, less the changes in that era.
 
 use walgate_core::error::Result;
-use walgate_core::model::Lsn;
+use walgate_core::model::{Lsn, Oid};
 use walgate_core::scratch::Digest;
 
 use crate::past::{Hasher, LastRows, Past, Returns, Row, TableHistory, Values, unless_lost};
 use crate::pg::backend::transaction;
-use crate::pg::datum::cast::{Cast, Fidelity};
+use crate::pg::datum::cast::{Fidelity, base_type, is_zero};
+use crate::pg::datum::labels::{Conversion, Enums};
 use crate::pg::datum::tuple::PlainValue;
 
 /// What has been done to a column's values since the table left its older file.
@@ -25,7 +26,7 @@ pub enum Effect {
 }
 
 /// For each of the past's tables, by column.
-pub fn effects(returns: &Returns, values: &mut Values) -> Result<Vec<Vec<Effect>>> {
+pub fn effects(returns: &Returns, enums: &Enums, values: &mut Values) -> Result<Vec<Vec<Effect>>> {
     let past = &returns.past;
     let mut rewrites = Vec::from_iter(past.tables.iter().map(|_| None));
     for table in &returns.tables {
@@ -58,7 +59,8 @@ pub fn effects(returns: &Returns, values: &mut Values) -> Result<Vec<Vec<Effect>
         for era in table.eras.clone() {
             let mut known = effects[era - 1].clone();
             // A cast may fail, as it will where `USING` was needed.
-            let judge = |it: Rewrite| transaction::attempt(|| it.judge(returns, values, era));
+            let judge =
+                |it: Rewrite| transaction::attempt(|| it.judge(returns, enums, values, era));
             let found = rewrites[era]
                 .take()
                 .map(judge)
@@ -94,9 +96,12 @@ struct Rewrite {
 
 /// How one column's old values become those that a plain cast would have written.
 struct Caster {
+    /// The old one, without its domains.
+    ty: Oid,
     /// `None` if it has kept its type.
-    cast: Option<Cast>,
+    cast: Option<Conversion>,
     fidelity: Fidelity,
+    /// Whether it has had a value that other units would have changed.
     has_value: bool,
 }
 
@@ -153,6 +158,7 @@ impl Rewrite {
     fn judge(
         mut self,
         returns: &Returns,
+        enums: &Enums,
         values: &mut Values,
         place: usize,
     ) -> Result<Vec<(usize, Effect)>> {
@@ -160,7 +166,7 @@ impl Rewrite {
         let [before, era] = [place - 1, place].map(|it| &past.tables[it]);
         let [read, written] = [before, era].map(|it| LastRows::of(past, it, &returns.kept));
         let (Some(read), Some(written), Some(mut casters), true) =
-            (read, written, self.casters(past, before, era), self.is_known)
+            (read, written, self.casters(past, enums, before, era), self.is_known)
         else {
             return Ok(vec![]);
         };
@@ -178,8 +184,8 @@ impl Rewrite {
         let effect = |&(position, sum): &(usize, Digest)| {
             let caster = casters[position].as_ref().filter(|_| sum == 0)?;
             // With no value to go by, only a string is taken to have kept its meaning.
-            let is_shown =
-                caster.has_value || caster.cast.as_ref().is_some_and(Cast::is_between_strings);
+            let is_shown = caster.has_value
+                || caster.cast.as_ref().is_some_and(Conversion::is_between_strings);
             let effect =
                 if caster.fidelity == Fidelity::Exact { Effect::None } else { Effect::Lossy };
             is_shown.then_some((position, effect))
@@ -194,19 +200,25 @@ impl Rewrite {
     fn casters(
         &mut self,
         past: &Past,
+        enums: &Enums,
         before: &TableHistory,
         era: &TableHistory,
     ) -> Option<Vec<Option<Caster>>> {
         let mut casters = Vec::from_iter(before.layouts.iter().map(|_| None));
         for &(position, _) in &self.sums {
             let (old, new) = (&before.schema.columns[position], &era.schema.columns[position]);
-            let cast = (old.ty != new.ty).then(|| Cast::new(past.period.catalog, old, new.ty));
+            let cast = (old.ty != new.ty)
+                .then(|| Conversion::new(past.period.catalog, enums, old, new.ty));
             if matches!(cast, Some(None)) && self.anchor.contains(&position) {
                 return None;
             } else if !matches!(cast, Some(None)) {
                 let cast = cast.flatten();
-                casters[position] =
-                    Some(Caster { cast, fidelity: Fidelity::Exact, has_value: false });
+                casters[position] = Some(Caster {
+                    ty: base_type(past.period.catalog, old.ty),
+                    cast,
+                    fidelity: Fidelity::Exact,
+                    has_value: false,
+                });
             }
         }
         self.sums.retain(|(position, _)| casters[*position].is_some());
@@ -216,10 +228,15 @@ impl Rewrite {
 
 impl Caster {
     fn apply<'v>(&mut self, past: &Past, value: PlainValue<'v>) -> Result<Option<PlainValue<'v>>> {
-        self.has_value = true;
-        let Some(cast) = &mut self.cast else { return Ok(Some(value)) };
-        let (value, fidelity) = cast.apply(&value, |error| past.refuse(error, None))?;
+        let Some(cast) = &mut self.cast else {
+            self.has_value |= !is_zero(self.ty, &value);
+            return Ok(Some(value));
+        };
+        let found = cast.apply(&value, |error| past.refuse(error, None))?;
+        let (new, fidelity) =
+            found.ok_or_else(|| past.refuse("a label has been replaced", None))?;
+        self.has_value |= !is_zero(self.ty, &value);
         self.fidelity = self.fidelity.min(fidelity);
-        Ok(value)
+        Ok(new)
     }
 }

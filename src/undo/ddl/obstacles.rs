@@ -187,6 +187,24 @@ impl Search<'_, '_, '_> {
         }
     }
 
+    /// Whether a later change to a column holds for the rows in the file that its table returns to.
+    fn suits_older_file(&self, entry: &Entry, later: &Later) -> bool {
+        let (true, Some(column)) = (later.is_insert(), &entry.target) else {
+            return !later.changes(|it| it != "attname" && !OWN_ATTRIBUTE_COLUMNS.contains(&it));
+        };
+        // Those rows get an added column's missing value, which a copy of the table clears.
+        let mut versions = entry.chain.iter().filter_map(|it| it.new.as_ref());
+        let has_value = column.flag("atthasmissing")
+            || !(column.flag("attnotnull") || versions.any(|it| it.flag("atthasmissing")));
+        let loses_toast = self.reversal.entry(relation(entry.address.oid)).is_some_and(|table| {
+            table.last.flag("reltoastrelid")
+                && table.target.as_ref().is_some_and(|it| !it.flag("reltoastrelid"))
+        });
+        has_value
+            && !(column.flag("attgenerated") || column.flag("attidentity"))
+            && (!loses_toast || column.letter("attstorage") == b'p')
+    }
+
     fn is_harmful(&self, entry: &Entry, later: &Later) -> bool {
         let Footprint { needed, not_null, altered, linked, returning, stored, .. } = self.footprint;
         let (row, own, lsn) = (entry.last, entry.address, later.lsn);
@@ -222,8 +240,8 @@ impl Search<'_, '_, '_> {
                 (is_retyped && needed.covers(own, lsn))
                     || (is_freed && not_null.covers(own, lsn))
                     || (is_converted && stored.covers(whole, lsn))
-                    || ((is_linked || is_returning)
-                        && later.changes(|it| !OWN_ATTRIBUTE_COLUMNS.contains(&it)))
+                    || (is_linked && later.changes(|it| !OWN_ATTRIBUTE_COLUMNS.contains(&it)))
+                    || (is_returning && !self.suits_older_file(entry, later))
             }
             "pg_inherits" if own == whole => {
                 let parent = self.reversal.objects.whole(relation(row.number("inhparent")));

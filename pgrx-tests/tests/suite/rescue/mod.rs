@@ -19,6 +19,7 @@ mod partitions;
 mod property;
 mod refills;
 mod resources;
+mod sequels;
 mod sessions;
 mod truncates;
 mod values;

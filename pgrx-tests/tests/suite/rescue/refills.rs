@@ -91,10 +91,11 @@ fn a_dropped_key_comes_back_and_gives_later_rows_new_numbers() {
 #[test]
 fn it_is_refused_once_the_values_are_out_of_reach() {
     let (_cluster, scene) = protected_scene("");
-    for (later, reason) in [
-        ("VACUUM FULL t", "was altered"),
-        ("ALTER TABLE low SET UNLOGGED; ALTER TABLE low SET LOGGED", "was altered"),
-        ("UPDATE t SET id = 2", "was moved"),
+    let rewritten = "rewritten since column \"v\" was dropped";
+    for (later, reason, cause) in [
+        ("VACUUM FULL t", rewritten, "VACUUM FULL"),
+        ("ALTER TABLE low SET UNLOGGED; ALTER TABLE low SET LOGGED", rewritten, "unlogged"),
+        ("UPDATE t SET id = 2", "was moved", "another partition"),
     ] {
         scene.set(
             "CREATE TABLE t (id int, v text) PARTITION BY LIST (id); CREATE TABLE low PARTITION OF t FOR VALUES IN (1);
@@ -104,5 +105,9 @@ fn it_is_refused_once_the_values_are_out_of_reach() {
         scene.db.exec(later);
         let error = scene.rescue_error(&[xid], "skip");
         assert!(error.code == "55000" && error.message.contains(reason), "{later}: {error:?}");
+        assert!(
+            error.detail.starts_with("Transaction") && error.detail.contains(cause),
+            "{error:?}"
+        );
     }
 }
