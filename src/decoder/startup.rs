@@ -62,7 +62,9 @@ impl Decoder {
         let in_force = OptionsInForce::merge(&given, &declared.current, &state.options);
         // The copy that a peek reads is of a slot whose reader has passed this.
         if !context.is_ephemeral_slot() {
-            Slot::of_any_plugin(directory.slot())?.require_own_options(catalog)?;
+            let slot = Slot::of_any_plugin(directory.slot())?;
+            slot.require_own_options(catalog)?;
+            slot.record_options(catalog)?;
         }
         let is_stored = |option: &str| in_force.is_stored(option);
         let (name, options) =

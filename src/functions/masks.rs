@@ -63,6 +63,7 @@ fn rule(call: &Call, masks: bool) -> Result<()> {
         chosen.iter().for_each(|it| rule(&mut state.rulings, &it.copy));
         Ok(())
     })?;
+    slot.record_options(call.catalog())?;
     let names = std::collections::BTreeSet::from_iter(chosen.iter().map(|it| it.entry()));
     let deed = if masks { "masks" } else { "sends in clear" };
     let names = user_text::on_one_line(&Vec::from_iter(names).join(", "));

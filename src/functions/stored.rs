@@ -13,6 +13,7 @@ use super::arguments::{options_argument, slot_argument};
 use super::stored_lists::{self, Lists};
 use crate::pg::backend::{report, time, transaction, worker};
 use crate::pg::call::Call;
+use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, placing, wal};
 use crate::retention::keep;
@@ -57,7 +58,7 @@ pub fn configure(call: &Call) -> Result<()> {
             keep::require_effective(&slot)?;
         }
     }
-    update_options(&slot, |state| {
+    update_options(call.catalog(), &slot, |state| {
         replace_settings(&mut state.options, &settings);
         state.pins.retain(|stored| pins.iter().all(|new| new.option != stored.option));
         if let Some(older) = older.filter(|_| state.rulings.awaited.is_empty()) {
@@ -141,7 +142,7 @@ pub fn reset(call: &Call) -> Result<()> {
         replace_damaged_files(&slot)?;
     }
     let stays = |name: &str| !names.is_empty() && !names.contains(&name);
-    update_options(&slot, |state| {
+    update_options(call.catalog(), &slot, |state| {
         state.options.retain(|stored| stays(&stored.name));
         let removed = state.pins.extract_if(.., |stored| !stays(stored.option.as_str()));
         state.rulings.awaited.extend(removed.map(|list| list.option).filter(|it| it.is_mask()));
@@ -210,7 +211,11 @@ pub(super) fn update(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>)
 }
 
 /// As [`update`], with a notice of the changes that the slot's running reader will not follow.
-fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+fn update_options(
+    catalog: Catalog,
+    slot: &Slot,
+    change: impl FnOnce(&mut State) -> Result<()>,
+) -> Result<()> {
     let mut unfollowed = BTreeSet::new();
     update(slot, |state| {
         let before = state.options.clone();
@@ -227,6 +232,7 @@ fn update_options(slot: &Slot, change: impl FnOnce(&mut State) -> Result<()>) ->
         }
         Ok(())
     })?;
+    slot.record_options(catalog)?;
     if !unfollowed.is_empty() && slot.refreshed()?.reader().is_some() {
         let name = slot.name();
         let options = Vec::from_iter(unfollowed).join(", ");

@@ -92,6 +92,10 @@ impl Error {
                  again with walgate.configure, and then start the reader."
             ),
             Self::NewerState { .. } => "Install the release of walgate that stored it.".into(),
+            Self::UnconfiguredSlot { slot, had_masks: true, .. } => format!(
+                "It had masks. Store them with walgate.configure, naming the copies that walgate.mask had \
+                 covered too, or run SELECT walgate.reset('{slot}') if it needs no more than is declared."
+            ),
             Self::UnconfiguredSlot { slot, .. } => format!(
                 "Store its options with walgate.configure, name it in walgate.slot_options, or run \
                  SELECT walgate.reset('{slot}') if it needs none."

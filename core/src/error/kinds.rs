@@ -122,9 +122,9 @@ pub enum Error {
 
     #[error(
         "slot \"{slot}\" {} and has no stored options here",
-        if *is_synchronized { "was synchronized from another server" } else { "is new on a server that has been promoted," }
+        if *is_synchronized { "was synchronized from another server" } else { "had stored options before a promotion" }
     )]
-    UnconfiguredSlot { slot: String, is_synchronized: bool },
+    UnconfiguredSlot { slot: String, is_synchronized: bool, had_masks: bool },
 
     #[error("could not {action} file \"{path}\": {source}")]
     File { action: &'static str, path: String, source: io::Error },

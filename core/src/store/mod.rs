@@ -2,13 +2,13 @@
 //! with the slot. A table would not do, as callbacks see tables as of the decoded transaction.
 
 pub mod backfill;
+pub mod configured;
 pub mod consumer;
 pub mod directory;
 mod envelope;
 pub mod follower;
 pub mod held_copy;
 mod journal;
-pub mod native;
 pub mod pins;
 pub mod reader;
 pub mod roster;

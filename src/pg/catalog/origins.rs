@@ -45,11 +45,6 @@ impl Catalog<'_> {
         }
     }
 
-    pub fn has_extension(self, name: &std::ffi::CStr) -> bool {
-        // SAFETY: a lookup by name, which only reads it.
-        unsafe { pg_sys::get_extension_oid(name.as_ptr(), true) != pg_sys::InvalidOid }
-    }
-
     pub fn has_subscription(self, name: &[u8]) -> bool {
         let name = c_string(name);
         // SAFETY: a lookup by name. A longer one would overrun the server's key.

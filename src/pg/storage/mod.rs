@@ -4,4 +4,5 @@ pub mod drops;
 pub mod files;
 pub mod labels;
 pub mod pins;
+pub mod shared_pages;
 pub mod statements;

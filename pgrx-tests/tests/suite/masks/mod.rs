@@ -4,6 +4,7 @@
 
 mod changes;
 mod derived;
+mod failover;
 mod generated;
 mod suspects;
 

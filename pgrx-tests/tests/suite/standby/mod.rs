@@ -127,7 +127,7 @@ fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing
 #[test]
 fn a_slot_that_a_failover_manager_copied_has_only_the_options_stored_for_it_there() {
     let (primary, standby) = primary_and_standby();
-    for slot in ["forgotten", "configured"] {
+    for slot in ["forgotten", "configured", "made_anew"] {
         primary.connect().create_slot(slot);
         primary.exec(&format!("SELECT walgate.configure('{slot}', 'delay', '1 hour')"));
         let [from, to] =
@@ -149,9 +149,11 @@ fn a_slot_that_a_failover_manager_copied_has_only_the_options_stored_for_it_ther
     db.exec("SELECT pg_copy_logical_replication_slot('configured', 'copied')");
     let due = |slot| marks(&db.column(&format!("SELECT data FROM walgate.peek_changes('{slot}')")));
     assert_eq!(due("configured"), [""; 0]);
+    assert_eq!(due("copied"), ["recent"]);
+    db.exec("SELECT pg_drop_replication_slot('made_anew')");
     db.create_slot("made_anew");
     db.exec(&insert("later"));
-    for slot in ["forgotten", "copied", "made_anew"] {
+    for slot in ["forgotten", "made_anew"] {
         for call in [format!("get_changes('{slot}')"), format!("snapshot('{slot}', 't')")] {
             let refusal = db.error(&format!("SELECT walgate.{call}"));
             assert!(
@@ -160,7 +162,7 @@ fn a_slot_that_a_failover_manager_copied_has_only_the_options_stored_for_it_ther
             );
         }
         let refusal = standby.replication().start(slot, Default::default(), &[]).unwrap_err();
-        assert!(refusal.message.contains("has been promoted"), "{refusal:?}");
+        assert!(refusal.message.contains("before a promotion"), "{refusal:?}");
         db.wait_for_free_slot(slot);
         db.exec(&format!("SELECT walgate.reset('{slot}')"));
         assert_eq!(due(slot).last().unwrap(), "later");
