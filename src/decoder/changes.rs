@@ -79,6 +79,7 @@ impl Decoder {
             _ => None,
         };
         if counts_as.is_none() && self.flow.has_newer_masks() {
+            // A completed change has only true values, so the new masks can be applied to it.
             return self.change(context, txn, raw, is_streamed);
         }
         let Some(counts_as) = counts_as else { return Ok(()) };

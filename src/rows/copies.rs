@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use walgate_core::filter::copies::{Copied, NamedCopy, Older, Originals, Rulings};
+use walgate_core::filter::copies::{
+    Copied, NamedCopy, Older, Original, Originals, Rulings, has_columns, inputs_of,
+};
 use walgate_core::filter::pins::{
     ColumnOption, ColumnVerdict, Mask, Pins, WHOLE_TABLE, is_inherited,
 };
@@ -90,7 +92,9 @@ impl Copies {
             if let (ColumnOption::ExcludeColumns | ColumnOption::Replace, Some(name)) =
                 (option, entry.column.plain())
             {
-                self.originals.add_column(name, &Mask { option, entry: entry.text.clone() }, None);
+                let mask = Mask { option, entry: entry.text.clone() };
+                let inputs = entry.formula.as_ref().map(|_| vec![]);
+                self.originals.add_column(name, Original { mask, ty: None, inputs });
             }
         }
         named.extend(catalog.referencing_tables(|table| named.contains(&table)));
@@ -153,8 +157,10 @@ impl Copies {
                 let number = table.columns.iter().find(|it| it.1 == name)?.0;
                 Some(types.iter().find(|it| it.0 == number)?.1)
             };
-            for (name, mask) in &originals {
-                self.originals.add_column(name, mask, type_of(name));
+            for (name, mask) in originals {
+                let rule = filter.formula(&mask).filter(|_| !verdict.left_out.contains(&name));
+                let inputs = rule.map(|rule| inputs_of(rule, table, &name));
+                self.originals.add_column(&name, Original { mask, ty: type_of(&name), inputs });
             }
             match &verdict.excluded_by {
                 Some(mask) if mask.option != ColumnOption::ExcludeTables => {}
@@ -172,9 +178,10 @@ impl Copies {
         verdict: &ColumnVerdict,
         type_of: impl Fn(&[u8]) -> Option<Oid>,
     ) -> Vec<NamedCopy> {
+        let is_exposed =
+            |member: &Member, column: i16| self.rulings.exposed.contains(&(member.oid, column));
         let is_settled = |member: &Member, column| {
-            self.last_older_column(member.oid) >= Some(column)
-                || self.rulings.exposed.contains(&(member.oid, column))
+            self.last_older_column(member.oid) >= Some(column) || is_exposed(member, column)
         };
         let (Some(table), Some(top)) = (lineage.first(), lineage.last()) else { return vec![] };
         if verdict.listed.is_empty()
@@ -185,13 +192,16 @@ impl Copies {
             return vec![named(copy, top, None)];
         }
         let suspect = |(_, name): &(i16, Vec<u8>)| {
-            if is_inherited(lineage, name, is_settled)
-                || verdict.listed.contains(name)
-                || verdict.masked.iter().any(|it| it.0 == *name)
-            {
+            if verdict.masked.iter().any(|it| it.0 == *name) {
                 return None;
             }
-            let (mask, takes_rule) = self.originals.of_column(name, type_of(name))?;
+            let (mask, takes_rule) = match verdict.renamed_in.iter().find(|it| it.0 == *name) {
+                Some((_, mask)) if !is_inherited(lineage, name, is_exposed) => (mask, false),
+                _ if is_inherited(lineage, name, is_settled) || verdict.listed.contains(name) => {
+                    return None;
+                }
+                _ => self.originals.of_column(table, name, type_of(name))?,
+            };
             let (member, column) = lineage.iter().rev().find_map(|member| {
                 Some((member, member.columns.iter().find(|it| it.1 == *name)?.0))
             })?;
@@ -348,7 +358,8 @@ impl<'a> Search<'a> {
             return None;
         }
         // `columns` can name a column that is made from one which it does not name.
-        let is_listed = subject.verdict.listed.iter().any(|listed| listed == name);
+        let is_listed = subject.verdict.listed.iter().any(|listed| listed == name)
+            && subject.verdict.renamed_in.iter().all(|it| it.0 != name);
         let counts = |found: &Found| !(is_listed && found.mask.option == ColumnOption::Columns);
         let remembered = lineage.iter().find_map(|member| {
             let column = member.columns.iter().find(|it| it.1 == name)?.0;
@@ -368,8 +379,12 @@ impl<'a> Search<'a> {
             }
             Source::Referenced(table, number) => {
                 let other = self.table(table);
-                let found = self.column(&other, other.name_of(0, number)?)?;
-                (found.mask, found.takes_rule)
+                let name = other.name_of(0, number)?;
+                let found = self.column(&other, name)?;
+                let has_inputs = self.filter.formula(&found.mask).is_none_or(|rule| {
+                    has_columns(&subject.lineage[0], &inputs_of(rule, &other.lineage[0], name))
+                });
+                (found.mask, found.takes_rule && has_inputs)
             }
             Source::Row(relation) => (self.any_in(relation)?, false),
         };

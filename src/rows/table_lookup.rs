@@ -75,9 +75,19 @@ pub fn pins_to_store<'a>(
     found: impl Iterator<Item = (&'a Pin, Lsn)>,
     now: Position,
 ) -> StoredPins {
-    let pins_of = |table| Pins::default().judge(filter, &lineage(catalog, filter, table)).new_pins;
-    let pins = named_tables(catalog, filter).into_iter().flat_map(pins_of);
-    let pins = pins.filter(|pin| pin.option == option).collect();
+    let since = earlier.map_or(Lsn(0), |earlier| earlier.stored_at);
+    let found = found.filter(|&(pin, at)| pin.option == option && at >= since).map(|(pin, _)| pin);
+    let in_force: FxHashSet<&Pin> = earlier.iter().flat_map(|it| &it.pins).chain(found).collect();
+    // The columns' earlier names stay, so that storing a list lets in none that has taken a listed name.
+    let (names, in_force): (Vec<&Pin>, Vec<&Pin>) =
+        in_force.into_iter().partition(|pin| !pin.names.is_empty());
+    let mut pins =
+        Vec::from_iter(names.into_iter().filter(|it| catalog.is_table(it.table)).cloned());
+    let mut known = Pins::default();
+    pins.iter().for_each(|pin| known.add(pin.clone()));
+    let pins_of = |table| known.judge(filter, &lineage(catalog, filter, table)).new_pins;
+    let new = named_tables(catalog, filter).into_iter().flat_map(pins_of);
+    pins.extend(new.filter(|pin| pin.option == option));
     let mut list =
         StoredPins { option, stored_at: now.lsn, pins, dropped: vec![], renamed: vec![] };
     if let Some(earlier) = earlier {
@@ -88,9 +98,6 @@ pub fn pins_to_store<'a>(
             .extend(earlier.renamed.iter().filter(|(_, until)| *until >= now.restart_lsn).cloned());
     }
 
-    let since = earlier.map_or(Lsn(0), |earlier| earlier.stored_at);
-    let found = found.filter(|&(pin, at)| pin.option == option && at >= since).map(|(pin, _)| pin);
-    let in_force: FxHashSet<&Pin> = earlier.iter().flat_map(|it| &it.pins).chain(found).collect();
     for pin in in_force {
         let lineage = lineage(catalog, filter, pin.table);
         let with = |columns| Pin { columns, ..pin.clone() };

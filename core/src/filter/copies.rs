@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::pins::{ColumnOption, Mask};
-use super::tables::ColumnPattern;
+use super::tables::{ColumnPattern, Member};
 use crate::model::{Oid, TableName};
+use crate::rules::Formula;
 use crate::user_text;
 
 /// A shorter name is a part of too many words, so it counts only as a word of its own.
@@ -102,11 +103,20 @@ impl Rulings {
     }
 }
 
+/// A masked column.
+pub struct Original {
+    pub mask: Mask,
+    /// `None` if it is not known.
+    pub ty: Option<Oid>,
+    /// The other columns that its rule reads. `None` if it has no rule.
+    pub inputs: Option<Vec<Vec<u8>>>,
+}
+
 /// The masked columns and tables that a suspect could be a copy of.
 #[derive(Default)]
 pub struct Originals {
-    /// By name, each with its type if that is known.
-    columns: BTreeMap<Vec<u8>, (Mask, Option<Oid>)>,
+    /// By name.
+    columns: BTreeMap<Vec<u8>, Original>,
     /// By the names of their columns.
     tables: BTreeMap<BTreeSet<Vec<u8>>, Mask>,
 }
@@ -117,9 +127,9 @@ impl Originals {
         self.columns.len() + self.tables.len()
     }
 
-    pub fn add_column(&mut self, name: &[u8], mask: &Mask, ty: Option<Oid>) {
-        if self.columns.get(name).is_none_or(|known| known.1.is_none()) {
-            self.columns.insert(name.into(), (mask.clone(), ty));
+    pub fn add_column(&mut self, name: &[u8], original: Original) {
+        if self.columns.get(name).is_none_or(|known| known.ty.is_none()) {
+            self.columns.insert(name.into(), original);
         }
     }
 
@@ -130,20 +140,45 @@ impl Originals {
         }
     }
 
-    /// The mask of a column whose name is in this one's, and whether its rule would fit.
-    pub fn of_column(&self, name: &[u8], ty: Option<Oid>) -> Option<(&Mask, bool)> {
-        if let Some((mask, known)) = self.columns.get(name) {
-            return Some((mask, known.is_none() || *known == ty));
-        }
+    /// The mask of a column whose name is in this one's, and whether its rule would fit in `table`.
+    pub fn of_column(&self, table: &Member, name: &[u8], ty: Option<Oid>) -> Option<(&Mask, bool)> {
         let found = self.columns.iter().filter(|(original, _)| has_name_in_it(name, original));
-        let (_, (mask, known)) = found.max_by_key(|(original, _)| original.len())?;
-        Some((mask, known.is_some() && *known == ty))
+        let (known_name, original) =
+            found.max_by_key(|(original, _)| (original.len(), *original == name))?;
+        let has_type = original.ty.map_or(known_name == name, |known| Some(known) == ty);
+        let has_inputs = original.inputs.as_ref().is_some_and(|it| has_columns(table, it));
+        Some((&original.mask, has_type && has_inputs))
     }
 
-    /// The mask of an excluded table whose columns are all among these.
+    /// The mask of an excluded table whose columns are all among these, or which has all of these.
     pub fn of_table(&self, columns: &BTreeSet<Vec<u8>>) -> Option<&Mask> {
-        self.tables.iter().find(|(original, _)| original.is_subset(columns)).map(|(_, mask)| mask)
+        let is_like = |original: &BTreeSet<_>| {
+            original.is_subset(columns) || (columns.len() > 1 && columns.is_subset(original))
+        };
+        self.tables.iter().find(|(original, _)| is_like(original)).map(|(_, mask)| mask)
     }
+}
+
+pub fn has_columns(table: &Member, names: &[Vec<u8>]) -> bool {
+    names.iter().all(|name| table.columns.iter().any(|it| it.1 == *name))
+}
+
+/// The other columns of `table` that the rule for `column` may read. It goes by the rule's words, so
+/// it can give too many, and a copy is then left out where it could have been replaced.
+pub fn inputs_of(rule: &Formula, table: &Member, column: &[u8]) -> Vec<Vec<u8>> {
+    let text = user_text::to_bytes(&rule.text);
+    let is_in_a_word = |at: Option<usize>| {
+        at.and_then(|at| text.get(at)).is_some_and(|&it| it.is_ascii_alphanumeric() || it == b'_')
+    };
+    let is_read = |name: &[u8]| {
+        text.windows(name.len().max(1)).enumerate().any(|(at, part)| {
+            part.eq_ignore_ascii_case(name)
+                && !(is_in_a_word(at.checked_sub(1)) || is_in_a_word(Some(at + name.len())))
+        })
+    };
+    let is_own = |name: &[u8]| name == column || rule.column.as_deref() == Some(name);
+    let names = table.columns.iter().map(|it| &it.1);
+    names.filter(|name| !is_own(name) && is_read(name)).cloned().collect()
 }
 
 fn has_name_in_it(name: &[u8], original: &[u8]) -> bool {

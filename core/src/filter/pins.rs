@@ -62,6 +62,20 @@ pub struct Pin {
     /// The columns that are left out or replaced. While an entry of `columns` is in force these play no part:
     /// what it keeps goes by name, so that a column can be replaced.
     pub columns: Vec<i16>,
+    /// Names that the columns have had while `columns` restricted the table. Only [`Pin::of_names`] has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<(i16, Vec<u8>)>,
+}
+
+impl Pin {
+    pub fn new(option: ColumnOption, entry: String, table: Oid, columns: Vec<i16>) -> Self {
+        Self { option, entry, table, columns, names: vec![] }
+    }
+
+    /// It belongs to no entry, so it outlasts a change of the list.
+    pub fn of_names(table: Oid, names: Vec<(i16, Vec<u8>)>) -> Self {
+        Self { names, ..Self::new(ColumnOption::Columns, String::new(), table, vec![]) }
+    }
 }
 
 /// What a list was pinned to when it was stored.
@@ -117,6 +131,8 @@ pub struct ColumnVerdict {
     pub masked: Vec<(Vec<u8>, Mask)>,
     /// The columns that an entry of `columns` names with no wildcard.
     pub listed: Vec<Vec<u8>>,
+    /// The columns that `columns` left out until they were renamed, each with the entry that now matches it.
+    pub renamed_in: Vec<(Vec<u8>, Mask)>,
     pub formulas: Formulas,
     /// Those that are not in force yet.
     pub new_pins: Vec<Pin>,
@@ -225,9 +241,46 @@ impl Pins {
         let entry = entries.first().cloned().or(lineage.iter().any(is_carried).then(String::new));
         verdict.excluded_by = entry.map(|entry| Mask { option, entry });
         entries.retain(|entry| self.of(table.oid, option, entry).next().is_none());
-        let pin = |entry| Pin { option, entry, table: table.oid, columns: vec![WHOLE_TABLE] };
+        let pin = |entry| Pin::new(option, entry, table.oid, vec![WHOLE_TABLE]);
         verdict.new_pins.extend(entries.into_iter().map(pin));
         verdict
+    }
+
+    /// Notes the names of a table's columns, and finds those that a rename has brought into `columns`.
+    /// `listing` has that option's entries for the table.
+    fn follow_names(
+        &self,
+        listing: &[&ColumnPattern],
+        lineage: &[Member],
+        verdict: &mut ColumnVerdict,
+    ) {
+        let Some(table) = lineage.first().filter(|_| !listing.is_empty()) else { return };
+        let entry_for = |name: &[u8]| listing.iter().find(|entry| entry.column.matches(name));
+        let mut known = FxHashMap::<_, Vec<&[u8]>>::default();
+        for member in lineage {
+            let pins = self.of(member.oid, ColumnOption::Columns, "");
+            for (number, name) in pins.flat_map(|pin| &pin.names) {
+                known.entry((member.oid, *number)).or_default().push(name);
+            }
+        }
+        let was_never_listed = |member: &Member, number| {
+            let names = known.get(&(member.oid, number));
+            names.is_some_and(|names| names.iter().all(|name| entry_for(name).is_none()))
+        };
+        let mut new = vec![];
+        for (number, name) in &table.columns {
+            let is_known =
+                || known.get(&(table.oid, *number)).is_some_and(|it| it.contains(&&name[..]));
+            match entry_for(name).filter(|_| is_inherited(lineage, name, was_never_listed)) {
+                // The new name is not noted, or the column would count as listed from then on.
+                Some(entry) => {
+                    let mask = Mask { option: ColumnOption::Columns, entry: entry.text.clone() };
+                    verdict.renamed_in.push((name.clone(), mask));
+                }
+                None => new.extend((!is_known()).then(|| (*number, name.clone()))),
+            }
+        }
+        verdict.new_pins.extend((!new.is_empty()).then(|| Pin::of_names(table.oid, new)));
     }
 
     pub fn judge(&self, filter: &TableFilter, lineage: &[Member]) -> ColumnVerdict {
@@ -240,10 +293,11 @@ impl Pins {
                     .any(|member| self.of(member.oid, option, &entry.text).next().is_some())
         };
         let entries: Vec<_> = filter.column_entries().filter(applies).collect();
+        let listing = entries.iter().filter(|it| it.0 == ColumnOption::Columns).map(|it| it.1);
+        let listing = Vec::from_iter(listing);
+        self.follow_names(&listing, lineage, &mut verdict);
         let is_unlisted = |name: &[u8]| {
-            let mut listed =
-                entries.iter().filter(|(option, _)| *option == ColumnOption::Columns).peekable();
-            listed.peek().is_some() && !listed.any(|(_, entry)| entry.column.matches(name))
+            !listing.is_empty() && !listing.iter().any(|entry| entry.column.matches(name))
         };
         let mut left_out = BTreeMap::new();
         for &(option, entry) in &entries {
@@ -288,7 +342,7 @@ impl Pins {
             if is_new {
                 let (entry, columns) =
                     (entry.text.clone(), columns.iter().map(|it| it.0).collect());
-                verdict.new_pins.push(Pin { option, entry, table: table.oid, columns });
+                verdict.new_pins.push(Pin::new(option, entry, table.oid, columns));
             }
         }
         let is_carried = |name: &[u8], is_replaceable| {

@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn format_version_2_opens() {
         let option = ColumnOption::Columns;
-        let pin = Pin { option, entry: "t.a".into(), table: 16384, columns: vec![] };
+        let pin = Pin::new(option, "t.a".into(), 16384, vec![]);
         assert_eq!(
             parse::<Line>(include_bytes!("pins_v2.txt")).unwrap(),
             [Line::Pinned { pin, at: Lsn(900) }, Line::Dropped { table: 16384, at: Lsn(1000) }]

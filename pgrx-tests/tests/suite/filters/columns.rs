@@ -89,7 +89,7 @@ fn columns_restricts_the_tables_that_it_names() {
 }
 
 #[test]
-fn a_list_takes_in_the_columns_that_are_renamed_into_it() {
+fn a_column_that_is_renamed_into_a_list_is_excluded_or_held() {
     let source = Source::start("CREATE TABLE people (a text, b text)");
     source.cluster.psql(
         "INSERT INTO people VALUES ('<<a1>>', '<<b1>>');
@@ -99,5 +99,6 @@ fn a_list_takes_in_the_columns_that_are_renamed_into_it() {
          INSERT INTO people VALUES ('<<c3>>', '<<d3>>', '<<a3>>');",
     );
     source.expect(OWN_FORMATS, &["exclude-columns=people.a"], "b1 d3");
-    source.expect(OWN_FORMATS, &["columns=people.a"], "a1 a2 a3");
+    assert!(source.db.get_error("s", &["columns=people.a"]).message.contains("hold-copies"));
+    source.expect(OWN_FORMATS, &["columns=people.a", "hold-copies=off"], "a1 a2 a3");
 }

@@ -78,6 +78,43 @@ fn a_running_reader_takes_up_a_mask_at_once_and_keeps_one_that_is_removed() {
     assert!(!sent.contains(SECRET) && sent.matches("cards").count() == 2, "{sent}");
 }
 
+/// The oracle is a slot that has had the mask all along.
+#[test]
+fn an_update_or_a_delete_that_waits_at_the_gate_is_made_again_under_a_new_mask() {
+    let masked = Masked::start(
+        "CREATE TABLE users (email text PRIMARY KEY, name text, notes text, story text);
+         ALTER TABLE users ALTER notes SET STORAGE EXTERNAL, ALTER story SET STORAGE EXTERNAL",
+        &[],
+    );
+    let replaced = "replace=users.email: length(email); users.notes: length(notes || name)";
+    let excluded = "exclude-columns=users.email, users.notes";
+    for base in ["whole-rows=on", "whole-rows=off", "where=users: length(notes) > 0"] {
+        for mask in [replaced, excluded] {
+            masked.db.exec(
+                "INSERT INTO users VALUES ('hush1', 'Ann', repeat('hush', 900), repeat('tale', 900))",
+            );
+            for change in ["UPDATE users SET name = 'Bo'", "DELETE FROM users"] {
+                masked
+                    .db
+                    .exec("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
+                masked.add_slot("s", &["format=json", base]);
+                masked.add_slot("oracle", &["format=json", base, mask]);
+                let mut reader = masked.cluster.recvlogical("s", &[]);
+                masked.db.exec(&format!("SELECT walgate.pause('s'); {change}"));
+                masked.db.wait_until("SELECT bool_or(held_reason = 'paused') FROM walgate.slots");
+                masked.configure(&[mask]);
+                masked.db.exec("SELECT walgate.resume('s')");
+                reader.wait_for_line(r#""op":"commit""#);
+                let sent = reader.lines().join("\n");
+                assert!(sent.contains("users"), "{sent}");
+                assert_eq!(sent, masked.poll("oracle"), "{base}, {mask}, {change}");
+                drop(reader);
+                masked.db.wait_for_free_slot("s");
+            }
+        }
+    }
+}
+
 #[test]
 fn what_was_spooled_under_the_old_masks_is_not_sent() {
     let masked = Masked::start(USERS, &["hold-updates=0"]);

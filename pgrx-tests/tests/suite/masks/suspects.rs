@@ -139,3 +139,71 @@ fn a_reset_and_a_new_list_lose_neither_a_ruling_nor_a_suspect() {
     masked.configure(&[EXCLUDED]);
     assert_eq!(masked.exposure("public.users"), "id t clear, name t clear, email_b f held");
 }
+
+const TAKES_A_LISTED_NAME: &str =
+    "ALTER TABLE users RENAME name TO former; ALTER TABLE users RENAME email TO name";
+
+#[test]
+fn an_unlisted_column_that_takes_a_listed_name_is_held() {
+    let masked = start(&[UNLISTED, "tables=users"]);
+    masked.db.create_slot("client");
+    masked.db.exec(TAKES_A_LISTED_NAME);
+    masked.db.exec("UPDATE users SET id = 2");
+    let refusal = masked.db.get_error("client", &[UNLISTED]);
+    assert!(refusal.detail.contains("public.users.name"), "{refusal:?}");
+    masked.db.exec("SELECT pg_drop_replication_slot('client')");
+    // Storing the list again settles nothing, whether or not a reader has met the rename.
+    for list in ["columns=users.id, users.name, staff.email", UNLISTED] {
+        masked.configure(&[list]);
+        assert!(!masked.poll("s").contains("UPDATE"));
+        assert_eq!(masked.exposure("public.users"), "id t clear, name f held");
+    }
+    assert_eq!(masked.db.error("SELECT walgate.snapshot('s', 'users')").code, "55000");
+    masked.db.exec(&hinted(&masked, "mask"));
+    assert!(masked.poll("s").contains("UPDATE"));
+    masked.db.exec("SELECT walgate.expose('s', 'users.name'); UPDATE users SET id = 3");
+    assert!(masked.poll_in_clear("s").contains("name[text]:'hush1'"));
+}
+
+#[test]
+fn a_column_that_the_list_has_named_is_not_held() {
+    let masked = start(&[UNLISTED]);
+    masked.db.exec("ALTER TABLE users RENAME name TO former; UPDATE users SET id = 2");
+    masked.db.exec("ALTER TABLE users RENAME former TO name; UPDATE users SET id = 3");
+    assert!(masked.poll("s").contains("id[integer]:3 name[text]:'Ann'"));
+    masked.db.exec("ALTER TABLE users ADD draft text DEFAULT 'Rome'");
+    masked.db.exec("ALTER TABLE users RENAME draft TO city; UPDATE users SET id = 4");
+    masked.configure(&[&format!("{UNLISTED}, users.city")]);
+    assert!(masked.poll("s").contains("city[text]:'Rome'"));
+}
+
+#[test]
+fn a_copy_that_the_rule_does_not_fit_is_left_out() {
+    let masked = start(&["replace=users.email: length(email || name)"]);
+    for (migration, expected) in [
+        ("ALTER TABLE users ADD email_seen bool; UPDATE users SET id = 2", "email[integer]:8\n"),
+        (
+            "CREATE TABLE saved AS TABLE users",
+            "saved: INSERT: id[integer]:2 name[text]:'Ann' email[integer]:8\n",
+        ),
+        ("CREATE TABLE letters AS SELECT id, email FROM users", "letters: INSERT: id[integer]:2\n"),
+    ] {
+        masked.db.exec(migration);
+        masked.poll("s");
+        masked.db.exec(&hinted(&masked, "mask"));
+        let sent = masked.poll("s");
+        assert!(sent.contains(expected), "{sent}");
+    }
+    masked.db.exec("CREATE TABLE orders (n int, buyer text REFERENCES users (email))");
+    masked.db.exec("INSERT INTO orders VALUES (7, 'hush1')");
+    assert!(masked.poll("s").contains("orders: INSERT: n[integer]:7\n"));
+}
+
+#[test]
+fn a_table_with_only_some_columns_of_an_excluded_one_is_held() {
+    let masked = start(&["exclude-tables=users"]);
+    masked.db.exec("CREATE TABLE shops AS SELECT 1 AS id, 'Deli' AS name, 'Rome' AS city");
+    masked.db.exec("CREATE TABLE slimmer AS SELECT id, email FROM users");
+    assert!(masked.poll("s").contains("Deli"));
+    assert_eq!(masked.alerts(), ["s hold-copies public.slimmer"]);
+}
