@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Lsn, Oid, RelFileNode, Tid, Xid, precedes};
+use walgate_core::model::{Lsn, Oid, RelFileNode, Tid};
 use walgate_core::scratch::Scratch;
 use walgate_core::wal::heap::{Block, HeapRecord, Operation};
 use walgate_core::wal::record::Record;
@@ -35,8 +35,6 @@ pub struct Follower {
     recent: VecDeque<(Lsn, Place)>,
     /// For a record that it has passed.
     rereader: Option<Reader>,
-    /// No later transaction has written before `position`. Known from the first list of running ones.
-    pub newest_xid: Option<Xid>,
     cache: Cache,
 }
 
@@ -74,7 +72,6 @@ impl Follower {
             position: start,
             recent: VecDeque::new(),
             rereader: None,
-            newest_xid: None,
             cache: Cache {
                 database: worker::this_database(),
                 files,
@@ -114,11 +111,6 @@ impl Follower {
                 }
                 self.recent.push_back((wal.lsn, place));
             }
-            self.newest_xid = match (wal.record, self.newest_xid) {
-                (Record::RunningXacts(running), None) => Some(running.next_xid.wrapping_sub(1)),
-                (_, Some(newest)) if wal.xid != 0 && precedes(newest, wal.xid) => Some(wal.xid),
-                (_, newest) => newest,
-            };
             self.cache.take(&wal)?;
             self.position = wal.end;
         }

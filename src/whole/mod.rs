@@ -5,11 +5,13 @@
 //! | `follower` | A second reader, which trails the changes that are asked about and keeps their pages' tuples |
 //! | `old_rows` | Where an old row is looked for, and in which order |
 //! | `values` | A TOASTed value, from its table or from the WAL before and after the change |
+//! | `reuse` | Whether the value that has an oid now is a later one |
 //! | `retention` | Moving a slot back to the WAL that it will need |
 
 mod follower;
 mod old_rows;
 pub mod retention;
+mod reuse;
 mod values;
 
 use std::time::Duration;
@@ -48,7 +50,7 @@ impl Finder {
     #[inline]
     pub fn forget_before(&mut self, floor: Lsn) {
         if self.old_rows.forget_before(floor) {
-            self.values.forget();
+            self.values.forget_before(floor);
         }
     }
 

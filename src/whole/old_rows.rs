@@ -108,16 +108,6 @@ impl OldRows {
         Ok(is_found.then(|| self.found.as_stored()))
     }
 
-    /// Whether `writer` is known to have written nothing before the change.
-    pub fn is_later(&mut self, writer: Xid, source: Source) -> Result<bool> {
-        if !precedes(source.xid, writer) {
-            return Ok(false);
-        }
-        let follower = self.follower()?;
-        follower.advance(source.lsn)?;
-        Ok(follower.newest_xid.is_some_and(|newest| precedes(newest, writer)))
-    }
-
     pub fn floor(&self) -> Lsn {
         self.floor
     }

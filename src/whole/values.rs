@@ -7,19 +7,19 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Oid, RelFileNode, Xid};
+use walgate_core::model::{Lsn, Oid, RelFileNode, precedes};
 use walgate_core::scratch::{Position, Scratch, SparseArray};
 use walgate_core::wal::record::Record;
 use walgate_core::wal::tuple::{FROZEN, Pointer};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::old_rows::{OldRows, Source, unless_removed};
-use crate::pg::backend::{transaction, worker};
+use super::reuse::{self, Reuses};
+use crate::pg::backend::worker;
 use crate::pg::datum::tuple::{Detoaster, OwnedTuple, PlainValue, StoredTuple};
 use crate::pg::datum::tuple_store::{TupleId, TupleStore};
 use crate::pg::internals::required::temporary_file::TemporaryFile;
 use crate::pg::slot::wal;
-use crate::pg::xlog::reader::PageImage;
 use crate::pg::xlog::table_pages::{TablePages, ToastFiles};
 use crate::wal::{Reader, WalRecord};
 
@@ -32,6 +32,8 @@ pub struct Values {
     toasts: FxHashMap<Oid, Toast>,
     /// `None` until a value is missing from its table.
     logged: Option<Logged>,
+    /// `None` until a value in its table may be a later one.
+    reuses: Option<Reuses>,
     model: TemporaryFile,
 }
 
@@ -55,8 +57,11 @@ struct Logged {
 struct Chunk {
     earlier: Position,
     tuple: TupleId,
+    /// Of the record that shows it.
+    lsn: u64,
     number: u32,
-    writer: Xid,
+    /// 1 if that record inserts it as a part of a new value.
+    is_new: u32,
 }
 
 /// One value that is being looked for.
@@ -69,10 +74,11 @@ struct Search<'s> {
 
 impl Values {
     pub fn new(model: TemporaryFile) -> Self {
-        Self { toasts: FxHashMap::default(), logged: None, model }
+        Self { toasts: FxHashMap::default(), logged: None, reuses: None, model }
     }
 
-    pub fn forget(&mut self) {
+    pub fn forget_before(&mut self, floor: Lsn) {
+        self.reuses.take_if(|it| it.is_spent(floor));
         (self.toasts, self.logged) = Default::default();
     }
 
@@ -87,16 +93,28 @@ impl Values {
         let toast = self.toasts.entry(pointer.relation).or_insert_with(|| Toast::new(files()));
         let mut search = Search { source, pointer, toast, old_rows };
         loop {
-            if let Some(value) = search.in_table(tables)? {
-                return Ok(Some(value));
-            }
             let scratch = || Scratch::new(Box::new(self.model.another()));
+            if let Some((value, may_be_later)) = search.in_table(tables)? {
+                let new = || Reuses::new(search.old_rows.floor(), scratch());
+                let heaps = &search.toast.files.heaps;
+                if !may_be_later
+                    || !self.reuses.get_or_insert_with(new).is_reused(
+                        pointer.value,
+                        heaps,
+                        source.lsn,
+                    )?
+                {
+                    return Ok(Some(value));
+                }
+            }
             let logged = self.logged.get_or_insert_with(|| Logged {
                 values: SparseArray::new(scratch()),
                 chunks: scratch(),
                 tuples: TupleStore::new(scratch()),
             });
-            if let Some(value) = search.among(logged)? {
+            if search.toast.searched_to >= Some(source.lsn)
+                && let Some(value) = search.among(logged)?
+            {
                 return Ok(Some(value));
             }
             // The table may have been rewritten since its files were listed.
@@ -116,48 +134,43 @@ impl Toast {
 }
 
 impl Search<'_> {
-    /// Once a value has been pruned, its oid can be given to another.
-    fn is_later(&mut self, writer: Xid) -> Result<bool> {
-        Ok(writer != FROZEN
-            && !self.toast.files.copiers.contains(&writer)
-            && self.old_rows.is_later(writer, self.source)?
-            && transaction::is_assigned(writer))
-    }
-
-    fn in_table(&mut self, tables: &mut TablePages) -> Result<Found> {
-        let catalog = self.source.catalog;
-        for nth in 0..self.toast.files.indexes.len() {
-            let tids =
-                tables.chunks_of(catalog, self.toast.files.indexes[nth], self.pointer.value)?;
-            for nth in (0..self.toast.files.heaps.len()).filter(|_| !tids.is_empty()) {
-                let (file, mut value) = (self.toast.files.heaps[nth], Detoaster::new(self.pointer));
+    /// Also returns whether it may be a later value that has been given the same oid.
+    fn in_table(&self, tables: &mut TablePages) -> Result<Option<(PlainValue<'static>, bool)>> {
+        let Source { catalog, xid, lsn } = self.source;
+        for &index in &self.toast.files.indexes {
+            let tids = tables.chunks_of(catalog, index, self.pointer.value)?;
+            for &file in self.toast.files.heaps.iter().filter(|_| !tids.is_empty()) {
+                let (mut value, mut may_be_later) = (Detoaster::new(self.pointer), false);
                 for on_page in tids.chunk_by(|a, b| a.block == b.block) {
                     let Some(page) = tables.page(catalog, file, on_page[0].block)? else { break };
-                    for (writer, row) in on_page.iter().filter_map(|tid| written(&page, tid.offset))
-                    {
-                        if !self.is_later(writer)? {
-                            value.offer(row)?;
-                        }
+                    for offset in on_page.iter().map(|tid| tid.offset) {
+                        let found = page.writers(offset).zip(page.tuple(offset));
+                        let Some(([writer, _], row)) = found else { continue };
+                        may_be_later |= page.has_changed_since(lsn)
+                            && (writer == FROZEN || precedes(xid, writer));
+                        value.offer(row)?;
                     }
                 }
                 if let Some(value) = value.finish()? {
-                    return Ok(Some(value));
+                    return Ok(Some((value, may_be_later)));
                 }
             }
         }
         Ok(None)
     }
 
-    fn among(&mut self, logged: &mut Logged) -> Result<Found> {
+    fn among(&self, logged: &mut Logged) -> Result<Found> {
         let mut last = logged.values.get(key(self.pointer.relation, self.pointer.value))?;
-        let mut found = BTreeMap::new();
+        let mut chunks = vec![];
         while last != 0 {
             let chunk: Chunk = logged.chunks.get(last)?;
-            if !self.is_later(chunk.writer)? {
-                found.entry(chunk.number).or_insert(chunk.tuple);
-            }
             last = chunk.earlier;
+            chunks.push(chunk);
         }
+        // From an insert after the change on, the oid is another value's. Until then the last version counts.
+        chunks.sort_by_key(|it| (it.lsn, it.is_new == 0));
+        let own = chunks.iter().take_while(|it| it.is_new == 0 || it.lsn < self.source.lsn.0);
+        let found = BTreeMap::from_iter(own.map(|it| (it.number, it.tuple)));
         let (mut value, mut tuple) = (Detoaster::new(self.pointer), OwnedTuple::default());
         for chunk in found.into_values() {
             logged.tuples.load(chunk, &mut tuple)?;
@@ -174,7 +187,8 @@ impl Search<'_> {
         let mut position = self.toast.searched_to.unwrap_or(floor);
         let (mut reader, mut step) = (Reader::new(position)?, FIRST_STEP);
         loop {
-            let reached = self.collect(&mut reader, position, Lsn(position.0 + step), logged)?;
+            let end = Lsn(position.0 + step).max(self.source.lsn);
+            let reached = self.collect(&mut reader, position, end, logged)?;
             if reached == position {
                 break;
             }
@@ -221,33 +235,28 @@ impl Logged {
     ) -> Result<()> {
         for (id, _) in wal.images().filter(|(_, block)| is_wanted(block.database, block.file)) {
             let page = wal.image(id)?;
-            for (writer, row) in page.offsets().filter_map(|offset| written(&page, offset)) {
-                self.add(toast, writer, row)?;
+            for row in page.offsets().filter_map(|offset| page.tuple(offset)) {
+                self.add(toast, row, wal.lsn, false)?;
             }
         }
         if matches!(wal.record, Record::Heap(heap) if is_wanted(heap.block.database, heap.block.file))
         {
             for change in wal.changes() {
                 let row = change?.new.and_then(|(_, written)| written.whole());
-                row.map_or(Ok(()), |row| self.add(toast, wal.xid, row))?;
+                row.map_or(Ok(()), |row| self.add(toast, row, wal.lsn, reuse::is_new_chunk(wal)))?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, toast: Oid, writer: Xid, row: StoredTuple) -> Result<()> {
+    fn add(&mut self, toast: Oid, row: StoredTuple, lsn: Lsn, is_new: bool) -> Result<()> {
         let Some((value, number)) = row.chunk_id() else { return Ok(()) };
         let (earlier, tuple) = (self.values.get(key(toast, value))?, self.tuples.add(row, 0)?);
-        self.values
-            .set(key(toast, value), &self.chunks.add(&Chunk { earlier, tuple, number, writer })?)
+        let chunk = Chunk { earlier, tuple, lsn: lsn.0, number, is_new: is_new.into() };
+        self.values.set(key(toast, value), &self.chunks.add(&chunk)?)
     }
 }
 
 fn key(toast: Oid, value: Oid) -> u64 {
     u64::from(toast) << 32 | u64::from(value)
-}
-
-/// A row with the transaction that wrote it.
-fn written(page: &PageImage, offset: u16) -> Option<(Xid, StoredTuple<'_>)> {
-    Some((page.writers(offset)?[0], page.tuple(offset)?))
 }

@@ -53,6 +53,7 @@ mod tests {
             redo: Lsn(redo),
             time: Timestamp(time),
             next_xid,
+            next_oid: 0,
             has_full_page_writes: true,
             is_shutdown: false,
         })

@@ -52,6 +52,8 @@ pub enum Record<'a> {
     },
     /// At `wal_level = logical`, this precedes each change to a row of the catalog.
     NewCommandId,
+    /// The server may give out the oids before this one.
+    NextOid(Oid),
     Other,
 }
 
@@ -124,6 +126,8 @@ pub struct Checkpoint {
     pub time: Timestamp,
     /// Every transaction that wrote before the redo point has an earlier xid.
     pub next_xid: Xid,
+    /// As in [`Record::NextOid`].
+    pub next_oid: Oid,
     pub has_full_page_writes: bool,
     /// If so, only prepared transactions are open.
     pub is_shutdown: bool,

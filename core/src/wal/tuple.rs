@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::bytes::{u16_at, u32_at};
 use crate::buffer;
 use crate::error::Result;
-use crate::model::{Oid, Xid};
+use crate::model::{Lsn, Oid, Xid};
 
 /// The bytes of a stored tuple's header that the WAL leaves out.
 pub const UNLOGGED: usize = 18;
@@ -85,6 +85,11 @@ pub fn writers_in_page(page: &[u8], offset: u16) -> Option<[Xid; 2]> {
     let mask = u16_at(bytes, UNLOGGED + 2)?;
     let xmin = if mask & XMIN_FROZEN == XMIN_FROZEN { FROZEN } else { u32_at(bytes, 0)? };
     Some([xmin, if mask & (XMAX_LOCK_ONLY | XMAX_IS_MULTI) == 0 { u32_at(bytes, 4)? } else { 0 }])
+}
+
+/// The end of the last record that changed a page.
+pub fn page_lsn(page: &[u8]) -> Option<Lsn> {
+    Some(Lsn(u64::from(u32_at(page, 0)?) << 32 | u64::from(u32_at(page, 4)?)))
 }
 
 pub fn last_offset(page: &[u8]) -> u16 {

@@ -59,6 +59,18 @@ pub fn oldest_with_status() -> Xid {
     }
 }
 
+/// Where the server's counter of oids stands. It wraps around.
+pub fn next_oid() -> u32 {
+    // SAFETY: shared memory is attached, and an oid is read atomically.
+    unsafe {
+        let shared = cfg_select! {
+            any(feature = "pg14", feature = "pg15", feature = "pg16") => pg_sys::ShmemVariableCache,
+            _ => pg_sys::TransamVariables,
+        };
+        (&raw const (*shared).nextOid).read_volatile().to_u32()
+    }
+}
+
 /// Whether `xid` has committed. The server must still have its status, as it has for every xid
 /// from a slot's `catalog_xmin` on, or this raises an error.
 pub fn has_committed(xid: Xid) -> bool {

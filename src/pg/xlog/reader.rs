@@ -150,6 +150,10 @@ impl PageImage {
         tuple::writers_in_page(&self.0, offset)
     }
 
+    pub fn has_changed_since(&self, lsn: Lsn) -> bool {
+        tuple::page_lsn(&self.0).is_none_or(|own| own > lsn)
+    }
+
     pub fn offsets(&self) -> impl Iterator<Item = u16> + use<> {
         1..=tuple::last_offset(&self.0)
     }

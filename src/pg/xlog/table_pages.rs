@@ -2,13 +2,13 @@
 
 use pgrx::pg_sys;
 use walgate_core::error::Result;
-use walgate_core::model::{Oid, RelFileNode, Tid, Xid};
+use walgate_core::model::{Oid, RelFileNode, Tid};
 use walgate_core::wal::btree;
 
 use super::reader::PageImage;
 use crate::pg::catalog::Catalog;
-use crate::pg::catalog::scan::{Index, writers};
-use crate::pg::catalog::schema::default_tablespace;
+use crate::pg::catalog::scan::Index;
+use crate::pg::catalog::schema::Class;
 use crate::pg::internals::required::buffers::Files;
 
 #[derive(Default)]
@@ -42,8 +42,6 @@ impl TablePages {
 pub struct ToastFiles {
     pub heaps: Vec<RelFileNode>,
     pub indexes: Vec<RelFileNode>,
-    /// The transactions that wrote its row in `pg_class`, and so may have copied its values.
-    pub copiers: Vec<Xid>,
 }
 
 impl ToastFiles {
@@ -56,29 +54,20 @@ impl ToastFiles {
             catalog.scan_as_of(&raw mut pg_sys::SnapshotAnyData, INDEXES, toast.into(), visit)
         };
         indexes.dedup();
-        let (heaps, copiers) = versions(catalog, toast).into_iter().unzip();
-        let indexes = indexes.into_iter().flat_map(|index| versions(catalog, index));
-        let indexes = indexes.map(|(file, _)| file).collect();
-        Self { heaps: newest_first(heaps), indexes: newest_first(indexes), copiers }
+        let indexes = indexes.into_iter().flat_map(|index| versions(catalog, index)).collect();
+        Self { heaps: newest_first(versions(catalog, toast)), indexes: newest_first(indexes) }
     }
 }
 
-/// The file and the writer of each version of a relation's row in `pg_class`.
-fn versions(catalog: Catalog, relation: Oid) -> Vec<(RelFileNode, Xid)> {
+/// The file of each version of a relation's row in `pg_class`.
+fn versions(catalog: Catalog, relation: Oid) -> Vec<RelFileNode> {
     const CLASSES: Index = Index::by_oid(pg_sys::RelationRelationId.to_u32(), 2662, 1);
     let mut found = vec![];
+    let visit = |row: &pg_sys::FormData_pg_class| found.extend(Class::of(row).file);
     // SAFETY: the index starts with the relation's oid, and the rows are those of pg_class.
     unsafe {
-        catalog.scan_tuples(&raw mut pg_sys::SnapshotAnyData, CLASSES, relation.into(), |tuple| {
-            let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple);
-            let tablespace = Some(row.reltablespace.to_u32()).filter(|&oid| oid != 0);
-            let tablespace = tablespace.unwrap_or_else(default_tablespace);
-            found.push((
-                RelFileNode { tablespace, number: row.relfilenode.to_u32() },
-                writers(tuple)[0],
-            ));
-        });
-    }
+        catalog.scan_as_of(&raw mut pg_sys::SnapshotAnyData, CLASSES, relation.into(), visit)
+    };
     found
 }
 

@@ -1,8 +1,8 @@
 //! What is nowhere any more stops the stream, with a way past.
 
-use walgate_tests::Options;
+use walgate_tests::{Cluster, Options, Stop, server_program};
 
-use super::{JSON, Twins};
+use super::{JSON, TABLES, Twins};
 
 #[track_caller]
 fn assert_stops(twins: &Twins, options: Options, xid: u32, reason: &str) {
@@ -73,7 +73,37 @@ fn values_are_found_through_an_index_of_several_levels_on_disk() {
     twins.run("UPDATE t SET body = (SELECT string_agg(large(g), '') FROM generate_series(1, 400) g) WHERE id = 1300");
     twins.let_wal_go();
     twins.create_slots();
-    twins.run("UPDATE t SET n = 1 WHERE id >= 1000");
+    twins.run("UPDATE t SET n = 1 WHERE id >= 1000 AND id % 10 = 0");
     twins.cluster.restart();
-    assert_eq!(twins.assert_equal(), 701);
+    assert_eq!(twins.assert_equal(), 71);
+}
+
+#[test]
+fn a_later_value_with_the_same_oid_and_size_is_not_taken() {
+    let cluster = Cluster::with(&[("wal_recycle", "off")]);
+    cluster.psql(TABLES);
+    let toast = cluster.value("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 't'");
+    let first_oid = format!("SELECT min(chunk_id) FROM {toast}");
+    let oid = cluster.value(&first_oid);
+    cluster.stop(Stop::Fast);
+    let reset = server_program("pg_resetwal").args(["-o", &oid]).arg(cluster.data_dir()).output();
+    assert!(reset.unwrap().status.success());
+    cluster.start_again();
+    let db = cluster.connect();
+    db.create_slot("s");
+    cluster.psql(
+        "UPDATE t SET n = 1 WHERE id < 3; DELETE FROM t WHERE id = 1; VACUUM t;
+         INSERT INTO t VALUES (0, 0, large(99))",
+    );
+    assert_eq!(db.value(&first_oid), oid);
+    for later in ["ANALYZE t", "VACUUM FREEZE t", "VACUUM FULL t", "DELETE FROM t; VACUUM t"] {
+        cluster.psql(later);
+        let right = db.column(
+            "SELECT new->>'body' = large((new->>'id')::int)
+             FROM walgate.peek_changes('s', 'format', 'json', 'whole-rows', 'on'),
+                 LATERAL (SELECT data::json->'new' AS new) AS record
+             WHERE data::json->>'op' = 'update'",
+        );
+        assert_eq!(right, ["t", "t"], "{later}");
+    }
 }

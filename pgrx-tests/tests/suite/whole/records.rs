@@ -194,18 +194,18 @@ fn a_transaction_whose_rows_exceed_memory_is_whole() {
     let twins = Twins::without_slots(&[]);
     let db = twins.plain().connect();
     db.exec(
-        "CREATE TABLE wide (id int, filler text); ALTER TABLE wide ALTER filler SET STORAGE PLAIN;
-         INSERT INTO wide SELECT g, rpad(g::text, 7000) FROM generate_series(1, 16000) g",
+        "CREATE TABLE wide (id int, n int, filler text); ALTER TABLE wide ALTER filler SET STORAGE PLAIN;
+         INSERT INTO wide SELECT g, -g, repeat('filler ', 1000) FROM generate_series(1, 16000) g",
     );
     db.exec("CHECKPOINT");
     db.create_slot("plain");
-    db.exec("UPDATE wide SET filler = NULL");
+    db.exec("UPDATE wide SET n = 0, filler = NULL");
     let reader = twins.plain().connect();
-    let mut stream = twins.plain().stream("plain", &[JSON[0], "whole-rows"]);
+    let options = &[JSON[0], "whole-rows", "exclude-columns=wide.filler"];
+    let mut stream = twins.plain().stream("plain", options);
     let rows = stream.data_until(db.flush_lsn());
-    let is_whole = |(id, row): &(usize, String)| {
-        row.contains(&format!(r#""old":{{"id":{id},"filler":"{id} "#))
-    };
+    let is_whole =
+        |(id, row): &(usize, String)| row.contains(&format!(r#""old":{{"id":{id},"n":-{id}}}"#));
     assert_eq!(rows.iter().map(|it| it.text()).enumerate().filter(is_whole).count(), 16000);
     let status =
         std::fs::read_to_string(format!("/proc/{}/status", reader.wait_for_reader("plain")))

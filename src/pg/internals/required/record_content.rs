@@ -18,6 +18,7 @@ use super::record::RawRecord;
 const UNIX_TIME_OF_2000: i64 = 946_684_800;
 
 // The bindings lack these. They are the same from 14 to 18.
+const XLOG_NEXTOID: u32 = 0x30;
 const HEAP_OPERATION: u32 = 0x70;
 const XLOG_HEAP_TRUNCATE: u32 = 0x30;
 const XLOG_HEAP2_NEW_CID: u32 = 0x70;
@@ -62,6 +63,7 @@ impl<'a> RawRecord<'a> {
             }
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_ONLINE) => self.checkpoint(false)?,
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_CHECKPOINT_SHUTDOWN) => self.checkpoint(true)?,
+            (RmgrIds::RM_XLOG_ID, XLOG_NEXTOID) => Record::NextOid(self.field(0)?),
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_NOOP) => mark::record(self.data)?,
             (RmgrIds::RM_XLOG_ID, pg_sys::XLOG_PARAMETER_CHANGE) => {
                 // In `xl_parameter_change`, five other settings come first.
@@ -108,6 +110,7 @@ impl<'a> RawRecord<'a> {
             // The server rounds the time down to a second.
             time: Timestamp((seconds + 1 - UNIX_TIME_OF_2000) * 1_000_000),
             next_xid: self.field::<u64>(offset_of!(pg_sys::CheckPoint, nextXid))? as Xid,
+            next_oid: self.field(offset_of!(pg_sys::CheckPoint, nextOid))?,
             has_full_page_writes: has_images != 0,
             is_shutdown,
         }))
