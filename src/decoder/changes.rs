@@ -3,7 +3,6 @@
 //! Each passes the row stage, then makes its transaction begin, and is then written.
 
 use walgate_core::error::{Error, Result};
-use walgate_core::model::Action;
 use walgate_core::note::{self, Note};
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
@@ -44,7 +43,8 @@ impl Decoder {
         }
         self.send_earlier_ddl(context, txn, (raw.relation(), raw.source().0), is_streamed)?;
         let mut lack = None;
-        let raw = match self.stage.filter().may_need_whole_rows() && raw.action() != Action::Insert
+        let raw = match self.stage.filter().may_need_whole_rows()
+            && self.whole_rows.as_ref().is_some_and(|it| it.attends_to(raw.action()))
         {
             true => self.complete(context, (txn, raw), is_streamed, &mut lack)?,
             false => raw,

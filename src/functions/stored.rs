@@ -18,7 +18,7 @@ use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::{Slot, placing, wal};
 use crate::retention::keep;
 use crate::rows::existence;
-use crate::rows::rules::validation;
+use crate::rows::rules::{self, validation};
 use crate::tending;
 use crate::whole::retention;
 
@@ -45,6 +45,7 @@ pub fn configure(call: &Call) -> Result<()> {
     replace_settings(&mut to_store, &settings);
     let lists = Options::parse(to_store.iter(), &ServerLiterals)?.filter.tables;
     validation::check(call.catalog(), &parsed, &lists)?;
+    let needs_old_rows = rules::foresee_old_rows(call.catalog(), &parsed)?;
     if parsed.filter.whole_rows {
         retention::require_page_images()?;
     }
@@ -89,7 +90,7 @@ pub fn configure(call: &Call) -> Result<()> {
             );
         }
     }
-    if parsed.foresee_old_rows() && !keep::is_kept(&slot) {
+    if needs_old_rows && !keep::is_kept(&slot) {
         retention::reach_back_if_free(&slot)?;
     }
     warn_unless_served(&slot)?;

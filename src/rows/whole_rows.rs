@@ -9,6 +9,7 @@ use walgate_core::store::unflushed::NEEDS_OLD_ROWS;
 use super::rules::{self, Buffers, Fate, Images, TableRules};
 use super::tables::Described;
 use crate::pg::catalog::Catalog;
+use crate::pg::datum::filling;
 use crate::pg::datum::row::Tuple;
 use crate::pg::datum::table::{Column, Table};
 use crate::pg::decode::change::RawChange;
@@ -19,6 +20,7 @@ use crate::whole::{self, Finder, Source, Use, retention};
 
 pub struct WholeRows {
     used_for: Use,
+    has_conditions: bool,
     /// Both are `None` until they are needed.
     anchor: Option<Anchor>,
     finder: Option<Box<Finder>>,
@@ -44,13 +46,17 @@ impl WholeRows {
         directory: &SlotDirectory,
         options: &Options,
     ) -> Result<Self> {
-        let is_foreseen = options.foresee_old_rows()
-            || (options.filter.may_need_whole_rows() && NEEDS_OLD_ROWS.read(directory));
+        let until = retention::note_need(directory, rules::foresee_old_rows(catalog, options)?)?;
+        let has_rules =
+            options.filter.may_need_whole_rows() || options.gate.limits.conditions.is_some();
+        let is_foreseen =
+            context.confirmed_lsn() < until || (has_rules && NEEDS_OLD_ROWS.read(directory));
         if is_foreseen && !context.is_ephemeral_slot() {
             retention::reach_back(context.restart_lsn())?;
         }
         Ok(Self {
             used_for: if options.filter.whole_rows { Use::WholeRows } else { Use::Rules },
+            has_conditions: options.filter.tables.conditions.is_some(),
             anchor: is_foreseen.then(|| retention::hold_back(context)),
             finder: None,
             directory: directory.clone(),
@@ -60,7 +66,12 @@ impl WholeRows {
         })
     }
 
-    /// For an update or a delete.
+    /// An insert lacks nothing, but it can be the first sign of a table for which the slot must be held back.
+    #[inline]
+    pub fn attends_to(&self, action: Action) -> bool {
+        action != Action::Insert || (self.has_conditions && self.anchor.is_none())
+    }
+
     #[inline]
     pub fn complete<'a>(
         &mut self,
@@ -71,8 +82,15 @@ impl WholeRows {
     ) -> Result<Completed<'a>> {
         let (table, rules) = (&*described.table, described.rules.as_ref());
         let is_for_all = self.used_for == Use::WholeRows;
-        if (is_for_all || rules.is_some_and(TableRules::needs_old_row)) && !raw.has_whole_old_row()
-        {
+        let needs_old_row = is_for_all || rules.is_some_and(TableRules::needs_old_row);
+        if needs_old_row && self.anchor.is_none() && !raw.relation().has_full_identity() {
+            retention::note_need(&self.directory, true)?;
+            self.anchor = Some(retention::hold_back(context));
+        }
+        if raw.action() == Action::Insert {
+            return Ok(Completed { raw, lack: None });
+        }
+        if needs_old_row && !raw.has_whole_old_row() {
             // A crash ends a transaction with no record, so its rows' places may have been reused.
             if is_streamed && self.live != raw.source().0 {
                 whole::require_live(raw.source().0)?;
@@ -149,11 +167,12 @@ impl WholeRows {
         raw: RawChange<'a>,
         is_wanted: impl Fn(usize, i16) -> bool,
     ) -> Result<(RawChange<'a>, Option<i16>)> {
-        let has_use = |(side, tuple): (usize, Option<Tuple>)| {
-            tuple.is_some_and(|tuple| tuple.toasted_columns().any(|number| is_wanted(side, number)))
-        };
-        if self.finder.is_none() && !raw.known().into_iter().enumerate().any(has_use) {
-            return Ok((raw, None));
+        // An old row that is logged whole has the values, and then no WAL need be retained.
+        if self.finder.is_none() {
+            let filled = filling::fill(raw.known(), true, &is_wanted, |_| Ok(None))?;
+            if filled.lacking.is_none() {
+                return Ok((raw.with_known(filled.tuples), None));
+            }
         }
         let filled = self.finder(context)?.fill(source(raw), raw.known(), is_wanted)?;
         Ok((raw.with_known(filled.tuples), filled.lacking))

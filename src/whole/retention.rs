@@ -3,6 +3,8 @@
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Lsn;
+use walgate_core::store::directory::SlotDirectory;
+use walgate_core::store::unflushed::OLD_ROWS_UNTIL;
 use walgate_core::wal::record::Record;
 
 use super::old_rows::unless_removed;
@@ -10,6 +12,17 @@ use crate::pg::decode::context::Context;
 use crate::pg::internals::required::restart::{self, Anchor};
 use crate::pg::slot::{HeldSlot, Slot, wal};
 use crate::wal::Reader;
+
+/// Notes whether changes from now on can need old rows, and returns up to where they can. An earlier need
+/// lasts for the changes that have been written by now.
+pub fn note_need(directory: &SlotDirectory, is_foreseen: bool) -> Result<Lsn> {
+    let noted: Lsn = OLD_ROWS_UNTIL.read(directory);
+    let until = if is_foreseen { Lsn(u64::MAX) } else { noted.min(wal::end()) };
+    if until != noted {
+        OLD_ROWS_UNTIL.write(directory, &until)?;
+    }
+    Ok(until)
+}
 
 /// For the slot that this process has, before any of it is decoded.
 pub fn reach_back(restart_lsn: Lsn) -> Result<()> {
@@ -21,7 +34,11 @@ pub fn reach_back_if_free(slot: &Slot) -> Result<()> {
     const IN_USE: &str = "55006";
     let is_usable =
         slot.is_logical() && slot.require_this_database().is_ok() && slot.require_valid().is_ok();
-    if !is_usable || slot.active_pid().is_some() {
+    if !is_usable {
+        return Ok(());
+    }
+    note_need(slot.directory(), true)?;
+    if slot.active_pid().is_some() {
         return Ok(());
     }
     let Some(target) = target(slot.restart_lsn())? else { return Ok(()) };

@@ -87,13 +87,6 @@ impl Options {
         self.skip_empty_xacts = self.skip_empty_xacts.or(filter.drops_rows().then_some(true));
     }
 
-    /// Whether they can need old rows, for which a slot must retain WAL beforehand.
-    pub fn foresee_old_rows(&self) -> bool {
-        self.filter.whole_rows
-            || self.filter.tables.conditions.is_some()
-            || self.gate.limits.conditions.is_some()
-    }
-
     fn duration(&self) -> Option<Span> {
         self.gate.duration().or(self.keep).or(self.heartbeat)
     }

@@ -37,6 +37,8 @@ pub const BACKFILLS_SENT: UnflushedFile = UnflushedFile("walgate.backfilled");
 pub(super) const HELD_COPY: UnflushedFile = UnflushedFile("walgate.copy");
 /// Whether a reader has needed more than the records of changes have. Later ones then hold the slot back.
 pub const NEEDS_OLD_ROWS: UnflushedFile = UnflushedFile("walgate.whole");
+/// Up to where the changes can need old rows, as far as the options and the catalog have shown that.
+pub const OLD_ROWS_UNTIL: UnflushedFile = UnflushedFile("walgate.foreseen");
 /// Only for its name and its lock: the roster is flushed.
 pub(super) const ROSTER: UnflushedFile = UnflushedFile("walgate.roster");
 /// In a copy of a slot, the name of the original.

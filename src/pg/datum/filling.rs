@@ -62,12 +62,6 @@ impl Tuple<'_> {
         // SAFETY: the tuple is valid.
         u32::from(unsafe { (*(*self.raw).t_data).t_infomask }) & pg_sys::HEAP_HASEXTERNAL != 0
     }
-
-    /// The numbers of the columns whose values are in a TOAST table.
-    pub fn toasted_columns(self) -> impl Iterator<Item = i16> + use<> {
-        let pointers = if self.points_to_toast() { Values::of(self).pointers() } else { vec![] };
-        pointers.into_iter().map(|(index, _)| index as i16 + 1)
-    }
 }
 
 /// A value for each attribute of a tuple's relation.

@@ -49,15 +49,21 @@ pub(super) unsafe extern "C-unwind" fn resolve(
     state: *mut pg_sys::ParseState,
     name: *mut pg_sys::ColumnRef,
 ) -> *mut Node {
-    // SAFETY: the parser calls this with a name, whose parts are strings or a star. This frame owns nothing.
+    // SAFETY: the parser calls this with a name. This frame owns nothing.
     unsafe {
         guard::entry(|| {
             let resolver = &mut *(*state).p_ref_hook_state.cast::<Resolver>();
-            let parts = list::cells((*name).fields).iter().map(|cell| part(cell.ptr_value.cast()));
             resolver.location = Some((*name).location);
-            resolver.resolve(&Vec::from_iter(parts)).inspect(|_| resolver.location = None)
+            resolver.resolve(&parts(name)).inspect(|_| resolver.location = None)
         })
     }
+}
+
+/// # Safety
+/// `name` stays valid for `'a`.
+pub(super) unsafe fn parts<'a>(name: *mut pg_sys::ColumnRef) -> Vec<&'a [u8]> {
+    // SAFETY: the parts of a name are strings or a star.
+    unsafe { list::cells((*name).fields).iter().map(|cell| part(cell.ptr_value.cast())).collect() }
 }
 
 /// # Safety

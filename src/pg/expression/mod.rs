@@ -19,6 +19,6 @@ mod parse;
 mod program;
 
 pub use self::columns::{Scope, Side};
-pub use self::parse::{Mistake, check_syntax};
+pub use self::parse::{Mistake, check_syntax, names_in};
 pub use self::program::{Expression, Wanted};
 pub use self::sandbox::{REFUSED, as_nobody};

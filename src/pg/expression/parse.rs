@@ -75,6 +75,20 @@ pub fn check_syntax(catalog: Catalog, text: &[u8]) -> Result<(), Mistake> {
     with_source(catalog, (text, &SearchPath::default()), |source| source.parse().map(drop))
 }
 
+/// The names that it reads, each in its parts. None is looked up, so no table is locked.
+pub fn names_in(catalog: Catalog, text: &[u8]) -> Result<Vec<Vec<Vec<u8>>>, Mistake> {
+    with_source(catalog, (text, &SearchPath::default()), |source| {
+        // SAFETY: the tree is a raw one, and each node is cast to what its tag says.
+        unsafe {
+            let nodes = tree::nodes(source.parse()?, Form::Raw).into_iter();
+            let names = nodes.filter(|&node| (*node).type_ == NodeTag::T_ColumnRef);
+            let parts =
+                names.map(|name| columns::parts(name.cast()).into_iter().map(<[u8]>::to_vec));
+            Ok(parts.map(Vec::from_iter).collect())
+        }
+    })
+}
+
 impl Source<'_> {
     /// `location` is in bytes, or negative if it is not known.
     fn point_at(&self, location: i32) {

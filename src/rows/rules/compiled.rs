@@ -130,7 +130,11 @@ pub(super) fn missing_value(option: &'static str, table: &TableName, need: &str)
         "The row has a TOASTed value that the WAL lacks, and {need}. Its table has been truncated, \
          rewritten or dropped since, or the value was vacuumed and no image of its page is retained."
     );
-    failure(option, table, "55000", detail)
+    let mut error = failure(option, table, "55000", detail);
+    if let Error::Rule(rule) = &mut error {
+        rule.hint.push_str(" A column that no rule reads can be left out with exclude-columns.");
+    }
+    error
 }
 
 #[cold]

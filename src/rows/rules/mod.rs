@@ -14,5 +14,5 @@ pub use self::holds::Holds;
 pub use self::images::Images;
 pub use self::keys::require_whole_identity;
 pub use self::meaning::Meaning;
-pub use self::needs::missing_whole_value;
+pub use self::needs::{foresee_old_rows, missing_whole_value};
 pub use self::table::{Buffers, Fate, TableRules};

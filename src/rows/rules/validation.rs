@@ -19,7 +19,7 @@ use crate::pg::expression::{self, Mistake};
 use crate::rows::table_lookup;
 
 /// Each with its tables and, for `replace`, its columns.
-fn rules(
+pub(super) fn rules(
     options: &Options,
 ) -> impl Iterator<Item = (&Rc<Formula>, &TablePattern, Option<&Pattern>)> {
     let filters = options.filter.tables.column_entries().filter_map(|(_, entry)| {
@@ -108,7 +108,7 @@ pub fn check(catalog: Catalog, options: &Options, lists: &TableFilter) -> Result
     Ok(())
 }
 
-fn refusal(formula: &Formula, place: &str, mistake: Mistake) -> Error {
+pub(super) fn refusal(formula: &Formula, place: &str, mistake: Mistake) -> Error {
     if !compiled::is_about_the_rule(&mistake.error) {
         return *mistake.error;
     }

@@ -16,6 +16,12 @@ fn restart_lsn(db: &Session) -> Lsn {
         .unwrap()
 }
 
+/// A checkpoint for each twin would give the first one's next change an image of its own.
+fn touch_after_checkpoint(twins: &Twins) {
+    twins.cluster.exec("CHECKPOINT");
+    twins.run(TOUCH);
+}
+
 /// Making a slot logs the running transactions, at which other slots can advance.
 fn offer_restart_point(twins: &Twins) {
     twins
@@ -29,7 +35,7 @@ fn offer_restart_point(twins: &Twins) {
 #[test]
 fn a_new_slot_retains_the_images_from_before_it() {
     let twins = Twins::without_slots(NO_RECYCLING);
-    twins.run(&format!("CHECKPOINT; {TOUCH}"));
+    touch_after_checkpoint(&twins);
     twins.create_slots();
     twins.run(CHANGE);
     twins.let_wal_go();
@@ -39,7 +45,7 @@ fn a_new_slot_retains_the_images_from_before_it() {
 #[test]
 fn a_slot_that_has_been_read_retains_them_through_a_crash_and_then_lets_go() {
     let twins = Twins::start(NO_RECYCLING);
-    twins.run(&format!("CHECKPOINT; {TOUCH}"));
+    touch_after_checkpoint(&twins);
     for _ in 0..3 {
         offer_restart_point(&twins);
         twins.assert_equal();
@@ -91,6 +97,65 @@ fn an_idle_stream_lets_wal_go_but_not_that_of_an_open_transaction() {
 }
 
 #[test]
+fn rules_hold_the_slot_back_only_while_a_table_lacks_what_they_read() {
+    let twins = Twins::without_slots(&[("checkpoint_timeout", "1d")]);
+    let db = twins.plain().connect();
+    db.exec("CREATE TABLE k AS SELECT id, n FROM t; ALTER TABLE k ADD PRIMARY KEY (id)");
+    db.exec("ALTER TABLE t REPLICA IDENTITY FULL");
+    db.create_slot("plain");
+    db.exec(
+        "SELECT walgate.configure('plain', 'where', 't: length(body) > n; k: k.id > 0',
+             'hold-where', 't: old.n < 0; k: op = ''update'' AND new.n < 0 OR old.id < 0')",
+    );
+    let passes_a_change = || {
+        db.exec("UPDATE t SET n = n + 1 WHERE id = 1; UPDATE k SET n = 1 WHERE id = 1");
+        let end = db.flush_lsn();
+        for _ in 0..3 {
+            offer_restart_point(&twins);
+            db.get("plain", JSON);
+        }
+        restart_lsn(&db) >= end
+    };
+    assert!(passes_a_change());
+    for (table, identity) in [("t", "FULL"), ("k", "DEFAULT")] {
+        db.exec(&format!("ALTER TABLE {table} REPLICA IDENTITY USING INDEX {table}_pkey"));
+        assert_eq!(passes_a_change(), table == "k");
+        db.exec(&format!("ALTER TABLE {table} REPLICA IDENTITY {identity}"));
+        assert!(passes_a_change());
+    }
+    db.exec("SELECT walgate.configure('plain', 'hold-where', 'k: old.n < 0')");
+    assert!(!passes_a_change());
+}
+
+#[test]
+fn a_running_stream_holds_the_slot_back_from_the_first_row_of_a_new_partition() {
+    let twins = Twins::without_slots(NO_RECYCLING);
+    let db = twins.plain().connect();
+    db.exec("CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id)");
+    db.create_slot("plain");
+    let options = &[JSON[0], "where=parted: n = 1"];
+    let mut stream = twins.plain().stream("plain", options);
+    let mut acknowledge = || {
+        offer_restart_point(&twins);
+        let end = db.flush_lsn();
+        stream.data_until(end);
+        stream.status(end, true);
+        db.wait_until(&format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots"));
+    };
+    acknowledge();
+    twins.plain().psql(
+        "CREATE TABLE part PARTITION OF parted DEFAULT; INSERT INTO parted VALUES (1, 1);
+         SELECT pg_switch_wal()",
+    );
+    (0..3).for_each(|_| acknowledge());
+    drop(stream);
+    db.wait_for_free_slot("plain");
+    twins.plain().psql("UPDATE parted SET n = 2; VACUUM parted");
+    twins.let_wal_go();
+    assert!(db.get("plain", options).concat().contains(r#""op":"delete""#));
+}
+
+#[test]
 fn holding_back_does_not_cost_the_slot_under_max_slot_wal_keep_size() {
     let twins = Twins::start(&[("max_slot_wal_keep_size", "128MB"), ("max_wal_size", "4GB")]);
     twins.twin().connect().drop_slot("twin");
@@ -108,7 +173,7 @@ fn holding_back_does_not_cost_the_slot_under_max_slot_wal_keep_size() {
 #[test]
 fn the_option_finds_old_rows_before_an_existing_slot_and_across_a_promotion() {
     let twins = Twins::without_slots(&[("wal_keep_size", "1GB")]);
-    twins.run(&format!("CHECKPOINT; {TOUCH}"));
+    touch_after_checkpoint(&twins);
     twins.both().iter().for_each(|db| db.connect().create_slot(db.name()));
     twins.run(CHANGE);
     twins.cluster.restart_and_promote();
