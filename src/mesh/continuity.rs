@@ -24,17 +24,17 @@ const MENDED_THROUGH: usize = 3;
 const RESTORED: i64 = 0;
 
 thread_local! {
-    /// An apply worker has one connection, and ends at any error.
-    static IS_CHECKED: Cell<bool> = const { Cell::new(false) };
+    /// The sender's timeline that this worker has checked. The worker ends at any error.
+    static CHECKED: Cell<Option<Option<u32>>> = const { Cell::new(None) };
 }
 
 /// For each applied transaction, after its path has been stored.
 #[inline]
 pub fn check(catalog: Catalog, header: &Header) -> Result<()> {
-    if IS_CHECKED.get() || open(catalog).is_none() {
+    if CHECKED.get() == Some(header.timeline) || open(catalog).is_none() {
         return Ok(());
     }
-    IS_CHECKED.set(true);
+    CHECKED.set(Some(header.timeline));
     let own = i64::from(cluster::timeline());
     let sender = header.timeline.map(i64::from);
     let mut known = vec![];

@@ -58,7 +58,7 @@ impl Relay {
         }
         Ok(Self {
             node,
-            header: Header { path: vec![], to, slot, xid: 0, timeline: Some(cluster::timeline()) },
+            header: Header { path: vec![], to, slot, xid: 0, timeline: None },
             is_path_sent: false,
             shared_upstream: FxHashSet::default(),
             announced: FxHashMap::default(),
@@ -79,6 +79,7 @@ impl Relay {
         path.push(Hop { node: self.node.clone(), lsn: txn.commit_lsn, time });
         self.header.path = path;
         self.header.xid = txn.xid;
+        self.header.timeline = Some(cluster::timeline());
         self.is_path_sent = false;
         self.time = txn.local_time;
     }

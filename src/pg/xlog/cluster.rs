@@ -67,8 +67,19 @@ pub fn timelines() -> Vec<(u32, Lsn)> {
     unsafe extern "C-unwind" {
         fn readTimeLineHistory(timeline: u32) -> *mut pg_sys::List;
     }
-    // SAFETY: each function is called in the state that it is for, and the list has such entries.
+    // SAFETY: the list has such entries.
     MemoryContext::new(c"walgate timelines").run(|| unsafe {
+        let current = timeline();
+        let history = list::cells(pg_guard_ffi_boundary(|| readTimeLineHistory(current)));
+        let entries = history.iter().map(|cell| &*cell.ptr_value.cast::<TimeLineHistoryEntry>());
+        entries.map(|entry| (entry.timeline, Lsn(entry.begin))).collect()
+    })
+}
+
+/// The timeline that this server writes or replays.
+pub fn timeline() -> u32 {
+    // SAFETY: each function is called in the state that it is for.
+    unsafe {
         let mut current = 0;
         if pg_sys::RecoveryInProgress() {
             pg_sys::GetXLogReplayRecPtr(&mut current);
@@ -78,15 +89,8 @@ pub fn timelines() -> Vec<(u32, Lsn)> {
                 _ => pg_sys::GetWALInsertionTimeLine(),
             };
         }
-        let history = list::cells(pg_guard_ffi_boundary(|| readTimeLineHistory(current)));
-        let entries = history.iter().map(|cell| &*cell.ptr_value.cast::<TimeLineHistoryEntry>());
-        entries.map(|entry| (entry.timeline, Lsn(entry.begin))).collect()
-    })
-}
-
-/// The timeline that this server writes or replays.
-pub fn timeline() -> u32 {
-    timelines().first().map_or(0, |it| it.0)
+        current
+    }
 }
 
 /// The mark belongs to the current subtransaction.

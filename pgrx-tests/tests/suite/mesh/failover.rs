@@ -1,6 +1,6 @@
 //! The guide's failover, to a standby that lacks what its primary had confirmed and sent.
 
-use walgate_tests::{Cluster, Stop};
+use walgate_tests::{Cluster, Stop, major};
 
 use super::{assert_everywhere, settle, wait_for_problem};
 use crate::replicas::guide::Guide;
@@ -60,10 +60,20 @@ fn a_link_stops_when_its_sender_has_failed_over() {
     super::link(&a, &b);
     a.exec("INSERT INTO t VALUES (1, 'before')");
     settle(&[&a, &b]);
-    // From PostgreSQL 16 it could connect before the promotion, and then its stream has no gap.
-    b.exec("ALTER SUBSCRIPTION from_a DISABLE");
-    a.restart_and_promote();
-    b.exec("ALTER SUBSCRIPTION from_a ENABLE");
+    if major() < 16 {
+        a.restart_and_promote();
+    } else {
+        // The subscription reads from a standby, and stays connected through its promotion.
+        b.exec("ALTER SUBSCRIPTION from_a DISABLE");
+        a.connect().wait_until("SELECT NOT active FROM pg_replication_slots");
+        a.exec("INSERT INTO t VALUES (0, NULL); DELETE FROM t WHERE id = 0");
+        a.stop(Stop::Fast);
+        std::fs::write(a.data_dir().join("standby.signal"), "").unwrap();
+        a.start_again();
+        b.exec("ALTER SUBSCRIPTION from_a ENABLE");
+        b.connect().wait_until("SELECT count(*) > 0 FROM walgate_mesh.tombstones");
+        a.promote();
+    }
     a.exec("INSERT INTO t VALUES (2, 'after')");
     wait_for_problem(&b, "node \"a\" has failed over");
     b.exec("CALL walgate_mesh.mend('from_a', '{}')");
