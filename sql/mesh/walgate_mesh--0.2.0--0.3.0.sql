@@ -79,6 +79,7 @@ DROP FUNCTION walgate_mesh.refuse_rewrite, walgate_mesh.keep_shared, walgate_mes
 --   walgate_mesh_unsplit  It is shared, but draws its key from a sequence that is not split.
 --   walgate_mesh_keyless  It is in a shared schema, and will be shared once it has a primary key.
 --   walgate_mesh_linked   It is not shared, but is both published and subscribed to.
+--   walgate_mesh_local    No link carries its rows.
 
 CREATE TABLE walgate_mesh.schemas (schema text PRIMARY KEY, number jsonb);
 COMMENT ON TABLE walgate_mesh.schemas IS 'the schemas whose new tables are shared';
@@ -362,7 +363,7 @@ DECLARE
     known record;
 BEGIN
     IF is_new THEN
-        PERFORM walgate_mesh.drop_triggers("table", 'keyless', 'linked');
+        PERFORM walgate_mesh.drop_triggers("table", 'keyless', 'linked', 'local');
         EXECUTE format('CREATE TRIGGER walgate_mesh_shared AFTER ' || CASE class.relkind
                            WHEN 'p' THEN 'TRUNCATE ON %s EXECUTE FUNCTION walgate_mesh.ignore()'
                            ELSE 'INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW EXECUTE FUNCTION walgate_mesh.note_write()' END, "table");
@@ -460,6 +461,39 @@ CREATE FUNCTION walgate_mesh.is_ordinary("table" regclass) RETURNS bool LANGUAGE
     FROM pg_class WHERE oid = "table"
 $$;
 
+-- A link cannot leave one table out of a TRUNCATE.
+CREATE FUNCTION walgate_mesh.refuse_truncation() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING MESSAGE = format('table %s is kept local, but a TRUNCATE would reach the other nodes', TG_RELID::regclass),
+        HINT = 'Use DELETE.';
+END $$;
+
+CREATE FUNCTION walgate_mesh.keep_local("table" regclass) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    member regclass;
+BEGIN
+    IF walgate_mesh.is_ordinary("table") IS NOT TRUE
+       OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = "table" AND walgate_mesh.has_trigger(inhparent, 'shared')) THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format('cannot keep %s local', coalesce("table"::text, 'null')),
+            HINT = 'Name an ordinary, logged table that has no shared parent.';
+    END IF;
+    PERFORM walgate_mesh.unshare("table");
+    FOR member IN SELECT walgate_mesh.family(ARRAY["table"]) LOOP
+        EXECUTE format('CREATE OR REPLACE TRIGGER walgate_mesh_local BEFORE TRUNCATE ON %1$s EXECUTE FUNCTION walgate_mesh.refuse_truncation();
+                        ALTER TABLE %1$s ENABLE ALWAYS TRIGGER walgate_mesh_local', member);
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION walgate_mesh.keep_local IS 'send this node''s writes to a table over no link';
+
+-- A tool that found another node's migrations in its table would not run them here.
+CREATE FUNCTION walgate_mesh.lists_migrations("table" regclass) RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT lower(relname) IN ('django_migrations', 'alembic_version', 'schema_migrations', 'ar_internal_metadata', 'flyway_schema_history',
+                              'databasechangelog', 'databasechangeloglock', '_prisma_migrations', 'knex_migrations', 'knex_migrations_lock',
+                              'sequelizemeta', '__efmigrationshistory', 'goose_db_version', '_sqlx_migrations', '__diesel_schema_migrations')
+    FROM pg_class WHERE oid = "table"
+$$;
+
 CREATE FUNCTION walgate_mesh.share_schema(schema regnamespace, n int, "of" int) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -475,7 +509,11 @@ BEGIN
     FOR member IN SELECT walgate_mesh.family(ARRAY(SELECT oid FROM pg_class WHERE relnamespace = schema AND walgate_mesh.is_ordinary(oid))) LOOP
         CONTINUE WHEN EXISTS (SELECT FROM pg_inherits JOIN pg_class ON oid = inhparent
                               WHERE inhrelid = member AND relnamespace = schema AND walgate_mesh.has_trigger(inhparent, 'shared'));
-        IF walgate_mesh.key_of(member) IS NULL THEN
+        CONTINUE WHEN walgate_mesh.has_trigger(member, 'local');
+        IF walgate_mesh.lists_migrations(member) AND NOT walgate_mesh.has_trigger(member, 'shared') THEN
+            PERFORM walgate_mesh.keep_local(member);
+            RAISE NOTICE 'table % lists migrations, so it is kept local', member;
+        ELSIF walgate_mesh.key_of(member) IS NULL THEN
             PERFORM walgate_mesh.await_key(member);
         ELSE
             PERFORM walgate_mesh.share(member, n, "of");
@@ -569,6 +607,10 @@ BEGIN
         ELSIF walgate_mesh.has_trigger(member, 'shared') THEN
             PERFORM walgate_mesh.equip(member, NULL);
         ELSE
+            -- ENABLE TRIGGER ALL has made it an ordinary trigger, which an apply worker does not fire.
+            IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = member AND tgname = 'walgate_mesh_linked' AND tgenabled <> 'R') THEN
+                EXECUTE format('ALTER TABLE %s ENABLE REPLICA TRIGGER walgate_mesh_linked', member);
+            END IF;
             SELECT true AS is_parent, (walgate_mesh.shape_of(inhparent)).notes->'number' AS number INTO source FROM pg_inherits
             WHERE inhrelid = member AND walgate_mesh.has_trigger(inhparent, 'shared')
             UNION ALL
@@ -576,7 +618,9 @@ BEGIN
             WHERE pg_class.oid = member AND walgate_mesh.is_ordinary(member) AND (member = ANY (created) OR walgate_mesh.has_trigger(member, 'keyless'))
             ORDER BY 1 DESC LIMIT 1;
             CONTINUE WHEN NOT FOUND;
-            IF source.is_parent OR walgate_mesh.key_of(member) IS NOT NULL THEN
+            IF NOT source.is_parent AND walgate_mesh.lists_migrations(member) THEN
+                PERFORM walgate_mesh.keep_local(member);
+            ELSIF source.is_parent OR walgate_mesh.key_of(member) IS NOT NULL THEN
                 PERFORM walgate_mesh.share_one(member, source.number);
             ELSIF member = ANY (created) THEN
                 PERFORM walgate_mesh.await_key(member);
@@ -642,11 +686,35 @@ END $$;
 CREATE EVENT TRIGGER walgate_mesh_list_dropped ON sql_drop EXECUTE FUNCTION walgate_mesh.list_dropped();
 ALTER EVENT TRIGGER walgate_mesh_list_dropped ENABLE ALWAYS;
 
+-- A table that is new on both nodes joins a subscription with no copy, so the rows that it got before it was published must be sent.
+CREATE FUNCTION walgate_mesh.send_earlier_rows() RETURNS event_trigger
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+DECLARE
+    added record;
+    member regclass;
+BEGIN
+    FOR added IN SELECT prrelid, prpubid FROM pg_event_trigger_ddl_commands() JOIN pg_publication_rel ON oid = objid
+                 WHERE classid = 'pg_publication_rel'::regclass AND NOT walgate_mesh.is_restoring()
+    LOOP
+        FOR member IN
+            SELECT it FROM walgate_mesh.family(ARRAY[added.prrelid]) AS it JOIN pg_class ON oid = it AND relkind = 'r'
+            WHERE (walgate_mesh.shape_of(it)).shape @> '{"is_born": true}' AND pg_relation_size(it) > 0
+              AND it::oid NOT IN (SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text) WHERE oid <> added.prpubid)
+        LOOP
+            EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', member);
+            PERFORM walgate_mesh.restate_rows(member, 'all');
+        END LOOP;
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_send_earlier_rows ON ddl_command_end WHEN TAG IN ('ALTER PUBLICATION')
+    EXECUTE FUNCTION walgate_mesh.send_earlier_rows();
+ALTER EVENT TRIGGER walgate_mesh_send_earlier_rows ENABLE ALWAYS;
+
 -- The tables that this node both publishes and subscribes to, and does not share.
 CREATE FUNCTION walgate_mesh.linked_tables() RETURNS SETOF regclass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT srrelid FROM pg_subscription_rel JOIN pg_class ON oid = srrelid AND relnamespace <> 'walgate_mesh'::regnamespace
     INTERSECT SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text)
-    EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname = 'walgate_mesh_shared'
+    EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname IN ('walgate_mesh_shared', 'walgate_mesh_local')
 $$;
 
 -- If two nodes updated a row of such a table at once, each would end with the other's value. The trigger stops the link instead.
@@ -822,6 +890,7 @@ BEGIN
            format('Share the table. Or name the standby in synchronous_standby_names, and run ALTER SUBSCRIPTION %I SET (synchronous_commit = on).', subname)
     FROM walgate_mesh.subscriptions() AS link JOIN pg_subscription_rel ON srsubid = link.oid
     JOIN pg_class ON pg_class.oid = srrelid AND relnamespace <> 'walgate_mesh'::regnamespace AND NOT walgate_mesh.is_shared(srrelid)
+                 AND NOT walgate_mesh.has_trigger(srrelid, 'local')
     WHERE lower(subsynccommit) IN ('off', 'local', 'false', 'no', '0') OR current_setting('synchronous_standby_names') = ''
     GROUP BY subname;
     IF to_regclass('walgate.options') IS NOT NULL THEN
@@ -1025,7 +1094,7 @@ BEGIN
         -- A node that only reads a table can have columns of its own.
         wanted := CASE own->>'is_shared' WHEN 'true' THEN own->'columns' ELSE '{}' END || CASE other->>'is_shared' WHEN 'true' THEN other->'columns' ELSE '{}' END;
         IF wanted = '{}' AND tables IS NULL THEN
-            unshared := unshared || part::text;
+            unshared := CASE WHEN walgate_mesh.has_trigger(part, 'local') THEN unshared ELSE unshared || part::text END;
             CONTINUE;
         ELSIF wanted = '{}' THEN
             RAISE object_not_in_prerequisite_state USING MESSAGE = format('neither node shares table %s', part), HINT = 'Share it first.';

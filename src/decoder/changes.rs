@@ -134,6 +134,9 @@ impl Decoder {
             self.flow.paths.restatement = Some(restatement);
             return Ok(false);
         }
+        if raw.relation().has_trigger(walgate_core::mesh::LOCAL_TRIGGER) {
+            return Ok(false);
+        }
         let restatement =
             self.flow.paths.restatement.take_if(|it| it.table == raw.relation().oid());
         self.flow.writer.note_restatement(restatement.as_ref());

@@ -82,7 +82,12 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
                 protocol::truncated_relations(body).try_for_each(|id| inbox.check_truncation(id))?
             }
             (mesh::UNSHARED, _) => {
-                inbox.check_unshared(Reader(body).oid().ok_or(Error::UnreadableParcel)?)?
+                let mut body = Reader(body);
+                let id = body.oid().ok_or(Error::UnreadableParcel)?;
+                match body.array() {
+                    Some(count) => inbox.check_updates(id, u64::from_be_bytes(count))?,
+                    None => inbox.check_unshared(id)?,
+                }
             }
             (mesh::WITHHELD, _) => inbox.check_withheld(body)?,
             _ => return Err(Error::UnreadableParcel),
@@ -203,6 +208,27 @@ impl Inbox<'_> {
                 self.sender(),
                 self.skip_call()
             ),
+        ))
+    }
+
+    /// An apply worker drops an update whose row it does not find, and no trigger sees that.
+    fn check_updates(&self, id: Oid, sent: u64) -> Result<()> {
+        let remote = &self.remotes[self.position(id)?];
+        let is_short = self.subscribed(remote)?.is_some_and(|table| {
+            transaction::with(|current| current.updated.get(&table).copied().unwrap_or(0)) < sent
+                && self.catalog.trigger_writer(table, mesh::LINKED_TRIGGER).is_some()
+        });
+        if !is_short {
+            return Ok(());
+        }
+        Err(Error::mesh(
+            format!(
+                "node {} has updated a row of table {} that this one has changed or lacks, and the table is not shared",
+                quoted(&self.header.path[0].node),
+                remote.name
+            ),
+            Some("The update would be dropped, and the nodes would differ.".into()),
+            "Unshare the table here, which lets the transaction through, and make its rows equal by hand. Then give it a primary key and share it on every node.",
         ))
     }
 

@@ -71,6 +71,10 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
 /// Stops a subscription before it replaces a later local write, which is on its way to replace this one.
 pub fn check_linked(trigger: &Trigger) -> Result<()> {
     trigger.require_after()?;
+    if trigger.is_update() && !trigger.is_nested() {
+        let table = trigger.relation().oid();
+        transaction::with(|current| *current.updated.entry(table).or_default() += 1);
+    }
     // The inbox resolves its own changes.
     let applied =
         transaction::with(|current| current.provenance.clone().filter(|_| !trigger.is_nested()));

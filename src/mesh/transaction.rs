@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{COPIED, WriteVersion};
 use walgate_core::model::{Oid, Timestamp, Xid};
@@ -30,6 +31,8 @@ pub struct Current {
     pub horizon: Option<Horizon>,
     /// The tables for which it has written a note.
     pub noted: Vec<Oid>,
+    /// How many rows the apply worker has updated in each table that is linked both ways but not shared.
+    pub updated: FxHashMap<Oid, u64>,
     /// Whether it has written to a shared table by any other way than the inbox.
     pub has_written: bool,
     pub has_restated: bool,

@@ -32,6 +32,12 @@ pub const SHARED_TRIGGER: &std::ffi::CStr = c"walgate_mesh_shared";
 /// Its first argument is the table's [`Shape`].
 pub const SHAPE_TRIGGER: &std::ffi::CStr = c"walgate_mesh_shape";
 
+/// A table that is linked both ways but not shared has this trigger.
+pub const LINKED_TRIGGER: &std::ffi::CStr = c"walgate_mesh_linked";
+
+/// No link carries the rows of a table that has this trigger.
+pub const LOCAL_TRIGGER: &std::ffi::CStr = c"walgate_mesh_local";
+
 /// These describe one server, so no stream carries them.
 pub fn is_own_table(name: &TableName) -> bool {
     name.schema == SCHEMA.as_bytes()

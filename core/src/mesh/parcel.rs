@@ -14,7 +14,8 @@ use crate::protocol::Reader;
 const FORMAT_VERSION: u8 = 1;
 
 /// The kind of a message that pgoutput does not have. Its body is the id of a relation that is not
-/// shared on the sender, and whose changes follow outside the parcel.
+/// shared on the sender, and whose changes follow outside the parcel. At the commit, the id can be
+/// followed by 8 bytes: the least number of its rows that the transaction has updated.
 pub const UNSHARED: u8 = b'u';
 /// Another such. Its body is the [`super::Restatement`] that the next change is.
 pub const RESTATED: u8 = b'v';

@@ -43,6 +43,8 @@ pub struct Relay {
     restatement: Option<Vec<u8>>,
     /// The message for each shared table of which the publications have left out a change in this transaction.
     withheld: FxHashMap<Oid, Vec<u8>>,
+    /// For each table that is not shared, how many updates of this transaction name their row by its old values.
+    updates: FxHashMap<Oid, u64>,
 }
 
 impl Relay {
@@ -69,6 +71,7 @@ impl Relay {
             is_inbox_described: false,
             restatement: None,
             withheld: FxHashMap::default(),
+            updates: FxHashMap::default(),
         })
     }
 
@@ -152,6 +155,13 @@ impl Relay {
         }
     }
 
+    /// For an update of a table that is not shared, if it has an old row. A subscription drops one
+    /// whose row has changed there, so the subscriber is told at the commit how many to expect.
+    #[inline]
+    pub fn count_update(&mut self, id: Oid) {
+        *self.updates.entry(id).or_default() += 1;
+    }
+
     /// For a change that is about to be sent as it is.
     #[inline]
     pub fn make_way(&mut self, out: &mut Output) -> Result<()> {
@@ -164,10 +174,17 @@ impl Relay {
     pub fn commit(&mut self, out: &mut Output) -> Result<()> {
         self.shared_upstream.clear();
         std::mem::take(&mut self.withheld).values().for_each(|message| self.add(message, []));
+        for (id, count) in std::mem::take(&mut self.updates) {
+            if self.relations.contains_key(&id) {
+                let message = [&[mesh::UNSHARED], &id.to_be_bytes()[..], &count.to_be_bytes()[..]];
+                self.add(&message.concat(), [id]);
+            }
+        }
         self.flush(out)
     }
 
     pub fn retract(&mut self) {
+        self.updates.clear();
         self.is_inbox_described = false;
         self.announced.clear();
         self.withheld.clear();

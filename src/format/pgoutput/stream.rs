@@ -161,6 +161,9 @@ impl Pgoutput {
                     relay => {
                         if let Some(relay) = relay {
                             relay.announce_unshared(raw.relation().oid());
+                            if change.action == Action::Update && raw.tuples()[0].is_some() {
+                                relay.count_update(raw.relation().oid());
+                            }
                             relay.make_way(out)?;
                         }
                         direct.write(out.start(), row);
@@ -276,10 +279,12 @@ impl Pgoutput {
                         return relay.take_row(out, change.relation(), message);
                     }
                     Call::Truncate { .. } => relay.announce_truncation(message),
-                    _ => Reader(&message[1..])
-                        .oid()
-                        .into_iter()
-                        .for_each(|id| relay.announce_unshared(id)),
+                    _ => Reader(&message[1..]).oid().into_iter().for_each(|id| {
+                        relay.announce_unshared(id);
+                        if matches!(*message, [b'U', _, _, _, _, b'K' | b'O', ..]) {
+                            relay.count_update(id);
+                        }
+                    }),
                 }
                 relay.make_way(out)?;
             }

@@ -39,6 +39,10 @@ impl<'a> Trigger<'a> {
         self.data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == operation
     }
 
+    pub fn is_update(&self) -> bool {
+        self.is(pg_sys::TRIGGER_EVENT_UPDATE)
+    }
+
     /// Whether another trigger has made the change.
     pub fn is_nested(&self) -> bool {
         depth() > 1

@@ -44,3 +44,18 @@ fn any_other_table_stops_the_link_until_the_subscription_has_it() {
     b.exec(hint.split_once('.').unwrap().0);
     wait_for_rows(&b, "TABLE gone", "2");
 }
+
+#[test]
+fn rows_from_before_a_new_table_was_published_are_sent() {
+    let [a, b] = nodes(&format!(
+        "{SHARED}; DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t; SELECT walgate_mesh.share('public')"
+    ));
+    link_both_ways(&a, &b);
+    for (node, id) in [(&a, 1), (&b, 2)] {
+        node.exec("CREATE TABLE new (id int PRIMARY KEY)");
+        node.exec(&format!("INSERT INTO new VALUES ({id})"));
+    }
+    super::settle(&[&a, &b]);
+    [&a, &b].iter().for_each(|node| node.exec("ALTER PUBLICATION p ADD TABLE new"));
+    assert_everywhere(&[&a, &b], "TABLE new ORDER BY id", "1 2");
+}

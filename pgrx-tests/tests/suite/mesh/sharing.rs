@@ -92,3 +92,53 @@ fn a_row_of_an_unshared_table_that_both_nodes_update_stops_the_link() {
     wait_for_problem(&b, "have both written a row of table \"public.t\", which is not shared");
     assert_eq!(b.connect().column(ROWS), ["1=later"]);
 }
+
+#[test]
+fn an_update_of_a_keyless_table_that_finds_no_row_stops_the_link() {
+    let [a, b] = nodes("CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL");
+    link_both_ways(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'a'), (2, 'a')");
+    for node in [&b, &a] {
+        settle(&[&a, &b]);
+        node.exec("ALTER TABLE t ENABLE TRIGGER ALL; UPDATE t SET v = walgate_mesh.node()");
+    }
+    assert_everywhere(&[&a, &b], ROWS, "1=a 2=a");
+    concurrently(&[
+        (&a, "UPDATE t SET v = 'one' WHERE id = 1"),
+        (&b, "UPDATE t SET v = 'other' WHERE id = 1"),
+    ]);
+    for node in [&a, &b] {
+        wait_for_problem(node, "a row of table \"public.t\" that this one has changed or lacks");
+        node.exec("SELECT walgate_mesh.unshare('t')");
+    }
+    a.exec("DELETE FROM t WHERE id = 2");
+    assert_everywhere(&[&a, &b], "SELECT id FROM t", "1");
+}
+
+#[test]
+fn a_table_of_migrations_stays_on_its_node() {
+    let [a, b] = nodes(&format!(
+        "{STOCK}; CREATE TABLE django_migrations (id serial PRIMARY KEY, name text); CREATE TABLE cache (name text PRIMARY KEY)"
+    ));
+    for (node, n) in [(&a, 1), (&b, 2)] {
+        node.exec(&format!(
+            "SELECT walgate_mesh.keep_local('cache'); SELECT walgate_mesh.share('public', {n}, 2)"
+        ));
+    }
+    link_both_ways(&a, &b);
+    a.exec(
+        "CREATE TABLE alembic_version (name text PRIMARY KEY); INSERT INTO alembic_version VALUES ('a');
+         INSERT INTO django_migrations (name) VALUES ('a'); INSERT INTO cache VALUES ('a'); INSERT INTO t VALUES (1, 'a')",
+    );
+    assert_everywhere(&[&a, &b], ROWS, "1=a");
+    assert!(
+        b.connect().column("SELECT name FROM django_migrations UNION ALL TABLE cache").is_empty()
+    );
+    assert_everywhere(&[&a, &b], PROBLEMS, "");
+    assert!(a.error("TRUNCATE cache").message.contains("is kept local"));
+    assert_restores(&a);
+
+    [&a, &b].iter().for_each(|node| node.exec("SELECT walgate_mesh.share('cache')"));
+    a.exec("UPDATE cache SET name = 'shared'");
+    assert_everywhere(&[&a, &b], "TABLE cache", "shared");
+}
