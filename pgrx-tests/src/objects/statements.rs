@@ -250,7 +250,7 @@ impl Draw {
             // A later write of a converted column would be a conflict, and those go to note.
             Loss::Convert(from, clause) => self
                 .alter_column(&format!("ALTER {{column}} {clause}"), |column| {
-                    column.type_name == from && column.name != "note"
+                    column.type_name == from && column.name != "note" && !column.is_virtual
                 }),
             Loss::Other(template) => self.fill(template),
             // With only the empty table, there would be nothing to undo.

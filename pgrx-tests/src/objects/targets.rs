@@ -15,11 +15,13 @@ const OBJECTS: &str = "
                       WHERE (d.classid, d.objid, d.objsubid) = (o.classid, o.objid, 0)
                         AND (deptype IN ('i', 'e', 'P') AND refobjid <> objid
                              OR refclassid = 'pg_constraint'::regclass))
+      -- From 18, NOT NULL is a constraint. On every major, dropping it counts as a change and not as a loss.
+      AND NOT EXISTS (SELECT FROM pg_constraint c WHERE (c.tableoid, c.oid, contype) = (classid, objid, 'n'))
       AND identity !~ 'pg_toast|walgate|amcheck|checks'
     ORDER BY 1, 2";
 
 const COLUMNS: &str = "
-    SELECT c.oid::regclass, quote_ident(attname), atttypid::regtype, relpersistence = 'u'
+    SELECT c.oid::regclass, quote_ident(attname), atttypid::regtype, relpersistence = 'u', attgenerated = 'v'
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
     WHERE relkind IN ('r', 'p', 'f') AND attnum > 0 AND NOT attisdropped AND attinhcount = 0
       AND relnamespace::regnamespace::text IN ('public', 'store')
@@ -36,6 +38,7 @@ pub(super) struct Column {
     pub name: String,
     pub type_name: String,
     pub is_unlogged: bool,
+    pub is_virtual: bool,
 }
 
 pub(super) struct Targets {
@@ -54,6 +57,7 @@ impl Targets {
             name: row[1].clone(),
             type_name: row[2].clone(),
             is_unlogged: row[3] == "t",
+            is_virtual: row[4] == "t",
         };
         Self {
             objects: db.rows(OBJECTS).into_iter().map(object).collect(),

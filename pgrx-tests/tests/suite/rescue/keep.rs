@@ -45,7 +45,7 @@ fn tending_lets_go_of_old_wal_but_not_of_what_a_long_transaction_needs() {
     let cluster = Cluster::start();
     cluster.exec(TABLE);
     let (scene, slow) = (Scene::new(&cluster), cluster.connect());
-    keep(&scene, "0");
+    keep(&scene, "1us");
     let (old, start) =
         (scene.db.transaction("UPDATE t SET n = 1"), restart_lsn(&scene.db, &scene.slot));
     let tend_until = |what: &str, lsn: Lsn| {
@@ -75,7 +75,7 @@ fn tending_lets_go_of_old_wal_but_not_of_what_a_long_transaction_needs() {
     scene.rescue(&[xid], "fail");
     assert_eq!(scene.contents(), before);
 
-    keep(&scene, "0");
+    keep(&scene, "1us");
     for _ in 0..2 {
         turn_over(&scene.db);
         tend_until("the slot to reach the last checkpoint", redo());
@@ -157,7 +157,7 @@ fn a_slot_that_cannot_be_tended_does_not_stop_the_others() {
     let cluster = Cluster::start();
     let scene = Scene::new(&cluster);
     scene.db.create_slot("damaged");
-    keep(&scene, "0");
+    keep(&scene, "1us");
     std::fs::write(cluster.data_dir().join("pg_replslot/damaged/walgate.state"), "?").unwrap();
     turn_over(&scene.db);
     let start = scene.db.confirmed_lsn("postgres_slot");

@@ -1,6 +1,6 @@
 //! `as_of`, against the copy that was taken at the moment.
 
-use walgate_tests::migrations::{Allows, Column, Oid, TableCopy};
+use walgate_tests::migrations::{Allows, Column, FieldId, Oid, Snapshot, Table, TableCopy};
 
 use super::{REFUSED, Trial, compare};
 
@@ -68,7 +68,9 @@ impl Trial<'_> {
                 return Err(format!("raised {}: {} {}", error.code, error.message, error.detail));
             }
         };
-        let copy = then.whole.get(&table).ok_or("gave rows of a table that did not exist")?;
+        let Some(copy) = then.whole.get(&table) else {
+            return judge_predecessor(then, definition, &found);
+        };
         let shared = Vec::from_iter(found.fields.iter().map(|it| it.id).filter(|id| copy.has(*id)));
         let expected = copy.project(&shared);
         compare(&expected, &found.project(&shared)).map_err(|how| format!("is wrong: {how}"))?;
@@ -85,4 +87,24 @@ impl Trial<'_> {
             || now.is_any_unlogged(&members)
             || labels.any(|label| label.allows != Allows::AsOfAndRescue && label.concerns(&members))
     }
+}
+
+/// A table that is newer than the moment shows the one that had its name, by the columns' names.
+fn judge_predecessor(
+    then: &Snapshot,
+    table: &Table,
+    found: &TableCopy,
+) -> Result<&'static str, String> {
+    let has_name = |it: &&Table| (&it.schema, &it.bare_name) == (&table.schema, &table.bare_name);
+    let old = then.catalog.tables.iter().find(has_name);
+    let old = old.ok_or("gave rows of a table that did not exist")?;
+    let field = |column: &Column| FieldId { column: column.number, attribute: None };
+    let pairs = table.columns.iter().filter_map(|column| {
+        let is_same = |it: &&Column| (&it.name, &it.type_name) == (&column.name, &column.type_name);
+        Some((field(old.columns.iter().find(is_same)?), field(column)))
+    });
+    let (before, after): (Vec<_>, Vec<_>) = pairs.unzip();
+    compare(&then.whole[&old.oid].project(&before), &found.project(&after))
+        .map_err(|how| format!("is wrong: {how}"))?;
+    Ok("as_of exact, of a predecessor")
 }
