@@ -107,9 +107,11 @@ impl Lineage<'_, '_> {
     pub(super) fn carried_over(&mut self, place: usize, change: &Change) -> Result<Option<usize>> {
         let table = &self.values.past.tables[place];
         let is_return = |it: &Detour| it.rescue == change.commit && it.until < change.lsn;
-        let (Some(key), true) = (table.key(), table.detours.iter().any(is_return)) else {
+        if !table.detours.iter().any(is_return) {
             return Ok(None);
-        };
+        }
+        // With no key, any insert may be one of the deleted rows.
+        let key = table.key().unwrap_or_default();
         let mut undos = self.graves.undos.iter();
         let undo = undos.rposition(|it| it.commit == change.commit && it.lsn < change.lsn);
         let ((Some(row), None) | (None, Some(row))) = (change.old, change.new) else {

@@ -144,12 +144,16 @@ fn what_an_earlier_undo_has_hidden_is_refused_with_a_call_that_works() {
 fn rows_that_were_carried_over_as_new_ones_get_no_default_unasked() {
     let (_cluster, scene) = protected_scene("");
     let swap = "UPDATE @ SET id = -id WHERE id IN (3, 4); UPDATE @ SET id = 7 + id WHERE id < 0";
-    let xids =
-        scene.enact("PRIMARY KEY", &[DROP, "!ALTER TABLE @ ALTER q TYPE bigint", swap, "<1"]);
-    assert!(scene.rescue_error(&xids[..1], "fail").message.contains("are not known"));
-    scene.rescue(&xids[..1], "skip");
-    assert!(scene.warnings().iter().any(|it| it.message.ends_with("get the default")));
-    assert_eq!(scene.db.column("SELECT p FROM t WHERE id IN (2, 3) ORDER BY id"), ["2.25", "7"]);
+    for key in ["PRIMARY KEY", "UNIQUE"] {
+        let xids = scene.enact(key, &[DROP, "!ALTER TABLE @ ALTER q TYPE bigint", swap, "<1"]);
+        assert!(scene.rescue_error(&xids[..1], "fail").message.contains("are not known"), "{key}");
+        scene.rescue(&xids[..1], "skip");
+        assert!(scene.warnings().iter().any(|it| it.message.ends_with("get the default")));
+        assert_eq!(
+            scene.db.column("SELECT p FROM t WHERE id IN (2, 3) ORDER BY id"),
+            ["2.25", "7"]
+        );
+    }
 }
 
 #[test]
