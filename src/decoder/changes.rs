@@ -60,11 +60,14 @@ impl Decoder {
                 }
                 match guard::catch(|| flow.writer.change(flow.route(context), txn, raw, &change)) {
                     Ok(action) => {
-                        if let (Some(published), Some(_)) = (&mut flow.published, action) {
-                            let gate = flow.gate.as_ref();
-                            let (lineage, is_spooled) =
-                                (&change.table.lineage, flow.state.is_spooled());
-                            published.note_row((context, txn), gate, lineage, is_spooled)?;
+                        if let Some(published) = &mut flow.published {
+                            let (gate, lineage) = (flow.gate.as_ref(), &change.table.lineage);
+                            if action.is_some() {
+                                let is_spooled = flow.state.is_spooled();
+                                published.note_row((context, txn), gate, lineage, is_spooled)?;
+                            } else {
+                                published.note_unsent_row((context, txn), gate, lineage)?;
+                            }
                         }
                         action.filter(|_| flow.state.is_spooled())
                     }

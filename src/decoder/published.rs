@@ -10,15 +10,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::Lineage;
-use walgate_core::model::{Oid, Timestamp};
+use walgate_core::model::{Lsn, Oid, Timestamp, Xid};
 use walgate_core::options::Options;
 use walgate_core::store::directory::SlotDirectory;
-use walgate_core::store::roster::Roster;
+use walgate_core::store::roster::{Need, Roster, Stop};
 use walgate_core::store::state::State;
 
 use super::writer::local_time;
 use crate::gate::Gate;
-use crate::pg::backend::{latch, time, worker};
+use crate::pg::backend::{latch, report, time, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::publications::Publications;
 use crate::pg::catalog::snapshot::Snapshot;
@@ -64,6 +64,12 @@ struct Watch {
     cleared: FxHashSet<Oid>,
     lease_ends: Duration,
     awaited_refresh: Option<(u32, Timestamp)>,
+    /// The publications that the subscription has left, each with the WAL's end at that time.
+    left: Vec<(Vec<u8>, Lsn)>,
+    /// The tables of the current transaction whose unsent rows have been checked.
+    unsent: FxHashSet<Oid>,
+    /// The transaction at which an earlier reader stopped.
+    stopped_at: Option<Xid>,
 }
 
 impl Published {
@@ -79,12 +85,14 @@ impl Published {
         let client = if !context.is_replication_stream() || is_for_a_copy(directory.slot()) {
             None
         } else if peer::is_subscription() {
-            let client = enrol(catalog, directory, &publications)?;
+            let client = enrol((context, catalog), directory, &publications)?;
             // The mesh's inbox checks its own subscription.
             options.filter.nodes.relay_to.is_none().then_some(client)
         } else {
             peer::is_debezium().then_some(Client::Debezium)
         };
+        let roster = if client.is_some() { Roster::read(directory)? } else { None };
+        let Roster { left, stop, .. } = roster.unwrap_or_default();
         let watch = client.map(|client| Watch {
             client,
             directory: directory.clone(),
@@ -94,6 +102,9 @@ impl Published {
             cleared: FxHashSet::default(),
             lease_ends: Duration::ZERO,
             awaited_refresh: None,
+            left,
+            unsent: FxHashSet::default(),
+            stopped_at: stop.map(|stop| stop.xid),
         });
         Ok(Self { publications, watch })
     }
@@ -104,6 +115,7 @@ impl Published {
         if let Some(watch) = &mut self.watch {
             watch.last = 0;
             watch.written.clear();
+            watch.unsent.clear();
         }
     }
 
@@ -127,19 +139,36 @@ impl Published {
         }
     }
 
+    /// For a row that the publications leave out.
+    #[inline]
+    pub fn note_unsent_row(
+        &mut self,
+        (context, txn): (Context, Txn),
+        gate: Option<&Gate>,
+        lineage: &Lineage,
+    ) -> Result<()> {
+        let (Some(watch), Some(table)) = (&mut self.watch, lineage.first()) else { return Ok(()) };
+        if watch.left.is_empty() || !watch.unsent.insert(table.oid) {
+            return Ok(());
+        }
+        watch.check_unsent((context, txn), gate, &self.publications, table)
+    }
+
     /// For a transaction that has passed the gate, before the rest of it is sent.
     #[inline]
     pub fn close(&mut self, (context, txn): (Context, Txn), gate: Option<&Gate>) -> Result<()> {
-        let Some(watch) = self.watch.as_mut().filter(|it| !it.written.is_empty()) else {
-            return Ok(());
-        };
-        if watch.client != Client::Followed && age(local_time(context, txn)) < LEASE {
-            return Ok(());
+        let Some(watch) = &mut self.watch else { return Ok(()) };
+        if !watch.written.is_empty()
+            && (watch.client == Client::Followed || age(local_time(context, txn)) >= LEASE)
+        {
+            for lineage in std::mem::take(&mut watch.written).values() {
+                watch.check((context, txn), gate, &self.publications, lineage)?;
+            }
         }
-        let written = std::mem::take(&mut watch.written);
-        written
-            .values()
-            .try_for_each(|it| watch.check((context, txn), gate, &self.publications, it))
+        if watch.stopped_at.take_if(|xid| *xid == txn.xid()).is_some() {
+            watch.store_stop(None);
+        }
+        Ok(())
     }
 }
 
@@ -180,15 +209,73 @@ impl Watch {
             if is_fine || !self.is_guarded()? {
                 Ok(())
             } else if self.client == Client::Followed && is_published() {
+                self.note_stop((context, txn), Need::Refresh);
                 Err(self.needs_refresh(table))
             } else if self.accepts((context, txn), gate, table.oid)? {
                 Ok(())
             } else {
+                self.note_stop((context, txn), Need::Approval);
                 Err(self.needs_approval(txn, table))
             }
         })?;
         self.cleared.insert(own.oid);
         Ok(())
+    }
+
+    /// Publications count as they were at each change. So a subscription that moves to one which had
+    /// no such table then, or did not exist, would keep the table and miss its pending changes.
+    fn check_unsent(
+        &mut self,
+        (context, txn): (Context, Txn),
+        gate: Option<&Gate>,
+        publications: &Publications,
+        table: &Member,
+    ) -> Result<()> {
+        // Until then, a transaction that began before the move can still come.
+        self.left.retain(|&(_, until)| until >= context.restart_lsn());
+        let left = Publications(self.left.iter().map(|(name, _)| name.clone()).collect());
+        let is_missed = historic::with_catalog(context, |catalog| -> Result<bool> {
+            if left.send_as(catalog, None, table.oid).is_none()
+                || publications.send_as(catalog, None, table.oid).is_some()
+            {
+                return Ok(false);
+            }
+            let present = Snapshot::of_present_catalog(catalog);
+            Ok(publications.send_as(catalog, Some(&present), table.oid).is_some())
+        })?;
+        if !is_missed || !self.is_guarded()? || self.accepts((context, txn), gate, table.oid)? {
+            return Ok(());
+        }
+        self.note_stop((context, txn), Need::Publication);
+        let slot = self.directory.slot();
+        Err(Error::refusal(
+            "55000",
+            format!(
+                "slot \"{slot}\" has changes to table {} that are only in a publication that its subscription has left",
+                table.name
+            ),
+            &format!(
+                "On the subscriber, run ALTER SUBSCRIPTION ... ADD PUBLICATION for the old one, and keep it until the delay has passed. \
+                 To do without these changes, run here: SELECT walgate.approve('{slot}', {});",
+                txn.xid()
+            ),
+        ))
+    }
+
+    fn note_stop(&self, (context, txn): (Context, Txn), need: Need) {
+        let (lsn, time) = (context.record_lsn(), local_time(context, txn));
+        self.store_stop(Some(Stop { need, xid: txn.xid(), lsn, time }));
+    }
+
+    /// Only `walgate.slots` reads it, so a failure must not change what the stream does.
+    fn store_stop(&self, stop: Option<Stop>) {
+        let stored = Roster::update(&self.directory, latch::sleep, |roster| {
+            roster.stop = stop;
+            Ok(())
+        });
+        if let Err(error) = stored {
+            report::log(&error.to_string(), None);
+        }
     }
 
     fn load_roster(&mut self) -> Result<()> {
@@ -280,18 +367,29 @@ impl Watch {
 /// Lets the subscription's refreshes find the slot. If none has been seen, it is taken to have
 /// the published tables.
 fn enrol(
-    catalog: Catalog,
+    (context, catalog): (Context, Catalog),
     directory: &SlotDirectory,
     publications: &Publications,
 ) -> Result<Client> {
     // A refresh has a connection of its own, which has only the libraries that the server preloads.
     let peer = worker::has_launcher().then(peer::current);
     let client = if peer.is_some() { Client::Followed } else { Client::Unfollowed };
+    // A refresh names the client's own publications, even if a stored option overrides them.
+    let given = context.options();
+    let asked = given.iter().find(|setting| setting.name == "publication_names");
+    let asked = Publications::parse(asked.and_then(|it| it.value.as_deref()).unwrap_or(""));
     Roster::update(directory, latch::sleep, |roster| {
+        roster.left.retain(|&(_, until)| until >= context.restart_lsn());
+        let are_new = roster.note_publications(&asked.0, wal::end());
         match (&roster.peer, &peer) {
             (None, Some(peer)) => {
                 let told = roster.take_answer(peer);
                 roster.tables = told.map_or_else(|| publications.tables(catalog), Ok)?;
+            }
+            (Some(_), Some(peer)) if are_new => {
+                if let Some(told) = roster.take_answer(peer) {
+                    roster.tables = told;
+                }
             }
             (_, None) => roster.tables.clear(),
             _ => {}

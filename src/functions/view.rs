@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use walgate_core::error::{Error, Result};
 use walgate_core::options::{Setting, Source};
+use walgate_core::store::roster::Roster;
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
@@ -29,14 +30,17 @@ pub fn slot_states(call: &Call) -> Result<()> {
         };
         let options = state.as_ref().map(|state| as_json(&state.options, &conversion));
         let hold = slot.reader_status().filter(|status| status.reason.is_some());
-        let held = hold.and_then(|hold| hold.transaction);
-        let reason = hold.and_then(|hold| hold.reason);
+        let stop = Roster::read(slot.directory()).ok().flatten().and_then(|roster| roster.stop);
+        let stop = stop.filter(|stop| hold.is_none() && slot.is_pending(stop.lsn));
+        let held = hold.and_then(|hold| hold.transaction).or(stop.map(|it| (it.xid, it.time)));
+        let reason = hold.and_then(|hold| hold.reason).map(|reason| reason.as_str());
+        let reason = reason.or(stop.map(|stop| stop.need.as_str()));
         rows.push(&[
             Field::Literal(slot.name().as_bytes()),
             Field::Boolean(slot.active_pid().is_some()),
             state.map_or(Field::Null, |state| Field::Boolean(state.paused)),
             held.map_or(Field::Null, |(xid, _)| Field::Xid(xid)),
-            reason.map_or(Field::Null, |reason| Field::Bytes(reason.as_str().as_bytes())),
+            reason.map_or(Field::Null, |reason| Field::Bytes(reason.as_bytes())),
             held.map_or(Field::Null, |(_, time)| Field::Time(time)),
             hold.and_then(|hold| hold.release_at).map_or(Field::Null, Field::Time),
             slot.retained_bytes().map_or(Field::Null, Field::Count),

@@ -182,12 +182,12 @@ pub fn for_each(
     })
 }
 
-/// The tables that have pending changes, and those that they are partitions of, as named at the first.
+/// The tables that have pending changes, and those that they are partitions of, each with its name and position at the first.
 pub fn changed_tables(
     catalog: Catalog,
     slot: &Slot,
     skipped: &FxHashSet<Xid>,
-) -> Result<Vec<(Oid, TableName)>> {
+) -> Result<Vec<(Oid, TableName, Lsn)>> {
     let mut seen = FxHashSet::default();
     let mut found = vec![];
     for_each_work(catalog, slot, |relations, _, ending, works| {
@@ -200,7 +200,7 @@ pub fn changed_tables(
             let ancestors = if is_partition { relations.ancestors(table, at) } else { vec![] };
             for oid in ancestors.into_iter().chain([table]).filter(|&oid| seen.insert(oid)) {
                 let class = relations.class(oid, at);
-                found.extend(class.map(|class| (oid, relations.name(&class, at))));
+                found.extend(class.map(|class| (oid, relations.name(&class, at), lsn)));
             }
         }
         Ok(())

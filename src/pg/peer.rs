@@ -26,10 +26,15 @@ fn application_name() -> Vec<u8> {
     setting::value(c"application_name").unwrap_or_default()
 }
 
-/// A subscription does not say that it is one, but it always asks for these settings.
+/// A subscription does not say that it is one, but it empties its search path and connects with
+/// certain settings. On PostgreSQL 14 that is only the encoding, which `pg_recvlogical` may give too.
 pub fn is_subscription() -> bool {
     let is_given = |name: &CStr| setting::source(name) == pg_sys::GucSource::PGC_S_CLIENT;
-    [c"DateStyle", c"IntervalStyle", c"extra_float_digits"].into_iter().all(is_given)
+    let has_settings =
+        [c"DateStyle", c"IntervalStyle", c"extra_float_digits"].into_iter().all(is_given)
+            || (is_given(c"client_encoding") && application_name() != b"pg_recvlogical");
+    has_settings
+        && setting::source(c"search_path") == pg_sys::GucSource::PGC_S_SESSION
         && setting::value(c"search_path").is_some_and(|path| path.is_empty())
 }
 

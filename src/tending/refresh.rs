@@ -3,9 +3,9 @@
 //! A refresh makes the subscription forget each table that is not in the answer to its query, and drop
 //! that table's changes from then on. So a table stays in the answer while its slot has changes to it.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Oid, TableName};
+use walgate_core::model::{Lsn, Oid, TableName};
 use walgate_core::store::consumer;
 use walgate_core::store::roster::{Entry, Roster};
 use walgate_core::store::state::State;
@@ -17,7 +17,7 @@ use crate::pg::backend::strings::quote_literal;
 use crate::pg::backend::{latch, report, time, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::peer;
-use crate::pg::slot::Slot;
+use crate::pg::slot::{Slot, wal};
 
 /// How the query starts: where either server is older than PostgreSQL 16, and otherwise.
 const QUERIES: [&[u8]; 2] = [
@@ -31,21 +31,28 @@ pub fn asks_for_tables(query: &[u8]) -> bool {
 
 /// Records what the subscription is told. Returns another query if that is more than `query` gives.
 pub fn answer(catalog: Catalog, query: &[u8], columns: usize) -> Result<Option<Vec<u8>>> {
-    let slots = slots_of_peer()?;
+    let (slots, namesakes): (Vec<_>, Vec<_>) =
+        slots_of_peer()?.into_iter().partition(|(_, roster)| names_a_publication(query, roster));
     let mut unread = usable_slots()?.filter(|it| !consumer::is_marked(it.directory())).peekable();
-    if slots.is_empty() && unread.peek().is_none() {
+    if slots.is_empty() && namesakes.is_empty() && unread.peek().is_none() {
         return Ok(None);
     }
     let published = catalog.tables_listed_by(query)?;
-    // `CREATE SUBSCRIPTION` asks too, and any slot that has not been read may turn out to be its own.
-    for slot in unread {
+    let note = |slot: &Slot| {
         let noted = Roster::update(slot.directory(), latch::sleep, |roster| {
             roster.note_answer(&peer::current(), &published);
             Ok(())
         });
-        if !matches!(noted, Err(Error::SlotDropped(_))) {
-            noted?;
-        }
+        if matches!(noted, Err(Error::SlotDropped(_))) { Ok(()) } else { noted }
+    };
+    // `CREATE SUBSCRIPTION` asks too, and any slot that has not been read may turn out to be its own.
+    // It is more likely another's, so a failure here must not be the subscription's.
+    for error in unread.filter_map(|slot| note(&slot).err()) {
+        report::log(&error.to_string(), None);
+    }
+    // Only a slot's next reader can tell `SET PUBLICATION` from another subscription of the same name.
+    for (slot, _) in &namesakes {
+        note(slot)?;
     }
     let Some((slot, _)) = slots.first() else { return Ok(None) };
     if slots.len() > 1 {
@@ -64,6 +71,7 @@ pub fn answer(catalog: Catalog, query: &[u8], columns: usize) -> Result<Option<V
         }
         let kept = still_needed(catalog, slot, roster, &published)?;
         roster.tables = [&published[..], &kept].concat();
+        roster.answers.clear();
         Ok((kept, None))
     })?;
     if let Some(name) = rejoined {
@@ -87,6 +95,11 @@ pub fn answer(catalog: Catalog, query: &[u8], columns: usize) -> Result<Option<V
     let values = rows.join(&b',');
     let longer = [query, select.as_bytes(), b" FROM (VALUES ", &values, b") AS kept (s, t)"];
     Ok((!rows.is_empty()).then(|| longer.concat()))
+}
+
+fn names_a_publication(query: &[u8], roster: &Roster) -> bool {
+    let mut literals = roster.publications.iter().map(|name| quote_literal(name));
+    literals.any(|literal| query.windows(literal.len()).any(|it| it == literal))
 }
 
 fn usable_slots() -> Result<impl Iterator<Item = Slot>> {
@@ -128,7 +141,9 @@ fn still_needed(
 ) -> Result<Vec<Entry>> {
     let now = FxHashSet::from_iter(published.iter().map(|it| (it.oid, &it.name)));
     let gone = roster.tables.iter().filter(|it| !now.contains(&(it.oid, &it.name)));
-    let gone = FxHashSet::<Oid>::from_iter(gone.map(|it| it.oid));
+    let end = wal::end();
+    let gone =
+        FxHashMap::<Oid, Lsn>::from_iter(gone.map(|it| (it.oid, it.gone_since.unwrap_or(end))));
     if gone.is_empty() {
         return Ok(vec![]);
     }
@@ -137,14 +152,29 @@ fn still_needed(
     let state = State::read(slot.directory())?;
     let [_, skipped] = decisions::in_force(&state, slot.restart_lsn(), slot.catalog_xmin());
     let changed = pending::changed_tables(catalog, slot, &skipped)?.into_iter();
-    let needed = changed.filter(|(oid, name)| gone.contains(oid) && !now.contains(&(*oid, name)));
-    Ok(needed.map(|(oid, name)| Entry { oid, name, may_have_gap: is_unpublished(oid) }).collect())
+    let needed = changed.filter_map(|(oid, name, first)| {
+        let since = *gone.get(&oid)?;
+        let is_needed = first < since && !now.contains(&(oid, &name));
+        is_needed.then(|| Entry {
+            oid,
+            name,
+            may_have_gap: is_unpublished(oid),
+            gone_since: Some(since),
+        })
+    });
+    Ok(needed.collect())
 }
 
 /// With several slots to choose from, only a refresh that tells none of them anything new can be followed.
+/// Slots with no options are left as pgoutput would serve them.
 fn require_unchanged(slots: &[(Slot, Roster)], published: &[Entry]) -> Result<()> {
     let oids = |tables: &[Entry]| FxHashSet::from_iter(tables.iter().map(|it| it.oid));
-    if slots.iter().all(|(_, roster)| oids(&roster.tables) == oids(published)) {
+    let is_plain = |slot: &Slot| {
+        State::read(slot.directory()).is_ok_and(|state| !state.configured && !state.paused)
+            && slot.declared().is_ok_and(|declared| declared.options.is_empty())
+    };
+    if slots.iter().all(|(slot, roster)| oids(&roster.tables) == oids(published) || is_plain(slot))
+    {
         return Ok(());
     }
     let names = Vec::from_iter(slots.iter().map(|(slot, _)| format!("\"{}\"", slot.name())));

@@ -8,7 +8,7 @@ use super::directory::SlotDirectory;
 use super::envelope;
 use super::unflushed::ROSTER;
 use crate::error::Result;
-use crate::model::{Lsn, Oid, TableName, Timestamp};
+use crate::model::{Lsn, Oid, TableName, Timestamp, Xid};
 
 /// What the connections of one subscription have in common. A refresh does not name its slot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,35 @@ pub struct Entry {
     pub name: TableName,
     /// Whether it still existed when it was last found unpublished, so that it may have missed writes.
     pub may_have_gap: bool,
+    /// The WAL's end when a refresh first found it gone. Later changes to it are not published.
+    pub gone_since: Option<Lsn>,
+}
+
+/// What a stream that has ended with an error needs in order to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Need {
+    Refresh,
+    Approval,
+    Publication,
+}
+
+impl Need {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Refresh => "needs-refresh",
+            Self::Approval => "needs-approval",
+            Self::Publication => "needs-publication",
+        }
+    }
+}
+
+/// The transaction at which the stream last stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    pub need: Need,
+    pub xid: Xid,
+    pub lsn: Lsn,
+    pub time: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,12 +61,17 @@ pub struct Roster {
     /// The subscription that last read the slot. `None` while its refreshes are not followed.
     pub peer: Option<Peer>,
     pub tables: Vec<Entry>,
-    /// Until the slot is first read: what each of the last few subscriptions to ask has been told.
+    /// The publications that the subscription last read with.
+    pub publications: Vec<Vec<u8>>,
+    /// Those that it has left, each with the WAL's end at that time.
+    pub left: Vec<(Vec<u8>, Lsn)>,
+    /// What the last few subscriptions have been told that may yet turn out to be the slot's own.
     pub answers: Vec<(Peer, Vec<Entry>)>,
     /// The process that served the last refresh to add a table, and when.
     pub refresh: Option<(u32, Timestamp)>,
     /// The tables for which a person has let the stream go on, each with the WAL's end at that time.
     pub accepted: Vec<(Oid, Lsn)>,
+    pub stop: Option<Stop>,
 }
 
 impl Roster {
@@ -70,7 +104,16 @@ impl Roster {
         self.answers.truncate(MOST_ANSWERS);
     }
 
-    /// For the slot's first reader.
+    /// For a reader that starts when the WAL ends at `end`. Returns whether all its publications are new.
+    pub fn note_publications(&mut self, names: &[Vec<u8>], end: Lsn) -> bool {
+        let former = std::mem::replace(&mut self.publications, names.into());
+        let are_new = !former.iter().any(|name| names.contains(name));
+        self.left.extend(former.into_iter().map(|name| (name, end)));
+        self.left.retain(|(name, _)| !names.contains(name));
+        are_new
+    }
+
+    /// For the slot's first reader, or the first with these publications.
     pub fn take_answer(&mut self, peer: &Peer) -> Option<Vec<Entry>> {
         let mut answers = std::mem::take(&mut self.answers).into_iter();
         answers.find(|(asker, _)| asker == peer).map(|(_, tables)| tables)

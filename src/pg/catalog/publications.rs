@@ -25,7 +25,7 @@ const SCHEMAS: (Oid, Oid) =
     (oids::PublicationNamespaceRelationId, oids::PublicationNamespacePnnspidPnpubidIndexId);
 
 /// The names of some publications.
-pub struct Publications(Vec<Vec<u8>>);
+pub struct Publications(pub Vec<Vec<u8>>);
 
 impl Publications {
     /// As pgoutput reads `publication_names`. It refuses a list that is not well formed.
@@ -101,7 +101,12 @@ impl Catalog<'_> {
         let entry = |row: Vec<Vec<u8>>| {
             let [oid, schema, table]: [Vec<u8>; 3] = row.try_into().ok()?;
             let oid = str::from_utf8(&oid).ok()?.parse().ok()?;
-            Some(Entry { oid, name: TableName { schema, table }, may_have_gap: false })
+            Some(Entry {
+                oid,
+                name: TableName { schema, table },
+                may_have_gap: false,
+                gone_since: None,
+            })
         };
         Ok(self
             .execute(&[&start[..], query, end].concat())?

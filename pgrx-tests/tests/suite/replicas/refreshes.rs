@@ -12,6 +12,7 @@ const TABLES: &str = "
 const PUBLISHED: &str = "FOR TABLE t, \"o'dd\"";
 const NEW_PARTITION: &str = "CREATE TABLE t4 PARTITION OF t DEFAULT";
 const IDS: &str = "SELECT id FROM t UNION ALL TABLE \"o'dd\" ORDER BY 1";
+const REASON: &str = "SELECT coalesce(held_reason, 'none') FROM walgate.slots";
 const REFRESH: &str = "REFRESH PUBLICATION";
 const REFRESH_WITH_NO_COPY: &str = "REFRESH PUBLICATION WITH (copy_data = false)";
 
@@ -61,14 +62,66 @@ fn a_new_table_stops_the_stream_until_the_refresh_or_an_approval() {
     pair.delay("0");
     pair.shop.wait_for_log("slot \"delayed\" does not have table \"public.t4\"");
     assert_eq!(pair.replica.value("SELECT count(*) FROM t"), "0");
+    wait_for_rows(&pair.shop, REASON, "needs-refresh");
     pair.subscription.alter(REFRESH_WITH_NO_COPY);
     wait_for_rows(&pair.replica, IDS, "1 4");
+    wait_for_rows(&pair.shop, REASON, "needs-approval");
 
     pair.replica.exec(
         "INSERT INTO pg_subscription_rel SELECT oid, 'brief'::regclass, 'r' FROM pg_subscription",
     );
     pair.approve_as_hinted("table \"public.brief\" is no longer published");
     wait_for_rows(&pair.replica, "TABLE brief ORDER BY 1", "1 2");
+    wait_for_rows(&pair.shop, REASON, "none");
+}
+
+#[test]
+fn an_unpublished_table_that_is_still_written_is_not_kept_for_ever() {
+    let pair = Pair::start(TABLES, PUBLISHED);
+    pair.shop.exec("INSERT INTO \"o'dd\" VALUES (1)");
+    pair.shop.exec("ALTER PUBLICATION shop DROP TABLE \"o'dd\"");
+    pair.subscription.alter(REFRESH);
+    pair.drain();
+    wait_for_rows(&pair.replica, IDS, "1");
+    pair.shop.exec("SELECT walgate.pause('delayed')");
+    pair.shop.exec("INSERT INTO t VALUES (2); INSERT INTO \"o'dd\" VALUES (3)");
+    pair.replica.exec("DROP TABLE \"o'dd\"");
+    pair.subscription.alter(REFRESH);
+    wait_for_rows(&pair.replica, SUBSCRIBED, "t1 t2 t3");
+}
+
+#[test]
+fn a_move_to_another_publication_does_not_lose_the_delayed_rows() {
+    let pair = Pair::start(TABLES, "FOR TABLE t");
+    pair.shop.exec("CREATE PUBLICATION other");
+    pair.shop.exec("INSERT INTO t VALUES (1)");
+    pair.shop.exec("ALTER PUBLICATION other ADD TABLE t, \"o'dd\"");
+    let reader = "SELECT active_pid FROM pg_replication_slots WHERE slot_name = 'delayed'";
+    let first = pair.shop.value(reader);
+    pair.subscription.alter("SET PUBLICATION other WITH (copy_data = false)");
+    pair.shop.connect().wait_until(&format!("SELECT ({reader}) IS DISTINCT FROM {first}"));
+    pair.shop.exec("INSERT INTO \"o'dd\" VALUES (9)");
+    pair.delay("0");
+    wait_for_rows(&pair.shop, REASON, "needs-publication");
+    pair.subscription.alter("ADD PUBLICATION shop WITH (refresh = false)");
+    wait_for_rows(&pair.replica, IDS, "1 9");
+}
+
+#[test]
+fn a_subscription_of_the_same_name_to_another_publication_is_left_alone() {
+    let pair = Pair::start(TABLES, PUBLISHED);
+    let twin = pair.shop.create_database("twin");
+    twin.exec("CREATE TABLE apart (id int)");
+    pair.shop.exec("CREATE TABLE apart (id int); CREATE PUBLICATION apart FOR TABLE apart");
+    pair.shop.exec("SELECT pg_create_logical_replication_slot('plain', 'pgoutput')");
+    pair.shop.exec("INSERT INTO t VALUES (1); INSERT INTO apart VALUES (7)");
+    let with = "create_slot = false, slot_name = plain, copy_data = false";
+    let other = twin.subscribe("delayed", &pair.shop, "apart", with);
+    other.alter(REFRESH);
+    wait_for_rows(&twin, "TABLE apart", "7");
+    pair.shop.exec("INSERT INTO t VALUES (2)");
+    pair.drain();
+    wait_for_rows(&pair.replica, IDS, "1 2");
 }
 
 #[test]
