@@ -87,7 +87,8 @@ fn versions_outlast_pg_upgrade_and_the_prune_after_it() {
     let a = Cluster::with(&[("track_commit_timestamp", "on"), ("cluster_name", "a")]);
     [&old, &a].iter().for_each(|it| it.stop(Stop::Fast));
     let mut upgrade = server_program("pg_upgrade");
-    upgrade.current_dir(a.dir()).args(["-U", "postgres", "--no-sync"]);
+    upgrade.current_dir(a.dir()).args(["-U", "postgres"]);
+    upgrade.args((walgate_tests::major() >= 15).then_some("--no-sync"));
     upgrade.arg("-b").arg(bindir()).arg("-d").arg(old.data_dir());
     upgrade.arg("-B").arg(bindir()).arg("-D").arg(a.data_dir());
     let output = upgrade.output().unwrap();
