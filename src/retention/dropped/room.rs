@@ -116,7 +116,8 @@ impl Room {
         if entry.bytes() == 0 {
             return Ok(());
         }
-        let since = wal::end().0.saturating_sub(entry.lsn.0).min(self.wal.segments);
+        // That counts even if the slot has let it go first, since the files are of no use without it.
+        let since = wal::end().0.saturating_sub(entry.lsn.0);
         let of_wal = since + self.wal.index;
         if !self.size.has_room_for(entry.bytes() + of_wal) {
             return Err(Bound::KeepSize);
