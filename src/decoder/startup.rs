@@ -28,7 +28,7 @@ use super::{displaced, doubts};
 use crate::format::{self, Pgoutput, Relay};
 use crate::gate::{self, DeclaredOptions, Gate, ReaderKind};
 use crate::output::{Client, Records, Spool};
-use crate::pg::backend::{library, node};
+use crate::pg::backend::{library, node, setting};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::conversion::Utf8Conversion;
 use crate::pg::datum::literals::ServerLiterals;
@@ -99,6 +99,12 @@ impl Decoder {
         let masking = Masking::new(directory.clone(), name, masks.settings.clone());
         let gate = Gate::open(context, directory.clone(), &given, declared, masks, reader_kind)?;
 
+        // From PostgreSQL 15 a subscriber asks for these itself. One on 14 could read a day as a month.
+        if options.filter.nodes.relay_to.is_some() && context.is_replication_stream() {
+            setting::set_for_session(c"datestyle", c"ISO");
+            setting::set_for_session(c"intervalstyle", c"postgres");
+            setting::set_for_session(c"extra_float_digits", c"3");
+        }
         let conventions = Conventions::of(name, &options);
         let is_pgoutput = name == FormatName::Pgoutput;
         let nodes = &options.filter.nodes;

@@ -47,6 +47,13 @@ pub fn reload() {
     unsafe { pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP) };
 }
 
+/// Overrides the server's, the database's and the connection's value until the session ends. No abort takes that back.
+pub fn set_for_session(name: &CStr, value: &CStr) {
+    let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_OVERRIDE);
+    // SAFETY: the server copies both strings.
+    unsafe { pg_sys::SetConfigOption(name.as_ptr(), value.as_ptr(), context, source) };
+}
+
 /// Runs `f` with these settings, as if it were a function with SET clauses. The caller needs the
 /// right to set them. After an error, the transaction's abort restores them.
 pub fn with<R>(settings: &[(&CStr, &CStr)], f: impl FnOnce() -> R) -> R {

@@ -127,13 +127,6 @@ fn values_and_keys_of_any_kind_arrive_exactly_whatever_the_sessions_settings() {
     }
     b.exec("ALTER DATABASE postgres SET DateStyle = 'SQL, MDY'; ALTER DATABASE postgres SET TimeZone = 'Asia/Kolkata'; CREATE EXTENSION dblink");
     link_both_ways(&a, &b);
-    // A subscription asks for these by itself from PostgreSQL 15.
-    if major() < 15 {
-        let given = b.value("SELECT subconninfo FROM pg_subscription");
-        let options = "-c datestyle=ISO -c intervalstyle=postgres -c extra_float_digits=3";
-        let connection = walgate_tests::literal(&format!("{given} options='{options}'"));
-        b.exec(&format!("ALTER SUBSCRIPTION from_a CONNECTION {connection}"));
-    }
     a.exec(r#"INSERT INTO t (n, "a, b", at, p, name) SELECT n, 'glad', '2020-03-04 05:06', 1, 'name ' || n FROM generate_series(1, 3) n"#);
     settle(&[&a, &b]);
     unsent(
