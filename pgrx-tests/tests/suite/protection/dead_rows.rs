@@ -83,11 +83,10 @@ fn such_a_slot_lets_old_wal_go_and_is_then_decoded_again() {
     let start = restart_lsn(&cluster, "s");
     repeat(&cluster, TRUNCATE, 1000);
     cluster.exec("SELECT walgate.tend(), walgate.configure('s', 'keep', '1s')");
-    wait_until("the slot to move", || {
+    wait_until("the slot to move past the accident", || {
         cluster.exec("SELECT walgate.tend()");
-        restart_lsn(&cluster, "s") > start
+        restart_lsn(&cluster, "s") > start && cluster.value(PENDING) == "NULL"
     });
-    assert_eq!(cluster.value(PENDING), "NULL");
     assert_eq!(cluster.error(PEEK).code, "55000");
     wait_until("the slot to be whole", || {
         cluster.exec("SELECT pg_current_xact_id(); CHECKPOINT");
