@@ -198,12 +198,18 @@ impl<'a> Period<'a> {
         }
     }
 
+    /// No transaction that the snapshot does not show has a record before this.
+    pub fn unseen_from(&self) -> Result<Lsn> {
+        let found = self.wal.start_of(self.snapshot.xmin(), self.start..self.wal.end)?;
+        Ok(found.unwrap_or(self.start))
+    }
+
     /// Whether a transaction has committed that the snapshot does not show. With `only_ddl`, only one that
     /// has changed the catalog counts.
     pub fn has_missed_commits(&self, only_ddl: bool) -> Result<bool> {
         wal::flush();
         let (wal, xmin) = (Wal::open()?, self.snapshot.xmin());
-        let start = self.wal.start_of(xmin, self.start..self.wal.end)?.unwrap_or(self.start);
+        let start = self.unseen_from()?;
         if start < wal.oldest {
             return Ok(true);
         }

@@ -14,6 +14,7 @@ use super::demand::Demand;
 use super::later_rows::LaterChange;
 use super::period::scratch;
 use super::table::TableHistory;
+use super::undos::Undo;
 use super::values::{Hasher, Row, Values, unless_lost};
 use crate::pg::backend::transaction;
 use crate::pg::catalog::Catalog;
@@ -80,9 +81,8 @@ impl ReusedKeys {
         // The undo removes the rows that the subjects have written, so only others can have taken a key.
         if !keys.is_empty() && !Demand::of_files(period, files, is_other)?.files.is_empty() {
             let mut rescues = Rescues::default();
-            for (writer, xids) in &period.landmarks.undos {
-                let Some(rescue) = period.commit_of(*writer)? else { continue };
-                rescues.extend(xids.iter().map(|&xid| (rescue.xid, xid)));
+            for undo in Undo::all(period)? {
+                rescues.extend(undo.xids.iter().map(|&xid| (undo.commit.xid, xid)));
             }
             let tables = Vec::from_iter(keys.iter().map(|key| (key.table, Lsn(0))));
             let mut values = Values::new(past)?;

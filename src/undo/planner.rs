@@ -130,7 +130,7 @@ pub fn plan<'a>(
     drop(values);
     let new_parents = if is_script { vec![] } else { apply::find_new_parents(&past, &tables)? };
     let period = past.period;
-    let unseen_from = period.wal.start_of(period.snapshot.xmin(), period.start..period.wal.end)?;
+    let unseen_from = period.unseen_from()?;
     let commits = xids.iter().map(|&xid| Ok(period.commit_of(xid)?.map(|commit| commit.lsn)));
     let first_commit = commits.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
     let store = Store { tuples: period.tuples.into_inner(), lines };
@@ -146,7 +146,7 @@ pub fn plan<'a>(
             store,
             warnings,
         },
-        unseen_from: unseen_from.unwrap_or(period.start),
+        unseen_from,
         snapshot: period.snapshot,
     })
 }

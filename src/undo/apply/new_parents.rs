@@ -13,8 +13,6 @@ use crate::pg::backend::strings::sql_name;
 use crate::pg::backend::{report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::executor::key_set::Side;
-use crate::pg::system_catalog::{Address, LockMode};
-use crate::pg::xlog::object_rows::CLASSES;
 use crate::undo::plan::{OnConflict, TablePlan};
 
 /// The reused keys of the rows that these tables may refer to, each with its foreign key.
@@ -34,7 +32,7 @@ pub fn find_new_parents(past: &Past, tables: &[TablePlan]) -> Result<Vec<(Oid, R
         let children = BTreeSet::from_iter(children.map(|(table, _)| table.schema.oid));
         let histories = past.tables.iter().filter(|it| children.contains(&it.schema.oid));
         if let Some(since) = histories.filter_map(|it| Some(it.first_change?.0)).min() {
-            catalog.lock_object(relation(key.parent.oid), LockMode::AccessShare, None);
+            catalog.lock_for_reading(key.parent.oid);
             let mut parents = vec![key.parent.oid];
             parents.extend(catalog.descendants(key.parent.oid));
             parents.retain(|&it| key.parent.only.is_empty() || it == key.parent.oid);
@@ -55,10 +53,6 @@ pub fn find_new_parents(past: &Past, tables: &[TablePlan]) -> Result<Vec<(Oid, R
     }
     let found = constraints.into_iter().zip(ReusedKeys::find(past, &keys)?);
     Ok(found.filter_map(|(constraint, keys)| Some((constraint, keys?))).collect())
-}
-
-fn relation(oid: Oid) -> Address {
-    Address { class: CLASSES, oid, column: 0 }
 }
 
 fn family(catalog: Catalog, table: Oid) -> Vec<Oid> {
