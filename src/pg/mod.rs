@@ -1,4 +1,8 @@
 //! All that touches the server, behind safe types. Each module imports only those above it.
+//!
+//! Some things are static, because the server's hooks for them take no argument: the connection's state,
+//! the list of invalidations, the session's author, what the current transaction has dropped or applied,
+//! and the settings.
 
 pub mod backend;
 

@@ -7,6 +7,11 @@
 //! | `values` | A TOASTed value, from its table or from the WAL before and after the change |
 //! | `reuse` | Whether the value that has an oid now is a later one |
 //! | `retention` | Moving a slot back to the WAL that it will need |
+//!
+//! An old row stays in place until its deleter ends. So a reader that has not passed the decoder finds it
+//! at its TID, whatever the order of the commits. It is in the WAL only from the redo point before its
+//! change, so a slot that needs old rows is held back to there, by at most half of
+//! `max_slot_wal_keep_size`.
 
 mod follower;
 mod old_rows;

@@ -1,4 +1,8 @@
 //! Compares the structures in shared memory with the headers that this library was built against.
+//!
+//! A minor release can change such a structure, though that is rare. The size and the known fields of an
+//! entry show a field that has moved, but not one whose meaning has changed. A failed check has written
+//! nothing.
 
 use std::ffi::CStr;
 use std::mem::offset_of;

@@ -75,7 +75,7 @@ fn a_slot_that_is_damaged_or_lost_keeps_its_row() {
 #[test]
 fn the_guides_check_gives_nagios_its_states() {
     let shop = Shop::start(&["hold-deletes=0"]);
-    let page = include_str!("../../../../docs/guides/monitoring.md");
+    let page = include_str!("../../../../docs/monitoring.md");
     shop.cluster.psql(blocks_of(page, "Who may look")[0].1);
     let check = |conninfo: &str| {
         let path = format!("{}:{}", bindir().display(), std::env::var("PATH").unwrap());

@@ -16,13 +16,12 @@ const CONFLICTS: &str = "SELECT concat_ws(' ', key->>'id', kind, coalesce(kept->
 fn the_guide_sets_up_two_nodes_that_resolve_a_conflict() {
     let [east, west] = ["east", "west"]
         .map(|name| Cluster::with(&[("track_commit_timestamp", "on"), ("walgate.node", name)]));
-    let guide = Guide::new(
-        include_str!("../../../../docs/guides/two-way.md"),
-        &[("east", &east), ("west", &west)],
-    );
+    let guide =
+        Guide::new(include_str!("../../../../docs/mesh.md"), &[("east", &east), ("west", &west)]);
     guide.run("Set up each server");
     guide.run("Link them");
-    guide.run("Write on both");
+    east.exec("INSERT INTO stock (item) VALUES ('bolts')");
+    west.exec("INSERT INTO stock (item) VALUES ('nuts')");
     let stock = "SELECT concat_ws(':', id, item, (walgate_mesh.origin_of(xmin)).node) FROM stock ORDER BY id";
     assert_everywhere(&[&east, &west], stock, "1:bolts:east 2:nuts:west");
     concurrently(&[

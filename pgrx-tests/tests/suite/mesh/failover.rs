@@ -5,7 +5,7 @@ use walgate_tests::{Cluster, Stop, major};
 use super::{assert_everywhere, settle, wait_for_problem};
 use crate::replicas::guide::Guide;
 
-const PAGE: &str = include_str!("../../../../docs/guides/two-way.md");
+const PAGE: &str = include_str!("../../../../docs/mesh.md");
 const STOCK: &str = "SELECT concat_ws(':', item, place) FROM stock ORDER BY item";
 const PROBLEMS: &str = "SELECT kind || ' ' || object FROM walgate_mesh.problems";
 
@@ -14,7 +14,10 @@ fn the_guide_loses_no_row_that_either_server_has() {
     let [east, west] = ["east", "west"]
         .map(|name| Cluster::with(&[("track_commit_timestamp", "on"), ("walgate.node", name)]));
     let guide = Guide::new(PAGE, &[("east", &east), ("west", &west)]);
-    ["Set up each server", "Link them", "Write on both"].iter().for_each(|it| _ = guide.run(it));
+    guide.run("Set up each server");
+    guide.run("Link them");
+    east.exec("INSERT INTO stock (item) VALUES ('bolts')");
+    west.exec("INSERT INTO stock (item) VALUES ('nuts')");
     settle(&[&east, &west]);
     let standby = east.standby();
     wait_for_problem(&east, "its relay-to is stored on this server alone");

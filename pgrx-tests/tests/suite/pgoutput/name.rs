@@ -7,7 +7,7 @@ use crate::replicas::guide::Guide;
 use crate::replicas::{wait_for_holds, wait_for_rows};
 use crate::wal2json::alias::stand_in;
 
-const PAGE: &str = include_str!("../../../../docs/guides/existing-slot.md");
+const PAGE: &str = include_str!("../../../../docs/formats/pgoutput.md");
 const OPTIONS: &[&str] = &["proto_version=1", "publication_names=p"];
 
 fn warnings(db: &Session, sql: &str) -> Vec<String> {
@@ -44,7 +44,7 @@ fn a_running_subscription_gains_and_loses_the_gate_with_no_copy_and_no_gap() {
     subscription.catch_up();
     let copied = replica.value("SELECT xmin FROM orders WHERE id = 1");
 
-    guide.run("Add a delay to a running subscription");
+    guide.run("Gate an existing slot");
     shop.exec("INSERT INTO orders VALUES (3); INSERT INTO later VALUES (1)");
     wait_for_holds(&shop, 1);
     assert_eq!(guide.run("Check that the gate is in force"), "reports|0\n");

@@ -196,21 +196,24 @@ fn an_added_table_is_copied_at_once_and_then_lags_with_the_rest() {
     wait_for_rows(&replica, copied, "1");
     let held = shop.connect().transaction("INSERT INTO orders VALUES (2, 1)");
     wait_for_holds(&shop, 1);
-    assert!(guide.run("Watch it").starts_with(&format!("{held}|")));
+    assert!(guide.run("The gate").trim_start().starts_with(&format!("{held}|delay|")));
 
     // Changes from before the copy are in it, and must not be applied again.
     replica.exec("CREATE TABLE notes (id int)");
     shop.psql("CREATE TABLE notes (id int); ALTER PUBLICATION shop ADD TABLE notes; INSERT INTO notes VALUES (1);");
-    guide.run("Add a table");
+    replica.exec("CREATE TABLE refunds (id int PRIMARY KEY)");
+    shop.psql("CREATE TABLE refunds (id int PRIMARY KEY); INSERT INTO refunds VALUES (1); ALTER PUBLICATION shop ADD TABLE refunds;");
+    replica.exec("ALTER SUBSCRIPTION delayed REFRESH PUBLICATION");
     wait_for_rows(&replica, copied, "3");
     shop.exec("INSERT INTO refunds VALUES (2); INSERT INTO notes VALUES (2)");
     wait_for_holds(&shop, 1);
     assert_eq!(replica.connect().column(ids), ["order1", "refund1"]);
 
-    guide.run("Change the delay");
+    shop.exec("SELECT walgate.configure('delayed', 'delay', '1s')");
     wait_for_rows(&replica, ids, "order1 order2 refund1 refund2");
     assert_eq!(replica.connect().column("TABLE notes ORDER BY id"), ["1", "2"]);
-    guide.run("Size the WAL");
+    Guide::new(include_str!("../../../../docs/operations.md"), &[("shop", &shop)])
+        .run("Size the WAL");
     shop.connect()
         .wait_until("SELECT safe_wal_size > 0 FROM walgate.slots WHERE slot_name = 'delayed'");
 }

@@ -3,7 +3,7 @@
 use walgate_tests::migrations::Generator;
 use walgate_tests::{Cluster, Database, Dump, seeded, wait_until};
 
-use super::{migrations, pair};
+use super::pair;
 use crate::runbook::blocks_of;
 
 const MIGRATIONS: usize = 20;
@@ -33,7 +33,7 @@ fn restore(from: &Database, into: &Database) {
 
 #[test]
 fn the_servers_end_equal_and_the_replicas_dump_restores() {
-    let [migrate, check, follow, release] = blocks_of(migrations::PAGE, "Run it")[..] else {
+    let [migrate, check, follow, release] = blocks_of(pair::PAGE, "Run it")[..] else {
         panic!("the page has changed")
     };
     let mut rng = seeded(27);

@@ -1,9 +1,7 @@
-//! docs/guides/migrations.md, run from the page's own text.
+//! The migrations of docs/delayed-replica.md, run from the page's own text.
 
-use super::pair::Pair;
+use super::pair::{PAGE, Pair};
 use crate::runbook::blocks_of;
-
-pub const PAGE: &str = include_str!("../../../../docs/guides/migrations.md");
 
 /// The replica has one order, and another is on its way.
 fn with_orders(identity: &str) -> Pair {
@@ -28,13 +26,13 @@ fn assert_equal_with_no_error(pair: &Pair) {
 }
 
 #[test]
-fn a_rename_and_a_filled_column_run_at_the_same_point() {
+fn a_rename_runs_at_the_same_point() {
     let pair = with_orders("ADD PRIMARY KEY (id)");
     let [migrate, check, follow, release] = blocks_of(PAGE, "Run it")[..] else {
         panic!("the page has changed")
     };
     pair.run(migrate);
-    pair.shop.exec("INSERT INTO orders VALUES (3, 30, 'new')");
+    pair.shop.exec("INSERT INTO orders VALUES (3, 30)");
     assert_eq!(pair.run(check), "f\n");
     pair.delay("0");
     pair.run_until_true(check);
@@ -46,13 +44,14 @@ fn a_rename_and_a_filled_column_run_at_the_same_point() {
 #[test]
 fn a_computed_default_gives_both_servers_the_same_values() {
     let pair = with_orders("REPLICA IDENTITY FULL");
-    let [add, fill, finish] = blocks_of(PAGE, "Send a new")[..] else {
-        panic!("the page has changed")
-    };
-    pair.run(add);
-    pair.run(fill);
+    let add = "ALTER TABLE orders ADD created timestamptz";
+    let finish = "ALTER TABLE orders ALTER created SET DEFAULT now(), ALTER created SET NOT NULL";
+    pair.replica.exec(add);
+    pair.shop.exec(&format!(
+        "SELECT walgate.expect('filling'); {add}; UPDATE orders SET created = now(); {finish}"
+    ));
     pair.shop.exec("INSERT INTO orders VALUES (3, 30)");
     pair.drain();
-    pair.run(finish);
+    pair.replica.exec(finish);
     assert_equal_with_no_error(&pair);
 }

@@ -6,7 +6,7 @@ mod generated;
 pub mod guide;
 mod history;
 mod migrations;
-mod pair;
+pub mod pair;
 mod refreshes;
 mod routed;
 mod switching;

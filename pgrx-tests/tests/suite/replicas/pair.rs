@@ -6,7 +6,7 @@ use walgate_tests::{Cluster, Database, Subscription, bindir, wait_until};
 
 use crate::runbook::blocks_of;
 
-pub const PAGE: &str = include_str!("../../../../docs/guides/delayed-replica.md");
+pub const PAGE: &str = include_str!("../../../../docs/delayed-replica.md");
 pub const SUBSCRIBED: &str = "SELECT srrelid::regclass::text FROM pg_subscription_rel ORDER BY 1";
 pub const WITH: &str = "create_slot = false, slot_name = delayed, synchronous_commit = local";
 
@@ -32,7 +32,8 @@ pub fn shell(text: &str, home: &Cluster, servers: &[(&str, &Database)]) -> Strin
         .output()
         .unwrap();
     let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && errors.is_empty(), "{errors}");
+    let has_only_notices = errors.lines().all(|line| line.starts_with("NOTICE:"));
+    assert!(output.status.success() && has_only_notices, "{errors}");
     String::from_utf8(output.stdout).unwrap()
 }
 

@@ -6,18 +6,31 @@ use super::guide::Guide;
 use super::{wait_for_readers, wait_for_rows};
 use crate::filters::under_origin;
 
+fn on_slot(slot: &str) -> String {
+    format!("create_slot = false, slot_name = '{slot}', copy_data = false")
+}
+
 #[test]
 fn each_subscriber_of_a_hub_gets_just_its_own_sources() {
     let [hub, pg1, pg2, pg3, pg4] = [(); 5].map(|()| Cluster::start());
-    let page = include_str!("../../../../docs/guides/routing.md");
-    let guide = Guide::new(
-        page,
-        &[("hub", &hub), ("pg1", &pg1), ("pg2", &pg2), ("pg3", &pg3), ("pg4", &pg4)],
-    );
     let events = "SELECT id || ':' || (body = 'edited') FROM events ORDER BY id COLLATE \"C\"";
-    guide.run("Feed the hub");
-    guide.run("Give each subscriber a slot");
-    guide.run("Write");
+    for server in [&hub, &pg1, &pg2, &pg3, &pg4] {
+        server.exec("CREATE TABLE events (id text PRIMARY KEY, body text); CREATE PUBLICATION p FOR TABLE events");
+    }
+    hub.exec("CREATE EXTENSION walgate");
+    hub.subscribe("from_pg1", &pg1, "p", "");
+    hub.subscribe("from_pg2", &pg2, "p", "");
+    Guide::new(include_str!("../../../../docs/filters.md"), &[("hub", &hub)])
+        .run("Route by origin");
+    pg3.subscribe("from_hub", &hub, "p", &on_slot("to_pg3"));
+    pg4.subscribe("from_hub", &hub, "p", &on_slot("to_pg4"));
+
+    let insert = |id| format!("INSERT INTO events VALUES ('{id}', 'new')");
+    pg1.exec(&insert("pg1"));
+    pg2.exec(&insert("pg2"));
+    under_origin(&hub, "App1", &insert("App1"));
+    under_origin(&hub, "App2", &insert("App2"));
+    hub.exec(&insert("hub"));
     wait_for_rows(&hub, "SELECT count(*) FROM events", "5");
     wait_for_readers(&hub);
     assert_eq!(pg3.connect().column(events), ["App2:false", "pg1:false"]);
@@ -36,13 +49,17 @@ fn each_subscriber_of_a_hub_gets_just_its_own_sources() {
 #[test]
 fn two_servers_that_subscribe_to_each_other_converge_and_nothing_loops() {
     let [east, west] = [(); 2].map(|()| Cluster::with(&[("logical_decoding_work_mem", "64kB")]));
-    let page = include_str!("../../../../docs/guides/routing.md");
-    let guide = Guide::new(page, &[("east", &east), ("west", &west)]);
-    guide.run("Two servers with no mesh");
     for server in [&east, &west] {
         // With no key, a row that came back would be there twice.
-        server.exec("ALTER TABLE stock DROP CONSTRAINT stock_pkey, REPLICA IDENTITY FULL");
+        server.psql(
+            "CREATE EXTENSION walgate; CREATE TABLE stock (item text, count int);
+             ALTER TABLE stock REPLICA IDENTITY FULL; CREATE PUBLICATION p FOR TABLE stock;
+             SELECT pg_create_logical_replication_slot('to_peer', 'walgate');
+             SELECT walgate.configure('to_peer', 'only-local', 'on');",
+        );
     }
+    east.subscribe("from_peer", &west, "p", &on_slot("to_peer"));
+    west.subscribe("from_peer", &east, "p", &on_slot("to_peer"));
     east.exec("INSERT INTO stock VALUES ('bolts', 10)");
     west.exec("INSERT INTO stock VALUES ('nuts', 20)");
     let converge = |expected: &str| {
@@ -59,7 +76,13 @@ fn two_servers_that_subscribe_to_each_other_converge_and_nothing_loops() {
     east.exec("DELETE FROM stock WHERE item = 'nuts'");
     converge("bolts=11");
 
-    guide.run("Pass on a third server's rows");
+    for server in [&east, &west] {
+        server.psql(
+            "SELECT walgate.configure('to_peer', 'exclude-origins', 'from_peer');
+             SELECT walgate.reset('to_peer', 'only-local');
+             SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots;",
+        );
+    }
     crate::filters::under_origin(&east, "third", "INSERT INTO stock VALUES ('pins', 1)");
     converge("bolts=11 pins=1");
     west.exec("DELETE FROM stock WHERE item = 'pins'");

@@ -1,33 +1,37 @@
 //! A switchover to a delayed replica, and a failover of its primary, run from the guide's own text.
 
-use walgate_tests::{Cluster, Stop, literal};
+use walgate_tests::{Cluster, Stop, literal, wait_until};
 
-use super::pair::{self, PAGE, Pair};
+use super::pair::{self, Pair};
 use super::{wait_for_holds, wait_for_rows};
 use crate::runbook::blocks_of;
 
+const PAGE: &str = include_str!("../../../../docs/operations.md");
 const TABLES: &str = "
     CREATE SCHEMA \"Odd one\"; CREATE SEQUENCE \"Odd one\".tickets; CREATE SEQUENCE unowned;
     CREATE TABLE orders (id serial PRIMARY KEY, line bigint GENERATED ALWAYS AS IDENTITY, code int DEFAULT nextval('unowned'))";
 const ORDER: &str = "INSERT INTO orders DEFAULT VALUES RETURNING concat_ws(' ', id, line, code)";
 
+fn finish_the_switchover(pair: &Pair) {
+    pair.run(blocks_of(PAGE, "Move the sequences")[0]);
+    pair.run(blocks_of(PAGE, "End the subscription")[0]);
+}
+
 #[test]
 fn a_switchover_brings_every_row_and_gives_no_value_twice() {
     let pair = Pair::start(TABLES, "FOR TABLE orders");
-    let [refresh, hurry, sent, copied, sequences, forward, end] =
-        blocks_of(PAGE, "Switch over")[..]
-    else {
+    let [hurry, check, sequences] = blocks_of(PAGE, "Switch over")[..] else {
         panic!("the page has changed")
     };
     (0..3).for_each(|_| pair.shop.exec(ORDER));
     pair.shop.exec(
         "DELETE FROM orders WHERE id = 3; ALTER SEQUENCE \"Odd one\".tickets RESTART 70; CREATE SEQUENCE only_here",
     );
-    pair.run(refresh);
-    assert_eq!(pair.run(sent), "f\n");
+    assert_eq!(pair.run(check), "f\nt\n");
     pair.run(hurry);
-    [sent, copied].into_iter().for_each(|block| pair.run_until_true(block));
-    [sequences, forward, end].into_iter().for_each(|block| drop(pair.run(block)));
+    wait_until("the replica", || pair.run(check) == "t\nt\n");
+    pair.run(sequences);
+    finish_the_switchover(&pair);
     assert_eq!(pair.replica.value(ORDER), "4 4 4");
     assert_eq!(pair.replica.value("SELECT nextval('\"Odd one\".tickets')"), "70");
     assert_eq!(pair.replica.value("SELECT count(*) FROM orders"), "3");
@@ -36,18 +40,15 @@ fn a_switchover_brings_every_row_and_gives_no_value_twice() {
 #[test]
 fn without_the_primary_the_sequences_follow_the_rows() {
     let pair = Pair::start(TABLES, "FOR TABLE orders");
-    let [.., forward, end] = blocks_of(PAGE, "Switch over")[..] else {
-        panic!("the page has changed")
-    };
     pair.shop.exec(ORDER);
     pair.drain();
-    [forward, end].into_iter().for_each(|block| drop(pair.run(block)));
+    finish_the_switchover(&pair);
     assert_eq!(pair.replica.value(ORDER), "2 2 2");
 }
 
 #[test]
 fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
-    let [declare, copy, advance, check, repoint] = blocks_of(PAGE, "Fail over")[..] else {
+    let [copy, advance, check] = blocks_of(PAGE, "On PostgreSQL 14")[..] else {
         panic!("the page has changed")
     };
     let (shop, replica) = (Cluster::with(&pair::settings()), Cluster::start());
@@ -62,7 +63,7 @@ fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
         Cluster::builder().set("primary_slot_name", "standby").set("wal_keep_size", "64MB");
     let standby = settings.start_standby_of(&shop);
     shop.connect().create_slot("delayed");
-    shop.psql(declare.1);
+    shop.psql(blocks_of(PAGE, "Options that follow")[0].1);
     shop.exec("SELECT walgate.configure('delayed', 'delay', '0')");
     let subscription = replica.subscribe("delayed", &shop, "shop", pair::WITH);
     subscription.catch_up();
@@ -99,7 +100,7 @@ fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
     standby.promote();
     standby.exec("INSERT INTO orders VALUES (4)");
     assert_eq!(shell(check.1), "t\n");
-    replica.psql(repoint.1.replace("'host=standby'", &literal(&standby.conninfo())));
+    subscription.alter(&format!("CONNECTION {}", literal(&standby.conninfo())));
     wait_for_holds(&standby, 1);
     assert_eq!(replica.connect().column(ids), ["1", "2"]);
     standby.exec("SELECT walgate.configure('delayed', 'delay', '0')");

@@ -1,38 +1,46 @@
-//! docs/guides/rescue.md, run from the page's own text.
+//! The manual's steps to protect a server and to undo an accident, run from the pages' own text.
 
 use std::fs;
 
-use walgate_tests::Cluster;
+use walgate_tests::{Cluster, wait_until};
 
 use super::blocks_of;
+use crate::replicas::pair::shell;
 
-const PAGE: &str = include_str!("../../../../docs/guides/rescue.md");
+const PAGE: &str = include_str!("../../../../docs/rescue.md");
+
+fn sql(heading: &str) -> &'static str {
+    blocks_of(PAGE, heading)[0].1
+}
 
 #[test]
 fn the_guide_undoes_each_kind_of_accident() {
     let cluster = Cluster::with(&[("wal_level", "replica")]);
     let db = cluster.connect();
-    let run = |heading, nth: usize, xid: u32| {
-        cluster.psql(blocks_of(PAGE, heading)[nth].1.replace("731", &xid.to_string()))
-    };
+    let run = |heading| cluster.psql(sql(heading));
     db.exec("CREATE TABLE orders (id int PRIMARY KEY, total numeric); INSERT INTO orders SELECT generate_series(1, 500), 2");
 
     (0..5).for_each(|batch| db.exec(&format!("DELETE FROM orders WHERE id % 5 = {batch}")));
-    run("Hold on", 0, 0);
-    assert_eq!(run("Many", 0, 0), "public.orders|500|0|0|0\n");
+    run("Hold on");
+    assert_eq!(run("Many"), "public.orders|500|0|0|0\n");
 
     let xid = db.transaction("DELETE FROM orders");
-    assert!(run("Find", 0, 0).starts_with(&format!("{xid}|")));
-    assert_eq!(run("Find", 1, xid), "public.orders|500|0|0|0\n500\n");
+    assert!(run("Find").starts_with(&format!("{xid}|")));
+    assert_eq!(
+        cluster.psql(format!("{}COMMIT;", sql("Undo it"))),
+        "public.orders|500|0|0|0\n500\n"
+    );
 
-    let xid = db.transaction("UPDATE orders SET total = 0");
+    db.exec("UPDATE orders SET total = 0");
     db.exec("UPDATE orders SET total = 9 WHERE id = 7");
-    assert_eq!(run("Rows that", 0, xid), "public.orders|0|499|0|1\n");
+    let (refused, skip) = (sql("Undo it"), sql("Rows that"));
+    let session = format!("\\unset ON_ERROR_STOP\n{refused}ROLLBACK;\n{skip}");
+    assert_eq!(cluster.psql(session), "public.orders|0|499|0|1\n");
     assert_eq!(db.value("SELECT sum(total) FROM orders"), "1007");
 
     let rescued = db.value("SELECT now() + '1s'");
     db.wait_until(&format!("SELECT now() > '{rescued}'"));
-    let past = run("Look", 0, 0);
+    let past = run("Look");
     assert!(past.ends_with("|update|(7,0)|9\n1007\n"), "{past}");
 }
 
@@ -57,11 +65,40 @@ fn the_readme_undoes_an_accident_and_then_protects_the_server() {
     assert_eq!(cluster.psql(blocks_of(README, "Protect")[1].1), "public.orders|0|0|0|0\n");
     assert_eq!(cluster.value("SELECT count(*) FROM orders"), "500");
 
+    cluster.exec("UPDATE orders SET total = 1");
     let xid = cluster.connect().transaction("TRUNCATE orders");
-    let [(_, find), (_, rescue)] = blocks_of(PAGE, "A TRUNCATE")[..] else {
+    let found = cluster.psql(sql("Find"));
+    assert!(found.starts_with(&format!("{xid}|")), "{found}");
+    assert_eq!(cluster.psql(sql("Undo it")), "public.orders|500|0|0|0\n500\n");
+}
+
+#[test]
+fn the_checklist_protects_a_server_and_reports_an_accident() {
+    let [settings, check, limits] =
+        blocks_of(include_str!("../../../../docs/protecting.md"), "Checklist")[..]
+    else {
         panic!("the page has changed")
     };
-    let found = cluster.psql(find);
-    assert!(found.starts_with(&format!("{xid}|")) && found.lines().count() == 1, "{found}");
-    assert_eq!(cluster.psql(rescue.replace("731", &xid.to_string())), "public.orders|500|0|0|0\n");
+    let cluster = Cluster::with(&[("wal_level", "replica")]);
+    let file = cluster.data_dir().join("postgresql.conf");
+    fs::write(&file, fs::read_to_string(&file).unwrap() + settings.1).unwrap();
+    cluster.restart();
+    wait_until("protection", || cluster.psql(check.1).contains("postgres|t|"));
+    cluster.psql(limits.1);
+    cluster.exec("CREATE TABLE orders AS SELECT 1 AS id");
+    let xid = cluster.connect().transaction("TRUNCATE orders");
+    let alerts = blocks_of(include_str!("../../../../docs/monitoring.md"), "When an alert")[0].1;
+    let alert = format!("walgate|postgres|{xid}|hold-truncates|public.orders|");
+    wait_until("the alert", || cluster.psql(alerts).starts_with(&alert));
+}
+
+#[test]
+fn the_manuals_script_undoes_the_last_delete() {
+    let cluster = Cluster::start();
+    cluster.exec("CREATE EXTENSION walgate; CREATE TABLE orders AS SELECT 1 AS id");
+    cluster.exec("DELETE FROM orders");
+    let page = include_str!("../../../../docs/sql-functions.md");
+    let script = blocks_of(page, "undo and its script")[0].1;
+    shell(script, &cluster, &[("PRIMARY", &cluster)]);
+    assert_eq!(cluster.value("SELECT id FROM orders"), "1");
 }

@@ -4,7 +4,7 @@ use walgate_tests::wait_until;
 
 use super::{Night, blocks, blocks_of};
 
-const REPLICA_PAGE: &str = include_str!("../../../../docs/guides/delayed-replica.md");
+const OPERATIONS: &str = include_str!("../../../../docs/operations.md");
 const ADVANCE: usize = 0;
 const CHECK: usize = 1;
 const ROWS: usize = 2;
@@ -25,10 +25,7 @@ impl Night {
     }
 
     fn move_sequences_forward(&self) {
-        let [.., forward, _] = blocks_of(REPLICA_PAGE, "Switch over")[..] else {
-            panic!("the page has changed")
-        };
-        self.cluster.psql(forward.1);
+        self.cluster.psql(blocks_of(OPERATIONS, "Move the sequences")[0].1);
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! The three paths of docs/guides/rescue-replica.md, run from the page's own text against a subscriber.
+//! The three paths of docs/delayed-replica.md, run from the page's own text against a subscriber.
 
 mod alone;
 mod copy_back;
@@ -7,7 +7,7 @@ use std::process::Command;
 
 use walgate_tests::{Cluster, Database, Session, Subscription, bindir, wait_until};
 
-const PAGE: &str = include_str!("../../../../docs/guides/rescue-replica.md");
+const PAGE: &str = include_str!("../../../../docs/delayed-replica.md");
 const TABLES: &str = "
     CREATE TABLE customers (id serial PRIMARY KEY, name text); CREATE TABLE refunds (id serial PRIMARY KEY);
     CREATE TABLE orders (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, customer int REFERENCES customers ON UPDATE CASCADE, total numeric)";
@@ -15,9 +15,10 @@ const CONTENTS: &str = "SELECT * FROM orders ORDER BY id";
 /// Stays the same for as long as the rows from before the accident are left alone.
 const VERSIONS: &str = "SELECT xmin FROM orders WHERE id <= 500 ORDER BY id";
 
-/// The code blocks under a heading: the language of each, and its text.
+/// The code blocks between a heading and the next of any level: the language of each, and its text.
 pub fn blocks_of(page: &'static str, heading: &str) -> Vec<(&'static str, &'static str)> {
-    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let mut sections = page.split("\n##").map(|section| section.trim_start_matches(['#', ' ']));
+    let section = sections.find(|section| section.starts_with(heading)).expect("no such heading");
     section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect()
 }
 
@@ -77,7 +78,7 @@ impl Night {
 
         night.primary.exec("SELECT walgate.configure('delayed', 'delay', '1 hour')");
         if is_prepared {
-            night.run(blocks("Prepare")[0]);
+            night.run(blocks("The gate")[0]);
         }
         night.order();
         let update = "UPDATE orders SET total = 8 WHERE id = 501";
@@ -94,14 +95,14 @@ impl Night {
         self.primary.exec("INSERT INTO orders DEFAULT VALUES");
     }
 
-    /// Runs a block with this night's xids. Returns what it printed, or else its errors.
+    /// Runs a block with psql's variables as the earlier ones left them. Returns what it printed, or
+    /// else its errors.
     fn try_run(&self, (language, text): (&str, &str)) -> Result<String, String> {
-        let text = text.split("731").map(|part| part.replace("735", &self.undo));
-        let text = text.collect::<Vec<_>>().join(&self.accident);
+        let variables = format!("\\set accident {}\n\\set undo {}\n", self.accident, self.undo);
         let output = match language {
-            "sql" => self.cluster.try_psql(text),
+            "sql" => self.cluster.try_psql(variables + text),
             _ => Command::new("sh")
-                .args(["-ec", &text])
+                .args(["-ec", text])
                 .env_clear()
                 .env("PATH", format!("{}:{}", bindir().display(), std::env::var("PATH").unwrap()))
                 .env("PRIMARY", self.cluster.conninfo())
@@ -111,7 +112,13 @@ impl Night {
                 .unwrap(),
         };
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+        let errors = text(output.stderr);
+        // A shell loop stops at an error without failing.
+        if output.status.success() && !errors.contains("ERROR") {
+            Ok(text(output.stdout))
+        } else {
+            Err(errors)
+        }
     }
 
     #[track_caller]
@@ -125,12 +132,10 @@ impl Night {
 
     /// The steps that every path starts with.
     fn pause_and_find(&self) {
-        let [pause, find, check] = blocks("First")[..] else { panic!("the page has changed") };
-        self.run(pause);
-
-        let found = self.run(find);
-        assert!(found.starts_with(&format!("{}|", self.accident)), "{found}");
-        assert_eq!(self.run(check), "t\n");
+        let [find, check] = blocks("Stop an accident")[..] else { panic!("the page has changed") };
+        let found = self.cluster.psql(find.1);
+        assert!(found.trim_start().starts_with(&format!("{}|", self.accident)), "{found}");
+        assert!(!self.run(check).lines().any(|xid| xid == self.accident));
     }
 
     /// Once the hour has passed, both servers have every order, and new ones arrive.
@@ -165,13 +170,11 @@ fn path_2_never_takes_the_rows_from_the_replica() {
     night.primary.wait_until(&format!("SELECT held_xid = '{}' FROM walgate.slots", night.accident));
     assert_eq!(night.alerts(), night.accident);
     night.pause_and_find();
-    let [undo, list, skip] = blocks("Path 2")[..] else { panic!("the page has changed") };
-    night.undo = night.run(undo).strip_suffix("|public.orders|501|0|0|0\n").unwrap().into();
-    let between = night.run(list);
-    assert!(
-        between.lines().count() == 1 && between.ends_with("|public.orders|1|0|0\n"),
-        "{between}"
-    );
+    let [(_, undo), skip] = blocks("Path 2")[..] else { panic!("the page has changed") };
+    let output = night.run(("sql", &format!("{undo}\\echo :undo")));
+    let [between, undo] = output.lines().collect::<Vec<_>>()[..] else { panic!("{output}") };
+    assert!(between.ends_with("|public.orders|1|0|0|f"), "{between}");
+    night.undo = undo.into();
     night.run(skip);
     night.ends_well();
     assert_eq!(night.replica.column(VERSIONS), versions);
@@ -203,7 +206,7 @@ fn path_3_copies_the_rows_back_when_the_wal_lacks_them() {
 #[test]
 fn the_check_finds_a_pending_accident_that_the_replica_has_applied() {
     let night = Night::begin(false, "TRUNCATE orders");
-    let (primary, check) = (&night.primary, blocks("First")[2]);
+    let (primary, check) = (&night.primary, blocks("Stop an accident")[1]);
     primary.exec("SELECT pg_copy_logical_replication_slot('delayed', 'saved')");
     primary.exec("SELECT walgate.reset('delayed', 'delay')");
     night.subscription.catch_up();
@@ -213,5 +216,5 @@ fn the_check_finds_a_pending_accident_that_the_replica_has_applied() {
     primary.wait_until("SELECT NOT active FROM walgate.slots WHERE slot_name = 'delayed'");
     primary.exec("SELECT pg_drop_replication_slot('delayed')");
     primary.exec("SELECT pg_copy_logical_replication_slot('saved', 'delayed')");
-    assert_eq!(night.run(check), "f\n");
+    assert!(night.run(check).lines().any(|xid| xid == night.accident));
 }

@@ -12,7 +12,7 @@ use crate::filters::{insert, marks, under_origin};
 use crate::replicas::guide::Guide;
 use crate::replicas::{wait_for_holds, wait_for_rows};
 
-const PAGE: &str = include_str!("../../../../docs/guides/several-servers.md");
+const PAGE: &str = include_str!("../../../../docs/operations.md");
 
 fn primary_and_standby() -> (Cluster, Cluster) {
     let primary = Cluster::start();
@@ -69,7 +69,7 @@ fn since_17_a_failover_slot_refuses_to_stream_until_configured_and_loses_nothing
     primary.set("synchronized_standby_slots", "standby");
     let guide = Guide::new(PAGE, &[("primary", &primary), ("standby", &standby)]);
     primary.exec(create);
-    guide.run("Fail over");
+    guide.run("From PostgreSQL 17");
     primary.exec(
         r#"ALTER DATABASE postgres SET walgate.slot_options = '{"declared": {"delay": "1h"}}'"#,
     );
@@ -201,7 +201,7 @@ fn slots_that_split_the_tables_carry_each_change_once_between_them() {
     let create = |table| db.exec(&format!("CREATE TABLE {table} (mark text)"));
     db.exec("CREATE EXTENSION walgate");
     tables[..5].iter().for_each(create);
-    Guide::new(PAGE, &[("primary", &primary)]).run("Split the tables between consumers");
+    Guide::new(include_str!("../../../../docs/feed.md"), &[("primary", &primary)]).run("By table");
     let readers = shares.map(|(slot, _)| primary.recvlogical(slot, &["format=json"]));
     create(&tables[5]);
 

@@ -1,4 +1,12 @@
 //! The fast paths. Each makes some workload at least a tenth faster from end to end.
+//!
+//! The records are the same without them. Batching relies on when the walsender flushes, and read-ahead on
+//! its loop and on the WAL reader's page buffer. `numeric`, `jsonb`, `inet` and ranges are printed from
+//! their formats on disk, which `pg_upgrade` keeps fixed.
+//!
+//! In format `pgoutput` with text values, walgate spells a table's rows itself once pgoutput has written
+//! the same bytes for its first change of that kind. That relies on pgoutput deciding alike until the
+//! catalog changes. Tables with a row filter, and clients that need another encoding, stay with pgoutput.
 
 pub(super) mod batch;
 pub mod jsonb;
