@@ -2,6 +2,7 @@
 # PROFILE       the Cargo profile: release or dev
 # DESTDIR       a folder to install under
 # WAL2JSON_DIR  where install-wal2json puts its link (default: beside the library)
+# LINK_PREFIX   where install links the command and its completions (default: /usr/local)
 # FILTER        run only the tests whose names contain one of these words
 # SKIP          leave out the tests whose names contain one of these words
 # MAJORS        the majors that test-majors runs on (default: 14 16 17 18)
@@ -14,7 +15,7 @@ export PG_CONFIG PROFILE DESTDIR WAL2JSON_DIR SKIP MAJORS SERVERS
 .PHONY: demo demo-setup build install install-wal2json uninstall package stage test test-setup test-unit \
 	test-build test-run test-plain test-majors lint help
 
-build: ## Build the library
+build: ## Build the library and the command
 	@scripts/build.sh
 
 demo: demo-setup stage ## Watch walgate at work on a throwaway cluster
@@ -23,8 +24,9 @@ demo: demo-setup stage ## Watch walgate at work on a throwaway cluster
 demo-setup:
 	@scripts/require.sh compiler headers server
 
-install: build ## Install the library and the extension into the server
+install: build ## Install the library, the extension and the command into the server
 	@scripts/install.sh
+	@scripts/link-cli.sh
 
 install-wal2json: install ## Install, and answer to the plugin name wal2json too
 	@scripts/install-wal2json.sh

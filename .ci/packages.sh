@@ -11,7 +11,10 @@ extensions=$(pg --sharedir)/extension
 package=postgresql-$(pg_major)-walgate
 
 assert_absent() {
-    if compgen -G "$libdir/walgate*" || compgen -G "$extensions/walgate*"; then die "$1"; fi
+    if compgen -G "$libdir/walgate*" || compgen -G "$extensions/walgate*" || compgen -G "$(pg --bindir)/walgate" ||
+        compgen -G "$(pg --sharedir)/walgate" || [[ -L /usr/bin/walgate || -L $LINK_PREFIX/bin/walgate ]]; then
+        die "$1"
+    fi
 }
 
 remove_all() {
@@ -27,12 +30,15 @@ check_removal() {
 
 check_deb() {
     dpkg --install "${package}_"*.deb
+    /usr/bin/walgate --version
+    [[ -s /usr/share/${COMPLETIONS[bash]} ]] || die "the package has no completions"
     check_removal dpkg --purge "$package"
 }
 
 check_tarball() {
     tar -xzf walgate-*.tar.gz
     install -m 755 walgate-*/lib/* "$libdir"
+    install -m 755 walgate-*/bin/* "$(pg --bindir)"
     cp -a walgate-*/links/* "$libdir"
     install -m 644 walgate-*/extension/* "$extensions"
     check_removal make -s -C "$checkout" uninstall
@@ -43,6 +49,7 @@ check_clone() {
     git clone --quiet "file://$checkout" clone
     rm "$(built_library)"
     CARGO_TARGET_DIR=$TARGET_DIR make -s -C clone install
+    "$LINK_PREFIX/bin/walgate" --version
     check_removal make -s -C clone uninstall
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the library into target/pgMAJOR/PROFILE/.
+# Builds the command, and the library into target/pgMAJOR/PROFILE/.
 #
 # All majors share Cargo's build of the dependencies, but Cargo keeps only the last library. So each
 # is kept here with a digest of its inputs: switching servers, or `sudo make install`, runs no Cargo.
@@ -9,6 +9,7 @@ source "$(dirname "$0")/common.sh"
 
 [[ $PROFILE == release || $PROFILE == dev ]] || die "PROFILE is \"$PROFILE\"; it takes release or dev"
 scripts/require.sh headers
+scripts/build-cli.sh
 
 library=$(built_library)
 inputs=$({

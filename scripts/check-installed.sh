@@ -18,3 +18,5 @@ grep -Fx '{"op":"insert","schema":"public","table":"t","new":{"id":7}}' feed || 
 
 psql -qc "SET dynamic_library_path = '\$libdir/walgate:\$libdir'" -v ON_ERROR_STOP=1 \
     -c "SELECT FROM pg_create_logical_replication_slot('linked', 'pgoutput')" -c "SELECT FROM walgate.pause('linked')" >/dev/null
+
+"$(pg --bindir)/walgate" log | grep -F 'inserted 1 row into t' || die "the command does not list the change"

@@ -9,6 +9,15 @@ TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target}
 # Holds the servers for tests. It is outside the checkout because, under root, they run as an
 # unprivileged user who may not be able to enter that.
 STAGES=${WALGATE_STAGES:-/var/tmp/walgate-stage-$UID}
+# Where `make install` links the command and its completions. Empty for nowhere.
+LINK_PREFIX=${LINK_PREFIX-/usr/local}
+# Where each shell looks for the command's completions, under a folder share/.
+# shellcheck disable=SC2034 # The scripts that source this use it.
+declare -A COMPLETIONS=(
+    [bash]=bash-completion/completions/walgate
+    [fish]=fish/vendor_completions.d/walgate.fish
+    [zsh]=zsh/site-functions/_walgate
+)
 
 die() {
     echo "error: $*" >&2
@@ -63,6 +72,15 @@ plugin_cargo() {
 
 built_library() {
     echo "$TARGET_DIR/pg$(pg_major)/$PROFILE/walgate.so"
+}
+
+# The folder of the built command and its completions.
+built_cli() {
+    echo "$TARGET_DIR/command/$PROFILE"
+}
+
+has_system_libpq() {
+    [[ $(cc -print-file-name=libpq.so) == /* ]]
 }
 
 # Makes sure that STAGES exists and that nobody else can put programs in it.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the built library and the extension's files into the server, under DESTDIR.
+# Installs the built library, the extension's files and the command into the server, under DESTDIR.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -19,4 +19,6 @@ install -m 644 sql/walgate--*--*.sql sql/mesh/walgate_mesh--*--*.sql "$extension
 for control in walgate.control sql/mesh/walgate_mesh.control; do
     sed "s/@CARGO_VERSION@/$version/" "$control" | install -m 644 /dev/stdin "$extensions/${control##*/}"
 done
+install -D -m 755 "$(built_cli)/walgate" "${DESTDIR:-}$(pg --bindir)/walgate"
+install -D -m 644 -t "${DESTDIR:-}$(pg --sharedir)/walgate" "$(built_cli)"/completions/*
 echo "installed walgate $version in $libdir"

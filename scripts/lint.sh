@@ -4,7 +4,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-scripts/require.sh compiler headers shellcheck:shellcheck git:git
+scripts/require.sh compiler headers libpq shellcheck:shellcheck git:git
 
 git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 cargo fmt --all --check

@@ -5,6 +5,7 @@
 #
 #   compiler         Rust, a C compiler and libclang
 #   headers          the server's pg_config and headers
+#   libpq            the system's libpq, or the server's, for the command to link to
 #   server           the server's programs and test_decoding
 #   wal2json         the real wal2json, which tests compare with
 #   repack           the real pg_repack
@@ -48,6 +49,10 @@ server_has() {
 
 has_server() {
     server_has --bindir postgres initdb pg_ctl psql pg_recvlogical && server_has --pkglibdir test_decoding.so
+}
+
+has_libpq() {
+    has_system_libpq || server_has --libdir libpq.so
 }
 
 has_libclang() {
@@ -131,6 +136,9 @@ for name in "$@"; do
     headers)
         need_of_server "PostgreSQL's pg_config and server headers" postgresql-server-dev-NN \
             server_has --includedir-server postgres.h
+        ;;
+    libpq)
+        need "libpq, with its development files" libpq-dev has_libpq
         ;;
     server)
         need_of_server "the PostgreSQL server, its clients and test_decoding" postgresql-NN has_server

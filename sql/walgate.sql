@@ -151,13 +151,134 @@ CREATE FUNCTION walgate.expect(reason text) RETURNS void
 COMMENT ON FUNCTION walgate.expect IS 'let the calling transaction past every slot''s limits';
 REVOKE ALL ON FUNCTION walgate.expect FROM PUBLIC;
 
-CREATE FUNCTION walgate.log(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
+CREATE FUNCTION walgate.log(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, tables text DEFAULT NULL, xids xid[] DEFAULT NULL
+)
     RETURNS TABLE (
         xid xid, commit_time timestamptz, relation text, inserts bigint, updates bigint, deletes bigint, ddl text,
         role text, application_name text, client_addr inet, statement text, undoes xid[], undone_by xid
     )
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_log';
 COMMENT ON FUNCTION walgate.log IS 'what each transaction changed, from all the WAL that the server can reach';
+
+-- The weights only order the list. A deleted row counts twice an updated one, and a lost table like 5,000 rows.
+CREATE FUNCTION walgate.accidents(since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, tables text DEFAULT NULL)
+    RETURNS TABLE (
+        rank bigint, xids xid[], first_commit timestamptz, last_commit timestamptz, changes jsonb,
+        role text, application_name text, client_addr inet, statement text, is_rescue boolean, undone_by xid
+    )
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
+WITH entries AS MATERIALIZED (
+    SELECT ordinality AS n, xid::text::bigint AS id, commit_time, relation, inserts, updates, deletes, ddl,
+           role, application_name, client_addr, statement, undoes IS NOT NULL AS is_rescue, undone_by::text::bigint,
+           xid IS DISTINCT FROM lag(xid) OVER () AS is_first,
+           (deletes * 2 + updates)::float8 + inserts::float8 / 1000 AS row_harm,
+           CASE WHEN ddl IS NULL THEN 0
+                WHEN ddl = 'drop' AND relation ~ '^[a-z ]+ ' THEN 500
+                WHEN ddl IN ('drop', 'truncate', 'drop column') THEN 10000
+                WHEN ddl = 'rewrite' THEN 100
+                WHEN ddl = 'alter' THEN 0.5
+                ELSE 0.01 END::float8 AS ddl_harm
+    FROM walgate.log(since, until, tables) WITH ORDINALITY
+    WHERE (relation IN ('extension walgate', 'schema walgate') AND ddl = 'create') IS NOT TRUE
+), partitions AS (
+    SELECT format('%I.%I', nspname, relname) COLLATE "default" AS relation, pg_partition_root(pg_class.oid)::oid::text AS root
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relispartition
+), transactions AS (
+    -- A shape is what was done to which tables. After a delete, the rest varies with its cascades.
+    SELECT id, min(n) AS n, min(commit_time) AS commit_time, bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by,
+           sum(row_harm) AS row_harm, sum(ddl_harm) AS ddl_harm, max(ddl) FILTER (WHERE ddl_harm >= 500) AS loss,
+           concat_ws(' ', quote_nullable(min(role)), quote_nullable(min(application_name)), min(undone_by)) COLLATE "C" AS author,
+           coalesce(min(part) FILTER (WHERE is_first AND deletes > 0 AND inserts + updates = 0), string_agg(DISTINCT part, ' ')) AS shape
+    FROM entries LEFT JOIN partitions USING (relation),
+         concat(coalesce(root, relation) COLLATE "C", inserts > 0, updates > 0, deletes > 0, ddl) AS part
+    GROUP BY id
+), kinds AS (
+    -- Dropping one table after another is a job. Truncating the same one again and again is a routine.
+    SELECT id, n, commit_time, is_rescue, undone_by, author,
+           CASE WHEN loss IS NOT NULL AND count(*) OVER alike = 1 THEN loss COLLATE "C" ELSE shape END AS kind,
+           row_harm + ddl_harm / power(count(*) OVER alike, 2) AS harm
+    FROM transactions WINDOW alike AS (PARTITION BY author, shape)
+), pauses AS (
+    SELECT *, coalesce(commit_time - lag(commit_time) OVER (PARTITION BY author, kind ORDER BY n) > '1 minute', true) AS follows_pause
+    FROM kinds
+), members AS MATERIALIZED (
+    SELECT id, n, commit_time, is_rescue, undone_by, harm,
+           max(n) FILTER (WHERE follows_pause) OVER (PARTITION BY author, kind ORDER BY n) AS run,
+           count(*) FILTER (WHERE follows_pause) OVER (PARTITION BY author, kind) AS runs
+    FROM pauses
+), runs AS (
+    SELECT run, count(*) AS length, percentile_disc(0.75) WITHIN GROUP (ORDER BY harm) AS usual FROM members GROUP BY run
+), lined AS MATERIALIZED (
+    -- A transaction that is far larger than the others of its run has a line of its own.
+    SELECT members.*, harm > usual * 10 + 10 AS stands_out,
+           CASE WHEN length < 5 OR is_rescue OR harm > usual * 10 + 10 THEN -n ELSE run END AS line
+    FROM members JOIN runs USING (run)
+), lines AS (
+    -- Many small transactions are less likely an accident than one of their total size, and so is what recurs.
+    SELECT line, array_agg(id ORDER BY n)::text::xid[] AS xids, min(commit_time) AS first_commit, max(commit_time) AS last_commit,
+           bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by,
+           sum(harm) / sqrt(count(*)) / CASE WHEN bool_or(stands_out) THEN 1 ELSE max(runs) END AS score
+    FROM lined GROUP BY line
+), objects AS (
+    SELECT line, relation, ddl, sum(inserts) AS inserts, sum(updates) AS updates, sum(deletes) AS deletes,
+           sum(row_harm + ddl_harm) AS harm, min(entries.n) AS n, min(role) AS role, min(application_name) AS application_name,
+           min(client_addr) AS client_addr, min(statement) AS statement
+    FROM entries JOIN lined USING (id) GROUP BY line, relation, ddl
+), details AS (
+    SELECT line, min(role) AS role, min(application_name) AS application_name, min(client_addr) AS client_addr,
+           (array_agg(statement ORDER BY harm DESC, n) FILTER (WHERE statement IS NOT NULL))[1] AS statement,
+           jsonb_agg(jsonb_build_object('relation', relation, 'inserts', inserts, 'updates', updates, 'deletes', deletes, 'ddl', ddl)
+                     ORDER BY harm DESC, n) AS changes
+    FROM objects GROUP BY line
+), steady AS (
+    -- What goes on for nearly all of a long period is the application's ordinary work.
+    SELECT greatest((max(last_commit) - min(first_commit)) * 0.9, '10 minutes') AS length FROM lines
+)
+SELECT row_number() OVER (
+           ORDER BY is_rescue OR undone_by IS NOT NULL,
+                    CASE WHEN is_rescue OR undone_by IS NOT NULL THEN 0
+                         WHEN last_commit - first_commit > (SELECT length FROM steady) THEN score / 1000
+                         ELSE score END DESC,
+                    last_commit DESC),
+       xids, first_commit, last_commit, changes, role, application_name, client_addr, statement, is_rescue, undone_by::text::xid
+FROM lines JOIN details USING (line) ORDER BY 1
+$$;
+COMMENT ON FUNCTION walgate.accidents IS 'the log with the likeliest accidents first, and each job as one row';
+
+CREATE FUNCTION walgate.search(
+    pattern text, since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, tables text DEFAULT NULL
+)
+    RETURNS TABLE (
+        xid xid, commit_time timestamptz, role text, application_name text, statement text,
+        relation text, op text, key jsonb, column_name text, old jsonb, new jsonb
+    )
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+WITH found AS MATERIALIZED (
+    SELECT changes.*, (
+        SELECT min(key) FROM (SELECT * FROM jsonb_each_text(old) UNION ALL SELECT * FROM jsonb_each_text(new)) AS columns
+        WHERE strpos(lower(value), lower(pattern)) > 0
+    ) AS column_name
+    FROM walgate.changes(since, until, tables) WITH ORDINALITY AS changes
+    -- This cheap test passes every row that can match, unless JSON has to escape a part of the pattern.
+    WHERE pattern ~ '["\\[:cntrl:]]' OR strpos(lower(concat(old, new)), lower(pattern)) > 0
+), keys AS (
+    SELECT format('%I.%I', nspname, relname) COLLATE "default" AS relation, array_agg(attname::text) AS names
+    FROM pg_constraint JOIN pg_class ON pg_class.oid = conrelid JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+    WHERE contype = 'p' GROUP BY 1
+), log AS MATERIALIZED (
+    SELECT xid, min(commit_time) AS commit_time, min(role) AS role, min(application_name) AS application_name,
+           min(statement) AS any_statement, min(statement) FILTER (WHERE strpos(lower(statement), lower(pattern)) > 0) AS statement
+    FROM walgate.log(since, until, tables) GROUP BY xid
+), matches AS (SELECT * FROM found WHERE column_name IS NOT NULL)
+SELECT xid, coalesce(matches.commit_time, log.commit_time), role, application_name, coalesce(statement, any_statement), relation, op,
+       (SELECT jsonb_object_agg(name, coalesce(new, old) -> name) FROM unnest(names) AS name), column_name, old, new
+FROM log FULL JOIN matches USING (xid) LEFT JOIN keys USING (relation)
+WHERE op IS NOT NULL OR statement IS NOT NULL
+ORDER BY 2, ordinality
+$$;
+COMMENT ON FUNCTION walgate.search IS 'the changed rows and the recorded statements that contain some text';
 
 CREATE FUNCTION walgate.authors(slot name)
     RETURNS TABLE (xid xid, role text, application_name text, client_addr inet, statement text)

@@ -3,6 +3,7 @@
 //! The server is the private copy that `make stage` prepares; `WALGATE_BINDIR` names its programs.
 //! Every helper panics with the cause when something unexpected happens, which fails the test.
 
+mod cli;
 mod cluster;
 mod database;
 mod dump;
@@ -17,6 +18,7 @@ mod slot;
 mod subscription;
 mod wait;
 
+pub use cli::{Ran, Terminal};
 pub use cluster::{Cluster, ClusterBuilder, Stop};
 pub use database::Database;
 pub use dump::Dump;

@@ -26,6 +26,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             declared::define_setting();
             settings::define();
             node::define_setting();
+            crate::pg::backend::progress::define_setting();
             authors::install();
             guards::install();
             refresh::install();

@@ -57,7 +57,8 @@ pub fn changes(call: &Call) -> Result<()> {
     })
 }
 
-fn tables_argument(call: &Call) -> Result<TableList> {
+/// The third argument, here and in `log`.
+pub fn tables_argument(call: &Call) -> Result<TableList> {
     let value = call.text(2, "tables")?;
     let list =
         TableList::parse(&user_text::to_bytes(&value), &|it| ServerLiterals.identifier_length(it));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
+use walgate_core::filter::tables::TableList;
 use walgate_core::mesh;
 use walgate_core::model::{Action, Counts, Lsn, Oid, TableName, Timestamp, Xid, precedes};
 use walgate_core::note::Author;
@@ -47,19 +48,28 @@ pub struct Transaction<'a> {
     pub undone_by: Option<Xid>,
 }
 
-/// Visits the period's transactions that committed by `until`, in that order.
+/// Which part of a period is listed.
+pub struct Choice<'a> {
+    pub until: Timestamp,
+    /// Nothing that commits after this record is wanted.
+    pub last_commit: Option<Lsn>,
+    pub tables: Option<&'a TableList>,
+}
+
+/// Visits the period's transactions in the order of their commits.
 pub fn for_each(
     period: &Period,
-    until: Timestamp,
+    choice: &Choice,
     mut visit: impl FnMut(Transaction) -> Result<()>,
 ) -> Result<()> {
     period.gaps.allow();
     let relations = Relations::read(period, false)?;
-    let mut log = Log { objects: Objects::read(&relations)?, relations };
+    let mut log = Log { objects: Objects::read(&relations)?, relations, tables: choice.tables };
     let undos = Undos::read(period)?;
     let mut open: FxHashMap<Xid, Work> = FxHashMap::default();
     let (mut has_begun, mut doubtful) = (false, vec![]);
-    let end = end_of(period, until)?;
+    let end =
+        choice.last_commit.map_or_else(|| end_of(period, choice.until), |it| Ok(Lsn(it.0 + 1)))?;
     let mut scan = period.wal.scan(period.start..end);
     while scan.next_chunk(|chunk| {
         concerns(chunk, period.database, !open.is_empty())
@@ -89,7 +99,7 @@ pub fn for_each(
                     let works = Vec::from_iter(ending.xids().filter_map(|xid| open.remove(&xid)));
                     let is_wanted = ending.outcome == Outcome::Commit
                         && may_be_of(&ending, period.database)
-                        && ending.time <= until
+                        && ending.time <= choice.until
                         && period.snapshot.has_ended(ending.xid);
                     has_begun = has_begun || (is_wanted && period.commit_of(ending.xid)?.is_some());
                     if is_wanted && has_begun {
@@ -214,6 +224,7 @@ struct Found {
 struct Log<'p> {
     relations: Relations<'p>,
     objects: Objects,
+    tables: Option<&'p TableList>,
 }
 
 impl Log<'_> {
@@ -250,6 +261,7 @@ impl Log<'_> {
         let mut found = Vec::from_iter(all.iter().filter_map(|(&id, found)| {
             let at = Viewpoint { lsn: found.first, xid: ending.xid };
             let name = match self.objects.object(id, at.lsn).is_some() {
+                _ if !self.is_chosen(id, at) => return None,
                 false if id.0 == CLASSES => self.relation_name(id.1, found, at, &touched)?,
                 _ if touched.in_extensions.contains(&id) => return None,
                 _ if id.0 == CLASSES && self.goes_with_its_table(id.1, at, &all) => return None,
@@ -260,6 +272,22 @@ impl Log<'_> {
         }));
         found.sort_by_key(|(first, _)| *first);
         found.into_iter().map(|(_, entry)| entry).collect()
+    }
+
+    /// A table goes by its name then or now, and by those of its ancestors.
+    fn is_chosen(&mut self, id: ObjectId, at: Viewpoint) -> bool {
+        let Some(list) = self.tables else { return true };
+        let mut is_named = |table, at| {
+            let name = self.relations.class(table, at).map(|it| self.relations.name(&it, at));
+            name.is_some_and(|name| list.0.iter().any(|it| it.matches(&name)))
+        };
+        if id.0 != CLASSES || is_named(id.1, at) || is_named(id.1, Viewpoint::NOW) {
+            return id.0 == CLASSES;
+        }
+        self.relations
+            .ancestors(id.1, at)
+            .into_iter()
+            .any(|parent| self.is_chosen((CLASSES, parent), at))
     }
 
     /// `None` for what is only a part of another relation, or of an extension.

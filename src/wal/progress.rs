@@ -3,9 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::pg::backend::{report, time};
-
-const INTERVAL: Duration = Duration::from_secs(5);
+use crate::pg::backend::{progress, report, time};
 
 pub struct Progress {
     due: Cell<Duration>,
@@ -13,7 +11,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn start() -> Self {
-        Self { due: Cell::new(time::coarse_uptime() + INTERVAL) }
+        Self { due: Cell::new(time::coarse_uptime() + progress::interval()) }
     }
 
     /// Cheap enough for each record. `activity` completes "walgate is".
@@ -35,7 +33,7 @@ impl Progress {
         let now = time::coarse_uptime();
         let is_due = now >= self.due.get();
         if is_due {
-            self.due.set(now + INTERVAL);
+            self.due.set(now + progress::interval());
         }
         is_due
     }

@@ -1,6 +1,7 @@
 //! The tests that need a server: one binary, one module per behaviour.
 
 mod alerts;
+mod cli;
 mod delivery;
 mod encodings;
 mod faults;

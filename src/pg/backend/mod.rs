@@ -12,6 +12,7 @@ pub mod lock;
 pub mod memory;
 pub mod node;
 pub mod note;
+pub mod progress;
 pub mod report;
 pub mod setting;
 pub mod socket;

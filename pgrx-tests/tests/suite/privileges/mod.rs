@@ -24,7 +24,9 @@ const CALLS: [(&str, &str); 13] = [
 ];
 
 /// Those that also need a copy, or privileges on a table, which `rescue::sessions` tests.
-const TABLE_CALLS: [&str; 11] = [
+const TABLE_CALLS: [&str; 13] = [
+    "accidents()",
+    "search('x')",
     "mask('s', 't.secret')",
     "expose('s', 't.secret')",
     "changes()",
