@@ -14,8 +14,13 @@ install -D -m 755 "$(built_library)" "$libdir/walgate.so"
 install -d -m 755 "$libdir/walgate"
 for plugin in pgoutput wal2json; do ln -sfn ../walgate.so "$libdir/walgate/$plugin.so"; done
 install -D -m 644 sql/walgate.sql "$extensions/walgate--$version.sql"
-install -m 644 sql/mesh/walgate_mesh.sql "$extensions/walgate_mesh--$version.sql"
-install -m 644 sql/walgate--*--*.sql sql/mesh/walgate_mesh--*--*.sql "$extensions/"
+install -m 644 sql/walgate--*--*.sql "$extensions/"
+for script in sql/mesh/*.sql; do
+    name=${script##*/}
+    while IFS= read -r line; do
+        if [[ $line == '\ir '* ]]; then cat "sql/mesh/${line#* }"; else printf '%s\n' "$line"; fi
+    done <"$script" | install -m 644 /dev/stdin "$extensions/${name/#walgate_mesh.sql/walgate_mesh--$version.sql}"
+done
 for control in walgate.control sql/mesh/walgate_mesh.control; do
     sed "s/@CARGO_VERSION@/$version/" "$control" | install -m 644 /dev/stdin "$extensions/${control##*/}"
 done

@@ -1,4 +1,4 @@
-//! The symbols that `sql/mesh/walgate_mesh.sql` names.
+//! The symbols that `sql/mesh/` names.
 
 use pgrx::pg_sys;
 
