@@ -1,7 +1,5 @@
 //! A subscription's apply rate through the mesh, as a ratio to a plain one's, and the growth of the mesh's tables.
 
-use std::time::Instant;
-
 use walgate_tests::{Cluster, wait_until};
 
 use super::Bench;
@@ -67,7 +65,8 @@ fn node(name: &str) -> Cluster {
     cluster
 }
 
-/// The seconds from the subscriber's connection to its last commit, and the bytes of the mesh's tables there.
+/// The seconds from a row before the load to one after it, as the subscriber applies them, and the
+/// bytes of the mesh's tables there.
 fn apply(load: &Load, rows: u32, link: Link) -> (f64, f64) {
     let (from, to) = (node("a"), node("b"));
     for node in [&from, &to] {
@@ -85,13 +84,14 @@ fn apply(load: &Load, rows: u32, link: Link) -> (f64, f64) {
     if link != Link::Plain {
         source.exec("SELECT walgate.configure('s', 'relay-to', 'b')");
     }
+    target.exec("ALTER TABLE done ADD applied timestamptz DEFAULT clock_timestamp()");
+    source.exec("INSERT INTO done VALUES (0)");
     from.psql(load.sql.replace("$ROWS", &rows.to_string()));
     source.exec("INSERT INTO done VALUES (1); CHECKPOINT");
     to.subscribe("s", &from, "p", "create_slot = false, copy_data = false, streaming = off");
-    source.wait_for_reader("s");
-    let start = Instant::now();
-    wait_until("the subscriber to catch up", || target.value("SELECT count(*) FROM done") == "1");
-    let seconds = start.elapsed().as_secs_f64();
+    wait_until("the subscriber to catch up", || target.value("SELECT count(*) FROM done") == "2");
+    let seconds = "SELECT extract(epoch FROM max(applied) - min(applied)) FROM done";
+    let seconds = target.value(seconds).parse().unwrap();
     let digest = "SELECT concat(count(*), ' ', sum(total)) FROM t";
     assert_eq!(target.value(digest), source.value(digest));
     assert_eq!(target.value("SELECT count(*) FROM walgate_mesh.conflicts"), "0");
