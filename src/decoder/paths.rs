@@ -13,6 +13,7 @@ use crate::pg::decode::change::RawChange;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::{historic, record};
+use crate::pg::slot::wal;
 
 /// The server forgets some streamed transactions without a callback.
 const SWEEP_ABOVE: usize = 256;
@@ -77,6 +78,22 @@ impl Paths {
             .map(|it| user_text::from_bytes(&it));
         filter.keeps(subscription.as_deref().as_slice(), &self.node)
     }
+}
+
+/// A promoted standby can be behind what a link's subscriber has applied. The server would then pass
+/// over every transaction up to there, and nothing would show the new timeline.
+pub fn require_reached(context: Context) -> Result<()> {
+    if wal::is_standby() || !context.starts_beyond(wal::end()) {
+        return Ok(());
+    }
+    Err(Error::mesh(
+        format!(
+            "the subscriber of slot \"{}\" has applied more WAL than this server has",
+            context.slot_name()
+        ),
+        Some("This server has failed over or been restored.".into()),
+        "On the subscriber, call walgate_mesh.mend for the subscription.",
+    ))
 }
 
 /// What an entry of the table `restatements` says, if the change inserts one.

@@ -19,7 +19,7 @@ use super::backfills::Backfills;
 use super::conventions::{Conventions, Prepares};
 use super::flow::Flow;
 use super::masking::Masking;
-use super::paths::Paths;
+use super::paths::{self, Paths};
 use super::published::Published;
 use super::sampler::Sampler;
 use super::stream::Decoder;
@@ -99,8 +99,9 @@ impl Decoder {
         let masking = Masking::new(directory.clone(), name, masks.settings.clone());
         let gate = Gate::open(context, directory.clone(), &given, declared, masks, reader_kind)?;
 
-        // From PostgreSQL 15 a subscriber asks for these itself. One on 14 could read a day as a month.
         if options.filter.nodes.relay_to.is_some() && context.is_replication_stream() {
+            paths::require_reached(context)?;
+            // From PostgreSQL 15 a subscriber asks for these itself. One on 14 could read a day as a month.
             setting::set_for_session(c"datestyle", c"ISO");
             setting::set_for_session(c"intervalstyle", c"postgres");
             setting::set_for_session(c"extra_float_digits", c"3");

@@ -29,7 +29,8 @@ macro_rules! export {
 }
 
 export! { Granted: expect, run_undo }
-export! { Replication: mesh_version_of, mesh_save_version, mesh_begin_mend }
+export! { Replication: mesh_begin_mend }
+export! { Granted: mesh_as_owner, mesh_version_of, mesh_save_version }
 export! { Granted: mesh_remember_writers, mesh_restate_rows }
 export! { Monitor: alert_states, metric_states, protection_states }
 export! {

@@ -33,7 +33,7 @@ pub use self::stored::{configure, pause, reset, resume, tend};
 pub use self::undo::{rescue, run_undo, undo};
 pub use self::view::{option_states, slot_states};
 pub use crate::mesh::{
-    begin_mend as mesh_begin_mend, remember_writers as mesh_remember_writers,
-    restate_rows as mesh_restate_rows, save_version as mesh_save_version,
-    version_of as mesh_version_of,
+    as_owner as mesh_as_owner, begin_mend as mesh_begin_mend,
+    remember_writers as mesh_remember_writers, restate_rows as mesh_restate_rows,
+    save_version as mesh_save_version, version_of as mesh_version_of,
 };

@@ -284,6 +284,10 @@ fn replace_damaged_files(slot: &Slot) -> Result<()> {
 fn check_format(slot: &Slot, stored: &[Setting]) -> Result<()> {
     let fits = |format| options::check_format(stored.iter(), format).is_ok();
     let client_chooses = !stored.iter().any(|setting| setting.is_named("format"));
+    // A link's reader is a subscription, whatever the slot's plugin would choose.
+    if client_chooses && stored.iter().any(|setting| setting.is_named("relay-to")) {
+        options::check_format(stored.iter(), FormatName::Pgoutput)?;
+    }
     if !(client_chooses && FormatName::ALL.into_iter().any(fits)) {
         Options::for_stream(stored.iter(), &slot.plugin(), &ServerLiterals)?;
     }

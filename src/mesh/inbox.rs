@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{self, Header, Parcel, Restatement};
-use walgate_core::model::{Oid, TableName, Xid};
+use walgate_core::model::{Oid, TableName};
 use walgate_core::note::Note;
 use walgate_core::protocol::{self, ColumnValue, Reader, Relation, RowChange};
 use walgate_core::user_text::{self, quoted};
@@ -12,13 +12,13 @@ use walgate_core::user_text::{self, quoted};
 use super::layout::{self, Layout};
 use super::resolve::Resolver;
 use super::versions::Provenance;
-use super::{admission, continuity, stops, transaction};
+use super::{admission, continuity, stops, transaction, unshared};
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
-use crate::pg::mesh::commit;
 use crate::pg::mesh::subscription::Subscription;
 use crate::pg::mesh::target::Target;
 use crate::pg::mesh::trigger::Trigger;
+use crate::pg::mesh::{commit, key};
 
 /// How much of each value an error shows.
 const SHOWN_LENGTH: usize = 64;
@@ -85,7 +85,7 @@ pub fn receive(trigger: &Trigger) -> Result<()> {
                 let mut body = Reader(body);
                 let id = body.oid().ok_or(Error::UnreadableParcel)?;
                 match body.array() {
-                    Some(count) => inbox.check_updates(id, u64::from_be_bytes(count))?,
+                    Some(count) => inbox.expect_updates(id, u64::from_be_bytes(count))?,
                     None => inbox.check_unshared(id)?,
                 }
             }
@@ -125,7 +125,10 @@ impl Inbox<'_> {
             path: Some(path.clone()),
         };
         provenance.store(self.catalog, backend::transaction::assign_ids().1)?;
-        transaction::with(|current| current.provenance = Some(provenance));
+        transaction::with(|current| {
+            current.provenance = Some(provenance);
+            current.sender_xid = Some(self.header.xid);
+        });
         continuity::check(self.catalog, &self.header)
     }
 
@@ -171,18 +174,13 @@ impl Inbox<'_> {
         }))
     }
 
-    /// The table's name and the transaction that has shared it, if it is shared here.
-    fn shared(&self, id: Oid) -> Result<Option<(&TableName, Xid)>> {
+    fn check_truncation(&self, id: Oid) -> Result<()> {
         let remote = &self.remotes[self.position(id)?];
         let name = &remote.name;
-        let writer = self
-            .subscribed(remote)?
-            .and_then(|table| self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER));
-        Ok(writer.map(|writer| (name, writer)))
-    }
-
-    fn check_truncation(&self, id: Oid) -> Result<()> {
-        let Some((name, _)) = self.shared(id)? else { return Ok(()) };
+        let is_shared = |table| self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER).is_some();
+        if !self.subscribed(remote)?.is_some_and(is_shared) {
+            return Ok(());
+        }
         Err(Error::mesh(
             format!("node {} has truncated shared table {name}", quoted(&self.header.path[0].node)),
             Some("A TRUNCATE does not say which rows it removed, so the later writes cannot be kept.".into()),
@@ -192,7 +190,13 @@ impl Inbox<'_> {
 
     /// Nodes call `share()` at different times, so accept writes from before this node's call.
     fn check_unshared(&self, id: Oid) -> Result<()> {
-        let Some((name, sharer)) = self.shared(id)? else { return Ok(()) };
+        let remote = &self.remotes[self.position(id)?];
+        let Some(table) = self.subscribed(remote)? else { return Ok(()) };
+        let name = &remote.name;
+        unshared::require_one_route(self.catalog, (table, name), &self.header)?;
+        let Some(sharer) = self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER) else {
+            return Ok(());
+        };
         let first = &self.header.path[0];
         if commit::time_and_origin(sharer).is_some_and(|(since, _)| first.time.0 < since.0) {
             return Ok(());
@@ -211,25 +215,18 @@ impl Inbox<'_> {
         ))
     }
 
-    /// An apply worker drops an update whose row it does not find, and no trigger sees that.
-    fn check_updates(&self, id: Oid, sent: u64) -> Result<()> {
+    /// Only a table that has a trigger of the mesh counts its updates.
+    fn expect_updates(&self, id: Oid, count: u64) -> Result<()> {
         let remote = &self.remotes[self.position(id)?];
-        let is_short = self.subscribed(remote)?.is_some_and(|table| {
-            transaction::with(|current| current.updated.get(&table).copied().unwrap_or(0)) < sent
-                && self.catalog.trigger_writer(table, mesh::LINKED_TRIGGER).is_some()
-        });
-        if !is_short {
-            return Ok(());
+        let Some(table) = self.subscription.lock_table(&remote.name) else { return Ok(()) };
+        let counts = key::with_table(self.catalog, table, |it| {
+            Ok(it.has_trigger(mesh::LINKED_TRIGGER)
+                || (it.has_trigger(mesh::SHARED_TRIGGER) && key::stores_rows(it)))
+        })?;
+        if counts && self.subscribed(remote)?.is_some() {
+            transaction::with(|current| current.updates.expect(table, count));
         }
-        Err(Error::mesh(
-            format!(
-                "node {} has updated a row of table {} that this one has changed or lacks, and the table is not shared",
-                quoted(&self.header.path[0].node),
-                remote.name
-            ),
-            Some("The update would be dropped, and the nodes would differ.".into()),
-            "Unshare the table here, which lets the transaction through, and make its rows equal by hand. Then give it a primary key and share it on every node.",
-        ))
+        Ok(())
     }
 
     /// A node that only reads the table may want just a part of it.
@@ -348,7 +345,7 @@ impl Inbox<'_> {
     }
 
     fn skip_call(&self) -> String {
-        continuity::mend_call(self.catalog, &format!(", skip => {}", self.header.xid))
+        continuity::skip_call(self.catalog, self.header.xid)
     }
 }
 

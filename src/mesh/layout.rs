@@ -193,7 +193,7 @@ fn own_shape(catalog: Catalog, table: Oid) -> Result<Vec<u8>> {
 fn explain(catalog: Catalog, mismatch: Mismatch, relation: &Relation, header: &Header) -> Error {
     let table = TableName { schema: relation.schema.clone(), table: relation.table.clone() };
     let sender = header.path.last().map(|hop| quoted(&hop.node)).unwrap_or_default();
-    let skip = continuity::mend_call(catalog, &format!(", skip => {}", header.xid));
+    let skip = continuity::skip_call(catalog, header.xid);
     const MIGRATE: &str = "Run the same migration on this node, and the subscription goes on.";
     const REALIGN: &str = "Make the table here as it is there, between unshare and share.";
     let (problem, hint) = match mismatch {

@@ -15,8 +15,8 @@ use super::{saved, transaction};
 use crate::pg::backend::{self, node, note, time};
 use crate::pg::call::{Call, Field};
 use crate::pg::datum::relation::Relation;
-use crate::pg::mesh::commit;
 use crate::pg::mesh::key::{self, Key, PrimaryKey};
+use crate::pg::mesh::{as_owner, commit};
 
 /// The replication origin of a mend's writes.
 const ORIGIN: &std::ffi::CStr = c"walgate_mend";
@@ -28,9 +28,21 @@ struct Cache {
     last_writes: LastWrites,
 }
 
+/// `as_owner(table, input, statement, reads_only)`.
+pub fn as_owner(call: &Call) -> Result<()> {
+    let sql = |index, name| call.text(index, name).map(|it| user_text::to_bytes(&it));
+    let (input, statement) = (sql(1, "input")?, sql(2, "statement")?);
+    let reads_only = call.text(3, "reads_only")? == "t";
+    let table = call.table(0, "table")?;
+    as_owner::run(call.catalog(), table, [&input, &statement], reads_only, &call.rows()?)
+}
+
 /// `version_of(table, writer, key...)`. `writer` is the `xmin` of the key's row, or null if it has none.
 pub fn version_of(call: &Call) -> Result<()> {
     let catalog = call.catalog();
+    if !as_owner::is_owner(catalog, call.table(0, "table")?) && !as_owner::may_replicate(catalog) {
+        return Err(Error::NoReplicationPrivilege);
+    }
     let writer = call.is_given(1).then(|| call.text(1, "writer")).transpose()?;
     let writer = writer.map(|it| it.parse().or(Err(Error::MismatchedDeclaration))).transpose()?;
     let last = with_key(call, 2, |relation, key, last_writes| match writer {
@@ -49,6 +61,11 @@ pub fn version_of(call: &Call) -> Result<()> {
 /// `save_version(table, node, lsn, time, is_deleted, key...)`, before the key's row is written.
 pub fn save_version(call: &Call) -> Result<()> {
     let catalog = call.catalog();
+    let is_mending = transaction::with(|current| current.is_mend)
+        && as_owner::is_owner(catalog, call.table(0, "table")?);
+    if !is_mending && !catalog.is_superuser() {
+        return Err(Error::Denied("to save a version outside a mend".into()));
+    }
     let version = WriteVersion {
         node: call.text(1, "node")?,
         lsn: lsn_argument(call, 2)?,

@@ -30,10 +30,11 @@ mod shared;
 mod stops;
 mod tombstones;
 mod transaction;
+mod unshared;
 mod versions;
 
 pub use self::inbox::receive;
-pub use self::mend::{begin_mend, save_version, version_of};
+pub use self::mend::{as_owner, begin_mend, save_version, version_of};
 pub use self::restate::{remember_writers, restate_rows};
 pub use self::shared::{check_linked, note_write};
 pub use self::stops::install;

@@ -9,7 +9,7 @@ use super::conflicts::{self, Conflict};
 use super::last::{Last, LastWrites};
 use super::tombstones::{self, Tombstones};
 use super::versions::{self, Horizon};
-use super::{continuity, restate, transaction};
+use super::{continuity, restate, saved, transaction};
 use crate::pg::backend;
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::commit;
@@ -155,6 +155,9 @@ impl<'a> Resolver<'a> {
         }
         if tombstones::is_being_repacked(target.relation()) {
             self.tombstones.replace(&target.key(row)?)?;
+        }
+        if target.saves_versions() {
+            saved::replace(self.catalog, &target.key(row)?, &self.version)?;
         }
         Ok(())
     }

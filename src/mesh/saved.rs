@@ -1,4 +1,5 @@
-//! The table `versions`: the version of a key whose row or tombstone does not tell it, as after a mend or `pg_repack`.
+//! The table `versions`: the version of a key whose row or tombstone does not tell it, as after a mend or `pg_repack`,
+//! or on a node that only reads the table.
 
 use walgate_core::error::Result;
 use walgate_core::mesh::{self, WriteVersion};
@@ -7,7 +8,7 @@ use walgate_core::user_text;
 
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::key::Key;
-use crate::pg::mesh::own_table::{OwnTable, OwnValue};
+use crate::pg::mesh::own_table::{OwnTable, OwnValue, StoredRow};
 
 const HASH: usize = 0;
 const RELATION: usize = 1;
@@ -21,19 +22,36 @@ pub fn version_of(catalog: Catalog, key: &Key) -> Result<Option<WriteVersion>> {
     // The table is missing until the extension has been updated.
     let Ok(table) = OwnTable::open_for_reading(catalog, mesh::VERSIONS) else { return Ok(None) };
     let mut found = vec![];
+    each(&table, key, |row| {
+        found.push(WriteVersion {
+            node: user_text::from_bytes(&row.bytes(NODE).unwrap_or_default()),
+            lsn: Lsn(row.word(LSN).unwrap_or(0).cast_unsigned()),
+            time: row.word(TIME).map_or(mesh::COPIED, Timestamp),
+        });
+    })?;
+    Ok(found.into_iter().max_by(WriteVersion::compare))
+}
+
+fn each(table: &OwnTable, key: &Key, mut visit: impl FnMut(StoredRow)) -> Result<()> {
     table.scan(Some(("versions_hash", HASH, key.hash())), |row| {
         if row.word(RELATION) == Some(key.table().into())
             && row.bytes(KEY).is_some_and(|it| key.matches(&it))
         {
-            found.push(WriteVersion {
-                node: user_text::from_bytes(&row.bytes(NODE).unwrap_or_default()),
-                lsn: Lsn(row.word(LSN).unwrap_or(0).cast_unsigned()),
-                time: row.word(TIME).map_or(mesh::COPIED, Timestamp),
-            });
+            visit(row);
         }
         Ok(())
+    })
+}
+
+/// As [`save`], in place of the key's earlier ones. Only for the subscription whose turn it is.
+pub fn replace(catalog: Catalog, key: &Key, version: &WriteVersion) -> Result<()> {
+    let Ok(table) = OwnTable::open(catalog, mesh::VERSIONS) else { return Ok(()) };
+    each(&table, key, |row| {
+        if row.word(TIME).is_some_and(|time| time < version.time.0) {
+            row.delete();
+        }
     })?;
-    Ok(found.into_iter().max_by(WriteVersion::compare))
+    save(catalog, key, version)
 }
 
 pub fn save(catalog: Catalog, key: &Key, version: &WriteVersion) -> Result<()> {

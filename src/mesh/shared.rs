@@ -30,6 +30,8 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
         transaction::with(Current::note_writer);
     } else if transaction::with(|current| current.is_mend) {
         transaction::with_checks(|checks| trigger.note_checks(checks));
+    } else {
+        count_update(trigger);
     }
     if trigger.is_nested() && transaction::with(|current| current.provenance.is_some()) {
         return Err(Error::mesh(
@@ -68,13 +70,17 @@ pub fn note_write(trigger: &Trigger) -> Result<()> {
     })
 }
 
+fn count_update(trigger: &Trigger) {
+    if trigger.is_update() && !trigger.is_nested() {
+        let table = trigger.relation().oid();
+        transaction::with(|current| current.updates.count(table));
+    }
+}
+
 /// Stops a subscription before it replaces a later local write, which is on its way to replace this one.
 pub fn check_linked(trigger: &Trigger) -> Result<()> {
     trigger.require_after()?;
-    if trigger.is_update() && !trigger.is_nested() {
-        let table = trigger.relation().oid();
-        transaction::with(|current| *current.updated.entry(table).or_default() += 1);
-    }
+    count_update(trigger);
     // The inbox resolves its own changes.
     let applied =
         transaction::with(|current| current.provenance.clone().filter(|_| !trigger.is_nested()));
@@ -91,7 +97,7 @@ pub fn check_linked(trigger: &Trigger) -> Result<()> {
                 trigger.relation().name()
             ),
             Some("Each would end with the other's value.".into()),
-            "The row here is the later. Share the table on every node, and skip the transaction. Or unshare it here, which lets the change through.",
+            "The row here is the later. Share the table on every node. The subscription then names the mend that gets it past.",
         )),
         _ => Ok(()),
     }

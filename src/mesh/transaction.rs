@@ -6,13 +6,13 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::mesh::{COPIED, WriteVersion};
 use walgate_core::model::{Oid, Timestamp, Xid};
 use walgate_core::user_text::{self, quoted};
 
 use super::tombstones::Tombstones;
+use super::unshared::Updates;
 use super::versions::{self, Horizon, Provenance};
 use super::{continuity, stops};
 use crate::pg::backend::{guard, latch, node, time, transaction};
@@ -27,12 +27,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 pub struct Current {
     /// `Some` once the inbox has stored it.
     pub provenance: Option<Provenance>,
+    /// What the sender calls the transaction, if it has come through the inbox.
+    pub sender_xid: Option<Xid>,
     /// `Some` once it is this transaction's turn to resolve conflicts.
     pub horizon: Option<Horizon>,
     /// The tables for which it has written a note.
     pub noted: Vec<Oid>,
-    /// How many rows the apply worker has updated in each table that is linked both ways but not shared.
-    pub updated: FxHashMap<Oid, u64>,
+    pub updates: Updates,
     /// Whether it has written to a shared table by any other way than the inbox.
     pub has_written: bool,
     pub has_restated: bool,
@@ -118,6 +119,12 @@ fn before_commit() -> Result<()> {
     let Some(current) = CURRENT.take() else { return Ok(()) };
     CURRENT.set(current.is_mend.then(|| Current { is_mend: true, ..Current::default() }));
     Catalog::open(|catalog| {
+        if let Some(path) = current.provenance.as_ref().and_then(|it| it.path.as_ref()) {
+            current.updates.check(catalog, path)?;
+        }
+        if current.has_undone {
+            continuity::note_undo(catalog)?;
+        }
         if !current.checks.is_empty() {
             check_constraints(catalog, current.checks, current.provenance.as_ref())?;
         }
@@ -162,7 +169,7 @@ fn before_commit() -> Result<()> {
         match (current.replaced, provenance.zip(own_time)) {
             (_, Some((_, COPIED))) => Ok(()),
             (Some((replaced, table)), Some((own, time))) if replaced.time.0 >= time.0 => {
-                Err(unresolved(catalog, table, &own, &replaced))
+                Err(unresolved(catalog, table, (&own, current.sender_xid), &replaced))
             }
             (_, Some((own, time))) if current.has_written => wait_for_clock(time, &own.node),
             // This waits only if the clock has been set back.
@@ -192,7 +199,16 @@ fn check_constraints(catalog: Catalog, checks: Checks, from: Option<&Provenance>
     })))
 }
 
-fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVersion) -> Error {
+fn unresolved(
+    catalog: Catalog,
+    table: Oid,
+    (own, sender_xid): (&Provenance, Option<Xid>),
+    replaced: &WriteVersion,
+) -> Error {
+    let hint = match sender_xid {
+        Some(xid) => format!("Share the table on every node that writes it, and run {}.", continuity::skip_call(catalog, xid)),
+        None => "Share the table on every node that writes it, and give each link's slot its relay-to, with walgate.configure on the sender.".into(),
+    };
     let table = catalog.table_name(table).map(|it| it.to_string()).unwrap_or_default();
     Error::mesh(
         format!(
@@ -204,6 +220,6 @@ fn unresolved(catalog: Catalog, table: Oid, own: &Provenance, replaced: &WriteVe
             "It did not come through walgate_mesh.inbox, so the conflict cannot be resolved."
                 .into(),
         ),
-        "Share the table on every node that writes it, and give each link's slot its relay-to, with walgate.configure on the sender.",
+        &hint,
     )
 }

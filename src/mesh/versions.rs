@@ -212,7 +212,7 @@ fn horizon(catalog: Catalog) -> Result<Horizon> {
 /// As [`horizon`], once no other subscription is writing shared tables and no `prune` runs. That lasts
 /// until the transaction ends. Row locks would not do, as a deleted key has no row to lock.
 pub fn take_turn(catalog: Catalog) -> Result<Horizon> {
-    read_horizon(&OwnTable::open_exclusively(catalog, mesh::HORIZON)?)
+    read_horizon(&OwnTable::open_in_turn(catalog, mesh::HORIZON)?)
 }
 
 fn read_horizon(table: &OwnTable) -> Result<Horizon> {

@@ -23,6 +23,7 @@ pub const CONFLICTS: &str = "conflicts";
 pub const HORIZON: &str = "horizon";
 pub const RESTATEMENTS: &str = "restatements";
 pub const VERSIONS: &str = "versions";
+pub const ARRIVALS: &str = "arrivals";
 pub const CONTINUITY: &str = "continuity";
 pub const INSTALLATION: &str = "installation";
 
@@ -43,6 +44,6 @@ pub fn is_own_table(name: &TableName) -> bool {
     name.schema == SCHEMA.as_bytes()
         && [INBOX, PATHS, TOMBSTONES, CONFLICTS, HORIZON, VERSIONS, CONTINUITY, INSTALLATION]
             .iter()
-            .chain(&[RESTATEMENTS, "schemas", "dropped"])
+            .chain(&[RESTATEMENTS, ARRIVALS, "schemas", "dropped"])
             .any(|it| it.as_bytes() == name.table)
 }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::path::Hop;
 use crate::buffer::Buffer;
 use crate::error::{Error, Result};
-use crate::model::Xid;
+use crate::model::{Timestamp, Xid};
 use crate::protocol::Reader;
 
 const FORMAT_VERSION: u8 = 1;
 
 /// The kind of a message that pgoutput does not have. Its body is the id of a relation that is not
-/// shared on the sender, and whose changes follow outside the parcel. At the commit, the id can be
-/// followed by 8 bytes: the least number of its rows that the transaction has updated.
+/// shared on the sender, and whose changes follow outside the parcel. The id can be followed by
+/// 8 bytes: the least number of its rows that the transaction will have updated by its commit.
 pub const UNSHARED: u8 = b'u';
 /// Another such. Its body is the [`super::Restatement`] that the next change is.
 pub const RESTATED: u8 = b'v';
@@ -35,6 +35,9 @@ pub struct Header {
     /// The sender's. A failover changes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline: Option<u32>,
+    /// When that timeline began, or later. `None` for the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promoted_at: Option<Timestamp>,
 }
 
 pub struct Parcel<'a> {
@@ -79,7 +82,7 @@ impl<'a> Parcel<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Lsn, Timestamp};
+    use crate::model::Lsn;
 
     const VERSION_1: &[u8] = b"\x01\0\0\0\x44{\"path\":[{\"node\":\"a\",\"lsn\":1,\"time\":2}],\"to\":\"b\",\"slot\":\"s\",\"xid\":3}\0\0\0\x02Ix";
 
@@ -87,7 +90,14 @@ mod tests {
     fn format_version_1_is_written_and_opens_and_no_part_of_it_does() {
         let path = vec![Hop { node: "a".into(), lsn: Lsn(1), time: Timestamp(2) }];
         let (header, mut written) = (
-            Header { path, to: "b".into(), slot: "s".into(), xid: 3, timeline: None },
+            Header {
+                path,
+                to: "b".into(),
+                slot: "s".into(),
+                xid: 3,
+                timeline: None,
+                promoted_at: None,
+            },
             Buffer::default(),
         );
         Parcel::start(&mut written, &header);

@@ -10,6 +10,7 @@ $$;
 
 -- A node's own dump lacks its versions and deleted keys, and whatever came after it. Another node's
 -- dump is a first copy, which the stream then brings up to date.
+-- What a dropped subscription knew of its sender stays. If that was nothing, a new one starts where it did.
 CREATE PROCEDURE walgate_mesh.note_subscriptions()
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
 DECLARE
@@ -17,10 +18,15 @@ DECLARE
     is_restored bool := EXISTS (SELECT FROM walgate_mesh.installation WHERE since < own AND lower(node) = lower(walgate_mesh.node()));
 BEGIN
     UPDATE walgate_mesh.installation SET node = walgate_mesh.node() WHERE since = own AND node IS DISTINCT FROM walgate_mesh.node();
-    DELETE FROM walgate_mesh.continuity
-    WHERE subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions()) OR (is_restored AND timeline <> 0);
-    INSERT INTO walgate_mesh.continuity (subscription, timeline)
-    SELECT oid, CASE WHEN is_restored THEN 0 ELSE walgate_mesh.timeline() END FROM walgate_mesh.subscriptions()
+    DELETE FROM walgate_mesh.continuity AS it
+    WHERE (is_restored AND timeline <> 0) OR (sender IS NULL AND subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions())
+        AND (timeline IS NULL OR it.subscription IN (SELECT subscription FROM walgate_mesh.continuity WHERE sender IS NOT NULL)));
+    INSERT INTO walgate_mesh.continuity (subscription, timeline, since)
+    SELECT oid, CASE WHEN is_restored THEN 0 ELSE least(dropped.timeline, walgate_mesh.timeline()) END, least(dropped.since, clock_timestamp())
+    FROM walgate_mesh.subscriptions(), (
+        SELECT min(timeline), min(since) FROM walgate_mesh.continuity
+        WHERE sender IS NULL AND subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions())
+    ) AS dropped (timeline, since)
     WHERE oid::bigint NOT IN (SELECT subscription FROM walgate_mesh.continuity WHERE timeline IS NOT NULL);
 END $$;
 CALL walgate_mesh.note_subscriptions();
@@ -33,6 +39,14 @@ CREATE EVENT TRIGGER walgate_mesh_note_subscription ON ddl_command_end WHEN TAG 
     EXECUTE FUNCTION walgate_mesh.note_subscription();
 ALTER EVENT TRIGGER walgate_mesh_note_subscription ENABLE ALWAYS;
 
+-- The library calls this before an undo commits. A shape that the transaction has written is one that it has taken back.
+CREATE FUNCTION walgate_mesh.note_undo() RETURNS void
+    LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
+    INSERT INTO walgate_mesh.continuity (subscription, doubted_at)
+    SELECT DISTINCT srsubid::bigint, '0/0'::pg_lsn FROM pg_trigger JOIN pg_subscription_rel ON srrelid = tgrelid
+    WHERE tgname = 'walgate_mesh_shape' AND age(pg_trigger.xmin) <= 0
+$$;
+
 CREATE FUNCTION walgate_mesh.failover_problems() RETURNS TABLE (kind text, object text, problem text, hint text)
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -40,6 +54,7 @@ BEGIN
     SELECT DISTINCT 'unmended', subname::text,
            CASE WHEN timeline = 0 THEN 'this node has been restored from a dump, and may lack rows'
                 WHEN timeline IS NOT NULL THEN 'this node has failed over, and may lack rows'
+                WHEN doubted_at = '0/0' THEN 'a migration of a shared table has been undone here, and its rows may lack values'
                 ELSE 'its sender has been mended, and has got rows that this node lacks' END,
            format('Run CALL walgate_mesh.mend(%L).', subname)
     FROM walgate_mesh.continuity JOIN walgate_mesh.subscriptions() ON oid::bigint = subscription

@@ -12,6 +12,14 @@ DECLARE
 BEGIN
     SELECT * INTO known FROM walgate_mesh.shape_of("table");
     IF NOT walgate_mesh.has_trigger("table", 'shared') THEN
+        -- A node that only reads the table goes by its keys' versions once there are several senders.
+        IF reason & 4 > 0 AND (SELECT count(*) > 1 FROM pg_subscription_rel WHERE srrelid = "table")
+           AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = "table" AND attname = ANY (walgate_mesh.key_of("table")) AND age(xmin) <= 0)
+           AND walgate_mesh.has_versions("table") THEN
+            RAISE object_not_in_prerequisite_state USING MESSAGE = format('table %s cannot be rewritten along with a change to its key', "table"),
+                DETAIL = 'Several subscriptions write it, and the versions of its keys would be forgotten.',
+                HINT = 'Stop its writers on every node and let the links catch up. Then run SELECT walgate_mesh.prune(''0'') here, and try again.';
+        END IF;
         RETURN;
     ELSIF reason & ~6 > 0 OR known.shape IS NULL THEN
         PERFORM walgate_mesh.refuse_migration("table", 'be rewritten', 'Its rows would lose the times by which conflicts are resolved.');

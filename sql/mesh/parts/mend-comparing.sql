@@ -103,31 +103,31 @@ CREATE FUNCTION walgate_mesh.judge(source regclass) RETURNS void
 DECLARE
     it record;
 BEGIN
-    FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
-        EXECUTE format($sql$
-            WITH p AS (%2$s)
-            INSERT INTO pg_temp.walgate_writes
-            SELECT p.part, p.has_row, p.fields, p.node, p.lsn, p.commit_time, chosen.action, t.ctid, own.fields, v.node, v.lsn, v.commit_time
-            FROM p LEFT JOIN ONLY %1$s AS t ON %5$s
-            CROSS JOIN pg_temp.walgate_peer AS peer
-            CROSS JOIN LATERAL walgate_mesh.version_of($1, t.xmin, %4$s) AS v
+    FOR it IN SELECT * FROM pg_temp.walgate_parts, (SELECT skips, forgotten FROM pg_temp.walgate_peer) AS peer ORDER BY part LOOP
+        INSERT INTO pg_temp.walgate_writes SELECT it.part, judged.* FROM walgate_mesh.as_owner(it.part,
+            CASE WHEN source = 'pg_temp.walgate_writes'::regclass
+                 THEN format('DELETE FROM %s WHERE part = %L AND action <> ''note'' RETURNING *', source, it.part)
+                 ELSE format('SELECT * FROM %s WHERE part = %L', source, it.part) END, format($sql$
+            SELECT p.has_row, p.fields, p.node, p.lsn, p.commit_time, chosen.action, t.ctid, own.fields, v.node, v.lsn, v.commit_time
+            FROM given AS p LEFT JOIN ONLY %1$s AS t ON %5$s
+            CROSS JOIN (VALUES (%2$L::bool, %6$L::timestamptz)) AS peer (skips, forgotten)
+            CROSS JOIN LATERAL walgate_mesh.version_of(%1$L, t.xmin, %4$s) AS v
             CROSS JOIN LATERAL (SELECT CASE WHEN t.ctid IS NOT NULL THEN %3$s END) AS own (fields)
             CROSS JOIN LATERAL (SELECT own.fields IS DISTINCT FROM CASE WHEN p.has_row THEN p.fields END,
                                        lower(p.node) COLLATE "C" > lower(v.node) AND v.node <> '',
                                        lower(p.node) COLLATE "C" < lower(v.node) AND p.node <> '') AS it (differs, is_after, is_before)
             CROSS JOIN LATERAL (SELECT CASE
-                WHEN it.differs AND peer.skips AND $2 AND p.commit_time = '-infinity' AND t.ctid IS NOT NULL THEN 'resend'
-                WHEN it.differs AND peer.skips AND $2 AND p.commit_time = '-infinity' AND v.commit_time > '-infinity' THEN 'evict'
+                WHEN it.differs AND peer.skips AND p.commit_time = '-infinity' AND t.ctid IS NOT NULL THEN 'resend'
+                WHEN it.differs AND peer.skips AND p.commit_time = '-infinity' AND v.commit_time > '-infinity' THEN 'evict'
                 WHEN it.differs AND (p.commit_time > v.commit_time OR p.commit_time = v.commit_time AND NOT it.is_before
                                   OR p.commit_time = '-infinity' AND v.commit_time < peer.forgotten) THEN 'take'
                 WHEN it.differs OR p.commit_time < peer.forgotten OR (p.commit_time, it.is_after) <= (v.commit_time, false) THEN NULL
                 WHEN t.ctid IS NULL OR v.commit_time = '-infinity' THEN 'note'
                 ELSE 'take' END) AS chosen (action)
             WHERE chosen.action IS NOT NULL $sql$,
-            it.part::regclass,
-            CASE WHEN source = 'pg_temp.walgate_writes'::regclass THEN 'DELETE FROM pg_temp.walgate_writes WHERE part = $1 AND action <> ''note'' RETURNING *'
-                 ELSE format('SELECT * FROM %s WHERE part = $1', source) END,
-            it.own_fields, it.peer_key, it.same_key) USING it.part, it.is_shared;
+            it.part::regclass, it.skips AND it.is_shared, it.own_fields, it.peer_key, it.same_key, it.forgotten)
+        ) AS judged (has_row bool, fields text[], node text, lsn pg_lsn, commit_time timestamptz,
+                     action text, own_at tid, own_fields text[], own_node text, own_lsn pg_lsn, own_time timestamptz);
     END LOOP;
     ANALYZE pg_temp.walgate_writes;
 END $$;
@@ -167,9 +167,10 @@ BEGIN
     END LOOP;
 
     FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
-        EXECUTE format('INSERT INTO pg_temp.walgate_states SELECT $1, false, %s, '''', ''0/0'', ''-infinity'' FROM ONLY %s AS t
-                        WHERE NOT EXISTS (SELECT FROM (SELECT fields FROM pg_temp.walgate_states WHERE part = $1 OFFSET 0) AS p WHERE %s)',
-                       it.own_fields, it.part::regclass, it.same_key) USING it.part;
+        INSERT INTO pg_temp.walgate_states SELECT it.part, false, own.fields, '', '0/0', '-infinity'
+        FROM walgate_mesh.as_owner(it.part, format('SELECT fields FROM pg_temp.walgate_states WHERE part = %L', it.part), format(
+            'SELECT %s FROM ONLY %s AS t WHERE NOT EXISTS (SELECT FROM given AS p WHERE %s)', it.own_fields, it.part::regclass, it.same_key)
+        ) AS own (fields text[]);
     END LOOP;
     PERFORM walgate_mesh.judge('pg_temp.walgate_states');
     DROP TABLE pg_temp.walgate_states;

@@ -1,6 +1,11 @@
 -- What a mend reads of a node. These also run on the peer, for the role that the subscription connects as.
 -- A row travels as an array of text, with its columns in the order of their names.
 
+-- Even a query of a table can run its owner's code, in a cast, a domain's check or an index's expression. So a superuser
+-- runs each such statement as that owner. It finds the rows of the query "input" in the relation "given".
+CREATE FUNCTION walgate_mesh.as_owner("table" regclass, input text, statement text, reads_only bool DEFAULT false) RETURNS SETOF record
+    LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_mesh_as_owner';
+
 CREATE FUNCTION walgate_mesh.describe(part oid) RETURNS jsonb LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT jsonb_build_object(
         'is_shared', walgate_mesh.is_shared(part),
@@ -64,12 +69,13 @@ CREATE FUNCTION walgate_mesh.states_of(part regclass, columns text[])
 DECLARE
     sql record := walgate_mesh.pieces(part, columns);
 BEGIN
-    RETURN QUERY EXECUTE format(
-        'SELECT true, %2$s COLLATE "default", v.* FROM ONLY %1$s AS t, walgate_mesh.version_of($1, t.xmin, %3$s) AS v
+    RETURN QUERY SELECT * FROM walgate_mesh.as_owner(part, format('SELECT * FROM walgate_mesh.deleted_keys(%L, %L)', part::oid, columns), format(
+        'SELECT true, %2$s, v.* FROM ONLY %1$s AS t, walgate_mesh.version_of(%1$L, t.xmin, %3$s) AS v
          UNION ALL
-         SELECT false, p.fields, v.* FROM walgate_mesh.deleted_keys($1, $2) AS p, walgate_mesh.version_of($1, NULL, %4$s) AS v
+         SELECT false, p.fields COLLATE "C", v.* FROM given AS p, walgate_mesh.version_of(%1$L, NULL, %4$s) AS v
          WHERE v.commit_time > ''-infinity'' AND NOT EXISTS (SELECT FROM ONLY %1$s AS t WHERE %5$s)',
-        part, sql.own_fields, sql.own_key, sql.peer_key, sql.same_key) USING part, columns;
+        part, sql.own_fields, sql.own_key, sql.peer_key, sql.same_key), reads_only => true
+    ) AS (has_row bool, fields text[], node text, lsn pg_lsn, commit_time timestamptz);
 END $$;
 
 -- What holds back, drops or alters rows on a link. A mend reads the tables themselves, and would pass it by.

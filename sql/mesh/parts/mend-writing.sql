@@ -23,13 +23,22 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The input for a statement that runs as the table's owner.
+CREATE FUNCTION walgate_mesh.writes_of(part oid, action text) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('SELECT * FROM pg_temp.walgate_writes WHERE part = %L AND action = %L', part, action)
+$$;
+
+-- For a statement that returns nothing but a count.
+CREATE FUNCTION walgate_mesh.write_as_owner(part oid, action text, statement text) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(*) FROM walgate_mesh.as_owner(part, walgate_mesh.writes_of(part, action), statement) AS (count bigint)
+$$;
+
 -- Writes the rows of walgate_writes that have this action, with no cascade and no ordinary trigger.
 CREATE FUNCTION walgate_mesh.write_rows(action text) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET row_security = off SET jit = off SET session_replication_role = replica
     SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC AS $$
 DECLARE
     it record;
-    own text := '(SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS p';
     stored text;
     settings text;
     is_in_place bool;
@@ -41,15 +50,17 @@ BEGIN
         -- Updates could clash in another unique index on their way, where deletes and then inserts do not.
         is_in_place := is_in_place AND settings IS NOT NULL AND NOT (it.is_shared AND action = 'take' AND EXISTS (
             SELECT FROM pg_index WHERE indrelid = it.part AND (indisunique OR indisexclusion) AND indimmediate AND NOT indisprimary));
-        EXECUTE format('DELETE FROM ONLY %s AS t USING %s WHERE t.ctid = p.own_at AND NOT (p.has_row AND $3)', it.part::regclass, own)
-            USING it.part, action, is_in_place;
+        PERFORM walgate_mesh.write_as_owner(it.part, action, format(
+            'DELETE FROM ONLY %s AS t USING given AS p WHERE t.ctid = p.own_at AND NOT (p.has_row AND %L)', it.part::regclass, is_in_place));
         IF is_in_place THEN
-            EXECUTE format('UPDATE ONLY %s AS t SET %s FROM (SELECT p.own_at AS ctid, %s FROM %s WHERE p.has_row) AS new WHERE t.ctid = new.ctid',
-                           it.part::regclass, settings, it.peer_row, own) USING it.part, action;
+            PERFORM walgate_mesh.write_as_owner(it.part, action, format(
+                'UPDATE ONLY %s AS t SET %s FROM (SELECT p.own_at AS ctid, %s FROM given AS p WHERE p.has_row) AS new WHERE t.ctid = new.ctid',
+                it.part::regclass, settings, it.peer_row));
         END IF;
-        EXECUTE format('INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM (SELECT %3$s FROM %4$s
-                            WHERE p.has_row AND (p.own_at IS NULL OR NOT $3)) AS new', it.part::regclass, stored, it.peer_row, own)
-            USING it.part, action, is_in_place;
+        PERFORM walgate_mesh.write_as_owner(it.part, action, format(
+            'INSERT INTO %1$s (%2$s) OVERRIDING SYSTEM VALUE SELECT %2$s FROM (
+                 SELECT %3$s FROM given AS p WHERE p.has_row AND (p.own_at IS NULL OR NOT %4$L)) AS new',
+            it.part::regclass, stored, it.peer_row, is_in_place));
     END LOOP;
 END $$;
 
@@ -72,34 +83,37 @@ BEGIN
                  FROM walgate_mesh.index_columns(indexrelid)) AS sql (keys, clashes)
         WHERE own.is_shared
     LOOP
-        RETURN QUERY EXECUTE format(
-            'WITH taken AS MATERIALIZED (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''take'')
-             DELETE FROM ONLY %1$s AS t WHERE ctid = ANY (ARRAY(
+        RETURN QUERY SELECT it.part, gone.fields FROM walgate_mesh.as_owner(it.part, walgate_mesh.writes_of(it.part, 'take'), format(
+            'DELETE FROM ONLY %1$s AS t WHERE ctid = ANY (ARRAY(
                  SELECT own.ctid FROM (SELECT ctid, %2$s FROM ONLY %1$s WHERE %3$s) AS own
-                 JOIN (SELECT %2$s FROM (SELECT %4$s FROM taken AS p WHERE p.has_row OFFSET 0) AS new WHERE %3$s) AS new ON %5$s
-                 EXCEPT SELECT own_at FROM taken))
-             RETURNING $1, %6$s COLLATE "default"', it.part::regclass, it.keys, it.predicate, it.peer_row, it.clashes, it.own_fields) USING it.part;
+                 JOIN (SELECT %2$s FROM (SELECT %4$s FROM given AS p WHERE p.has_row OFFSET 0) AS new WHERE %3$s) AS new ON %5$s
+                 EXCEPT SELECT own_at FROM given))
+             RETURNING %6$s', it.part::regclass, it.keys, it.predicate, it.peer_row, it.clashes, it.own_fields)) AS gone (fields text[]);
     END LOOP;
     PERFORM walgate_mesh.write_rows('take');
     WHILE has_deleted LOOP
         has_deleted := false;
         FOR it IN
-            SELECT own.*, CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END || confrelid::regclass AS parent, sql.*
+            SELECT own.*, CASE relkind WHEN 'p' THEN '' ELSE 'ONLY ' END || confrelid::regclass AS parent, confrelid, sql.*
             FROM pg_temp.walgate_parts AS own JOIN pg_trigger ON tgrelid = own.part AND tgfoid = '"RI_FKey_check_ins"'::regproc
             JOIN pg_constraint AS fk ON fk.oid = tgconstraint AND convalidated AND NOT to_jsonb(fk.*) @> '{"conperiod": true}'
             JOIN pg_class ON pg_class.oid = confrelid,
-            LATERAL (SELECT string_agg(format('t.%I', child.attname), ', '),
+            LATERAL (SELECT string_agg(format('t.%I', child.attname), ', '), string_agg(quote_ident(parent.attname), ', '),
+                            string_agg(format('%I %s', parent.attname, format_type(parent.atttypid, parent.atttypmod)), ', '),
                             string_agg(format('parent.%I OPERATOR(%s.%s) t.%I%s', parent.attname, oprnamespace::regnamespace, oprname, child.attname,
                                               ' COLLATE ' || nullif(parent.attcollation, 0)::regcollation), ' AND ')
                      FROM unnest(conkey, confkey, conpfeqop) AS pair (child_number, parent_number, operator)
                      JOIN pg_attribute AS child ON child.attrelid = conrelid AND child.attnum = child_number
                      JOIN pg_attribute AS parent ON parent.attrelid = confrelid AND parent.attnum = parent_number
-                     JOIN pg_operator ON pg_operator.oid = operator) AS sql (keys, matches)
+                     JOIN pg_operator ON pg_operator.oid = operator) AS sql (keys, parent_keys, parent_types, matches)
             WHERE own.is_shared
         LOOP
-            RETURN QUERY EXECUTE format(
-                'DELETE FROM ONLY %s AS t WHERE num_nulls(%s) = 0 AND NOT EXISTS (SELECT FROM %s AS parent WHERE %s) RETURNING $1, %s COLLATE "default"',
-                it.part::regclass, it.keys, it.parent, it.matches, it.own_fields) USING it.part;
+            -- The parent may have another owner.
+            RETURN QUERY SELECT it.part, gone.fields FROM walgate_mesh.as_owner(it.part,
+                format('SELECT * FROM walgate_mesh.as_owner(%L, ''SELECT 1'', %L) AS (%s)',
+                       it.confrelid, format('SELECT %s FROM %s', it.parent_keys, it.parent), it.parent_types),
+                format('DELETE FROM ONLY %s AS t WHERE num_nulls(%s) = 0 AND NOT EXISTS (SELECT FROM given AS parent WHERE %s) RETURNING %s',
+                       it.part::regclass, it.keys, it.matches, it.own_fields)) AS gone (fields text[]);
             has_deleted := has_deleted OR FOUND;
         END LOOP;
     END LOOP;
@@ -113,18 +127,18 @@ DECLARE
     sides text[] := CASE action WHEN 'take' THEN '{peer, own}' ELSE '{own, peer}' END;
 BEGIN
     FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes AS w WHERE w.action = $1) ORDER BY part LOOP
-        EXECUTE format($sql$
-            INSERT INTO walgate_mesh.conflicts
-            SELECT clock_timestamp(), $1::regclass::text,
-                   (SELECT to_jsonb(key.*) FROM (SELECT %2$s FROM (SELECT w.fields) AS p) AS key (%3$s)), $3,
+        INSERT INTO walgate_mesh.conflicts
+        SELECT clock_timestamp(), it.part::regclass::text, key, $2, kept, lost, kept_node, kept_time, lost_node, lost_time
+        FROM walgate_mesh.as_owner(it.part, walgate_mesh.writes_of(it.part, action), format($sql$
+            SELECT (SELECT to_jsonb(key.*) FROM (SELECT %2$s FROM (SELECT w.fields) AS p) AS key (%3$s)),
                    %4$s.row, %5$s.row, nullif(%4$s.node, ''), nullif(%4$s.time, '-infinity'), nullif(%5$s.node, ''), nullif(%5$s.time, '-infinity')
-            FROM (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS w,
+            FROM given AS w,
             LATERAL (SELECT (SELECT to_jsonb(r.*) FROM (SELECT %1$s FROM (SELECT w.fields) AS p WHERE w.has_row) AS r), w.node, w.commit_time) AS peer ("row", node, time),
             LATERAL (SELECT (SELECT to_jsonb(r.*) FROM (SELECT %1$s FROM (SELECT w.own_fields) AS p (fields) WHERE w.own_fields IS NOT NULL) AS r),
                             w.own_node, w.own_time) AS own ("row", node, time)
             WHERE %5$s.row IS NOT NULL AND own.row IS DISTINCT FROM peer.row $sql$,
             it.peer_row, it.peer_key, (SELECT string_agg(quote_ident(name), ', ' ORDER BY nth) FROM walgate_mesh.key_columns(it.part)), sides[1], sides[2])
-        USING it.part, action, kind;
+        ) AS (key jsonb, kept jsonb, lost jsonb, kept_node text, kept_time timestamptz, lost_node text, lost_time timestamptz);
     END LOOP;
 END $$;
 
@@ -135,7 +149,6 @@ CREATE FUNCTION walgate_mesh.overrule(evict bool) RETURNS void
 DECLARE
     it record;
     misfits jsonb;
-    evicted text := '(SELECT fields FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''evict'' OFFSET 0) AS p';
 BEGIN
     IF NOT evict AND NOT EXISTS (SELECT FROM pg_temp.walgate_writes WHERE action IN ('resend', 'evict')) THEN
         RETURN;
@@ -158,13 +171,13 @@ BEGIN
     END IF;
     -- A delete travels only if it has had a row, so a key that has none gets the peer's for a moment.
     FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes WHERE action = 'evict') ORDER BY part LOOP
-        EXECUTE format('WITH gone AS (DELETE FROM ONLY %s AS t USING %s WHERE %s RETURNING p.fields)
-                        DELETE FROM pg_temp.walgate_writes WHERE part = $1 AND action = ''evict'' AND fields IN (TABLE gone)',
-                       it.part::regclass, evicted, it.same_key) USING it.part;
+        DELETE FROM pg_temp.walgate_writes WHERE part = it.part AND action = 'evict' AND fields IN (
+            SELECT gone.fields FROM walgate_mesh.as_owner(it.part, walgate_mesh.writes_of(it.part, 'evict'), format(
+                'DELETE FROM ONLY %s AS t USING given AS p WHERE %s RETURNING p.fields', it.part::regclass, it.same_key)) AS gone (fields text[]));
     END LOOP;
     PERFORM walgate_mesh.write_rows('evict');
     FOR it IN SELECT * FROM pg_temp.walgate_parts WHERE part IN (SELECT part FROM pg_temp.walgate_writes WHERE action = 'evict') ORDER BY part LOOP
-        EXECUTE format('DELETE FROM ONLY %s AS t USING %s WHERE %s', it.part::regclass, evicted, it.same_key) USING it.part;
+        PERFORM walgate_mesh.write_as_owner(it.part, 'evict', format('DELETE FROM ONLY %s AS t USING given AS p WHERE %s', it.part::regclass, it.same_key));
     END LOOP;
     DELETE FROM pg_temp.walgate_writes WHERE action IN ('resend', 'evict');
     UPDATE pg_temp.walgate_peer SET skips = false;
@@ -188,10 +201,10 @@ BEGIN
         END IF;
         -- A key's version never goes back, even where the peer has forgotten its own.
         FOR it IN SELECT * FROM pg_temp.walgate_parts ORDER BY part LOOP
-            EXECUTE format('SELECT count(walgate_mesh.save_version($1, v.node, v.lsn, v.commit_time, NOT p.has_row, %s))
-                            FROM (SELECT * FROM pg_temp.walgate_writes WHERE part = $1 AND action = $2 OFFSET 0) AS p,
-                            LATERAL (VALUES (p.node, p.lsn, p.commit_time), (p.own_node, p.own_lsn, p.own_time) ORDER BY 3 DESC, 1 DESC LIMIT 1)
-                                AS v (node, lsn, commit_time)', it.peer_key) USING it.part, stage;
+            PERFORM walgate_mesh.write_as_owner(it.part, stage, format(
+                'SELECT count(walgate_mesh.save_version(%L, v.node, v.lsn, v.commit_time, NOT p.has_row, %s)) FROM given AS p,
+                 LATERAL (VALUES (p.node, p.lsn, p.commit_time), (p.own_node, p.own_lsn, p.own_time) ORDER BY 3 DESC, 1 DESC LIMIT 1)
+                     AS v (node, lsn, commit_time)', it.part, it.peer_key));
         END LOOP;
     END LOOP;
     PERFORM walgate_mesh.record_mend('take', 'mended');
@@ -207,8 +220,11 @@ BEGIN
     END LOOP;
     IF coalesce(cardinality(tables), 0) = 0 THEN
         DELETE FROM walgate_mesh.installation WHERE since < (SELECT max(since) FROM walgate_mesh.installation);
-        DELETE FROM walgate_mesh.continuity WHERE subscription = peer.link::bigint AND doubted_at >= peer.lsn IS NOT TRUE;
-        INSERT INTO walgate_mesh.continuity VALUES (peer.link, walgate_mesh.timeline(), peer.timeline, CASE WHEN tables IS NULL THEN peer.lsn END);
+        DELETE FROM walgate_mesh.continuity
+        WHERE subscription = peer.link::bigint AND doubted_at >= peer.lsn IS NOT TRUE
+           OR sender IS NULL AND subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions());
+        INSERT INTO walgate_mesh.continuity (subscription, timeline, sender_timeline, mended_through, sender)
+        VALUES (peer.link, walgate_mesh.timeline(), peer.timeline, CASE WHEN tables IS NULL THEN peer.lsn END, peer.node);
     END IF;
 END $$;
 
@@ -233,5 +249,5 @@ BEGIN
 END $$;
 COMMENT ON PROCEDURE walgate_mesh.mend IS 'take the rows and deletes that a subscription''s sender has and this node lacks';
 
-REVOKE ALL ON ROUTINE walgate_mesh.lock_parts, walgate_mesh.write_rows, walgate_mesh.try_evictions, walgate_mesh.record_mend,
-    walgate_mesh.overrule, walgate_mesh.take_rows, walgate_mesh.mend FROM PUBLIC;
+REVOKE ALL ON ROUTINE walgate_mesh.lock_parts, walgate_mesh.writes_of, walgate_mesh.write_as_owner, walgate_mesh.write_rows,
+    walgate_mesh.try_evictions, walgate_mesh.record_mend, walgate_mesh.overrule, walgate_mesh.take_rows, walgate_mesh.mend FROM PUBLIC;

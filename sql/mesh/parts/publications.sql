@@ -1,26 +1,66 @@
 -- What follows from a change to a publication or a subscription.
 
--- A table that is new on both nodes joins a subscription with no copy, so the rows that it got before it was published must be sent.
+-- The publications that each link from this database reads. Null for one that has yet to connect.
+CREATE FUNCTION walgate_mesh.link_publications() RETURNS TABLE (publications text[])
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass('walgate.options') IS NULL THEN
+        RETURN QUERY SELECT NULL::text[] FROM pg_replication_slots WHERE database = current_database();
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT (SELECT array_agg(coalesce(replace(part[1], '""', '"'), lower(part[2])))
+            FROM regexp_matches(link.names, '"((?:[^"]|"")*)"|([^\s,"]+)', 'g') AS part)
+    FROM (SELECT min(it.value) FILTER (WHERE it.name = 'publication_names')
+          FROM walgate.options AS it JOIN pg_replication_slots USING (slot_name) WHERE pg_replication_slots.database = current_database()
+          GROUP BY slot_name HAVING bool_or(it.name = 'relay-to')) AS link (names);
+END $$;
+
+-- Each way in which a publication has the table: its own row of the catalog, or one that lists the table, an ancestor or
+-- the schema of either. That row and its publication are found through pg_depend, as PostgreSQL 14 cannot publish a schema.
+CREATE FUNCTION walgate_mesh.publications_of("table" regclass) RETURNS TABLE (name text, publication oid, entry oid, is_inherited bool)
+    LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pubname::text, oid, oid, false FROM pg_publication WHERE puballtables
+    UNION
+    SELECT pubname::text, pg_publication.oid, listed.objid, pg_class.oid <> "table"
+    FROM (SELECT "table" UNION SELECT relid FROM pg_partition_ancestors("table")) AS member (relation)
+    JOIN pg_class ON pg_class.oid = relation
+    CROSS JOIN LATERAL (VALUES ('pg_class'::regclass, pg_class.oid), ('pg_namespace', relnamespace)) AS subject (catalog, id)
+    JOIN pg_depend AS listed ON (listed.refclassid, listed.refobjid) = (catalog, id)
+     AND listed.classid IN ('pg_publication_rel'::regclass, to_regclass('pg_publication_namespace'))
+    JOIN pg_depend AS owned ON (owned.classid, owned.objid, owned.refclassid) = (listed.classid, listed.objid, 'pg_publication'::regclass)
+    JOIN pg_publication ON pg_publication.oid = owned.refobjid
+$$;
+
+-- A partition, or a table that is new on both nodes, joins a subscription with no copy. So when a link
+-- starts to carry one, the rows that it has by then must be sent.
 CREATE FUNCTION walgate_mesh.send_earlier_rows() RETURNS event_trigger
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET walgate_mesh.is_busy = on AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    added record;
+    objects oid[] := ARRAY(SELECT objid FROM pg_event_trigger_ddl_commands()
+                           WHERE NOT in_extension AND (classid <> 'pg_publication'::regclass OR TG_TAG = 'CREATE PUBLICATION'));
+    is_attachment bool := TG_TAG = 'ALTER TABLE';
     member regclass;
 BEGIN
-    FOR added IN SELECT prrelid, prpubid FROM pg_event_trigger_ddl_commands() JOIN pg_publication_rel ON oid = objid
-                 WHERE classid = 'pg_publication_rel'::regclass AND NOT walgate_mesh.is_restoring()
+    IF objects = '{}' OR current_setting('walgate_mesh.is_busy', true) = 'on' OR walgate_mesh.is_restoring() THEN
+        RETURN;
+    END IF;
+    FOR member IN
+        SELECT oid FROM pg_class WHERE relkind = 'r' AND oid IN (
+            SELECT walgate_mesh.family(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = ANY (objects) AND age(xmin) <= 0))::oid WHERE is_attachment
+            UNION ALL SELECT tgrelid FROM pg_trigger WHERE tgname = 'walgate_mesh_shape' AND NOT is_attachment
+        ) AND (walgate_mesh.shape_of(oid)).shape @> CASE WHEN relispartition THEN '{}' ELSE '{"is_born": true}' END::jsonb ORDER BY oid
     LOOP
-        FOR member IN
-            SELECT it FROM walgate_mesh.family(ARRAY[added.prrelid]) AS it JOIN pg_class ON oid = it AND relkind = 'r'
-            WHERE (walgate_mesh.shape_of(it)).shape @> '{"is_born": true}' AND pg_relation_size(it) > 0
-              AND it::oid NOT IN (SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text) WHERE oid <> added.prpubid)
-        LOOP
-            EXECUTE format('LOCK TABLE ONLY %s IN SHARE ROW EXCLUSIVE MODE', member);
-            PERFORM walgate_mesh.restate_rows(member, 'all');
-        END LOOP;
+        CONTINUE WHEN NOT EXISTS (
+            SELECT FROM walgate_mesh.link_publications() AS link, LATERAL (
+                SELECT bool_or(is_new), bool_or(NOT is_new AND link.publications IS NOT NULL)
+                FROM (SELECT *, CASE WHEN is_attachment THEN is_inherited ELSE objects && ARRAY[publication, entry] END AS is_new
+                      FROM walgate_mesh.publications_of(member) WHERE name = ANY (link.publications) IS NOT FALSE) AS ways
+            ) AS it (has_joined, was_carried) WHERE has_joined AND NOT was_carried);
+        PERFORM walgate_mesh.restate_rows(member, 'all');
     END LOOP;
 END $$;
-CREATE EVENT TRIGGER walgate_mesh_send_earlier_rows ON ddl_command_end WHEN TAG IN ('ALTER PUBLICATION')
+CREATE EVENT TRIGGER walgate_mesh_send_earlier_rows ON ddl_command_end WHEN TAG IN ('CREATE PUBLICATION', 'ALTER PUBLICATION', 'ALTER TABLE')
     EXECUTE FUNCTION walgate_mesh.send_earlier_rows();
 ALTER EVENT TRIGGER walgate_mesh_send_earlier_rows ENABLE ALWAYS;
 
@@ -47,4 +87,4 @@ END $$;
 CREATE EVENT TRIGGER walgate_mesh_watch_linked ON ddl_command_end
     WHEN TAG IN ('CREATE SUBSCRIPTION', 'ALTER SUBSCRIPTION', 'CREATE PUBLICATION', 'ALTER PUBLICATION') EXECUTE FUNCTION walgate_mesh.watch_linked();
 ALTER EVENT TRIGGER walgate_mesh_watch_linked ENABLE ALWAYS;
-REVOKE ALL ON FUNCTION walgate_mesh.watch_linked FROM PUBLIC;
+REVOKE ALL ON FUNCTION walgate_mesh.link_publications, walgate_mesh.send_earlier_rows, walgate_mesh.watch_linked FROM PUBLIC;

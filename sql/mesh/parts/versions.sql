@@ -4,10 +4,18 @@ CREATE TABLE walgate_mesh.versions (
     hash bigint NOT NULL, relation bigint NOT NULL, key bytea NOT NULL, node text NOT NULL, lsn pg_lsn NOT NULL, commit_time timestamptz NOT NULL
 );
 CREATE INDEX versions_hash ON walgate_mesh.versions (hash);
-COMMENT ON TABLE walgate_mesh.versions IS 'the last write to each key whose row a mend or pg_repack has put there';
+COMMENT ON TABLE walgate_mesh.versions IS 'the last write to each key whose row may not tell it';
 
--- Timeline 0 stands for a restore. A row has either timelines or a doubt.
-CREATE TABLE walgate_mesh.continuity (subscription bigint NOT NULL, timeline bigint, sender_timeline bigint, mended_through pg_lsn, doubted_at pg_lsn);
+-- Some of the transactions that have changed a table which is not shared, and which several subscriptions have.
+CREATE TABLE walgate_mesh.arrivals (commit_time timestamptz NOT NULL, lsn pg_lsn NOT NULL, relation bigint NOT NULL, sender text NOT NULL);
+CREATE INDEX arrivals_commit_time ON walgate_mesh.arrivals (commit_time);
+COMMENT ON TABLE walgate_mesh.arrivals IS 'what shows that a transaction arrives by a second route';
+
+-- Timeline 0 stands for a restore. A row has either timelines or a doubt, which is at 0/0 after an undo.
+CREATE TABLE walgate_mesh.continuity (
+    subscription bigint NOT NULL, timeline bigint, sender_timeline bigint, mended_through pg_lsn, doubted_at pg_lsn,
+    sender text, since timestamptz NOT NULL DEFAULT clock_timestamp()
+);
 COMMENT ON TABLE walgate_mesh.continuity IS 'where each subscription was last known to be in step with its sender';
 
 -- A dump has this row, so a restored database has an older one beside its own.
@@ -21,7 +29,7 @@ DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY '{versions, continuity, installation}'::text[] LOOP
+    FOREACH name IN ARRAY '{versions, arrivals, continuity, installation}'::text[] LOOP
         EXECUTE format('CREATE TRIGGER ignore BEFORE INSERT OR UPDATE OR DELETE ON walgate_mesh.%1$I
                             FOR EACH ROW EXECUTE FUNCTION walgate_mesh.ignore();
                         ALTER TABLE walgate_mesh.%1$I ENABLE REPLICA TRIGGER ignore, REPLICA IDENTITY FULL', name);
@@ -59,6 +67,11 @@ CREATE FUNCTION walgate_mesh.key_columns(part oid) RETURNS TABLE (nth bigint, na
     WHERE indrelid = part AND indisprimary AND indimmediate
 $$;
 
+CREATE FUNCTION walgate_mesh.has_versions(part oid) RETURNS bool LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM walgate_mesh.versions WHERE relation = part::bigint)
+        OR EXISTS (SELECT FROM walgate_mesh.tombstones WHERE relation = part::bigint)
+$$;
+
 -- pg_repack makes its copy under the snapshot that this runs in. The library notes the writes that follow.
 CREATE FUNCTION walgate_mesh.keep_versions() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -81,4 +94,4 @@ END $$;
 CREATE EVENT TRIGGER walgate_mesh_keep_versions ON ddl_command_end WHEN TAG IN ('CREATE TABLE AS')
     EXECUTE FUNCTION walgate_mesh.keep_versions();
 ALTER EVENT TRIGGER walgate_mesh_keep_versions ENABLE ALWAYS;
-REVOKE ALL ON FUNCTION walgate_mesh.save_version, walgate_mesh.begin_mend, walgate_mesh.keep_versions FROM PUBLIC;
+REVOKE ALL ON FUNCTION walgate_mesh.begin_mend, walgate_mesh.keep_versions FROM PUBLIC;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Culprit, Error, Result};
 use walgate_core::mesh::{self, Header, Hop, Parcel, Restatement};
-use walgate_core::model::{Oid, Timestamp};
+use walgate_core::model::Oid;
 use walgate_core::protocol::{self, Reader};
 
 use crate::format::event::Transaction;
@@ -15,14 +15,16 @@ use crate::output::Output;
 use crate::pg::backend::encoding;
 use crate::pg::catalog::oids::BYTEAOID;
 use crate::pg::datum::relation::Relation;
+use crate::pg::mesh::promotion;
 use crate::pg::xlog::cluster;
 
 /// What the stream calls the inbox. No table has this oid, and a subscriber goes by the name.
 const INBOX_ID: Oid = 1;
 /// The subscriber sets itself up once for each parcel, which costs little beside this much.
 const FULL_PARCEL: usize = 64 << 10;
-/// Microseconds of commit time. Announcing a table in every transaction would slow small ones down.
-const ANNOUNCEMENT_LASTS: u64 = 100_000;
+/// Announcing a table in every transaction would slow small ones down. So only a first node's first in each
+/// period of this many microseconds has it, which is the same transaction on every route.
+const ANNOUNCEMENT_PERIOD: i64 = 100_000;
 
 pub struct Relay {
     node: String,
@@ -31,9 +33,8 @@ pub struct Relay {
     is_path_sent: bool,
     /// The tables that are shared upstream, as far as the current transaction has said.
     shared_upstream: FxHashSet<Oid>,
-    /// When the subscriber was last told of each table that is not shared, and the current commit's time.
-    announced: FxHashMap<Oid, Timestamp>,
-    time: Timestamp,
+    /// For each table that is not shared, each first node and the period in which the subscriber was last told of it.
+    announced: FxHashMap<Oid, Vec<(String, i64)>>,
     parcel: Buffer,
     /// Each relation's last Relation message, and those that the parcel has.
     relations: FxHashMap<Oid, Vec<u8>>,
@@ -45,6 +46,8 @@ pub struct Relay {
     withheld: FxHashMap<Oid, Vec<u8>>,
     /// For each table that is not shared, how many updates of this transaction name their row by its old values.
     updates: FxHashMap<Oid, u64>,
+    /// The table of the update that was told along with the path.
+    told_update: Option<Oid>,
 }
 
 impl Relay {
@@ -60,11 +63,10 @@ impl Relay {
         }
         Ok(Self {
             node,
-            header: Header { path: vec![], to, slot, xid: 0, timeline: None },
+            header: Header { path: vec![], to, slot, xid: 0, timeline: None, promoted_at: None },
             is_path_sent: false,
             shared_upstream: FxHashSet::default(),
             announced: FxHashMap::default(),
-            time: Timestamp(0),
             parcel: Buffer::default(),
             relations: FxHashMap::default(),
             in_parcel: vec![],
@@ -72,6 +74,7 @@ impl Relay {
             restatement: None,
             withheld: FxHashMap::default(),
             updates: FxHashMap::default(),
+            told_update: None,
         })
     }
 
@@ -82,9 +85,11 @@ impl Relay {
         path.push(Hop { node: self.node.clone(), lsn: txn.commit_lsn, time });
         self.header.path = path;
         self.header.xid = txn.xid;
-        self.header.timeline = Some(cluster::timeline());
+        let timeline = cluster::timeline();
+        if self.header.timeline.replace(timeline) != Some(timeline) {
+            self.header.promoted_at = promotion::time_of(timeline);
+        }
         self.is_path_sent = false;
-        self.time = txn.local_time;
     }
 
     pub fn note_shared(&mut self, table: Oid) {
@@ -148,18 +153,35 @@ impl Relay {
     /// For a row of a table that is not shared here. The subscriber refuses it if it is shared there.
     #[inline]
     pub fn announce_unshared(&mut self, id: Oid) {
-        let is_recent = |at: &Timestamp| at.0.abs_diff(self.time.0) < ANNOUNCEMENT_LASTS;
-        if !self.announced.get(&id).is_some_and(is_recent) && self.relations.contains_key(&id) {
-            self.announced.insert(id, self.time);
+        let first = &self.header.path[0];
+        let period = first.time.0 / ANNOUNCEMENT_PERIOD;
+        let told = self.announced.entry(id).or_default();
+        if !told.iter().any(|it| it.1 == period && it.0 == first.node)
+            && self.relations.contains_key(&id)
+        {
+            told.retain(|it| it.0 != first.node);
+            told.push((first.node.clone(), period));
             self.add(&[&[mesh::UNSHARED], &id.to_be_bytes()[..]].concat(), [id]);
         }
     }
 
     /// For an update of a table that is not shared, if it has an old row. A subscription drops one
-    /// whose row has changed there, so the subscriber is told at the commit how many to expect.
+    /// whose row has changed there, so the subscriber is told how many to expect by the commit.
     #[inline]
     pub fn count_update(&mut self, id: Oid) {
         *self.updates.entry(id).or_default() += 1;
+        // A transaction of one update then needs no second parcel.
+        if !self.is_path_sent {
+            self.told_update = Some(id);
+            self.tell_updates(id, 1);
+        }
+    }
+
+    fn tell_updates(&mut self, id: Oid, count: u64) {
+        if self.relations.contains_key(&id) {
+            let message = [&[mesh::UNSHARED], &id.to_be_bytes()[..], &count.to_be_bytes()[..]];
+            self.add(&message.concat(), [id]);
+        }
     }
 
     /// For a change that is about to be sent as it is.
@@ -174,10 +196,10 @@ impl Relay {
     pub fn commit(&mut self, out: &mut Output) -> Result<()> {
         self.shared_upstream.clear();
         std::mem::take(&mut self.withheld).values().for_each(|message| self.add(message, []));
+        let told = self.told_update.take();
         for (id, count) in std::mem::take(&mut self.updates) {
-            if self.relations.contains_key(&id) {
-                let message = [&[mesh::UNSHARED], &id.to_be_bytes()[..], &count.to_be_bytes()[..]];
-                self.add(&message.concat(), [id]);
+            if (Some(id), count) != (told, 1) {
+                self.tell_updates(id, count);
             }
         }
         self.flush(out)
@@ -185,6 +207,7 @@ impl Relay {
 
     pub fn retract(&mut self) {
         self.updates.clear();
+        self.told_update = None;
         self.is_inbox_described = false;
         self.announced.clear();
         self.withheld.clear();

@@ -78,6 +78,11 @@ fn allows(result: &pg_sys::ReturnSetInfo, mode: pg_sys::SetFunctionReturnMode::T
 }
 
 impl ResultRows<'_> {
+    /// For the executor to fill, with the rows' type.
+    pub(in crate::pg) fn store(&self) -> (*mut pg_sys::Tuplestorestate, pg_sys::TupleDesc) {
+        (self.store, self.descriptor)
+    }
+
     /// For a function that returns rows of this type.
     pub fn push_row(&mut self, ty: &RowType, row: &TableRow) -> Result<()> {
         if row.values.len() != self.types.len() {

@@ -58,6 +58,12 @@ pub fn with_table<R>(_: Catalog, table: Oid, f: impl FnOnce(Relation) -> Result<
     }
 }
 
+/// A partitioned table does not.
+pub fn stores_rows(relation: Relation) -> bool {
+    // SAFETY: the relation is open.
+    unsafe { (*(*relation.raw).rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION }
+}
+
 type KeyWatcher = fn(Catalog, &Key) -> Result<()>;
 
 static KEY_WATCHER: Local<Cell<Option<KeyWatcher>>> = Local(Cell::new(None));

@@ -7,6 +7,7 @@ use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
 use walgate_core::model::Oid;
 
 use super::commit;
+use crate::pg::catalog::scan::Index;
 use crate::pg::catalog::{Catalog, oids, origins};
 
 unsafe extern "C-unwind" {
@@ -15,6 +16,17 @@ unsafe extern "C-unwind" {
     fn AddSubscriptionRelState(subscription: Oid, table: Oid, state: c_char, lsn: u64);
     #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
     fn AddSubscriptionRelState(subscription: Oid, table: Oid, state: c_char, lsn: u64, locks: bool);
+}
+
+/// `pg_subscription_rel`, by table.
+const BY_TABLE: Index = Index::by_oid(6102, 6117, 2);
+
+/// Whether the table's changes can arrive in another order than any one sender has them.
+pub fn has_several_subscriptions(catalog: Catalog, table: Oid) -> bool {
+    let mut count = 0;
+    // SAFETY: the key is an oid, and a row starts with one.
+    unsafe { catalog.scan(BY_TABLE, table.into(), |_: &Oid| count += 1) };
+    count > 1
 }
 
 pub struct Membership<'a> {

@@ -49,9 +49,10 @@ impl<'a> OwnTable<'a> {
         Self::with_lock(catalog, name, pg_sys::AccessShareLock)
     }
 
-    /// Waits until all others that have it open only read it.
-    pub fn open_exclusively(catalog: Catalog<'a>, name: &str) -> Result<Self> {
-        Self::with_lock(catalog, name, pg_sys::ExclusiveLock)
+    /// Waits for any other that has opened it so, or has locked it exclusively. A stronger lock would
+    /// cost a visit to every process's list of locks.
+    pub fn open_in_turn(catalog: Catalog<'a>, name: &str) -> Result<Self> {
+        Self::with_lock(catalog, name, pg_sys::ShareUpdateExclusiveLock)
     }
 
     fn with_lock(_: Catalog<'a>, name: &str, lock: u32) -> Result<Self> {

@@ -16,6 +16,7 @@ use walgate_core::user_text::quoted_bytes;
 use super::constraints::{Checks, Rules};
 use super::gaps::GapColumn;
 use super::key::{Key, PrimaryKey};
+use super::membership;
 use super::values::{self, SentColumn, UnsentColumn};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::name_bytes;
@@ -43,6 +44,7 @@ pub struct Target<'a> {
     /// Those of the sent columns whose values may only stand in for real ones.
     gaps: Vec<GapColumn>,
     is_shared: bool,
+    saves_versions: bool,
     /// None on a node that only reads the table, as under any subscription.
     rules: Rules,
     state: *mut pg_sys::EState,
@@ -59,7 +61,7 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     /// `table` is locked for writing, and `columns` are the names that the publisher sends. Without
     /// [`Self::close`], the transaction must abort.
-    pub fn open(_: Catalog<'a>, table: Oid, columns: &[Vec<u8>]) -> Result<Self> {
+    pub fn open(catalog: Catalog<'a>, table: Oid, columns: &[Vec<u8>]) -> Result<Self> {
         // SAFETY: this follows `create_edata_for_relation` of the server's apply worker. All that is
         // allocated lives in the executor's memory, until `close`.
         unsafe {
@@ -161,6 +163,7 @@ impl<'a> Target<'a> {
                 unsent,
                 gaps: vec![],
                 is_shared,
+                saves_versions: !is_shared && membership::has_several_subscriptions(catalog, table),
                 rules: if is_shared { Rules::of(relation) } else { Rules::NONE },
                 state,
                 result,
@@ -211,6 +214,12 @@ impl<'a> Target<'a> {
     /// Whether this node shares the table. One that does not only reads it.
     pub fn is_shared(&self) -> bool {
         self.is_shared
+    }
+
+    /// A node that only reads the table loses a row's version to its own update or rewrite. One sender's
+    /// writes come in their order all the same, but those of several do not.
+    pub fn saves_versions(&self) -> bool {
+        self.saves_versions
     }
 
     /// Runs `f` for one change, with a snapshot that shows the earlier ones, and frees what it has allocated.

@@ -82,3 +82,60 @@ fn a_link_stops_when_its_sender_has_failed_over() {
     b.exec("CALL walgate_mesh.mend('from_a', '{}')");
     assert_everywhere(&[&a, &b], super::ROWS, "1=before 2=after");
 }
+
+#[test]
+fn a_failover_is_noticed_by_a_link_that_has_carried_nothing_or_is_made_anew() {
+    let [a, b, c] = super::nodes(super::SHARED);
+    let stops = |node: &Cluster| {
+        wait_for_problem(node, "node \"a\" has failed over");
+        node.exec("CALL walgate_mesh.mend('from_a')");
+    };
+    super::link(&a, &b);
+    super::link(&a, &c);
+    c.exec("DROP SUBSCRIPTION from_a");
+    a.restart_and_promote();
+    a.exec("INSERT INTO t VALUES (1, 'unsent')");
+    super::link(&a, &c);
+    a.exec("INSERT INTO t VALUES (2, 'sent')");
+    [&b, &c].into_iter().for_each(stops);
+    assert_everywhere(&[&a, &b, &c], super::ROWS, "1=unsent 2=sent");
+
+    // Only a failover since the old subscription counts.
+    b.exec("DROP SUBSCRIPTION from_a");
+    super::link(&a, &b);
+    a.exec("DELETE FROM t");
+    assert_everywhere(&[&a, &b, &c], super::ROWS, "");
+    b.exec("DROP SUBSCRIPTION from_a");
+    a.restart_and_promote();
+    a.exec("INSERT INTO t VALUES (3, 'unsent')");
+    super::link(&a, &b);
+    a.exec("INSERT INTO t VALUES (4, 'sent')");
+    [&b, &c].into_iter().for_each(stops);
+    assert_everywhere(&[&a, &b, &c], super::ROWS, "3=unsent 4=sent");
+}
+
+#[test]
+fn a_first_link_from_a_server_that_was_promoted_earlier_needs_no_mend() {
+    let [a, b] = super::nodes(super::SHARED);
+    a.restart_and_promote();
+    super::link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'a')");
+    assert_everywhere(&[&a, &b], super::ROWS, "1=a");
+}
+
+#[test]
+fn a_sender_that_is_behind_its_subscriber_stops_the_link() {
+    let [a, b] = super::nodes(super::SHARED);
+    super::link(&a, &b);
+    super::fail_over(&a, || {
+        a.exec("SELECT pg_current_xact_id(), pg_switch_wal()");
+        a.exec("INSERT INTO t VALUES (1, 'lost')");
+        settle(&[&a, &b]);
+    });
+    a.exec("INSERT INTO t VALUES (2, 'passed over')");
+    b.wait_for_log("has applied more WAL than this server has");
+    b.exec("CALL walgate_mesh.mend('from_a')");
+    a.exec("INSERT INTO t VALUES (3, 'sent')");
+    let rows = "SELECT v FROM t WHERE id > 1 ORDER BY id";
+    assert_everywhere(&[&a, &b], rows, "passed over sent");
+}

@@ -1,13 +1,16 @@
 //! The generator of migrations on a pair and on a ring.
 //!
 //! It runs on the first node. Each other node is written to, and then runs the same migrations.
+//! One of those also fails over, to a standby that lacks its last transactions.
 
 use std::slice;
 
 use walgate_tests::migrations::{Catalog, Generator};
 use walgate_tests::{Cluster, Rng, seeded, wait_for};
 
-use super::{NAMES, assert_equal, assert_restores, for_each_slot, link, name, settle};
+use super::{
+    NAMES, assert_equal, assert_restores, dump, fail_over, for_each_slot, link, name, settle,
+};
 
 const KEYS: &str = "ALTER TABLE keyless ADD PRIMARY KEY (id); ALTER TABLE stray ADD PRIMARY KEY (id); ALTER TABLE halved ADD PRIMARY KEY (id)";
 
@@ -56,12 +59,7 @@ impl<'a> Mesh<'a> {
                 "ALTER TABLE {table} REPLICA IDENTITY FULL; DELETE FROM {table} WHERE id IN (SELECT id FROM {table} GROUP BY 1 HAVING count(*) > 1)"
             ));
         }
-        let rows = nodes[0]
-            .client("pg_dump")
-            .args(["--data-only", "-n", "public", "-n", "annex"])
-            .output()
-            .unwrap()
-            .stdout;
+        let rows = dump(nodes[0], &["--data-only", "-n", "public", "-n", "annex"]);
         nodes[1..].iter().for_each(|node| _ = node.psql(&rows));
         for (n, node) in (1..).zip(&nodes) {
             node.exec(&format!("{KEYS}; SELECT walgate_mesh.share(it, {n}, 3) FROM unnest('{{public, annex}}'::text[]) it"));
@@ -192,6 +190,26 @@ impl<'a> Mesh<'a> {
         }
     }
 
+    /// Replaces a node by a standby that lacks a round of writes, and mends as the guide says. Returns
+    /// false where [`Self::mend`] does, or a mend is refused.
+    fn fail_over(&mut self) -> bool {
+        let nodes = self.nodes.clone();
+        let at = self.rng.usize(1..nodes.len());
+        self.generator.note(&format!("node {} fails over", name(nodes[at])));
+        fail_over(nodes[at], || {
+            self.round(|_| {});
+            self.stop();
+        });
+        self.round(|_| {});
+        let mends = [at, (at + 1) % nodes.len()].into_iter().all(|at| {
+            let sender = name(nodes[(at + nodes.len() - 1) % nodes.len()]);
+            let call = format!("CALL walgate_mesh.mend('from_{sender}', evict => true)");
+            let refusal = nodes[at].connect().try_rows(&call).err();
+            refusal.inspect(|error| println!("{call} is refused: {error:?}")).is_none()
+        });
+        mends && self.mend()
+    }
+
     /// Runs the mends that the view asks for. Returns false at a stop that has another way past.
     fn mend(&mut self) -> bool {
         for _ in 0..4 * self.nodes.len() {
@@ -238,8 +256,7 @@ fn the_usual_migrations_and_a_failover_leave_a_ring_equal() {
             assert!(mesh.round(|generator| kinds.iter().for_each(|it| generator.step_of_kind(it))));
             assert_eq!(mesh.stop().map(|it| it.1), None);
             if round == 2 {
-                nodes[1].restart_and_promote();
-                assert!(mesh.round(|_| {}) && mesh.mend());
+                assert!(mesh.fail_over());
             }
             mesh.assert_equal();
         }
@@ -248,12 +265,16 @@ fn the_usual_migrations_and_a_failover_leave_a_ring_equal() {
 }
 
 #[test]
-fn any_migration_leaves_a_pair_equal_or_says_why_not() {
+fn any_migration_and_a_failover_leave_a_pair_equal_or_say_why_not() {
     for seed in seeds() {
         let nodes = start(2);
         let mut mesh = Mesh::new(&nodes, seed);
+        let failover = mesh.rng.u8(..4);
         for round in 0..8 {
-            if !mesh.round(|generator| generator.step()) || !mesh.mend() {
+            let goes_on = mesh.round(|generator| generator.step())
+                && mesh.mend()
+                && (round != failover || mesh.fail_over());
+            if !goes_on {
                 println!("seed {seed} ends in round {round}");
                 break;
             }

@@ -111,6 +111,8 @@ fn a_mistaken_link_fails_with_its_cause_and_loses_nothing() {
         assert!(db.get_error("to_b", options).message.contains(words), "{options:?}");
     }
     db.exec("SELECT walgate.configure('to_b', 'relay-to', 'b'); INSERT INTO t VALUES (1, 'a')");
+    let error = db.error("SELECT walgate.configure('to_b', 'exclude-tables', 't')");
+    assert!(error.message.contains("exclude-tables") && error.message.contains("pgoutput"));
     b.exec(STOCK);
     b.subscribe(
         "from_a",

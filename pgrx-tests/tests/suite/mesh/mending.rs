@@ -220,3 +220,31 @@ fn what_it_cannot_mend_is_refused_or_named() {
     b.exec("ALTER SUBSCRIPTION from_a DISABLE; ALTER SUBSCRIPTION from_a SET (slot_name = 'gone')");
     assert!(b.error("CALL walgate_mesh.mend('from_a')").message.contains("has no slot"));
 }
+
+#[test]
+fn a_mend_that_waits_for_its_peer_can_be_cancelled_and_gives_up_by_itself() {
+    let [a, b] = nodes(SHARED);
+    a.exec("INSERT INTO t SELECT n, 'a' FROM generate_series(1, 500) n");
+    link(&a, &b);
+    let (holder, db) = (a.connect(), b.connect());
+    holder.exec("BEGIN; LOCK t");
+    let mend = "CALL walgate_mesh.mend('from_a')";
+    let waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted";
+    let pid = db.pid();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            crate::replicas::wait_for_rows(&a, waiting, "1");
+            b.exec(&format!("SELECT pg_cancel_backend({pid})"));
+        });
+        assert_eq!(db.error(mend).code, "57014");
+    });
+    crate::replicas::wait_for_rows(&a, waiting, "0");
+    db.exec("SET lock_timeout = '100ms'");
+    assert_eq!(db.error(mend).code, "55P03");
+    holder.exec("COMMIT");
+    db.exec("RESET lock_timeout");
+    let address = format!("postgresql://postgres@/postgres?host={}", a.socket_dir().display());
+    db.exec(&format!("ALTER SUBSCRIPTION from_a CONNECTION '{address}'"));
+    db.exec(mend);
+    assert_eq!(db.value("SELECT count(*) FROM t"), "500");
+}

@@ -14,6 +14,7 @@ mod problems;
 mod provenance;
 mod repack;
 mod rights;
+mod routes;
 mod sequences;
 mod shapes;
 mod sharing;
@@ -21,8 +22,10 @@ mod stops;
 mod versions;
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 
-use walgate_tests::{Cluster, Database, compile_library, wait_until};
+use walgate_tests::{Cluster, Database, Stop, compile_library, wait_until};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 const STOCK: &str =
@@ -154,13 +157,44 @@ fn assert_equal(nodes: &[&Cluster], table: &str) {
     }
 }
 
+/// By the `pg_dump` of the node's own major.
+#[track_caller]
+fn dump(node: &Database, options: &[&str]) -> Vec<u8> {
+    let bindir = node.value("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
+    let output = node.client(&format!("{bindir}/pg_dump")).args(options).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    output.stdout
+}
+
+/// Puts a promoted standby at the node's address. That has the node's slots, and lacks all that happens during `lost`.
+fn fail_over(node: &Cluster, lost: impl FnOnce()) {
+    let standby = node.dir().join("standby");
+    let folders = ["data", "spare"].into_iter().filter(|it| node.dir().join(it).exists());
+    let folders = Vec::from_iter(folders);
+    node.stop(Stop::Fast);
+    fs::create_dir(&standby).unwrap();
+    let mut copy = Command::new("cp");
+    copy.current_dir(node.dir()).arg("-a").args(&folders).arg(&standby);
+    assert!(copy.status().unwrap().success());
+    node.start_again();
+    lost();
+    node.stop(Stop::Immediate);
+    for folder in folders {
+        fs::remove_dir_all(node.dir().join(folder)).unwrap();
+        fs::rename(standby.join(folder), node.dir().join(folder)).unwrap();
+    }
+    fs::remove_dir(standby).unwrap();
+    fs::write(node.data_dir().join("standby.signal"), "").unwrap();
+    node.start_again();
+    node.promote();
+}
+
 /// The node's dump restores with no error, and shares the same tables.
 #[track_caller]
 fn assert_restores(node: &Cluster) {
-    let dump = node.client("pg_dump").arg("--no-subscriptions").output().unwrap();
-    assert!(dump.status.success());
+    let script = dump(node, &["--no-subscriptions"]);
     let copy = node.create_database("restored");
-    copy.psql(dump.stdout);
+    copy.psql(script);
     let triggers = "SELECT concat_ws(' ', tgrelid::regclass, tgname, tgenabled, tgargs) FROM pg_trigger WHERE tgname LIKE 'walgate%' ORDER BY 1";
     assert_eq!(copy.connect().column(triggers), node.connect().column(triggers));
 }

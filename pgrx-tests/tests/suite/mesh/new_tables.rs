@@ -45,17 +45,40 @@ fn any_other_table_stops_the_link_until_the_subscription_has_it() {
     wait_for_rows(&b, "TABLE gone", "2");
 }
 
-#[test]
-fn rows_from_before_a_new_table_was_published_are_sent() {
+/// Each node gives a new table a row, and then `publish` makes the links carry that.
+fn sends_earlier_rows(cases: &[(&str, &str)]) {
     let [a, b] = nodes(&format!(
-        "{SHARED}; DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t; SELECT walgate_mesh.share('public')"
+        "{SHARED}; CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE SCHEMA annex;
+         DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t, whole; CREATE PUBLICATION other;
+         SELECT walgate_mesh.share('public'), walgate_mesh.share('annex')"
     ));
     link_both_ways(&a, &b);
-    for (node, id) in [(&a, 1), (&b, 2)] {
-        node.exec("CREATE TABLE new (id int PRIMARY KEY)");
-        node.exec(&format!("INSERT INTO new VALUES ({id})"));
+    for (table, publish) in cases {
+        for (node, id) in [(&a, 1), (&b, 2)] {
+            node.exec(&format!("CREATE TABLE {table} (id int PRIMARY KEY)"));
+            node.exec(&format!("INSERT INTO {table} VALUES ({id})"));
+        }
+        super::settle(&[&a, &b]);
+        // A publication that no link reads costs the table nothing.
+        let writer = format!("SELECT xmin FROM {table}");
+        let before = a.value(&writer);
+        a.exec(&format!("ALTER PUBLICATION other ADD TABLE {table}"));
+        assert_eq!(a.value(&writer), before);
+        [&a, &b].iter().for_each(|node| node.exec(publish));
+        assert_everywhere(&[&a, &b], &format!("TABLE {table} ORDER BY id"), "1 2");
     }
-    super::settle(&[&a, &b]);
-    [&a, &b].iter().for_each(|node| node.exec("ALTER PUBLICATION p ADD TABLE new"));
-    assert_everywhere(&[&a, &b], "TABLE new ORDER BY id", "1 2");
+}
+
+#[test]
+fn rows_from_before_a_new_table_was_published_are_sent() {
+    sends_earlier_rows(&[
+        ("added", "ALTER PUBLICATION p ADD TABLE added"),
+        ("attached", "ALTER TABLE whole ATTACH PARTITION attached DEFAULT"),
+        ("listed", "DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t, whole, added, listed"),
+    ]);
+}
+
+#[test]
+fn since_15_so_are_those_of_a_schema_that_is_published() {
+    sends_earlier_rows(&[("annex.new", "ALTER PUBLICATION p ADD TABLES IN SCHEMA annex")]);
 }

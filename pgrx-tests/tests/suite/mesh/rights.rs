@@ -2,7 +2,7 @@
 
 use walgate_tests::{Cluster, major};
 
-use super::{ROWS, SHARED, link, nodes, settle};
+use super::{ROWS, SHARED, link, link_with, nodes, settle};
 use crate::replicas::wait_for_rows;
 
 #[test]
@@ -94,4 +94,47 @@ fn it_is_not_installed_in_a_schema_that_an_ordinary_role_owns() {
     let cluster = Cluster::start();
     cluster.exec("CREATE ROLE app; CREATE SCHEMA walgate_mesh AUTHORIZATION app");
     assert_eq!(cluster.error("CREATE EXTENSION walgate_mesh").code, "42501");
+}
+
+#[test]
+fn a_mend_runs_a_tables_code_as_its_owner_on_both_nodes() {
+    let [a, b] = nodes(
+        "CREATE ROLE app LOGIN; CREATE ROLE other; GRANT CREATE ON SCHEMA public TO app;
+         CREATE TABLE parent (id int PRIMARY KEY); ALTER TABLE parent OWNER TO other; GRANT REFERENCES ON parent TO app;
+         SET ROLE app;
+         CREATE FUNCTION tame(anyelement) RETURNS anyelement IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+             IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN RAISE 'run by a superuser'; END IF;
+             RETURN $1;
+         END $$;
+         CREATE DOMAIN number AS int CHECK (tame(VALUE) > 0);
+         CREATE TABLE t (id number PRIMARY KEY, v text CHECK (tame(v) <> ''), parent int REFERENCES parent, writer text);
+         CREATE UNIQUE INDEX ON t (tame(v)); ALTER TABLE t ENABLE ROW LEVEL SECURITY;
+         CREATE FUNCTION sign() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             BEGIN RESET ROLE; EXCEPTION WHEN insufficient_privilege THEN END;
+             NEW.writer := current_user; RETURN NEW;
+         END $$;
+         CREATE TRIGGER sign BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION sign(); ALTER TABLE t ENABLE REPLICA TRIGGER sign;
+         RESET ROLE; SELECT walgate_mesh.share('public')",
+    );
+    link_with(&a, &b, "copy_data = false, enabled = false");
+    b.exec("INSERT INTO parent VALUES (1)");
+    b.as_user("app").exec("INSERT INTO t VALUES (1, 'old'), (2, 'old too'), (3, 'clashes'); INSERT INTO t VALUES (5, 'orphan', 1)");
+    a.exec("INSERT INTO parent VALUES (1); DELETE FROM parent");
+    a.as_user("app").exec(
+        "INSERT INTO t VALUES (1, 'new'), (2, 'gone'), (4, 'clashes'); DELETE FROM t WHERE id = 2",
+    );
+    b.exec("ALTER TABLE t FORCE ROW LEVEL SECURITY");
+    b.exec("CALL walgate_mesh.mend('from_a', evict => true)");
+    b.exec("ALTER TABLE t NO FORCE ROW LEVEL SECURITY");
+    let app = b.as_user("app").connect();
+    let rows = app.column("SELECT concat_ws(':', id, v, writer) FROM t ORDER BY id");
+    assert_eq!(rows, ["1:new:app", "4:clashes:app"]);
+
+    // What the mend uses gives no other caller anything.
+    let role = "SELECT * FROM walgate_mesh.as_owner('parent', 'SELECT 1', 'SELECT current_user') AS (it name)";
+    assert_eq!([b.value(role), app.value(role)], ["other", "app"]);
+    assert!(app.error(&role.replace("it name", "it text")).message.contains("declared type"));
+    for call in ["save_version('t', 'a', '0/1', now(), true, 1)", "version_of('parent', NULL, 1)"] {
+        assert_eq!(app.error(&format!("SELECT walgate_mesh.{call}")).code, "42501");
+    }
 }

@@ -1,5 +1,8 @@
 //! What `share` does for a table or a schema, and for the tables that come later.
 
+use walgate_tests::wait_until;
+
+use super::mending::follow_hint;
 use super::{
     ROWS, STOCK, assert_equal_everywhere, assert_everywhere, assert_restores, concurrently,
     link_both_ways, nodes, settle, wait_for_problem,
@@ -91,28 +94,40 @@ fn a_row_of_an_unshared_table_that_both_nodes_update_stops_the_link() {
     concurrently(&[(&a, "UPDATE t SET v = 'earlier'"), (&b, "UPDATE t SET v = 'later'")]);
     wait_for_problem(&b, "have both written a row of table \"public.t\", which is not shared");
     assert_eq!(b.connect().column(ROWS), ["1=later"]);
+    [&a, &b].iter().for_each(|node| node.exec("SELECT walgate_mesh.share('t')"));
+    wait_for_problem(&b, "would replace a later write");
+    follow_hint(&b);
+    assert_everywhere(&[&a, &b], ROWS, "1=later");
 }
 
 #[test]
-fn an_update_of_a_keyless_table_that_finds_no_row_stops_the_link() {
-    let [a, b] = nodes("CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL");
-    link_both_ways(&a, &b);
-    a.exec("INSERT INTO t VALUES (1, 'a'), (2, 'a')");
-    for node in [&b, &a] {
-        settle(&[&a, &b]);
-        node.exec("ALTER TABLE t ENABLE TRIGGER ALL; UPDATE t SET v = walgate_mesh.node()");
+fn an_update_of_a_keyless_table_that_finds_no_row_stops_the_link_until_a_mend() {
+    for (rival, outcome) in
+        [("UPDATE t SET v = 'other'", "1=other 2=a"), ("DELETE FROM t", "1=one 2=a")]
+    {
+        let [a, b] = nodes("CREATE TABLE t (id int, v text); ALTER TABLE t REPLICA IDENTITY FULL");
+        link_both_ways(&a, &b);
+        a.exec("INSERT INTO t VALUES (1, 'a'), (2, 'a')");
+        for node in [&b, &a] {
+            settle(&[&a, &b]);
+            node.exec("ALTER TABLE t ENABLE TRIGGER ALL; UPDATE t SET v = walgate_mesh.node()");
+        }
+        assert_everywhere(&[&a, &b], ROWS, "1=a 2=a");
+        concurrently(&[
+            (&a, "UPDATE t SET v = 'a' WHERE id = 2; UPDATE t SET v = 'one' WHERE id = 1"),
+            (&b, &format!("{rival} WHERE id = 1")),
+        ]);
+        wait_for_problem(&b, "a row of table \"public.t\" that this one has changed or lacks");
+        for node in [&a, &b] {
+            node.exec("ALTER TABLE t ADD PRIMARY KEY (id); SELECT walgate_mesh.share('t')");
+        }
+        // Sharing alone does not let the update be dropped.
+        let stops = || b.log().matches("CALL walgate_mesh.mend(").count();
+        let before = stops();
+        wait_until("two more attempts", || stops() > before + 1);
+        follow_hint(&b);
+        assert_everywhere(&[&a, &b], ROWS, outcome);
     }
-    assert_everywhere(&[&a, &b], ROWS, "1=a 2=a");
-    concurrently(&[
-        (&a, "UPDATE t SET v = 'one' WHERE id = 1"),
-        (&b, "UPDATE t SET v = 'other' WHERE id = 1"),
-    ]);
-    for node in [&a, &b] {
-        wait_for_problem(node, "a row of table \"public.t\" that this one has changed or lacks");
-        node.exec("SELECT walgate_mesh.unshare('t')");
-    }
-    a.exec("DELETE FROM t WHERE id = 2");
-    assert_everywhere(&[&a, &b], "SELECT id FROM t", "1");
 }
 
 #[test]

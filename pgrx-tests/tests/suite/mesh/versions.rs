@@ -4,7 +4,7 @@ use walgate_tests::{Cluster, Stop, bindir, server_program};
 
 use super::mending::follow_hint;
 use super::{
-    ROWS, SHARED, STOCK, assert_everywhere, for_each_slot, link, link_both_ways, node, nodes,
+    ROWS, SHARED, STOCK, assert_everywhere, dump, for_each_slot, link, link_both_ways, node, nodes,
     settle, wait_for_problem,
 };
 use crate::replicas::wait_for_rows;
@@ -22,12 +22,6 @@ pub fn cross_writes(a: &Cluster, b: &Cluster) {
             UPDATE t SET v = v WHERE id = 6; COMMIT");
     wait_for_rows(b, ROWS, "1=newer 2=same 4=newer 5=same 6=same");
     b.exec("UPDATE t SET v = 'newer' WHERE id = 2; DELETE FROM t WHERE id = 5");
-}
-
-fn dump(node: &Cluster, options: &[&str]) -> Vec<u8> {
-    let output = node.client("pg_dump").args(options).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    output.stdout
 }
 
 #[test]
@@ -115,6 +109,24 @@ fn a_rescue_is_a_write_like_any_other() {
     db.exec("GRANT SELECT ON t TO PUBLIC");
     b.exec("SELECT walgate.resume('to_a')");
     assert_everywhere(&[&a, &b], ROWS, "1=right");
+}
+
+#[test]
+fn a_column_that_a_rescue_brings_back_asks_for_a_mend() {
+    let [a, b] = nodes(SHARED);
+    link_both_ways(&a, &b);
+    let db = a.connect();
+    db.create_slot("safety");
+    db.exec("CHECKPOINT; INSERT INTO t VALUES (1, 'before')");
+    settle(&[&a, &b]);
+    let accident = db.transaction("ALTER TABLE t DROP v");
+    b.exec("INSERT INTO t VALUES (2, 'left out')");
+    settle(&[&a, &b]);
+    db.exec(&format!("SELECT walgate.rescue('safety', {accident})"));
+    wait_for_problem(&a, "has been undone here");
+    db.exec("CALL walgate_mesh.mend('from_b')");
+    assert_everywhere(&[&a, &b], ROWS, "1=before 2=left out");
+    assert_everywhere(&[&a, &b], "SELECT kind FROM walgate_mesh.problems", "");
 }
 
 #[test]

@@ -1,0 +1,42 @@
+//! A table that reaches a node over several links.
+
+use super::{ROWS, SHARED, STOCK, assert_everywhere, link, node, nodes, settle, wait_for_problem};
+use crate::replicas::wait_for_rows;
+
+#[test]
+fn a_table_that_is_not_shared_takes_no_transaction_twice() {
+    let [a, b, c] = nodes("CREATE TABLE t (id int, v text)");
+    [(&a, &b), (&b, &c), (&a, &c)].into_iter().for_each(|(from, to)| link(from, to));
+    b.exec("SELECT walgate.pause('to_c')");
+    a.exec("INSERT INTO t VALUES (1, 'a')");
+    wait_for_rows(&c, ROWS, "1=a");
+    b.exec("SELECT walgate.resume('to_c')");
+    wait_for_problem(&c, "arrive by two routes");
+    let hint = c.value("SELECT hint FROM walgate_mesh.problems WHERE kind = 'stopped'");
+    b.exec(hint.strip_prefix("On node \"b\", cut this route with ").unwrap().trim_end_matches('.'));
+    b.exec("INSERT INTO t VALUES (2, 'b')");
+    a.exec("INSERT INTO t VALUES (3, 'a')");
+    assert_everywhere(&[&b, &c], ROWS, "1=a 2=b 3=a");
+}
+
+#[test]
+fn a_node_that_only_reads_from_two_writers_keeps_the_last_write_through_its_own() {
+    let [a, b, c] = [node("a", SHARED), node("b", SHARED), node("c", STOCK)];
+    c.exec("DROP PUBLICATION p; ALTER TABLE t ADD own int");
+    link(&a, &c);
+    link(&b, &c);
+    b.exec("SELECT walgate.pause('to_c')");
+    b.exec("INSERT INTO t VALUES (1, 'older'), (2, 'older')");
+    a.exec("INSERT INTO t VALUES (1, 'first'), (2, 'newer'), (3, 'older')");
+    a.exec("UPDATE t SET v = 'newer' WHERE id = 1");
+    b.exec("INSERT INTO t VALUES (3, 'newer')");
+    settle(&[&a, &c]);
+    c.exec("UPDATE t SET own = 7 WHERE id = 1; ALTER TABLE t ALTER own TYPE bigint");
+    let widen = "ALTER TABLE t ALTER id TYPE bigint";
+    assert!(c.error(widen).message.contains("along with a change to its key"));
+    b.exec("SELECT walgate.resume('to_c')");
+    settle(&[&a, &b, &c]);
+    assert_eq!(c.connect().column(ROWS), ["1=newer", "2=newer", "3=newer"]);
+    assert_eq!(c.value("SELECT count(*) FROM walgate_mesh.versions"), "3");
+    c.exec(&format!("SELECT walgate_mesh.prune('0'); {widen}"));
+}
