@@ -1,32 +1,24 @@
 //! The hooks by which dropped files are kept.
-//!
-//! They call the next hook unguarded, from frames that own nothing. So a statement's error passes
-//! through them untouched.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::ptr;
-use std::sync::OnceLock;
 
-use pgrx::pg_sys::{self, NodeTag, PlannedStmt, XactEvent};
+use pgrx::pg_sys::{self, NodeTag, XactEvent};
 use walgate_core::error::Result;
 
-use crate::pg::backend::utility::standard_ProcessUtility;
 use crate::pg::backend::{guard, worker};
 use crate::pg::catalog::Catalog;
+use crate::pg::hooks::{self, Utility};
 use crate::pg::storage::drops::{self, Statement};
 use crate::pg::storage::labels;
 use crate::pg::storage::statements::{self, Watched};
 use crate::retention::dropped;
 
-static NEXT: OnceLock<pg_sys::ProcessUtility_hook_type> = OnceLock::new();
-
 /// For `_PG_init`, once the launcher is registered.
 pub fn install() {
     // SAFETY: a backend has one thread, and the library is never unloaded.
-    unsafe {
-        pg_sys::RegisterXactCallback(Some(on_event), ptr::null_mut());
-        NEXT.get_or_init(|| (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)));
-    }
+    unsafe { pg_sys::RegisterXactCallback(Some(on_event), ptr::null_mut()) };
+    hooks::add(layer);
     if worker::has_launcher() {
         drops::install();
     }
@@ -42,35 +34,17 @@ unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
     }
 }
 
-unsafe extern "C-unwind" fn utility(
-    statement: *mut PlannedStmt,
-    text: *const c_char,
-    is_read_only_tree: bool,
-    context: pg_sys::ProcessUtilityContext::Type,
-    parameters: pg_sys::ParamListInfo,
-    environment: *mut pg_sys::QueryEnvironment,
-    receiver: *mut pg_sys::DestReceiver,
-    completion: *mut pg_sys::QueryCompletion,
-) {
-    // SAFETY: the server calls this with a statement, whose tag gives its type.
+unsafe fn layer(utility: Utility) {
+    // SAFETY: the statement's tag gives its type, and the frame owns nothing.
     unsafe {
-        let node = (*statement).utilityStmt;
-        let is_top_level = context == pg_sys::ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
+        let node = utility.node;
+        let is_top_level = utility.is_top_level();
         let is_watched = statements::is_watched(node);
         if is_watched {
             guard::entry(|| statements::read(node, is_top_level).map_or(Ok(()), before));
         }
         let running = Statement::start((*node).type_ == NodeTag::T_AlterTableStmt);
-        NEXT.get().copied().flatten().unwrap_or(standard_ProcessUtility)(
-            statement,
-            text,
-            is_read_only_tree,
-            context,
-            parameters,
-            environment,
-            receiver,
-            completion,
-        );
+        utility.run();
         running.end();
         if is_watched {
             guard::entry(|| statements::read(node, is_top_level).map_or(Ok(()), after));

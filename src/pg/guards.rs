@@ -1,29 +1,22 @@
 //! Refuses the statements that would end a protection by accident.
-//!
-//! The hook calls the next one unguarded, from a frame that owns nothing. So a statement's error passes
-//! through it untouched.
 
-use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, NodeTag, PlannedStmt};
+use pgrx::pg_sys::{self, NodeTag};
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 use walgate_core::error::{Error, Result};
 use walgate_core::retention::settings::{KEEP, KEEP_SIZE, is_off, parse_keep, parse_size};
 use walgate_core::user_text::{self, quoted};
 
-use super::backend::local::Local;
 use super::backend::strings::copied;
-use super::backend::utility::standard_ProcessUtility;
 use super::backend::{guard, setting};
 use super::datum::literals::ServerLiterals;
+use super::hooks::{self, Utility};
 use super::slot::{Slot, settings};
 
 const NAME: &CStr = c"walgate.allow_drop_database";
 
 static ALLOWS_DROP: GucSetting<bool> = GucSetting::<bool>::new(false);
-
-static NEXT: Local<Cell<pg_sys::ProcessUtility_hook_type>> = Local(Cell::new(None));
 
 /// For `_PG_init`. A process can have two copies of the library, and the first has the hook.
 pub fn install() {
@@ -38,23 +31,13 @@ pub fn install() {
         GucContext::Userset,
         GucFlags::default(),
     );
-    // SAFETY: a backend has one thread.
-    NEXT.set(unsafe { (&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)) });
+    hooks::add(layer);
 }
 
-unsafe extern "C-unwind" fn utility(
-    statement: *mut PlannedStmt,
-    text: *const c_char,
-    is_read_only_tree: bool,
-    context: pg_sys::ProcessUtilityContext::Type,
-    parameters: pg_sys::ParamListInfo,
-    environment: *mut pg_sys::QueryEnvironment,
-    receiver: *mut pg_sys::DestReceiver,
-    completion: *mut pg_sys::QueryCompletion,
-) {
-    // SAFETY: the server calls this with a statement, whose tag gives its type.
+unsafe fn layer(utility: Utility) {
+    // SAFETY: the statement's tag gives its type, and the frame owns nothing.
     unsafe {
-        let node = (*statement).utilityStmt;
+        let node = utility.node;
         match (*node).type_ {
             NodeTag::T_DropdbStmt => guard::entry(|| {
                 check_drop(CStr::from_ptr((*node.cast::<pg_sys::DropdbStmt>()).dbname))
@@ -69,16 +52,7 @@ unsafe extern "C-unwind" fn utility(
             }),
             _ => {}
         }
-        NEXT.get().unwrap_or(standard_ProcessUtility)(
-            statement,
-            text,
-            is_read_only_tree,
-            context,
-            parameters,
-            environment,
-            receiver,
-            completion,
-        );
+        utility.run();
     }
 }
 

@@ -7,6 +7,7 @@
 pub mod backend;
 
 pub mod catalog;
+pub mod hooks;
 
 pub mod datum;
 pub mod storage;

@@ -13,8 +13,8 @@ use walgate_core::note::Note;
 
 use super::{session, transactions};
 use crate::pg::backend::local::Local;
-use crate::pg::backend::utility::standard_ProcessUtility;
 use crate::pg::backend::{guard, note, transaction};
+use crate::pg::hooks::{self, Utility};
 use crate::pg::xlog::cluster;
 
 pub const SETTING: &CStr = c"walgate.record_authors";
@@ -23,7 +23,6 @@ static THRESHOLD: GucSetting<i32> = GucSetting::<i32>::new(-1);
 
 static NEXT_RUN: Local<Cell<pg_sys::ExecutorRun_hook_type>> = Local(Cell::new(None));
 static NEXT_FINISH: Local<Cell<pg_sys::ExecutorFinish_hook_type>> = Local(Cell::new(None));
-static NEXT_UTILITY: Local<Cell<pg_sys::ProcessUtility_hook_type>> = Local(Cell::new(None));
 
 /// The statement that the client sent. What its functions, triggers and cascades do counts towards it.
 #[derive(Clone, Copy)]
@@ -65,8 +64,8 @@ pub fn install() {
     unsafe {
         NEXT_RUN.set((&raw mut pg_sys::ExecutorRun_hook).replace(Some(run)));
         NEXT_FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)));
-        NEXT_UTILITY.set((&raw mut pg_sys::ProcessUtility_hook).replace(Some(utility)));
     }
+    hooks::add(layer);
 }
 
 unsafe extern "C-unwind" fn run(
@@ -104,34 +103,15 @@ unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
     }
 }
 
-unsafe extern "C-unwind" fn utility(
-    statement: *mut PlannedStmt,
-    text: *const c_char,
-    is_read_only_tree: bool,
-    context: pg_sys::ProcessUtilityContext::Type,
-    parameters: pg_sys::ParamListInfo,
-    environment: *mut pg_sys::QueryEnvironment,
-    receiver: *mut pg_sys::DestReceiver,
-    completion: *mut pg_sys::QueryCompletion,
-) {
-    // SAFETY: the server calls this with a statement. That is read first, as a ROLLBACK can free it.
+unsafe fn layer(utility: Utility) {
+    // SAFETY: the statement is read before it runs, and the frame owns nothing.
     unsafe {
-        let (watch, node) = (Watch::start(text, statement), (*statement).utilityStmt);
+        let (watch, node) = (Watch::start(utility.text, utility.statement), utility.node);
         let is_copy =
             (*node).type_ == NodeTag::T_CopyStmt && (*node.cast::<pg_sys::CopyStmt>()).is_from;
         let alters = watch.is_some() && alters_tables(node);
-        let next = NEXT_UTILITY.get().unwrap_or(standard_ProcessUtility);
-        next(
-            statement,
-            text,
-            is_read_only_tree,
-            context,
-            parameters,
-            environment,
-            receiver,
-            completion,
-        );
-        match (watch, completion.as_ref()) {
+        utility.run();
+        match (watch, utility.completion.as_ref()) {
             (Some(watch), _) if alters => watch.end(u64::MAX),
             (Some(watch), Some(completion)) if is_copy => watch.end(completion.nprocessed),
             _ => {}

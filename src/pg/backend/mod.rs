@@ -19,5 +19,4 @@ pub mod socket;
 pub mod strings;
 pub mod time;
 pub mod transaction;
-pub mod utility;
 pub mod worker;
