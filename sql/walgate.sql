@@ -299,7 +299,7 @@ COMMENT ON VIEW walgate.alerts IS 'the pending transactions that a limit holds, 
 CREATE FUNCTION walgate.metric_states()
     RETURNS TABLE (
         slot_name name, active bigint, paused bigint, alerts bigint, held_seconds float8, lag_seconds float8,
-        undoable_seconds float8, retained_bytes bigint, gate_bypassed bigint
+        undoable_seconds float8, retained_bytes bigint, gate_bypassed bigint, stopped bigint
     )
     LANGUAGE c ROWS 10 AS 'MODULE_PATHNAME', 'walgate_metric_states';
 COMMENT ON FUNCTION walgate.metric_states IS 'the source of the view walgate.metrics';
@@ -344,9 +344,9 @@ CREATE VIEW walgate.metrics AS
     SELECT slot_name, active, paused, alerts, held_seconds, lag_seconds, undoable_seconds, retained_bytes,
            (SELECT server.safe_wal_size FROM pg_catalog.pg_replication_slots AS server
              WHERE server.slot_name OPERATOR(pg_catalog.=) state.slot_name) AS safe_wal_size,
-           gate_bypassed, protected, problems, mesh_stopped, mesh_problems, mesh_conflicts
+           gate_bypassed, protected, problems, mesh_stopped, mesh_problems, mesh_conflicts, stopped
     FROM (
-        TABLE slots UNION ALL SELECT 'walgate_mesh', 0, 0, 0, 0, 0, 0, 0, 0 FROM mesh WHERE NOT EXISTS (TABLE slots)
+        TABLE slots UNION ALL SELECT 'walgate_mesh', 0, 0, 0, 0, 0, 0, 0, 0, 0 FROM mesh WHERE NOT EXISTS (TABLE slots)
     ) AS state LEFT JOIN mesh ON true LEFT JOIN (
         SELECT slot_name, pg_catalog.min(protected::int)::bigint AS protected,
                pg_catalog.max(pg_catalog.cardinality(problems))::bigint AS problems

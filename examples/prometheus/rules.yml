@@ -26,6 +26,11 @@ groups:
         expr: sql_walgate{col="gate_bypassed"} == 1
         labels: {severity: critical}
         annotations: {summary: "Slot {{ $labels.slot_name }} has a gate, but its reader has loaded another plugin"}
+      - alert: WalgateStopped
+        expr: sql_walgate{col="stopped"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot_name }} has stopped before its client would go wrong: see walgate.slots and the server's log"}
       - alert: WalgateSlotLost
         expr: sql_walgate{col="retained_bytes"} == -1
         labels: {severity: critical}

@@ -19,6 +19,7 @@ jobs:
           - retained_bytes
           - safe_wal_size
           - gate_bypassed
+          - stopped
           - protected
           - problems
           - mesh_stopped
@@ -30,7 +31,7 @@ jobs:
           SELECT slot_name::text, active, coalesce(paused, -1) AS paused, coalesce(alerts, -1) AS alerts, held_seconds,
                  coalesce(lag_seconds, -1) AS lag_seconds, coalesce(undoable_seconds, -1) AS undoable_seconds,
                  coalesce(retained_bytes, -1) AS retained_bytes,
-                 CASE WHEN safe_wal_size IS NULL THEN -1 ELSE greatest(safe_wal_size, 0) END AS safe_wal_size, gate_bypassed,
+                 CASE WHEN safe_wal_size IS NULL THEN -1 ELSE greatest(safe_wal_size, 0) END AS safe_wal_size, gate_bypassed, stopped,
                  coalesce(protected, -1) AS protected, coalesce(problems, -1) AS problems,
                  coalesce(mesh_stopped, -1) AS mesh_stopped, coalesce(mesh_problems, -1) AS mesh_problems,
                  coalesce(mesh_conflicts, -1) AS mesh_conflicts

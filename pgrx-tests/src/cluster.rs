@@ -93,7 +93,16 @@ impl ClusterBuilder {
     /// Starts a streaming standby from a base backup, with the primary's settings and then these.
     pub fn start_standby_of(self, primary: &Cluster) -> Cluster {
         let cluster = Cluster::without_data();
+        let spaces = "SELECT spcname FROM pg_tablespace WHERE spcname !~ '^pg_'";
+        let moved = primary.connect().column(spaces).into_iter().map(|name| {
+            format!(
+                "-T{}={}",
+                primary.dir().join(&name).display(),
+                cluster.dir().join(&name).display()
+            )
+        });
         run(server_program("pg_basebackup")
+            .args(moved)
             .args(["-d", &primary.conninfo(), "-R", "-c", "fast", "--no-sync", "-D"])
             .arg(cluster.data_dir()));
         cluster.configure("listen_addresses", "");

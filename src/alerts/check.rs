@@ -14,6 +14,7 @@ use super::scan::{self, Rules, Stop};
 use crate::gate::{decisions, messages};
 use crate::pg::backend::{latch, report, setting, transaction};
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::publications::Publications;
 use crate::pg::datum::literals::ServerLiterals;
 use crate::pg::slot::Slot;
 
@@ -80,7 +81,10 @@ fn check_slice(catalog: Catalog, slot: &Slot) -> Result<Stop> {
     if passed.through >= lookahead.window.through {
         lookahead.window = passed;
     }
-    let rules = Rules { slot, limits: &limits, decided: &decided };
+    let names = options.publication_names().and_then(|it| it.value.as_deref());
+    let publications = names.map(Publications::parse);
+    let rules =
+        Rules { slot, limits: &limits, publications: publications.as_ref(), decided: &decided };
     let stop = scan::run(catalog, rules, &mut lookahead, SLICE)?;
 
     for alert in lookahead.alerts.all.iter_mut().filter(|alert| !alert.is_logged) {

@@ -19,6 +19,7 @@ use crate::past::pending::{concerns, may_be_of};
 use crate::past::{Now, Period, Relations, Scope, Viewpoint};
 use crate::pg::backend::{time, transaction};
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::publications::Publications;
 use crate::pg::slot::{Slot, wal};
 use crate::wal::WalRecord;
 
@@ -27,6 +28,8 @@ use crate::wal::WalRecord;
 pub struct Rules<'a> {
     pub slot: &'a Slot,
     pub limits: &'a Limits,
+    /// Those that its client reads.
+    pub publications: Option<&'a Publications>,
     /// The approved and the skipped transactions.
     pub decided: &'a FxHashSet<Xid>,
 }
@@ -61,8 +64,8 @@ pub fn run(
     let now = time::coarse_uptime();
     let deadline = now + longest.max((now - began) * 4);
     let conditions = rules.limits.conditions.as_deref().map(|it| Conditions::new(&period, it));
-    Scan { period: &period, rules, tables: TableNames::new(relations), conditions }
-        .run(lookahead, deadline)
+    let tables = TableNames::new(relations, rules.publications.map(|it| (catalog, it)));
+    Scan { period: &period, rules, tables, conditions }.run(lookahead, deadline)
 }
 
 /// Whether the snapshot may show another catalog than there was at `start`.

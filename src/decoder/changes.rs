@@ -190,6 +190,11 @@ impl Decoder {
             self.schemas.iter_mut().for_each(|it| it.note_truncation(txn.xid(), &truncate.tables));
             let written = self.flow.writer.truncate(self.flow.route(context), txn, raw, &truncate);
             let written = written.map_err(|error| blame::transaction(error, txn.xid()))?;
+            if let Some(published) = &mut self.flow.published {
+                let tables = truncate.tables.iter().map(|table| &table.lineage);
+                let how = (written.is_some(), self.flow.state.is_spooled());
+                published.note_truncate((context, txn), self.flow.gate.as_ref(), tables, how)?;
+            }
             if let Some(action) = written.filter(|_| self.flow.state.is_spooled()) {
                 let scratch = MemoryContext::new(c"walgate truncation");
                 for &relation in raw

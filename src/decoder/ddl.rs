@@ -1,11 +1,13 @@
-//! What a transaction does to the catalog: its schema records, and the drops that a limit counts.
+//! What a transaction does to the catalog: its schema records, the drops that a limit counts, and what a
+//! subscription would miss.
 
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 use walgate_core::limits::Limit;
 
 use super::flow::Flow;
 use crate::format::SchemaChange;
 use crate::gate::messages;
+use crate::output::Presence;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::stages::{self, Stage};
@@ -57,6 +59,23 @@ impl Flow {
         if !drops.is_empty() && self.admit(context, txn)? {
             self.open_tally(context)?;
             drops.iter().for_each(|lineage| self.tally.add(lineage, Limit::Drops, 1));
+        }
+        Ok(())
+    }
+
+    /// For the end of a transaction that has DDL, and whose origin is kept. A subscription's stream stops at
+    /// one that would make the servers differ, once that has passed the gate.
+    pub fn check_migration(&mut self, context: Context, txn: Txn, is_streamed: bool) -> Result<()> {
+        let client = &mut self.writer.client;
+        let attend = || match client.is_due() && client.attend(context)? == Presence::Gone {
+            true => Err(Error::ClientGone),
+            false => Ok(()),
+        };
+        let Some(published) = &mut self.published else { return Ok(()) };
+        if published.note_ddl((context, txn), attend)?
+            && (is_streamed || self.admit(context, txn)? && !self.state.is_spooled())
+        {
+            self.check_tables(context, txn)?;
         }
         Ok(())
     }

@@ -168,7 +168,7 @@ impl Flow {
     }
 
     #[inline]
-    fn check_tables(&mut self, context: Context, txn: Txn) -> Result<()> {
+    pub(super) fn check_tables(&mut self, context: Context, txn: Txn) -> Result<()> {
         let gate = self.gate.as_ref();
         self.published.as_mut().map_or(Ok(()), |it| it.close((context, txn), gate))
     }

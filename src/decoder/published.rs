@@ -1,24 +1,29 @@
 //! Stops a pgoutput stream before its client would drop or misread a change with no word.
 //!
-//! A subscription drops the changes to a table that its last refresh did not list. Debezium looks up a
-//! table's key in the present catalog. A stream stops with an error, as a subscriber that waited inside a
-//! transaction would keep its locks. A slot that has never had an option is left as pgoutput would serve it.
+//! A subscription drops the changes to a table that its last refresh did not list, and is not sent the values
+//! that DDL computes. Debezium looks up a table's key in the present catalog. A stream stops with an error, as
+//! a subscriber that waited inside a transaction would keep its locks. A slot that has never had an option is left
+//! as pgoutput would serve it.
 
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use walgate_core::error::{Error, Result};
+use walgate_core::error::Result;
 use walgate_core::filter::tables::Member;
 use walgate_core::limits::Lineage;
 use walgate_core::model::{Lsn, Oid, Timestamp, Xid};
 use walgate_core::options::Options;
+use walgate_core::policy::Reason;
 use walgate_core::store::directory::SlotDirectory;
-use walgate_core::store::roster::{Need, Roster, Stop};
+use walgate_core::store::roster::{Delivery, Need, Roster, Stop};
 use walgate_core::store::state::State;
 
+use super::enrolment;
+use super::migrations::{self, Unsent, What};
+use super::stops::StopAt;
 use super::writer::local_time;
 use crate::gate::Gate;
-use crate::pg::backend::{latch, report, time, worker};
+use crate::pg::backend::{latch, report, time};
 use crate::pg::catalog::Catalog;
 use crate::pg::catalog::publications::Publications;
 use crate::pg::catalog::snapshot::Snapshot;
@@ -34,13 +39,11 @@ const LEASE: Duration = Duration::from_secs(1);
 const REFRESH_COMMITS: Duration = Duration::from_millis(500);
 const LONGEST_REFRESH: Duration = Duration::from_secs(10);
 
-const PRELOAD: &str = "With walgate in shared_preload_libraries, a refresh keeps such a table.";
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Client {
     /// A subscription whose refreshes walgate sees. Each row must be of a table in the roster.
     Followed,
-    /// Any other subscription. A late row must be of a table that is still published.
+    /// Any other subscription. Likewise, and a late row must be of a table that is still published.
     Unfollowed,
     /// A late row must be of a table whose name and key are still the same.
     Debezium,
@@ -60,8 +63,16 @@ struct Watch {
     last: Oid,
     /// The tables of the current transaction that are checked once it has passed the gate.
     written: FxHashMap<Oid, Lineage>,
-    /// The tables that have passed, and the roster's, until `lease_ends`.
+    /// The tables that have passed, until `lease_ends`.
     cleared: FxHashSet<Oid>,
+    /// The roster's tables as it was last read, each with whether it is on trial.
+    listed: FxHashMap<Oid, bool>,
+    /// Whether the roster has yet to be settled after a failover.
+    is_assumed: bool,
+    /// Whether this reader has sent a transaction with a row.
+    has_sent: bool,
+    /// What the current transaction's DDL has done that a subscriber would not get.
+    migration: Vec<Unsent>,
     lease_ends: Duration,
     awaited_refresh: Option<(u32, Timestamp)>,
     /// The publications that the subscription has left, each with the WAL's end at that time.
@@ -85,14 +96,15 @@ impl Published {
         let client = if !context.is_replication_stream() || is_for_a_copy(directory.slot()) {
             None
         } else if peer::is_subscription() {
-            let client = enrol((context, catalog), directory, &publications)?;
+            let is_followed = enrolment::enrol((context, catalog), directory, &publications)?;
+            let client = if is_followed { Client::Followed } else { Client::Unfollowed };
             // The mesh's inbox checks its own subscription.
             options.filter.nodes.relay_to.is_none().then_some(client)
         } else {
             peer::is_debezium().then_some(Client::Debezium)
         };
         let roster = if client.is_some() { Roster::read(directory)? } else { None };
-        let Roster { left, stop, .. } = roster.unwrap_or_default();
+        let Roster { left, stop, is_assumed, .. } = roster.unwrap_or_default();
         let watch = client.map(|client| Watch {
             client,
             directory: directory.clone(),
@@ -100,6 +112,10 @@ impl Published {
             last: 0,
             written: FxHashMap::default(),
             cleared: FxHashSet::default(),
+            listed: FxHashMap::default(),
+            is_assumed,
+            has_sent: false,
+            migration: vec![],
             lease_ends: Duration::ZERO,
             awaited_refresh: None,
             left,
@@ -116,6 +132,7 @@ impl Published {
             watch.last = 0;
             watch.written.clear();
             watch.unsent.clear();
+            watch.migration.clear();
         }
     }
 
@@ -131,7 +148,7 @@ impl Published {
         let (Some(watch), Some(table)) = (&mut self.watch, lineage.first()) else { return Ok(()) };
         if std::mem::replace(&mut watch.last, table.oid) == table.oid {
             Ok(())
-        } else if watch.client == Client::Followed && !is_spooled {
+        } else if watch.client != Client::Debezium && !is_spooled {
             watch.check((context, txn), gate, &self.publications, lineage)
         } else {
             watch.written.entry(table.oid).or_insert_with(|| lineage.clone());
@@ -154,19 +171,64 @@ impl Published {
         watch.check_unsent((context, txn), gate, &self.publications, table)
     }
 
+    /// For a `TRUNCATE` that has been given to pgoutput, which leaves out the tables that are not published.
+    pub fn note_truncate<'a>(
+        &mut self,
+        (context, txn): (Context, Txn),
+        gate: Option<&Gate>,
+        tables: impl Iterator<Item = &'a Lineage>,
+        (is_written, is_spooled): (bool, bool),
+    ) -> Result<()> {
+        for lineage in tables.filter(|it| !it.is_empty()) {
+            let is_sent =
+                |catalog: Catalog| self.publications.send_as(catalog, None, lineage[0].oid);
+            if self.watch.is_some()
+                && is_written
+                && historic::with_catalog(context, is_sent).is_some()
+            {
+                self.note_row((context, txn), gate, lineage, is_spooled)?;
+            } else {
+                self.note_unsent_row((context, txn), gate, lineage)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For the end of a transaction that has DDL. Returns whether a subscriber would miss some of its effect,
+    /// for which [`Self::close`] then stops the stream. `attend` keeps the client waiting.
+    pub fn note_ddl(
+        &mut self,
+        (context, txn): (Context, Txn),
+        attend: impl FnMut() -> Result<()>,
+    ) -> Result<bool> {
+        let Some(watch) = self.watch.as_mut().filter(|it| it.client != Client::Debezium) else {
+            return Ok(false);
+        };
+        watch.settle((context, txn), &self.publications)?;
+        // The catalog rows of a prepared transaction that has since been rolled back may be gone.
+        if watch.is_guarded()? && !txn.has_aborted() {
+            watch.migration = migrations::find((context, txn), &self.publications, attend)?;
+        }
+        Ok(!watch.migration.is_empty())
+    }
+
     /// For a transaction that has passed the gate, before the rest of it is sent.
     #[inline]
     pub fn close(&mut self, (context, txn): (Context, Txn), gate: Option<&Gate>) -> Result<()> {
         let Some(watch) = &mut self.watch else { return Ok(()) };
         if !watch.written.is_empty()
-            && (watch.client == Client::Followed || age(local_time(context, txn)) >= LEASE)
+            && (watch.client != Client::Debezium || age(local_time(context, txn)) >= LEASE)
         {
             for lineage in std::mem::take(&mut watch.written).values() {
                 watch.check((context, txn), gate, &self.publications, lineage)?;
             }
         }
+        if !watch.migration.is_empty() {
+            watch.check_migration((context, txn), gate)?;
+        }
+        watch.has_sent |= watch.last != 0;
         if watch.stopped_at.take_if(|xid| *xid == txn.xid()).is_some() {
-            watch.store_stop(None);
+            watch.store(|roster| roster.stop = None);
         }
         Ok(())
     }
@@ -182,43 +244,99 @@ impl Watch {
     ) -> Result<()> {
         if time::coarse_uptime() >= self.lease_ends {
             self.cleared.clear();
+            self.settle((context, txn), publications)?;
             self.load_roster()?;
             self.lease_ends = time::coarse_uptime() + LEASE;
         }
         let own = &lineage[0];
         if self.cleared.contains(&own.oid) {
             return Ok(());
+        } else if !self.is_proven(own.oid) {
+            historic::with_catalog(context, |catalog| {
+                let sent_as = publications.send_as(catalog, None, own.oid);
+                let table = lineage.iter().find(|it| Some(it.oid) == sent_as).unwrap_or(own);
+                self.check_table((context, txn, catalog), gate, publications, table)
+            })?;
         }
-        historic::with_catalog(context, |catalog| {
-            let sent_as = publications.send_as(catalog, None, own.oid);
-            let table = lineage.iter().find(|it| Some(it.oid) == sent_as).unwrap_or(own);
-            if self.client == Client::Followed && !self.cleared.contains(&table.oid) {
-                self.load_roster()?;
+        self.cleared.insert(own.oid);
+        Ok(())
+    }
+
+    fn is_proven(&self, table: Oid) -> bool {
+        self.client == Client::Followed && self.listed.get(&table) == Some(&false)
+    }
+
+    /// `table` is the one that a change is sent as.
+    fn check_table(
+        &mut self,
+        (context, txn, catalog): (Context, Txn, Catalog),
+        gate: Option<&Gate>,
+        publications: &Publications,
+        table: &Member,
+    ) -> Result<()> {
+        if self.is_proven(table.oid) || !self.is_guarded()? && self.client != Client::Unfollowed {
+            return Ok(());
+        } else if !self.listed.contains_key(&table.oid) {
+            self.load_roster()?;
+        }
+        if self.client == Client::Followed && self.listed.get(&table.oid) == Some(&true) {
+            self.note_delivery((context, txn), table.oid)?;
+        }
+        let is_listed = self.listed.contains_key(&table.oid);
+        if is_listed && (self.client == Client::Followed || age(local_time(context, txn)) < LEASE) {
+            return Ok(());
+        }
+        let present = Snapshot::of_present_catalog(catalog);
+        let is_published =
+            || publications.send_as(catalog, Some(&present), table.oid) == Some(table.oid);
+        let slot = self.directory.slot().to_owned();
+        let at = StopAt { slot: &slot, xid: txn.xid() };
+        let (need, error) = match self.client {
+            Client::Debezium if has_same_key(&present, table) => return Ok(()),
+            Client::Followed if is_published() => (Need::Refresh, at.unknown_table(&table.name)),
+            Client::Unfollowed if is_published() => {
+                if is_listed {
+                    return Ok(());
+                } else if !self.has_options || gate.is_some_and(|it| it.approves(txn.xid())) {
+                    enrolment::add_published(&present, &self.directory, publications)?;
+                    return self.load_roster();
+                }
+                (Need::Approval, at.unseen_refresh(&table.name))
             }
-            if self.cleared.contains(&table.oid) {
+            _ if !self.has_options || self.accepts((context, txn), gate, table.oid)? => {
                 return Ok(());
             }
-            let present = Snapshot::of_present_catalog(catalog);
-            let is_published =
-                || publications.send_as(catalog, Some(&present), table.oid) == Some(table.oid);
-            let is_fine = match self.client {
-                Client::Followed => false,
-                Client::Unfollowed => is_published(),
-                Client::Debezium => has_same_key(&present, table),
-            };
-            if is_fine || !self.is_guarded()? {
-                Ok(())
-            } else if self.client == Client::Followed && is_published() {
-                self.note_stop((context, txn), Need::Refresh);
-                Err(self.needs_refresh(table))
-            } else if self.accepts((context, txn), gate, table.oid)? {
-                Ok(())
-            } else {
-                self.note_stop((context, txn), Need::Approval);
-                Err(self.needs_approval(txn, table))
+            Client::Debezium => (Need::Approval, at.lost_key(&table.name)),
+            client => {
+                (Need::Approval, at.unpublished_table(&table.name, client == Client::Followed))
             }
-        })?;
-        self.cleared.insert(own.oid);
+        };
+        self.note_stop((context, txn), need);
+        Err(error)
+    }
+
+    #[cold]
+    fn check_migration(
+        &mut self,
+        (context, txn): (Context, Txn),
+        gate: Option<&Gate>,
+    ) -> Result<()> {
+        let mut all = std::mem::take(&mut self.migration);
+        let Some(gate) = gate.filter(|it| !it.skips(txn.xid())) else { return Ok(()) };
+        // A person has stopped the stream at this very point, in order to convert the subscriber's rows.
+        if gate.has_held(context.record_lsn(), Reason::HoldAfter) {
+            all.retain(|it| !matches!(it.what, What::Conversion(_)));
+        }
+        let at = StopAt { slot: self.directory.slot(), xid: txn.xid() };
+        if all.is_empty() {
+            return Ok(());
+        } else if !gate.approves(txn.xid()) {
+            self.note_stop((context, txn), Need::Values);
+            return Err(at.migration(&all));
+        } else if self.stopped_at != Some(txn.xid()) {
+            // The approval may have been meant for a limit.
+            report::warning(&at.describe(&all), Some("It is sent, since it has been approved."));
+        }
         Ok(())
     }
 
@@ -247,30 +365,19 @@ impl Watch {
             return Ok(());
         }
         self.note_stop((context, txn), Need::Publication);
-        let slot = self.directory.slot();
-        Err(Error::refusal(
-            "55000",
-            format!(
-                "slot \"{slot}\" has changes to table {} that are only in a publication that its subscription has left",
-                table.name
-            ),
-            &format!(
-                "On the subscriber, run ALTER SUBSCRIPTION ... ADD PUBLICATION for the old one, and keep it until the delay has passed. \
-                 To do without these changes, run here: SELECT walgate.approve('{slot}', {});",
-                txn.xid()
-            ),
-        ))
+        Err(StopAt { slot: self.directory.slot(), xid: txn.xid() }.left_publication(&table.name))
     }
 
     fn note_stop(&self, (context, txn): (Context, Txn), need: Need) {
         let (lsn, time) = (context.record_lsn(), local_time(context, txn));
-        self.store_stop(Some(Stop { need, xid: txn.xid(), lsn, time }));
+        let stop = Stop { need, xid: txn.xid(), lsn, time };
+        self.store(|roster| roster.note_stop(stop, |lsn| is_pending(context, lsn)));
     }
 
-    /// Only `walgate.slots` reads it, so a failure must not change what the stream does.
-    fn store_stop(&self, stop: Option<Stop>) {
+    /// For what the stream can do without, so a failure must not change what it does.
+    fn store(&self, change: impl FnOnce(&mut Roster)) {
         let stored = Roster::update(&self.directory, latch::sleep, |roster| {
-            roster.stop = stop;
+            change(roster);
             Ok(())
         });
         if let Err(error) = stored {
@@ -278,8 +385,29 @@ impl Watch {
         }
     }
 
+    fn note_delivery(&mut self, (context, txn): (Context, Txn), table: Oid) -> Result<()> {
+        let delivery = Delivery {
+            xid: txn.xid(),
+            lsn: context.record_lsn(),
+            reader: std::process::id(),
+            server_start: time::server_start(),
+        };
+        let is_first = !self.has_sent;
+        self.store(|it| {
+            it.note_delivery(table, delivery, is_first, |lsn| is_pending(context, lsn))
+        });
+        self.load_roster()
+    }
+
+    fn settle(&mut self, moment: (Context, Txn), publications: &Publications) -> Result<()> {
+        if std::mem::take(&mut self.is_assumed) && self.client != Client::Debezium {
+            enrolment::settle(moment, &self.directory, publications)?;
+        }
+        Ok(())
+    }
+
     fn load_roster(&mut self) -> Result<()> {
-        if self.client != Client::Followed {
+        if self.client == Client::Debezium {
             return Ok(());
         }
         let roster = Roster::read(&self.directory)?.unwrap_or_default();
@@ -294,7 +422,10 @@ impl Watch {
                 latch::sleep(REFRESH_COMMITS / 10);
             }
         }
-        self.cleared.extend(roster.tables.iter().map(|it| it.oid));
+        self.listed = roster.tables.iter().map(|it| (it.oid, false)).collect();
+        for trial in roster.trials {
+            self.listed.entry(trial.table).and_modify(|is_on_trial| *is_on_trial = true);
+        }
         Ok(())
     }
 
@@ -323,80 +454,11 @@ impl Watch {
             Ok(roster.accepts(table, context.record_lsn()))
         })
     }
-
-    fn needs_refresh(&self, table: &Member) -> Error {
-        Error::refusal(
-            "55000",
-            format!(
-                "the subscription of slot \"{}\" does not have table {}, and would drop its changes",
-                self.directory.slot(),
-                table.name
-            ),
-            "On the subscriber, create the table if need be, and run ALTER SUBSCRIPTION ... REFRESH PUBLICATION.",
-        )
-    }
-
-    fn needs_approval(&self, txn: Txn, Member { name, .. }: &Member) -> Error {
-        let slot = self.directory.slot();
-        let approve = format!("Then run here: SELECT walgate.approve('{slot}', {});", txn.xid());
-        if self.client == Client::Debezium {
-            return Error::refusal(
-                "55000",
-                format!(
-                    "Debezium would give no key to the changes to table {name} in slot \"{slot}\", since the table or its key has been renamed or dropped"
-                ),
-                &format!(
-                    "Name the old table and key in the connector's message.key.columns. {approve}"
-                ),
-            );
-        }
-        let advice = if self.client == Client::Unfollowed { PRELOAD } else { "" };
-        let hint = format!(
-            "On the subscriber, see that pg_subscription_rel has a row for the table, or insert one with the state 'r'. {approve} {advice}"
-        );
-        Error::refusal(
-            "55000",
-            format!(
-                "table {name} is no longer published, so the subscription of slot \"{slot}\" may drop its changes"
-            ),
-            hint.trim_end(),
-        )
-    }
 }
 
-/// Lets the subscription's refreshes find the slot. If none has been seen, it is taken to have
-/// the published tables.
-fn enrol(
-    (context, catalog): (Context, Catalog),
-    directory: &SlotDirectory,
-    publications: &Publications,
-) -> Result<Client> {
-    // A refresh has a connection of its own, which has only the libraries that the server preloads.
-    let peer = worker::has_launcher().then(peer::current);
-    let client = if peer.is_some() { Client::Followed } else { Client::Unfollowed };
-    // A refresh names the client's own publications, even if a stored option overrides them.
-    let given = context.options();
-    let asked = given.iter().find(|setting| setting.name == "publication_names");
-    let asked = Publications::parse(asked.and_then(|it| it.value.as_deref()).unwrap_or(""));
-    Roster::update(directory, latch::sleep, |roster| {
-        roster.left.retain(|&(_, until)| until >= context.restart_lsn());
-        let are_new = roster.note_publications(&asked.0, wal::end());
-        match (&roster.peer, &peer) {
-            (None, Some(peer)) => {
-                let told = roster.take_answer(peer);
-                roster.tables = told.map_or_else(|| publications.tables(catalog), Ok)?;
-            }
-            (Some(_), Some(peer)) if are_new => {
-                if let Some(told) = roster.take_answer(peer) {
-                    roster.tables = told;
-                }
-            }
-            (_, None) => roster.tables.clear(),
-            _ => {}
-        }
-        roster.peer = peer;
-        Ok(client)
-    })
+/// Whether the client has yet to confirm what was sent for the record at `lsn`.
+fn is_pending(context: Context, lsn: Lsn) -> bool {
+    lsn >= context.confirmed_lsn() && !context.starts_beyond(lsn)
 }
 
 /// The slot of a table's first copy is named `pg_SUBSCRIPTION_sync_TABLE_SYSTEM`.

@@ -129,7 +129,8 @@ impl Decoder {
         self.flow.writer.position = Some(txn.commit_lsn());
         self.flow.send_schema_changes(context, txn, &changes)?;
         self.flow.writer.position = None;
-        self.flow.count_drops(context, txn, &mut self.stage, position(context))
+        self.flow.count_drops(context, txn, &mut self.stage, position(context))?;
+        self.flow.check_migration(context, txn, false)
     }
 
     pub(super) fn last_schema_changes(

@@ -67,6 +67,9 @@ impl Decoder {
 
     /// The schema changes that no row has followed get a block of their own.
     fn send_last_block(&mut self, context: Context, txn: Txn) -> Result<()> {
+        if txn.has_ddl() {
+            self.flow.check_migration(context, txn, true)?;
+        }
         let changes =
             if txn.has_ddl() { self.last_schema_changes(context, txn, true)? } else { vec![] };
         if changes.is_empty() {

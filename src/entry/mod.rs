@@ -11,7 +11,7 @@ mod workers;
 use crate::pg::backend::{guard, node, worker};
 use crate::pg::internals::fast;
 use crate::pg::slot::{declared, settings};
-use crate::pg::{authors, guards};
+use crate::pg::{alterations, authors, guards};
 
 pgrx::pg_module_magic!();
 
@@ -27,6 +27,7 @@ pub unsafe extern "C-unwind" fn _PG_init() {
             settings::define();
             node::define_setting();
             crate::pg::backend::progress::define_setting();
+            alterations::install();
             authors::install();
             guards::install();
             refresh::install();

@@ -101,23 +101,29 @@ pub fn metric_states(call: &Call) -> Result<()> {
         // Options that cannot be read may have a gate.
         let is_bypassed = slot.is_bypassed() && has_gate(&slot).unwrap_or(true);
         let held = slot.reader_status().filter(|status| status.reason.is_some());
-        rows.push(&[
+        let stop = slot.stop();
+        let held_since = held.and_then(|status| Some(status.transaction?.1));
+        let fields = [
             Field::Literal(slot.name().as_bytes()),
             Field::Count(slot.active_pid().is_some().into()),
             metrics.is_paused.map_or(Field::Null, |is_paused| Field::Count(is_paused.into())),
             metrics.alerts.map_or(Field::Null, Field::Count),
-            Field::Float(age(held.and_then(|status| Some(status.transaction?.1)))),
+            Field::Float(age(held_since.or(stop.map(|stop| stop.time)))),
             metrics.lag_seconds.map_or(Field::Null, Field::Float),
             metrics.undoable_seconds.map_or(Field::Null, Field::Float),
             slot.retained_bytes().map_or(Field::Null, Field::Count),
             Field::Count(is_bypassed.into()),
-        ])?;
+            Field::Count(stop.is_some().into()),
+        ];
+        // The view lacks `stopped` until the extension is updated.
+        rows.push(&fields[..rows.width().min(fields.len())])?;
     }
     // A slot that `walgate.keep` asks for has its row even if it could not be created.
     if is_missing {
         let (name, none, zero) =
             (Field::Literal(SLOT.as_bytes()), Field::Count(0), Field::Float(0.0));
-        rows.push(&[name, none, none, none, zero, zero, zero, none, none])?;
+        let fields = [name, none, none, none, zero, zero, zero, none, none, none];
+        rows.push(&fields[..rows.width().min(fields.len())])?;
     }
     Ok(())
 }

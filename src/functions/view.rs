@@ -3,7 +3,6 @@
 use serde_json::{Map, Value};
 use walgate_core::error::{Error, Result};
 use walgate_core::options::{Setting, Source};
-use walgate_core::store::roster::Roster;
 use walgate_core::store::state::State;
 use walgate_core::user_text;
 
@@ -30,8 +29,7 @@ pub fn slot_states(call: &Call) -> Result<()> {
         };
         let options = state.as_ref().map(|state| as_json(&state.options, &conversion));
         let hold = slot.reader_status().filter(|status| status.reason.is_some());
-        let stop = Roster::read(slot.directory()).ok().flatten().and_then(|roster| roster.stop);
-        let stop = stop.filter(|stop| hold.is_none() && slot.is_pending(stop.lsn));
+        let stop = slot.stop();
         let held = hold.and_then(|hold| hold.transaction).or(stop.map(|it| (it.xid, it.time)));
         let reason = hold.and_then(|hold| hold.reason).map(|reason| reason.as_str());
         let reason = reason.or(stop.map(|stop| stop.need.as_str()));

@@ -292,6 +292,11 @@ impl Gate {
         self.policy.approved.contains(&xid)
     }
 
+    /// Whether the last hold with no end was for this reason, at the record at `lsn`.
+    pub fn has_held(&self, lsn: Lsn, reason: Reason) -> bool {
+        self.logged == Some((lsn, reason))
+    }
+
     /// For the end of the stream.
     pub fn settle(&mut self, confirmed: Lsn) -> Result<()> {
         self.window.settle(confirmed)

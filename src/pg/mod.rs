@@ -27,5 +27,6 @@ pub mod xlog;
 pub mod mesh;
 pub mod slot;
 
+pub mod alterations;
 pub mod authors;
 pub mod call;

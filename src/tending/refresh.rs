@@ -70,8 +70,7 @@ pub fn answer(catalog: Catalog, query: &[u8], columns: usize) -> Result<Option<V
             roster.refresh = Some((std::process::id(), time::now()));
         }
         let kept = still_needed(catalog, slot, roster, &published)?;
-        roster.tables = [&published[..], &kept].concat();
-        roster.answers.clear();
+        roster.note_refresh([&published[..], &kept].concat(), |lsn| slot.is_pending(lsn));
         Ok((kept, None))
     })?;
     if let Some(name) = rejoined {

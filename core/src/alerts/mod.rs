@@ -1,6 +1,6 @@
 //! Looking ahead in the WAL for the transactions that a limit will hold.
 //!
-//! This goes by the raw WAL records, and knows nothing of filters or publications. It judges each
+//! This goes by the raw WAL records, and knows nothing of filters. It judges each
 //! commit with the gate's own limits and a copy of its window.
 
 mod list;

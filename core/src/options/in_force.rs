@@ -89,13 +89,19 @@ impl OptionsInForce {
         self.slot_settings().any(|setting| setting.is_named("keep"))
     }
 
-    /// The settings of the row limits and their window.
+    pub fn publication_names(&self) -> Option<&Setting> {
+        self.settings().find(|setting| setting.is_named("publication_names"))
+    }
+
+    /// The settings of the row limits and their window, and of the publications whose tables they count.
     pub fn limit_settings(&self) -> Vec<Setting> {
-        self.settings().filter(|setting| setting.is_limit()).cloned().collect()
+        let limits = self.settings().filter(|setting| setting.is_limit());
+        limits.chain(self.publication_names()).cloned().collect()
     }
 
     pub fn limits(&self, literals: &dyn Literals) -> Result<Limits> {
-        Ok(Options::parse(self.limit_settings().iter(), literals)?.gate.limits)
+        let limits = self.settings().filter(|setting| setting.is_limit());
+        Ok(Options::parse(limits, literals)?.gate.limits)
     }
 }
 

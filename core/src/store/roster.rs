@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::directory::SlotDirectory;
@@ -35,6 +36,7 @@ pub enum Need {
     Refresh,
     Approval,
     Publication,
+    Values,
 }
 
 impl Need {
@@ -43,6 +45,7 @@ impl Need {
             Self::Refresh => "needs-refresh",
             Self::Approval => "needs-approval",
             Self::Publication => "needs-publication",
+            Self::Values => "needs-values",
         }
     }
 }
@@ -56,11 +59,30 @@ pub struct Stop {
     pub time: Timestamp,
 }
 
+/// A table that a refresh has added. The refresh may have failed, which the publisher is not told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub table: Oid,
+    /// The first transaction with a change to it.
+    pub sent: Option<Delivery>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub xid: Xid,
+    pub lsn: Lsn,
+    pub reader: u32,
+    pub server_start: Timestamp,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Roster {
     /// The subscription that last read the slot. `None` while its refreshes are not followed.
     pub peer: Option<Peer>,
     pub tables: Vec<Entry>,
+    /// Whether those are only what was published when a promoted server first served it.
+    pub is_assumed: bool,
+    pub trials: Vec<Trial>,
     /// The publications that the subscription last read with.
     pub publications: Vec<Vec<u8>>,
     /// Those that it has left, each with the WAL's end at that time.
@@ -117,6 +139,52 @@ impl Roster {
     pub fn take_answer(&mut self, peer: &Peer) -> Option<Vec<Entry>> {
         let mut answers = std::mem::take(&mut self.answers).into_iter();
         answers.find(|(asker, _)| asker == peer).map(|(_, tables)| tables)
+    }
+
+    pub fn add(&mut self, tables: Vec<Entry>) {
+        let known = FxHashSet::from_iter(self.tables.iter().map(|it| it.oid));
+        self.tables.extend(tables.into_iter().filter(|it| !known.contains(&it.oid)));
+    }
+
+    /// For a refresh that leaves the subscription with these tables, if it succeeds.
+    pub fn note_refresh(&mut self, tables: Vec<Entry>, is_pending: impl Fn(Lsn) -> bool) {
+        self.trials.retain(|it| it.sent.is_none_or(|sent| is_pending(sent.lsn)));
+        let mut proven = FxHashSet::from_iter(self.tables.iter().map(|it| it.oid));
+        self.trials.iter().for_each(|it| _ = proven.remove(&it.table));
+        let unproven = tables.iter().filter(|it| !proven.contains(&it.oid));
+        self.trials = unproven.map(|it| Trial { table: it.oid, sent: None }).collect();
+        (self.tables, self.is_assumed) = (tables, false);
+        self.answers.clear();
+    }
+
+    /// For a change to `table` that is being sent. `is_first` says that its reader has sent no other
+    /// transaction's.
+    ///
+    /// A refresh fails if the subscriber lacks a table. It then also fails at that table's first change, and
+    /// asks for that again. Once the table is there it would drop the change, so the refresh must be repeated.
+    pub fn note_delivery(
+        &mut self,
+        table: Oid,
+        delivery: Delivery,
+        is_first: bool,
+        is_pending: impl Fn(Lsn) -> bool,
+    ) {
+        self.trials.retain(|it| it.sent.is_none_or(|sent| is_pending(sent.lsn)));
+        let Some(trial) = self.trials.iter_mut().find(|it| it.table == table) else { return };
+        match trial.sent {
+            Some(sent) if sent.xid != delivery.xid || sent.reader == delivery.reader => {}
+            Some(sent) if is_first && sent.server_start == delivery.server_start => {
+                let unproven = FxHashSet::from_iter(self.trials.drain(..).map(|it| it.table));
+                self.tables.retain(|it| !unproven.contains(&it.oid));
+            }
+            _ => trial.sent = Some(delivery),
+        }
+    }
+
+    /// A connection that walgate itself ends shows nothing about a refresh.
+    pub fn note_stop(&mut self, stop: Stop, is_pending: impl Fn(Lsn) -> bool) {
+        self.stop = Some(stop);
+        self.trials.iter_mut().for_each(|it| _ = it.sent.take_if(|sent| is_pending(sent.lsn)));
     }
 
     pub fn accepts(&self, table: Oid, commit: Lsn) -> bool {

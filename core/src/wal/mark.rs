@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
-use crate::model::Xid;
+use crate::model::{Oid, Xid};
 use crate::note::{Author, Note};
 
 /// Tells these records from those of other extensions.
@@ -20,6 +20,29 @@ const AUTHOR_PREFIX: &[u8] = b"walgate\x01";
 pub enum Mark {
     /// The transaction reverses these.
     Undoes(Vec<Xid>),
+    /// An `ALTER TABLE` has done these.
+    Alters(Vec<Alteration>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Alteration {
+    pub table: Oid,
+    /// The column's.
+    pub position: usize,
+    pub how: Altered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Altered {
+    /// The column was added to a table that had no rows.
+    AddedToEmpty,
+    /// Its type was set, and its values were at most cast.
+    Cast,
+    /// A `USING` clause computed its values, with only immutable functions.
+    Immutable,
+    /// Likewise, but the statement has a clause with another function.
+    Mutable,
 }
 
 impl Mark {

@@ -302,6 +302,13 @@ impl<'a> Generator<'a> {
         self.record_step();
     }
 
+    /// Takes a step after which a standby that has been promoted is the server.
+    pub fn move_to(&mut self, promoted: &'a Cluster) {
+        self.note("a failover");
+        (self.cluster, self.db) = (promoted, promoted.connect());
+        self.record_step();
+    }
+
     fn unlogged_tables(&self) -> Vec<Table> {
         self.snapshot().catalog.tables.iter().filter(|table| table.is_unlogged).cloned().collect()
     }

@@ -59,3 +59,8 @@ pub fn write_iso(out: &mut Buffer, time: Timestamp) {
     // SAFETY: the result is a string in a static buffer, copied at once.
     out.extend(unsafe { CStr::from_ptr(pg_sys::timestamptz_to_str(time.0)) }.to_bytes());
 }
+
+pub fn server_start() -> Timestamp {
+    // SAFETY: the postmaster sets it before it starts any backend.
+    Timestamp(unsafe { pg_sys::PgStartTime })
+}

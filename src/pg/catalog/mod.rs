@@ -9,6 +9,7 @@ pub mod databases;
 mod defaults;
 mod dependents;
 pub mod derivations;
+mod fills;
 pub mod invalidation;
 mod keys;
 mod new_files;

@@ -10,13 +10,17 @@ use walgate_core::user_text;
 
 use super::oids;
 use super::scan::scan_rows;
+use super::schema::Class;
 use super::snapshot::Snapshot;
+use super::tables::{CLASSES_BY_OID, INHERITS};
 use super::token::Catalog;
 use crate::pg::backend::list;
 use crate::pg::backend::strings::{c_string, copied, name_bytes, quote_literal};
 
 /// `pg_publication_rel.prqual`, which came with PostgreSQL 15.
 const ROW_FILTER: i32 = 4;
+/// `pg_publication_rel.prattrs`, likewise.
+const COLUMN_LIST: i32 = 5;
 
 /// `pg_publication_rel` and `pg_publication_namespace`, each by what is published and by publication.
 const TABLES: (Oid, Oid) =
@@ -58,38 +62,106 @@ impl Publications {
         {
             lineage.push(parent);
         }
-        let mut publications = vec![];
+        let level = |(publication, has_all, is_via_root)| {
+            let top =
+                lineage.iter().rposition(|it| has_all || lists(catalog, raw, publication, it));
+            top.map(|top| if is_via_root { top } else { 0 })
+        };
+        self.rows(catalog, raw).into_iter().filter_map(level).max().map(|level| lineage[level].oid)
+    }
+
+    /// Whether one of them may have had the table at any time since a slot's `catalog_xmin`.
+    pub fn may_have_had(&self, catalog: Catalog, table: Oid) -> bool {
+        let any = &raw mut pg_sys::SnapshotAnyData;
+        let mut family = vec![table];
+        let mut versions = vec![];
+        let mut next = 0;
+        while let Some(&member) = family.get(next) {
+            let known = versions.len();
+            // SAFETY: both keys are the table's oid, and a row of pg_inherits starts with a child and its parent.
+            unsafe {
+                catalog.scan_as_of(any, CLASSES_BY_OID, member.into(), |it| {
+                    versions.push(Class::of(it))
+                });
+                // A publication has a table's partitions, but lists each of its other children.
+                if versions[known..].iter().any(|it| it.is_partition) {
+                    catalog.scan_as_of(any, INHERITS, member.into(), |&[_, parent]: &[Oid; 2]| {
+                        family.extend((!family.contains(&parent)).then_some(parent))
+                    });
+                }
+            }
+            next += 1;
+        }
+        let has = |(publication, has_all, _)| {
+            has_all || versions.iter().any(|it| lists(catalog, any, publication, it))
+        };
+        versions.is_empty() || self.rows(catalog, any).into_iter().any(has)
+    }
+
+    /// The names of the table's published columns, unless all are. pgoutput refuses lists that differ.
+    pub fn column_list(&self, catalog: Catalog, table: Oid) -> Option<Vec<Vec<u8>>> {
+        if pg_sys::PG_MAJORVERSION_NUM < 15 {
+            return None;
+        }
+        let (usual, lock) = (ptr::null_mut(), pg_sys::AccessShareLock as i32);
+        let mut numbers = vec![];
+        for (publication, has_all, _) in self.rows(catalog, usual) {
+            let mut list = None;
+            // SAFETY: these are the two columns of that index, and a column list is a vector of numbers.
+            unsafe {
+                let relation = pg_sys::table_open(TABLES.0.into(), lock);
+                catalog.scan_by_oids(usual, TABLES, [(3, table), (2, publication)], |tuple| {
+                    let mut is_null = false;
+                    let value =
+                        pg_sys::heap_getattr(tuple, COLUMN_LIST, (*relation).rd_att, &mut is_null);
+                    list = Some((!is_null).then(|| {
+                        let vector = pg_sys::pg_detoast_datum(value.cast_mut_ptr());
+                        let vector = &*vector.cast::<pg_sys::int2vector>();
+                        vector.values.as_slice(vector.dim1 as usize).to_vec()
+                    }));
+                });
+                pg_sys::table_close(relation, lock);
+            }
+            if has_all || list == Some(None) {
+                return None;
+            }
+            numbers.extend(list.into_iter().flatten().flatten());
+        }
+        let columns = catalog.columns(table).into_iter().filter(|it| numbers.contains(&it.0));
+        (!numbers.is_empty()).then(|| columns.map(|it| it.1).collect())
+    }
+
+    /// Each one's oid, whether it has all tables, and whether it sends partitions as their root. `snapshot`
+    /// is null or valid.
+    fn rows(&self, _: Catalog, snapshot: pg_sys::Snapshot) -> Vec<(Oid, bool, bool)> {
+        let mut found = vec![];
         let visit = |tuple: &mut pg_sys::HeapTupleData| {
             // SAFETY: the rows are those of pg_publication.
             let row = unsafe {
                 &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_publication>(tuple)
             };
             if self.0.iter().any(|name| name == name_bytes(&row.pubname)) {
-                publications.push((row.oid.to_u32(), row.puballtables, row.pubviaroot));
+                found.push((row.oid.to_u32(), row.puballtables, row.pubviaroot));
             }
         };
-        // SAFETY: there is no key, and the snapshot is null or registered.
-        unsafe { scan_rows(raw, pg_sys::PublicationRelationId.to_u32(), None, &mut [], visit) };
-        let lists = |index, member: Oid, publication: Oid| {
-            let mut is_found = false;
-            // SAFETY: in both catalogs these are the two columns of that index.
-            unsafe {
-                catalog
-                    .scan_by_oids(raw, index, [(3, member), (2, publication)], |_| is_found = true)
-            };
-            is_found
+        // SAFETY: there is no key.
+        unsafe {
+            scan_rows(snapshot, pg_sys::PublicationRelationId.to_u32(), None, &mut [], visit)
         };
-        let level = |(publication, has_all, is_via_root)| {
-            let top = lineage.iter().rposition(|it| {
-                has_all
-                    || lists(TABLES, it.oid, publication)
-                    || (pg_sys::PG_MAJORVERSION_NUM >= 15
-                        && lists(SCHEMAS, it.namespace, publication))
-            });
-            top.map(|top| if is_via_root { top } else { 0 })
-        };
-        publications.into_iter().filter_map(level).max().map(|level| lineage[level].oid)
+        found
     }
+}
+
+/// Whether a publication names the table or its schema. `snapshot` is null or valid.
+fn lists(catalog: Catalog, snapshot: pg_sys::Snapshot, publication: Oid, table: &Class) -> bool {
+    let has = |index, member: Oid| {
+        let mut is_found = false;
+        let keys = [(3, member), (2, publication)];
+        // SAFETY: in both catalogs these are the two columns of that index.
+        unsafe { catalog.scan_by_oids(snapshot, index, keys, |_| is_found = true) };
+        is_found
+    };
+    has(TABLES, table.oid) || (pg_sys::PG_MAJORVERSION_NUM >= 15 && has(SCHEMAS, table.namespace))
 }
 
 impl Catalog<'_> {

@@ -22,9 +22,20 @@ use crate::pg::backend::strings::{c_string, copied, name_bytes};
 pub(super) const INDEXES: Index =
     Index::by_oid(pg_sys::IndexRelationId.to_u32(), pg_sys::IndexIndrelidIndexId, 2);
 /// `pg_attrdef`, by table and column.
-const DEFAULTS: Index = Index::by_oid(oids::AttrDefaultRelationId, oids::AttrDefaultIndexId, 2);
+pub(super) const DEFAULTS: Index =
+    Index::by_oid(oids::AttrDefaultRelationId, oids::AttrDefaultIndexId, 2);
 /// Where the elements start in an array of one dimension with no nulls.
 const ARRAY_HEADER: usize = 24;
+
+/// The start of a row of `pg_attrdef`, up to its expression.
+#[repr(C)]
+pub(super) struct AttrDefault {
+    pub oid: Oid,
+    _table: Oid,
+    pub number: i16,
+}
+/// The number of that expression's column.
+pub(super) const ADBIN: i32 = 4;
 
 /// What a row of `pg_class` says.
 #[derive(Clone, PartialEq, Eq)]
@@ -225,14 +236,6 @@ impl Catalog<'_> {
     }
 
     fn add_defaults(self, schema: &mut TableSchema) {
-        /// The start of a row of `pg_attrdef`, up to its expression.
-        #[repr(C)]
-        struct AttrDefault {
-            _oid: Oid,
-            _table: Oid,
-            number: i16,
-        }
-        const ADBIN: i32 = 4;
         if !schema.columns.iter().any(|column| column.has_default) {
             return;
         }

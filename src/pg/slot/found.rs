@@ -8,6 +8,7 @@ use walgate_core::model::{Lsn, Oid, STOOD_IN_FOR, Xid};
 use walgate_core::options::{Declared, OptionsInForce, Setting};
 use walgate_core::retention::settings::{KEEP, SLOT, parse_keep};
 use walgate_core::store::directory::{self, SlotDirectory};
+use walgate_core::store::roster::{Roster, Stop};
 use walgate_core::store::state::{State, Writer};
 use walgate_core::store::status::Status;
 use walgate_core::store::unflushed::DECLARED_OPTIONS;
@@ -253,6 +254,13 @@ impl Slot {
     pub fn reader_status(&self) -> Option<Status> {
         let reader = self.reader()?;
         Status::read(&self.directory).filter(|status| status.pid == Some(reader))
+    }
+
+    /// Where its stream has ended with an error that needs a person, unless a reader holds elsewhere.
+    pub fn stop(&self) -> Option<Stop> {
+        let stop = Roster::read(&self.directory).ok()??.stop?;
+        let holds = self.reader_status().is_some_and(|it| it.reason.is_some());
+        (!holds && self.is_pending(stop.lsn)).then_some(stop)
     }
 
     pub fn restart_lsn(&self) -> Lsn {

@@ -32,7 +32,8 @@ fn with_no_options_the_bytes_are_those_of_the_real_one() {
 
 #[test]
 fn a_running_subscription_gains_and_loses_the_gate_with_no_copy_and_no_gap() {
-    let (shop, replica) = (Cluster::start(), Cluster::start());
+    let shop = Cluster::with(&[("shared_preload_libraries", "walgate")]);
+    let replica = Cluster::start();
     let table = "CREATE TABLE orders (id int PRIMARY KEY); CREATE TABLE later (id int PRIMARY KEY)";
     shop.exec(&format!(
         "{table}; INSERT INTO orders VALUES (1); CREATE PUBLICATION p FOR TABLE orders"

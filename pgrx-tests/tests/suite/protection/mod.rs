@@ -5,7 +5,7 @@ mod dead_rows;
 mod dropped_files;
 mod guards;
 mod preserve;
-mod rules;
+pub mod rules;
 mod setting;
 mod view;
 mod workers;

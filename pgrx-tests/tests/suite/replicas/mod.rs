@@ -10,6 +10,7 @@ pub mod pair;
 mod refreshes;
 mod routed;
 mod switching;
+mod values;
 
 use std::time::Instant;
 

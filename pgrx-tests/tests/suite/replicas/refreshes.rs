@@ -1,9 +1,10 @@
 //! A client never drops or misreads a change in silence because the catalog has moved on.
 
-use walgate_tests::{Cluster, Event, Lsn, Replication};
+use walgate_tests::{Cluster, Event, Lsn, Replication, wait_until};
 
 use super::pair::{Pair, SUBSCRIBED, WITH};
 use super::{wait_for_holds, wait_for_rows};
+use crate::protection::rules::fires;
 
 const TABLES: &str = "
     CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
@@ -203,17 +204,82 @@ fn with_no_preloading_the_stream_stops_at_a_table_that_a_refresh_may_have_forgot
 }
 
 #[test]
+fn with_no_preloading_a_new_table_stops_the_stream_until_an_approval() {
+    let pair = Pair::with(&[], TABLES, "FOR ALL TABLES");
+    pair.on_both(&format!("{NEW_PARTITION}; CREATE TABLE other (id int)"));
+    pair.shop.exec("INSERT INTO t VALUES (4)");
+    pair.shop.exec("INSERT INTO other VALUES (5)");
+    pair.delay("0");
+    wait_for_rows(&pair.shop, REASON, "needs-approval");
+    pair.subscription.alter(REFRESH_WITH_NO_COPY);
+    pair.approve_as_hinted("table \"public.t4\" is newly published");
+    wait_for_rows(&pair.replica, "TABLE t UNION ALL TABLE other", "4 5");
+}
+
+#[test]
+fn a_refresh_that_has_failed_is_asked_for_again() {
+    let pair = Pair::start(TABLES, "FOR ALL TABLES");
+    pair.shop.exec(&format!("{NEW_PARTITION}; INSERT INTO t VALUES (4)"));
+    pair.replica.error(&format!("ALTER SUBSCRIPTION delayed {REFRESH_WITH_NO_COPY}"));
+    pair.delay("0");
+    wait_for_rows(&pair.shop, REASON, "needs-refresh");
+    pair.replica.exec(NEW_PARTITION);
+    pair.subscription.alter(REFRESH_WITH_NO_COPY);
+    wait_for_rows(&pair.replica, IDS, "4");
+    wait_for_rows(&pair.shop, REASON, "none");
+}
+
+#[test]
+fn a_lone_truncate_of_a_new_table_stops_the_stream() {
+    let pair = Pair::start(TABLES, PUBLISHED);
+    pair.on_both("CREATE TABLE private (id int); CREATE TABLE late AS SELECT 1 AS id");
+    pair.shop.exec("TRUNCATE private, t1");
+    pair.shop.exec("ALTER PUBLICATION shop ADD TABLE late");
+    pair.shop.exec("TRUNCATE late");
+    pair.delay("0");
+    pair.shop.wait_for_log("does not have table \"public.late\"");
+    assert!(fires(&pair.shop, "WalgateStopped"));
+    assert_eq!(pair.shop.value("SELECT held_seconds > 0 FROM walgate.metrics"), "t");
+    pair.subscription.alter(REFRESH_WITH_NO_COPY);
+    wait_for_rows(&pair.replica, "SELECT count(*) FROM late", "0");
+    wait_until("the alert's end", || !fires(&pair.shop, "WalgateStopped"));
+}
+
+#[test]
+fn after_a_failover_a_table_that_is_newer_than_the_slot_needs_a_refresh() {
+    let pair = Pair::start(TABLES, "FOR ALL TABLES");
+    pair.shop.exec("INSERT INTO t VALUES (1)");
+    pair.on_both(NEW_PARTITION);
+    pair.shop.exec("INSERT INTO t VALUES (4)");
+    pair.subscription.alter("DISABLE");
+    pair.shop.restart_and_promote();
+    // A standby's copy of the slot has no such file.
+    std::fs::remove_file(pair.shop.data_dir().join("pg_replslot/delayed/walgate.roster")).unwrap();
+    pair.subscription.alter("ENABLE");
+    pair.delay("0");
+    wait_for_rows(&pair.shop, REASON, "needs-refresh");
+    pair.subscription.alter(REFRESH_WITH_NO_COPY);
+    wait_for_rows(&pair.replica, IDS, "1 4");
+}
+
+#[test]
 fn hold_drops_counts_only_published_tables() {
     let tables =
         format!("{TABLES}; CREATE TABLE private (a int); CREATE TABLE heir () INHERITS (\"o'dd\")");
     let pair = Pair::start(&tables, "FOR TABLE t, ONLY \"o'dd\"");
-    pair.shop.exec("SELECT walgate.configure('delayed', 'hold-drops', 'on', 'delay', '0')");
+    pair.shop.exec("SELECT walgate.configure('delayed', 'hold-drops', 'on')");
     pair.shop.exec("ALTER TABLE private DROP a; DROP TABLE private, heir");
+    assert_eq!(pair.shop.value("SELECT count(*) FROM walgate.alerts"), "0");
+    pair.delay("0");
     pair.shop.exec("INSERT INTO t VALUES (1)");
     wait_for_rows(&pair.replica, IDS, "1");
     let xid = pair.shop.connect().transaction("DROP TABLE t1");
     wait_for_holds(&pair.shop, 1);
     assert_eq!(pair.shop.value("SELECT held_xid FROM walgate.slots"), xid.to_string());
+    pair.shop.exec("DROP TABLE \"o'dd\"");
+    let alerts =
+        pair.shop.connect().column("SELECT relation FROM walgate.alerts ORDER BY commit_time");
+    assert_eq!(alerts, ["public.t1", "public.\"o'dd\""]);
 }
 
 /// The kinds of the next commit's messages, or the error that comes in its place.

@@ -1,0 +1,161 @@
+//! Finds the DDL that changes a published table's values with no change that a subscription is sent.
+
+use std::collections::BTreeSet;
+
+use walgate_core::error::Result;
+use walgate_core::model::{Oid, TableName, Xid};
+use walgate_core::schema::TableSchema;
+use walgate_core::wal::mark::{Alteration, Altered, Mark};
+use walgate_core::wal::record::Record;
+
+use crate::pg::backend::worker;
+use crate::pg::catalog::Catalog;
+use crate::pg::catalog::publications::Publications;
+use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
+use crate::pg::internals::required::stages::{self, Stage, Staged};
+use crate::wal::Reader;
+
+/// What a subscriber would not get.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Unsent {
+    /// The top-level table, for a partition's column.
+    pub table: TableName,
+    pub what: What,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum What {
+    /// The writes to a table that has been made unlogged.
+    Writes,
+    /// The values of this column, for which the same statement may give others there.
+    Values(Vec<u8>),
+    /// A conversion of this column, which gives the same values only at this point of the stream.
+    Conversion(Vec<u8>),
+}
+
+/// A column that the catalog alone does not clear.
+struct Doubt {
+    table: Oid,
+    root: TableName,
+    position: usize,
+    name: Vec<u8>,
+    has_mutable_fill: bool,
+    /// Whether a rewrite may have converted it to the type that it had, as only a `USING` clause does.
+    keeps_type: bool,
+}
+
+/// For the end of a transaction that has DDL. `attend` keeps the client waiting.
+pub fn find(
+    (context, txn): (Context, Txn),
+    publications: &Publications,
+    attend: impl FnMut() -> Result<()>,
+) -> Result<Vec<Unsent>> {
+    let xids = txn.xids();
+    let relations = BTreeSet::from_iter(txn.invalidated_relations());
+    let (mut found, mut doubts) = (vec![], vec![]);
+    let (earlier, rewritten) = stages::at(context, &xids, Stage::Before, |Staged { catalog }| {
+        let mut earlier = vec![];
+        for &table in &relations {
+            if catalog.class(table).is_none() {
+                earlier.push((table, None));
+            } else if let Some(old) = catalog.streamed_schema(table).filter(|it| it.file.is_some())
+                && publications.send_as(catalog, None, table).is_some()
+            {
+                if catalog.was_unlogged_by(&xids, table) {
+                    found.push(Unsent { table: old.name.clone(), what: What::Writes });
+                }
+                earlier.push((table, Some(old)));
+            }
+        }
+        (earlier, BTreeSet::from_iter(relations.iter().filter_map(|&it| catalog.copied_table(it))))
+    });
+    stages::at(context, &xids, Stage::After, |staged| {
+        for (table, old) in &earlier {
+            let Some(new) = staged.catalog.streamed_schema(*table) else { continue };
+            let change = (old.as_ref(), &new, rewritten.contains(table));
+            doubts.extend(doubts_of(staged, change, publications, &xids));
+        }
+    });
+    if doubts.is_empty() {
+        return Ok(found);
+    }
+    let mut marked = alterations(txn, &xids, attend)?;
+    marked.sort_by_key(|it| it.table);
+    // Only a session that has loaded walgate writes marks.
+    let has_marks = !marked.is_empty() || worker::has_launcher();
+    for doubt in doubts {
+        let own = marked[marked.partition_point(|it| it.table < doubt.table)..].iter();
+        let own = own.take_while(|it| it.table == doubt.table);
+        let was = |how| own.clone().any(|it| (it.position, it.how) == (doubt.position, how));
+        let what = if was(Altered::Mutable) || doubt.has_mutable_fill && !was(Altered::AddedToEmpty)
+        {
+            What::Values(doubt.name)
+        } else if was(Altered::Immutable) || doubt.keeps_type && !has_marks {
+            What::Conversion(doubt.name)
+        } else {
+            continue;
+        };
+        let unsent = Unsent { table: doubt.root, what };
+        found.extend((!found.contains(&unsent)).then_some(unsent));
+    }
+    Ok(found)
+}
+
+/// `old` is `None` for a table that the transaction has created.
+fn doubts_of(
+    staged @ Staged { catalog }: Staged,
+    (old, new, is_rewritten): (Option<&TableSchema>, &TableSchema, bool),
+    publications: &Publications,
+    xids: &[Xid],
+) -> Vec<Doubt> {
+    let count = old.map(|it| it.columns.len());
+    let count = count.or_else(|| catalog.first_column_count(new.oid, xids)).unwrap_or_default();
+    if new.file.is_none() || (count == new.columns.len() && !is_rewritten) {
+        return vec![];
+    }
+    let Some(sent_as) = publications.send_as(catalog, None, new.oid) else { return vec![] };
+    let listed = publications.column_list(catalog, sent_as);
+    let retyped = if is_rewritten { catalog.retyped_columns(new.oid, xids) } else { vec![] };
+    let doubt = |position: usize| {
+        let column = &new.columns[position];
+        // A subscriber computes its generated columns itself.
+        if column.is_generated || listed.as_ref().is_some_and(|it| !it.contains(&column.name)) {
+            return None;
+        }
+        let is_mutable = |it: Catalog| it.has_mutable_fill(new, position, is_rewritten, xids);
+        let may_be_filled = position >= count && (is_rewritten || column.missing.is_some());
+        let has_mutable_fill = may_be_filled && staged.with_caches(is_mutable);
+        let is_retyped = retyped.contains(&position);
+        let earlier = old.and_then(|it| it.columns.get(position));
+        (has_mutable_fill || is_retyped).then(|| Doubt {
+            table: new.oid,
+            root: catalog.table_name(new.root).unwrap_or_else(|| new.name.clone()),
+            position,
+            name: column.name.clone(),
+            has_mutable_fill,
+            keeps_type: is_retyped && earlier.is_some_and(|it| it.ty == column.ty),
+        })
+    };
+    new.stored_columns().filter_map(doubt).collect()
+}
+
+/// The server gives a plugin no mark, so this reads the transaction's WAL again.
+fn alterations(
+    txn: Txn,
+    xids: &[Xid],
+    mut attend: impl FnMut() -> Result<()>,
+) -> Result<Vec<Alteration>> {
+    let mut reader = Reader::new(txn.first_lsn())?;
+    let mut found = vec![];
+    while let Some(wal) = reader.read()?.filter(|it| it.lsn < txn.commit_lsn()) {
+        if let Record::Mark(content) = wal.record
+            && xids.contains(&wal.xid)
+            && let Some(Mark::Alters(all)) = Mark::parse(content)
+        {
+            found.extend(all);
+        }
+        attend()?;
+    }
+    Ok(found)
+}
