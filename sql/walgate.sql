@@ -167,66 +167,75 @@ CREATE FUNCTION walgate.accidents(since timestamptz DEFAULT NULL, until timestam
         rank bigint, xids xid[], first_commit timestamptz, last_commit timestamptz, changes jsonb,
         role text, application_name text, client_addr inet, statement text, is_rescue boolean, undone_by xid
     )
-    LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off AS $$
-WITH entries AS MATERIALIZED (
-    SELECT ordinality AS n, xid::text::bigint AS id, commit_time, relation, inserts, updates, deletes, ddl,
-           role, application_name, client_addr, statement, undoes IS NOT NULL AS is_rescue, undone_by::text::bigint,
-           xid IS DISTINCT FROM lag(xid) OVER () AS is_first,
-           (deletes * 2 + updates)::float8 + inserts::float8 / 1000 AS row_harm,
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off SET enable_nestloop = off SET work_mem = '32MB' AS $$
+WITH partitions AS (
+    SELECT format('%I.%I', nspname, relname) COLLATE "default" AS relation, pg_partition_root(pg_class.oid)::oid::text AS root
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relispartition
+), numbered AS (
+    SELECT *, xid IS DISTINCT FROM lag(xid) OVER () AS is_first FROM walgate.log(since, until, tables) WITH ORDINALITY
+), entries AS MATERIALIZED (
+    -- Hashes stand for who did it and for what was done to which table, since they are far quicker to sort.
+    SELECT ordinality AS n, xid, commit_time, relation, inserts, updates, deletes, ddl, role, application_name, client_addr, statement,
+           undoes IS NOT NULL AS is_rescue, undone_by::text::bigint,
+           hashtextextended(coalesce(role, ''), hashtextextended(coalesce(application_name, ''), coalesce(undone_by::text::bigint, 0))) AS author,
+           hashtextextended(coalesce(root, relation, '') || coalesce(ddl, ''),
+                            (inserts > 0)::int + (updates > 0)::int * 2 + (deletes > 0)::int * 4) AS part,
+           is_first AND deletes > 0 AND inserts + updates = 0 AS is_first_delete,
+           deletes * 2 + updates + inserts::float8 / 1000 AS row_harm,
            CASE WHEN ddl IS NULL THEN 0
                 WHEN ddl = 'drop' AND relation ~ '^[a-z ]+ ' THEN 500
                 WHEN ddl IN ('drop', 'truncate', 'drop column') THEN 10000
                 WHEN ddl = 'rewrite' THEN 100
                 WHEN ddl = 'alter' THEN 0.5
                 ELSE 0.01 END::float8 AS ddl_harm
-    FROM walgate.log(since, until, tables) WITH ORDINALITY
-    WHERE (relation IN ('extension walgate', 'schema walgate') AND ddl = 'create') IS NOT TRUE
-), partitions AS (
-    SELECT format('%I.%I', nspname, relname) COLLATE "default" AS relation, pg_partition_root(pg_class.oid)::oid::text AS root
-    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE relispartition
-), transactions AS (
-    -- A shape is what was done to which tables. After a delete, the rest varies with its cascades.
-    SELECT id, min(n) AS n, min(commit_time) AS commit_time, bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by,
-           sum(row_harm) AS row_harm, sum(ddl_harm) AS ddl_harm, max(ddl) FILTER (WHERE ddl_harm >= 500) AS loss,
-           concat_ws(' ', quote_nullable(min(role)), quote_nullable(min(application_name)), min(undone_by)) COLLATE "C" AS author,
-           coalesce(min(part) FILTER (WHERE is_first AND deletes > 0 AND inserts + updates = 0), string_agg(DISTINCT part, ' ')) AS shape
-    FROM entries LEFT JOIN partitions USING (relation),
-         concat(coalesce(root, relation) COLLATE "C", inserts > 0, updates > 0, deletes > 0, ddl) AS part
-    GROUP BY id
+    FROM numbered LEFT JOIN partitions USING (relation)
+    WHERE (ddl = 'create' AND relation IN ('extension walgate', 'schema walgate')) IS NOT TRUE
+), transactions AS MATERIALIZED (
+    -- After a delete, the rest of what a transaction does varies with its cascades.
+    SELECT xid, min(n) AS n, min(commit_time) AS commit_time, sum(row_harm) AS row_harm, sum(ddl_harm) AS ddl_harm,
+           min(author) # coalesce(min(part) FILTER (WHERE is_first_delete), sum(part >> 20)::bigint) AS shape,
+           min(author) # hashtextextended(max(ddl) FILTER (WHERE ddl_harm >= 500), 0) AS loss, bool_or(is_rescue) AS is_rescue
+    FROM entries GROUP BY xid
+), repeats AS (
+    SELECT shape, count(*)::float8 AS repeats FROM transactions WHERE ddl_harm > 0 GROUP BY shape
 ), kinds AS (
     -- Dropping one table after another is a job. Truncating the same one again and again is a routine.
-    SELECT id, n, commit_time, is_rescue, undone_by, author,
-           CASE WHEN loss IS NOT NULL AND count(*) OVER alike = 1 THEN loss COLLATE "C" ELSE shape END AS kind,
-           row_harm + ddl_harm / power(count(*) OVER alike, 2) AS harm
-    FROM transactions WINDOW alike AS (PARTITION BY author, shape)
+    SELECT xid, n, commit_time, is_rescue, CASE WHEN repeats = 1 THEN coalesce(loss, shape) ELSE shape END AS kind,
+           row_harm + coalesce(ddl_harm / repeats / repeats, 0) AS harm
+    FROM transactions LEFT JOIN repeats USING (shape)
 ), pauses AS (
-    SELECT *, coalesce(commit_time - lag(commit_time) OVER (PARTITION BY author, kind ORDER BY n) > '1 minute', true) AS follows_pause
-    FROM kinds
+    SELECT *, coalesce(commit_time - lag(commit_time) OVER (PARTITION BY kind ORDER BY n) > '1 minute', true) AS follows_pause FROM kinds
 ), members AS MATERIALIZED (
-    SELECT id, n, commit_time, is_rescue, undone_by, harm,
-           max(n) FILTER (WHERE follows_pause) OVER (PARTITION BY author, kind ORDER BY n) AS run,
-           count(*) FILTER (WHERE follows_pause) OVER (PARTITION BY author, kind) AS runs
+    SELECT xid, n, commit_time, is_rescue, kind, harm,
+           max(n) FILTER (WHERE follows_pause) OVER (PARTITION BY kind ORDER BY n ROWS UNBOUNDED PRECEDING) AS run
     FROM pauses
 ), runs AS (
-    SELECT run, count(*) AS length, percentile_disc(0.75) WITHIN GROUP (ORDER BY harm) AS usual FROM members GROUP BY run
+    -- A long run is a job by itself. The short ones of a kind are one together, if there are enough of them.
+    SELECT run,
+           CASE WHEN count(*) < 5 AND count(*) OVER alike >= 5 THEN power(count(*) OVER alike, 2) ELSE count(*) OVER alike END AS recurrence,
+           CASE WHEN count(*) >= 5 THEN run WHEN count(*) OVER alike >= 5 THEN min(run) OVER alike END AS job
+    FROM members GROUP BY kind, run WINDOW alike AS (PARTITION BY kind, count(*) < 5)
+), jobs AS (
+    SELECT job, percentile_disc(0.75) WITHIN GROUP (ORDER BY harm) * 10 + 10 AS most
+    FROM members JOIN runs USING (run) WHERE job IS NOT NULL GROUP BY job
 ), lined AS MATERIALIZED (
-    -- A transaction that is far larger than the others of its run has a line of its own.
-    SELECT members.*, harm > usual * 10 + 10 AS stands_out,
-           CASE WHEN length < 5 OR is_rescue OR harm > usual * 10 + 10 THEN -n ELSE run END AS line
-    FROM members JOIN runs USING (run)
+    -- A transaction that is far larger than the others of its job has a line of its own.
+    SELECT xid, n, commit_time, harm, CASE WHEN harm <= most AND NOT is_rescue THEN job ELSE -n END AS line,
+           CASE WHEN harm > most THEN 1 ELSE recurrence END AS recurrence
+    FROM members JOIN runs USING (run) LEFT JOIN jobs USING (job)
 ), lines AS (
     -- Many small transactions are less likely an accident than one of their total size, and so is what recurs.
-    SELECT line, array_agg(id ORDER BY n)::text::xid[] AS xids, min(commit_time) AS first_commit, max(commit_time) AS last_commit,
-           bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by,
-           sum(harm) / sqrt(count(*)) / CASE WHEN bool_or(stands_out) THEN 1 ELSE max(runs) END AS score
+    SELECT line, array_agg(xid ORDER BY n) AS xids, min(commit_time) AS first_commit, max(commit_time) AS last_commit,
+           sum(harm) / sqrt(count(*)) / max(recurrence) AS score
     FROM lined GROUP BY line
 ), objects AS (
     SELECT line, relation, ddl, sum(inserts) AS inserts, sum(updates) AS updates, sum(deletes) AS deletes,
            sum(row_harm + ddl_harm) AS harm, min(entries.n) AS n, min(role) AS role, min(application_name) AS application_name,
-           min(client_addr) AS client_addr, min(statement) AS statement
-    FROM entries JOIN lined USING (id) GROUP BY line, relation, ddl
+           min(client_addr) AS client_addr, min(statement) AS statement, bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by
+    FROM entries JOIN lined USING (xid) GROUP BY line, relation, ddl
 ), details AS (
     SELECT line, min(role) AS role, min(application_name) AS application_name, min(client_addr) AS client_addr,
+           bool_or(is_rescue) AS is_rescue, min(undone_by) AS undone_by,
            (array_agg(statement ORDER BY harm DESC, n) FILTER (WHERE statement IS NOT NULL))[1] AS statement,
            jsonb_agg(jsonb_build_object('relation', relation, 'inserts', inserts, 'updates', updates, 'deletes', deletes, 'ddl', ddl)
                      ORDER BY harm DESC, n) AS changes
@@ -236,8 +245,7 @@ WITH entries AS MATERIALIZED (
     SELECT greatest((max(last_commit) - min(first_commit)) * 0.9, '10 minutes') AS length FROM lines
 )
 SELECT row_number() OVER (
-           ORDER BY is_rescue OR undone_by IS NOT NULL,
-                    CASE WHEN is_rescue OR undone_by IS NOT NULL THEN 0
+           ORDER BY CASE WHEN is_rescue OR undone_by IS NOT NULL THEN -1
                          WHEN last_commit - first_commit > (SELECT length FROM steady) THEN score / 1000
                          ELSE score END DESC,
                     last_commit DESC),

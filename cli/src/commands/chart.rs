@@ -53,11 +53,34 @@ impl Step {
         self.inserts + self.updates + self.deletes
     }
 
-    fn tone(&self) -> Tone {
-        match self.rows() / 2 {
-            half if self.deletes > half => Tone::Bad,
-            half if self.updates > half => Tone::Caution,
+    /// Only a step that stands out has a colour, which tells what it has too much of.
+    fn tone(&self, usual: &Usual) -> Tone {
+        let excess = self.rows().saturating_sub(usual.rows);
+        match excess / 2 {
+            _ if excess <= usual.rows / 2 => Tone::Faint,
+            half if self.deletes.saturating_sub(usual.deletes) > half => Tone::Bad,
+            half if self.updates.saturating_sub(usual.updates) > half => Tone::Caution,
             _ => Tone::Plain,
+        }
+    }
+}
+
+/// The medians of the steps.
+struct Usual {
+    rows: u64,
+    updates: u64,
+    deletes: u64,
+}
+
+impl Usual {
+    fn of(steps: &[Step]) -> Self {
+        let median = |of: fn(&Step) -> u64| {
+            *Vec::from_iter(steps.iter().map(of)).select_nth_unstable(steps.len() / 2).1
+        };
+        Self {
+            rows: median(Step::rows),
+            updates: median(|it| it.updates),
+            deletes: median(|it| it.deletes),
         }
     }
 }
@@ -79,6 +102,7 @@ pub fn read(
 pub fn draw(screen: &Screen, steps: &[Step]) -> Result<()> {
     let Some(first) = steps.first() else { return Ok(()) };
     let peak = steps.iter().map(Step::rows).max().unwrap_or(0).max(1);
+    let usual = Usual::of(steps);
     let stretch = (columns(screen) / steps.len()).max(1);
     let margin = 2 + number(peak).len();
     let axis = |label: String, mark| {
@@ -93,7 +117,7 @@ pub fn draw(screen: &Screen, steps: &[Step]) -> Result<()> {
         screen.line(steps.iter().fold(start, |line, step| {
             let eighths =
                 (step.rows() * HEIGHT * 8).div_ceil(peak).saturating_sub(level * 8).min(8);
-            let tone = if eighths == 0 { Tone::Plain } else { step.tone() };
+            let tone = if eighths == 0 { Tone::Plain } else { step.tone(&usual) };
             line.with(tone, blocks[eighths as usize].to_string().repeat(stretch))
         }))?;
     }
@@ -103,7 +127,11 @@ pub fn draw(screen: &Screen, steps: &[Step]) -> Result<()> {
             if step.drops > 0 { line.with(Tone::Bad, mark) } else { line.with(Tone::Faint, rule) };
         line.with(Tone::Faint, rule.repeat(stretch - 1))
     }))?;
-    screen.line(Line::default().padded(margin + 2).then(labels(steps, stretch)))?;
+    screen.line(Line::default().padded(margin + 2).then(labels(
+        steps,
+        stretch,
+        screen.width - margin - 2,
+    )))?;
 
     let unit = match first.seconds {
         1 => "second".into(),
@@ -120,7 +148,7 @@ pub fn draw(screen: &Screen, steps: &[Step]) -> Result<()> {
 }
 
 /// Each label starts under its step.
-fn labels(steps: &[Step], stretch: usize) -> Line {
+fn labels(steps: &[Step], stretch: usize, width: usize) -> Line {
     let label = |step: &Step| match step.seconds {
         0..60 => times::clock(&step.start).to_owned(),
         60..1800 => times::clock(&step.start).chars().take(5).collect(),
@@ -128,6 +156,7 @@ fn labels(steps: &[Step], stretch: usize) -> Line {
     };
     let every = 15_usize.div_ceil(stretch);
     let labelled = steps.iter().enumerate().step_by(every);
+    let labelled = labelled.filter(|(nth, step)| nth * stretch + label(step).len() <= width);
     labelled.fold(Line::default(), |line, (nth, step)| {
         line.padded(nth * stretch).with(Tone::Faint, label(step))
     })

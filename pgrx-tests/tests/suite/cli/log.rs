@@ -128,3 +128,26 @@ fn grep_finds_values_with_their_keys_and_statements() {
     );
     assert_has(&cluster.walgate(&["log", "--grep", "anon"]).ok(), &["and 197 more rows"]);
 }
+
+/// A test cannot wait for an hour, so `walgate.log` reads a table here.
+#[test]
+fn steady_and_recurring_work_ranks_below_a_small_accident() {
+    let cluster = walgate_tests::Cluster::start();
+    cluster.exec(
+        "CREATE EXTENSION walgate; CREATE TABLE hour AS SELECT * FROM walgate.log() LIMIT 0;
+         INSERT INTO hour (xid, commit_time, relation, inserts, updates, deletes, ddl, application_name)
+         SELECT (1000 + row_number() OVER (ORDER BY ago DESC))::text::xid, now() - ago * interval '1s', relation, 0, updates, deletes, ddl, name
+         FROM (SELECT generate_series(1, 3590), 'public.carts', 20, 0, NULL, 'web'
+               UNION ALL SELECT generate_series(300, 3000, 300), 'public.sessions', 0, 300, NULL, 'expire'
+               UNION ALL SELECT generate_series(310, 3010, 300), 'public.staging', 0, 0, 'truncate', 'load'
+               UNION ALL SELECT 1000, 'public.sessions', 0, 90000, NULL, 'expire'
+               UNION ALL SELECT 2000, 'public.prices', 40, 0, NULL, 'psql'
+         ) AS work (ago, relation, updates, deletes, ddl, name) ORDER BY ago DESC;
+         ALTER FUNCTION walgate.log RENAME TO real_log;
+         CREATE FUNCTION walgate.log(timestamptz, timestamptz, text) RETURNS SETOF hour LANGUAGE sql AS 'TABLE public.hour'",
+    );
+    let lines = cluster
+        .connect()
+        .column("SELECT application_name || ' ' || cardinality(xids) FROM walgate.accidents()");
+    assert_eq!(lines, ["expire 1", "psql 1", "expire 10", "load 10", "web 3590"]);
+}
