@@ -16,31 +16,118 @@ CREATE FUNCTION walgate.skip(slot name, xid anyelement) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'walgate_skip';
 COMMENT ON FUNCTION walgate.skip(name, anyelement) IS 'leave pending transactions out of the stream';
 
--- Replacing these two to add the default keeps their privileges.
-CREATE OR REPLACE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+CREATE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-COMMENT ON FUNCTION walgate.undo(name, anyelement, text) IS 'the script that reverses pending transactions';
-CREATE OR REPLACE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+COMMENT ON FUNCTION walgate.undo(name, anyelement, text, text, text, text, text, text)
+    IS 'the script that reverses pending transactions';
+CREATE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
+
+CREATE FUNCTION walgate.rescue(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+COMMENT ON FUNCTION walgate.rescue(name, anyelement, text, text, text, text, text, text)
+    IS 'reverse pending transactions, in the calling transaction';
+CREATE FUNCTION walgate.rescue(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+
+CREATE FUNCTION walgate.preview(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
+COMMENT ON FUNCTION walgate.preview(name, anyelement, text, text, text, text, text, text)
+    IS 'what a rescue of pending transactions would do to each row';
+CREATE FUNCTION walgate.preview(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
+
+-- Those take the place of the forms with three arguments, and get their privileges.
+DO $$
+DECLARE
+    form record;
+BEGIN
+    FOR form IN
+        SELECT new.oid::regprocedure AS new, grantee, is_grantable,
+               row_number() OVER (PARTITION BY new.oid) = 1 AS is_first
+        FROM pg_proc old
+        JOIN pg_proc new ON (new.pronamespace, new.proargtypes[1], new.pronargs) = (old.pronamespace, old.proargtypes[1], 8)
+            AND new.proname IN (old.proname, replace(old.proname, 'undo', 'preview'))
+        LEFT JOIN aclexplode(old.proacl) ON true
+        WHERE old.pronamespace = 'walgate'::regnamespace AND old.proname IN ('undo', 'rescue') AND old.pronargs = 3
+            AND old.proacl IS NOT NULL
+        ORDER BY is_first DESC
+    LOOP
+        IF form.is_first THEN
+            EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', form.new);
+        END IF;
+        IF form.grantee IS NOT NULL THEN
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s%s', form.new,
+                CASE form.grantee WHEN 0 THEN 'PUBLIC' ELSE form.grantee::regrole::text END,
+                CASE WHEN form.is_grantable THEN ' WITH GRANT OPTION' END);
+        END IF;
+    END LOOP;
+END $$;
+DROP FUNCTION
+    walgate.undo(name, anyelement, text), walgate.undo(name, text, text),
+    walgate.rescue(name, anyelement, text), walgate.rescue(name, text, text);
 
 CREATE FUNCTION walgate.history(slot name, row_type anyelement, since timestamptz, until timestamptz DEFAULT NULL)
     RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_history';
 
 -- With no slot, these see all the WAL that the server can reach.
-CREATE FUNCTION walgate.undo(xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+CREATE FUNCTION walgate.undo(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-COMMENT ON FUNCTION walgate.undo(anyelement, text) IS 'the script that reverses transactions';
-CREATE FUNCTION walgate.undo(xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+COMMENT ON FUNCTION walgate.undo(anyelement, text, text, text, text, text, text)
+    IS 'the script that reverses transactions';
+CREATE FUNCTION walgate.undo(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
 
-CREATE FUNCTION walgate.rescue(xid anyelement, on_conflict text DEFAULT 'fail')
+CREATE FUNCTION walgate.rescue(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
-COMMENT ON FUNCTION walgate.rescue(anyelement, text) IS 'reverse transactions, in the calling transaction';
-CREATE FUNCTION walgate.rescue(xid text, on_conflict text DEFAULT 'fail')
+COMMENT ON FUNCTION walgate.rescue(anyelement, text, text, text, text, text, text)
+    IS 'reverse transactions, in the calling transaction';
+CREATE FUNCTION walgate.rescue(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+
+CREATE FUNCTION walgate.preview(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
+COMMENT ON FUNCTION walgate.preview(anyelement, text, text, text, text, text, text)
+    IS 'what a rescue of transactions would do to each row';
+CREATE FUNCTION walgate.preview(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
 
 CREATE FUNCTION walgate.history(row_type anyelement, since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
     RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)

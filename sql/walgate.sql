@@ -62,19 +62,44 @@ CREATE FUNCTION walgate.pending(slot name)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_pending';
 COMMENT ON FUNCTION walgate.pending IS 'what each unconfirmed transaction did to each table';
 
-CREATE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+CREATE FUNCTION walgate.undo(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-COMMENT ON FUNCTION walgate.undo IS 'the script that reverses pending transactions';
-CREATE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+COMMENT ON FUNCTION walgate.undo(name, anyelement, text, text, text, text, text, text)
+    IS 'the script that reverses pending transactions';
+CREATE FUNCTION walgate.undo(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
 
-CREATE FUNCTION walgate.rescue(slot name, xid anyelement, on_conflict text DEFAULT 'fail')
+CREATE FUNCTION walgate.rescue(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
-COMMENT ON FUNCTION walgate.rescue IS 'reverse pending transactions, in the calling transaction';
-CREATE FUNCTION walgate.rescue(slot name, xid text, on_conflict text DEFAULT 'fail')
+COMMENT ON FUNCTION walgate.rescue(name, anyelement, text, text, text, text, text, text)
+    IS 'reverse pending transactions, in the calling transaction';
+CREATE FUNCTION walgate.rescue(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+
+CREATE FUNCTION walgate.preview(slot name, xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
+COMMENT ON FUNCTION walgate.preview(name, anyelement, text, text, text, text, text, text)
+    IS 'what a rescue of pending transactions would do to each row';
+CREATE FUNCTION walgate.preview(slot name, xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
 
 -- It writes with its caller's own privileges, so any role may call it.
 CREATE FUNCTION walgate.run_undo(header text)
@@ -96,19 +121,44 @@ CREATE FUNCTION walgate.history(slot name, row_type anyelement, since timestampt
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_history';
 
 -- With no slot, these see all the WAL that the server can reach.
-CREATE FUNCTION walgate.undo(xid anyelement, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+CREATE FUNCTION walgate.undo(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
-COMMENT ON FUNCTION walgate.undo(anyelement, text) IS 'the script that reverses transactions';
-CREATE FUNCTION walgate.undo(xid text, on_conflict text DEFAULT 'fail') RETURNS SETOF text
+COMMENT ON FUNCTION walgate.undo(anyelement, text, text, text, text, text, text)
+    IS 'the script that reverses transactions';
+CREATE FUNCTION walgate.undo(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS SETOF text
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_undo';
 
-CREATE FUNCTION walgate.rescue(xid anyelement, on_conflict text DEFAULT 'fail')
+CREATE FUNCTION walgate.rescue(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
-COMMENT ON FUNCTION walgate.rescue(anyelement, text) IS 'reverse transactions, in the calling transaction';
-CREATE FUNCTION walgate.rescue(xid text, on_conflict text DEFAULT 'fail')
+COMMENT ON FUNCTION walgate.rescue(anyelement, text, text, text, text, text, text)
+    IS 'reverse transactions, in the calling transaction';
+CREATE FUNCTION walgate.rescue(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
     RETURNS TABLE (relation text, inserted bigint, updated bigint, deleted bigint, conflicts bigint)
     LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_rescue';
+
+CREATE FUNCTION walgate.preview(xid anyelement, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
+COMMENT ON FUNCTION walgate.preview(anyelement, text, text, text, text, text, text)
+    IS 'what a rescue of transactions would do to each row';
+CREATE FUNCTION walgate.preview(xid text, on_conflict text DEFAULT 'fail',
+    tables text DEFAULT NULL, columns text DEFAULT NULL, exclude_columns text DEFAULT NULL,
+    condition text DEFAULT NULL, counters text DEFAULT NULL)
+    RETURNS TABLE (relation text, action text, key jsonb, old jsonb, new jsonb, now jsonb, conflict text, conflict_xid xid)
+    LANGUAGE c COST 1000 AS 'MODULE_PATHNAME', 'walgate_preview';
 
 CREATE FUNCTION walgate.history(row_type anyelement, since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL)
     RETURNS TABLE (xid xid, commit_lsn pg_lsn, commit_time timestamptz, op text, old anyelement, new anyelement)

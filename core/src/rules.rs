@@ -1,6 +1,7 @@
 //! The syntax of rule lists: `name: value` entries between semicolons. A value may be SQL, so a
 //! semicolon or a colon inside SQL's quotes or comments separates nothing.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use memchr::memmem;
@@ -45,6 +46,60 @@ pub fn split(text: &str) -> Result<Vec<Rule<'_>>, Unclosed> {
         };
     }
     Ok(rules)
+}
+
+/// A query in parentheses within an expression.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Subquery<'a> {
+    /// Where it is, with its `IN` or `NOT IN`.
+    pub place: Range<usize>,
+    pub query: &'a str,
+    pub kind: SubqueryKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubqueryKind {
+    In,
+    NotIn,
+    Value,
+}
+
+/// The outermost ones that stand for a list or a value. Those of `EXISTS` and the like are left out.
+pub fn subqueries(text: &str) -> Vec<Subquery<'_>> {
+    let (bytes, mut tokens, mut at) = (text.as_bytes(), vec![], 0);
+    while let Some(length) = (at < bytes.len()).then(|| token_length(&bytes[at..])).flatten() {
+        let token = &bytes[at..at + length];
+        let is_blank =
+            token[0].is_ascii_whitespace() || token.starts_with(b"--") || token.starts_with(b"/*");
+        tokens.extend((!is_blank).then_some((at, token)));
+        at += length;
+    }
+    let is = |nth: Option<usize>, words: &[&str]| {
+        let token = nth.and_then(|nth| tokens.get(nth));
+        token.is_some_and(|it| words.iter().any(|word| it.1.eq_ignore_ascii_case(word.as_bytes())))
+    };
+    let (mut found, mut next) = (vec![], 0);
+    while let Some(open) = (next..tokens.len())
+        .find(|&nth| is(Some(nth), &["("]) && is(Some(nth + 1), &["select", "with"]))
+    {
+        let mut depth = 0;
+        let Some(close) = (open..tokens.len()).find(|&nth| {
+            depth += i32::from(tokens[nth].1 == b"(") - i32::from(tokens[nth].1 == b")");
+            depth == 0
+        }) else {
+            break;
+        };
+        next = close + 1;
+        let (kind, first) = match open.checked_sub(1) {
+            last if is(last, &["exists", "array", "any", "some", "all"]) => continue,
+            last if !is(last, &["in"]) => (SubqueryKind::Value, open),
+            _ if is(open.checked_sub(2), &["not"]) => (SubqueryKind::NotIn, open - 2),
+            _ => (SubqueryKind::In, open - 1),
+        };
+        let query = &text[tokens[open].0 + 1..tokens[close].0];
+        found.push(Subquery { place: tokens[first].0..tokens[close].0 + 1, query, kind });
+    }
+    found
 }
 
 fn is_word(byte: &u8) -> bool {
@@ -100,6 +155,23 @@ fn comment_length(text: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn subqueries_are_found_outside_quotes_with_what_they_stand_for() {
+        let text = "a NOT in ( select ')' FROM (SELECT 1) é) OR '(select 2)' = (WITH x) OR EXISTS (SELECT) OR b IN (select";
+        let found = subqueries(text).into_iter().map(|it| (&text[it.place], it.query, it.kind));
+        assert_eq!(
+            Vec::from_iter(found),
+            [
+                (
+                    "NOT in ( select ')' FROM (SELECT 1) é)",
+                    " select ')' FROM (SELECT 1) é",
+                    SubqueryKind::NotIn
+                ),
+                ("(WITH x)", "WITH x", SubqueryKind::Value)
+            ]
+        );
+    }
 
     #[test]
     fn only_bare_punctuation_separates() {

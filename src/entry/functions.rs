@@ -52,6 +52,7 @@ export! {
     log,
     undo,
     rescue,
+    preview,
     history,
     as_of,
     changes,

@@ -68,9 +68,7 @@ impl Family {
         let rescues = &catalog.rescues;
         for table in family.tables.clone() {
             let moves = Vec::from_iter(family.moves(table));
-            let is_taken_back = |it: &&Commit| {
-                rescues.is_undone(**it) || moves.iter().any(|&other| rescues.undoes(**it, other))
-            };
+            let is_taken_back = |it: &&Commit| rescues.is_taken_back(**it, &moves);
             family.taken_back.extend(moves.iter().filter(is_taken_back).map(|it| (table, it.xid)));
         }
         family

@@ -17,6 +17,7 @@ use super::objects::{Objects, Touched};
 use super::pending::{concerns, may_be_of};
 use super::period::Period;
 use super::relations::{Relations, has_own_rows};
+use super::undos::Undo;
 use crate::pg::backend::report;
 use crate::pg::xlog::object_rows::{CLASSES, ObjectId, TYPES};
 
@@ -150,7 +151,7 @@ fn note_doubts(xids: &[Xid]) {
 #[derive(Default)]
 struct Undos {
     undoes: FxHashMap<Xid, Vec<Xid>>,
-    /// Only by an undo that has not been undone itself.
+    /// Only by a whole undo that has not been undone itself.
     undone_by: FxHashMap<Xid, Xid>,
 }
 
@@ -158,14 +159,15 @@ impl Undos {
     fn read(period: &Period) -> Result<Self> {
         let mut found = Self::default();
         let undone = period.undone()?;
-        for (writer, xids) in &period.landmarks.undos {
-            let Some(undo) = period.commit_of(*writer)?.filter(|it| !it.is_own()) else { continue };
-            // A rescue of DDL has a mark for the catalog, and one for the rows.
-            let undoes = found.undoes.entry(undo.xid).or_default();
+        for undo in Undo::all(period)?.into_iter().filter(|it| !it.commit.is_own()) {
+            // One transaction can have several undos.
+            let undoes = found.undoes.entry(undo.commit.xid).or_default();
             let known = FxHashSet::from_iter(undoes.iter().copied());
-            undoes.extend(xids.iter().filter(|it| !known.contains(it)));
-            for &xid in xids.iter().filter(|_| !undone.contains(undo.xid)) {
-                found.undone_by.entry(xid).or_insert(undo.xid);
+            undoes.extend(undo.xids.iter().filter(|it| !known.contains(it)));
+            if undo.part.is_none() && !undone.contains(undo.commit.xid) {
+                undo.xids
+                    .iter()
+                    .for_each(|&xid| _ = found.undone_by.entry(xid).or_insert(undo.commit.xid));
             }
         }
         Ok(found)

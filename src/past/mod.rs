@@ -70,8 +70,8 @@ pub use self::eras::LastRows;
 pub use self::graves::{Grave, Graves};
 pub use self::later::LaterCommits;
 pub use self::later_rows::LaterChange;
-pub use self::lineage::{Gift, Lineage, Loss, Story};
-pub use self::period::{Now, Period, scratch, undone_since};
+pub use self::lineage::{Chooser, Gift, Lineage, Loss, Story};
+pub use self::period::{KnownUndos, Now, Period, scratch};
 pub use self::reach::Since;
 pub use self::relations::{Relations, has_own_rows};
 pub use self::restarts::{Restart, SequenceState};
@@ -79,7 +79,9 @@ pub use self::returns::{Return, Returns, Write};
 pub use self::reused_keys::{Key, ReusedKeys};
 pub use self::revivals::Revival;
 pub use self::scope::Scope;
-pub use self::subjects::{Accident, of_tables, of_transactions};
+pub use self::subjects::{
+    Accident, names_of_relations, of_tables, of_transactions, of_transactions_at,
+};
 pub use self::table::TableHistory;
 pub use self::truncations::{Removed, Truncation};
 pub use self::undos::Undo;

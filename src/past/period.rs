@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, RelFileNode, Xid, oldest, precedes};
 use walgate_core::scratch::Scratch;
 use walgate_core::wal::heap::Block;
-use walgate_core::wal::mark::Mark;
+use walgate_core::wal::mark::{Mark, Part};
 use walgate_core::wal::record::{Outcome, Record};
 
 use super::commits::{Commit, Commits};
@@ -35,7 +36,10 @@ pub struct Now<'a> {
 
 impl<'a> Now<'a> {
     pub fn take(catalog: Catalog<'a>) -> Result<Self> {
-        let snapshot = Snapshot::take(catalog);
+        Self::at(Snapshot::take(catalog))
+    }
+
+    pub fn at(snapshot: Snapshot<'a>) -> Result<Self> {
         wal::flush();
         Ok(Self { snapshot, wal: Wal::open()? })
     }
@@ -69,10 +73,15 @@ pub struct Landmarks {
     pub emptied: Vec<(Lsn, Xid, RelFileNode)>,
     /// The transaction that created the database.
     pub creator: Option<Xid>,
-    /// Each subtransaction that has undone others, with those.
-    pub undos: Vec<(Xid, Vec<Xid>)>,
-    /// Where each of those says so.
-    pub undo_lsns: Vec<Lsn>,
+    pub undos: Vec<UndoMark>,
+}
+
+/// A subtransaction's word that it has undone others. It counts only if that commits.
+pub struct UndoMark {
+    pub lsn: Lsn,
+    pub writer: Xid,
+    pub xids: Vec<Xid>,
+    pub part: Option<Part>,
 }
 
 impl Landmarks {
@@ -95,9 +104,9 @@ impl Landmarks {
                         found.creator = Some(it.xid);
                     }
                     Record::Mark(content) => {
-                        if let Some(Mark::Undoes(xids)) = Mark::parse(content) {
-                            found.undos.push((it.xid, xids));
-                            found.undo_lsns.push(it.lsn);
+                        if let Some((xids, part)) = Mark::parse(content).and_then(Mark::into_undone)
+                        {
+                            found.undos.push(UndoMark { lsn: it.lsn, writer: it.xid, xids, part });
                         }
                     }
                     _ => {}
@@ -108,18 +117,32 @@ impl Landmarks {
     }
 }
 
-/// Whether one of `xids` has been undone by a transaction that has committed since `snapshot`. None of
-/// those has a record before `start`.
-pub fn undone_since(start: Lsn, snapshot: &Snapshot, xids: &BTreeSet<Xid>) -> Result<bool> {
-    wal::flush();
-    let mut wal = Wal::open()?;
-    wal.reach_for(|wal| Ok((wal.oldest <= start).then_some(())))?;
-    let undos = Landmarks::read(&wal, start, worker::this_database())?.undos;
-    Ok(undos.iter().any(|(writer, undone)| {
-        undone.iter().any(|xid| xids.contains(xid))
-            && !snapshot.has_ended(*writer)
-            && transaction::has_committed(*writer)
-    }))
+/// The undos that a plan has taken into account.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KnownUndos {
+    /// No other has its mark before this.
+    start: Lsn,
+    /// Where their marks are.
+    marks: Vec<Lsn>,
+}
+
+impl KnownUndos {
+    /// Whether another has committed that undoes one of `xids`, in whole or in part. `None` if the WAL does
+    /// not reach back far enough to tell.
+    pub fn are_outdated(&self, xids: &BTreeSet<Xid>) -> Result<Option<bool>> {
+        wal::flush();
+        let mut wal = Wal::open()?;
+        let reach = wal.reach_for(|wal| Ok((wal.oldest <= self.start).then_some(())))?;
+        if reach.is_none() || wal.end < self.start {
+            return Ok(None);
+        }
+        let undos = Landmarks::read(&wal, self.start, worker::this_database())?.undos;
+        Ok(Some(undos.iter().any(|it| {
+            it.xids.iter().any(|xid| xids.contains(xid))
+                && !self.marks.contains(&it.lsn)
+                && (transaction::is_current(it.writer) || transaction::has_committed(it.writer))
+        })))
+    }
 }
 
 impl<'a> Period<'a> {
@@ -204,6 +227,14 @@ impl<'a> Period<'a> {
         Ok(found.unwrap_or(self.start))
     }
 
+    pub fn known_undos(&self) -> Result<KnownUndos> {
+        let mut known = KnownUndos { start: self.unseen_from()?, marks: vec![] };
+        for mark in self.landmarks.undos.iter().filter(|it| it.lsn >= known.start) {
+            known.marks.extend(self.commit_of(mark.writer)?.map(|_| mark.lsn));
+        }
+        Ok(known)
+    }
+
     /// Whether a transaction has committed that the snapshot does not show. With `only_ddl`, only one that
     /// has changed the catalog counts.
     pub fn has_missed_commits(&self, only_ddl: bool) -> Result<bool> {
@@ -233,16 +264,16 @@ impl<'a> Period<'a> {
 
     /// The transactions that have undone others.
     pub fn rescuers(&self) -> Result<RoaringBitmap> {
-        let commits = self.landmarks.undos.iter().map(|(writer, _)| self.commit_of(*writer));
+        let commits = self.landmarks.undos.iter().map(|it| self.commit_of(it.writer));
         commits.filter_map(|commit| commit.map(|it| Some(it?.xid)).transpose()).collect()
     }
 
-    /// The transactions that have been undone by one that has not been undone itself.
+    /// The transactions that have been undone whole, by one that has not been undone itself.
     pub fn undone(&self) -> Result<RoaringBitmap> {
         let mut undone = RoaringBitmap::new();
-        for (writer, xids) in self.landmarks.undos.iter().rev() {
-            if self.commit_of(*writer)?.is_some_and(|undo| !undone.contains(undo.xid)) {
-                undone.extend(xids);
+        for mark in self.landmarks.undos.iter().rev().filter(|it| it.part.is_none()) {
+            if self.commit_of(mark.writer)?.is_some_and(|undo| !undone.contains(undo.xid)) {
+                undone.extend(&mark.xids);
             }
         }
         Ok(undone)

@@ -9,12 +9,13 @@ use walgate_core::wal::record::Record;
 
 use super::commits::Commit;
 use super::period::Period;
+use super::undos::Undo;
 use crate::pg::backend::transaction;
 
 #[derive(Default)]
 pub struct Rescues {
-    /// By top-level transaction: each of its marks, with the transactions that this names.
-    marks: FxHashMap<Xid, Vec<(Lsn, Vec<Xid>)>>,
+    /// By top-level transaction: each of its marks.
+    marks: FxHashMap<Xid, Vec<Undo>>,
     /// The files that they have created.
     created: FxHashSet<(Xid, RelFileNode)>,
     undone: RoaringBitmap,
@@ -24,11 +25,8 @@ impl Rescues {
     /// `new_files` are the writes that give a relation another file.
     pub fn read(period: &Period, new_files: impl Iterator<Item = (Lsn, Commit)>) -> Result<Self> {
         let mut found = Self { undone: period.undone()?, ..Self::default() };
-        let landmarks = &period.landmarks;
-        for ((writer, xids), &lsn) in landmarks.undos.iter().zip(&landmarks.undo_lsns) {
-            if let Some(commit) = period.commit_of(*writer)? {
-                found.marks.entry(commit.xid).or_default().push((lsn, xids.clone()));
-            }
+        for undo in Undo::marks(period)? {
+            found.marks.entry(undo.commit.xid).or_default().push(undo);
         }
         let mut last = FxHashMap::default();
         for (lsn, commit) in new_files.filter(|(_, commit)| found.has(*commit)) {
@@ -63,15 +61,20 @@ impl Rescues {
 
     /// How many marks the transaction has written before `lsn`. One follows each rescue's writes.
     pub fn marks_before(&self, commit: Commit, lsn: Lsn) -> usize {
-        self.marks.get(&commit.xid).map_or(0, |marks| marks.partition_point(|(at, _)| *at < lsn))
+        self.marks.get(&commit.xid).map_or(0, |marks| marks.partition_point(|it| it.lsn < lsn))
     }
 
-    pub fn undoes(&self, rescue: Commit, other: Commit) -> bool {
-        self.marks.get(&rescue.xid).into_iter().flatten().any(|(_, xids)| xids.contains(&other.xid))
-    }
-
-    /// Whether it has been undone, by a rescue that stands.
-    pub fn is_undone(&self, commit: Commit) -> bool {
-        self.undone.contains(commit.xid)
+    /// Whether one of a table's `moves` is a rescue of another, or has been undone by one that stands.
+    pub fn is_taken_back(&self, commit: Commit, moves: &[Commit]) -> bool {
+        let undos = |rescue: Commit, undone: Commit| {
+            let marks = self.marks.get(&rescue.xid).into_iter().flatten();
+            marks.filter(move |it| it.xids.contains(&undone.xid))
+        };
+        let is_linked = |&other: &Commit| {
+            undos(commit, other).next().is_some()
+                || (undos(other, commit).any(|it| it.part.is_some())
+                    && !self.undone.contains(other.xid))
+        };
+        self.undone.contains(commit.xid) || moves.iter().any(is_linked)
     }
 }

@@ -185,12 +185,23 @@ impl ReusedKeys {
         &mut self,
         catalog: Catalog,
         with_subjects: bool,
+        find: impl FnMut(&[Tid]) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.find_as_of(&Snapshot::take(catalog), with_subjects, find)
+    }
+
+    /// As [`Self::find_in_rows`], among the rows that a snapshot shows.
+    pub fn find_as_of<T>(
+        &mut self,
+        snapshot: &Snapshot,
+        with_subjects: bool,
         mut find: impl FnMut(&[Tid]) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
+        let catalog = snapshot.catalog;
         let schema = catalog.table_schema(self.table).ok_or(Error::NoSuchTable(self.table))?;
         let layouts = schema.layouts();
         let (mut tids, mut found) = (vec![], None);
-        Snapshot::take(catalog).scan(self.table, true, |row| {
+        snapshot.scan(self.table, true, |row| {
             let values = row.tuple.values(&layouts).unwrap_or_default();
             let (mut hasher, mut is_known) = (Hasher::new(self.table), true);
             for &position in &self.positions {

@@ -18,6 +18,7 @@ use super::reach::{Since, Subjects};
 use super::restarts::Restart;
 use super::scope::Scope;
 use super::table::{Generation, TableHistory};
+use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::catalog::{Catalog, oids};
 use crate::pg::slot::Slot;
 
@@ -49,12 +50,13 @@ impl Accident<'_> {
 /// Which tables must be locked is known only from the WAL, and one can be altered before it is locked.
 /// So `find` runs again until it has seen them as they stay. The locks are kept for the transaction.
 fn with_locks<'a, T>(
-    catalog: Catalog<'a>,
+    first: Snapshot<'a>,
     mut find: impl FnMut(Now<'a>) -> Result<(T, Vec<Oid>)>,
 ) -> Result<(T, Vec<Oid>)> {
-    let mut locked = FxHashSet::default();
+    let (catalog, mut locked) = (first.catalog, FxHashSet::default());
+    let mut first = Some(first);
     loop {
-        let now = Now::take(catalog)?;
+        let now = first.take().map_or_else(|| Now::take(catalog), Now::at)?;
         let snapshot = now.snapshot.clone();
         let (found, tables) = find(now)?;
         let new = Vec::from_iter(tables.iter().filter(|&&table| locked.insert(table)));
@@ -70,18 +72,42 @@ pub fn of_transactions<'a>(
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
 ) -> Result<Accident<'a>> {
-    of_transactions_with(catalog, slot, xids, &BTreeSet::new())
+    of_transactions_at(Snapshot::take(catalog), slot, xids)
+}
+
+/// As of a snapshot, unless one of the tables has been altered since.
+pub fn of_transactions_at<'a>(
+    snapshot: Snapshot<'a>,
+    slot: Option<&Slot>,
+    xids: &BTreeSet<Xid>,
+) -> Result<Accident<'a>> {
+    of_transactions_with(snapshot, slot, xids, &BTreeSet::new())
+}
+
+/// The last names of the relations that have been made, altered or dropped in the transactions' period.
+/// It locks none of them.
+pub fn names_of_relations(
+    catalog: Catalog,
+    slot: Option<&Slot>,
+    xids: &BTreeSet<Xid>,
+) -> Result<Vec<TableName>> {
+    slot.map_or(Ok(()), Slot::require_readable)?;
+    let (period, _) = Period::of_transactions(Now::take(catalog)?, slot, xids)?;
+    let history = CatalogHistory::read(&period, false)?;
+    let classes = history.classes.keys().filter_map(|&it| history.last_class(&period, it));
+    let classes = classes.filter(|it| !it.is_index() && !it.is_toast() && !it.is_transient);
+    Ok(classes.map(|it| history.name(&period, &it, Viewpoint::NOW)).collect())
 }
 
 /// The period also has the `earlier` transactions, which are no subjects.
 pub(super) fn of_transactions_with<'a>(
-    catalog: Catalog<'a>,
+    snapshot: Snapshot<'a>,
     slot: Option<&Slot>,
     xids: &BTreeSet<Xid>,
     earlier: &BTreeSet<Xid>,
 ) -> Result<Accident<'a>> {
     slot.map_or(Ok(()), Slot::require_readable)?;
-    let ((period, history, demand), found) = with_locks(catalog, |now| {
+    let ((period, history, demand), found) = with_locks(snapshot, |now| {
         let (mut period, Subjects { writers, last, .. }) =
             Period::of_transactions(now, slot, &(xids | earlier))?;
         period.scope = Scope::Transactions(xids.clone());
@@ -183,7 +209,7 @@ pub fn of_tables<'a>(
     is_wanted: impl Fn(&TableName) -> bool,
 ) -> Result<Past<'a>> {
     let scope = Scope::Tables { after };
-    let ((period, history, demand), found) = with_locks(catalog, |now| {
+    let ((period, history, demand), found) = with_locks(Snapshot::take(catalog), |now| {
         let period = period_after(now, &scope, None, after)?;
         let mut demand = Demand::new(&period);
         demand.add(
@@ -229,7 +255,7 @@ pub fn of_table<'a>(
     catalog.require_select(root)?;
     let name = catalog.table_name(root).ok_or(Error::NoSuchTable(root))?;
     let scope = Scope::Table { name, after, is_as_of };
-    let ((mut relatives, history), found) = with_locks(catalog, |now| {
+    let ((mut relatives, history), found) = with_locks(Snapshot::take(catalog), |now| {
         let period = period_after(now, &scope, slot, after)?;
         let history = CatalogHistory::read(&period, false)?;
         let family = Family::read(&period, &history, root);

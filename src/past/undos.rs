@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Xid};
+use walgate_core::wal::mark::Part;
 
 use super::commits::Commit;
 use super::period::Period;
@@ -15,18 +16,33 @@ pub struct Undo {
     pub lsn: Lsn,
     /// The transactions that it has undone.
     pub xids: Vec<Xid>,
+    /// `None` if it has undone them whole.
+    pub part: Option<Part>,
 }
 
 impl Undo {
+    /// One for each mark that has committed, in the WAL's order.
+    pub fn marks(period: &Period) -> Result<Vec<Self>> {
+        let mut found = vec![];
+        for mark in &period.landmarks.undos {
+            let Some(commit) = period.commit_of(mark.writer)? else { continue };
+            let (xids, part) = (mark.xids.clone(), mark.part.clone());
+            found.push(Self { commit, lsn: mark.lsn, xids, part });
+        }
+        Ok(found)
+    }
+
     /// In the WAL's order.
     pub fn all(period: &Period) -> Result<Vec<Self>> {
         let mut found: Vec<Self> = vec![];
-        let landmarks = &period.landmarks;
-        for ((writer, xids), &lsn) in landmarks.undos.iter().zip(&landmarks.undo_lsns) {
-            let Some(commit) = period.commit_of(*writer)? else { continue };
+        for undo in Self::marks(period)? {
             // An undo of DDL has one mark after the catalog, and another after the rows.
-            found.pop_if(|last| last.commit == commit && last.xids == *xids);
-            found.push(Self { commit, lsn, xids: xids.clone() });
+            found.pop_if(|last| {
+                last.commit == undo.commit
+                    && last.xids == undo.xids
+                    && last.part.is_none() == undo.part.is_none()
+            });
+            found.push(undo);
         }
         Ok(found)
     }

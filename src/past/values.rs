@@ -150,8 +150,12 @@ impl Hasher {
     }
 
     pub fn add(&mut self, value: Option<&PlainValue>) {
-        self.0.write_usize(value.map_or(usize::MAX, |it| it.bytes().len()));
-        self.0.write(value.map_or(&[], PlainValue::bytes));
+        self.add_bytes(value.map(PlainValue::bytes));
+    }
+
+    pub fn add_bytes(&mut self, bytes: Option<&[u8]>) {
+        self.0.write_usize(bytes.map_or(usize::MAX, <[u8]>::len));
+        self.0.write(bytes.unwrap_or_default());
     }
 
     pub fn finish(self) -> Digest {

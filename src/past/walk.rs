@@ -353,8 +353,7 @@ impl<'w, 'p> Walk<'w, 'p> {
             Vec::from_iter(self.incidents.iter().filter(|it| is_move(it)).map(|it| it.commit));
         let rescues = &self.catalog.rescues;
         for incident in self.incidents.iter_mut().filter(|it| is_move(it)) {
-            incident.is_taken_back = rescues.is_undone(incident.commit)
-                || moves.iter().any(|&other| rescues.undoes(incident.commit, other));
+            incident.is_taken_back = rescues.is_taken_back(incident.commit, &moves);
         }
     }
 

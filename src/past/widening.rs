@@ -22,8 +22,8 @@ pub fn widen<'a>(mut accident: Accident<'a>, xids: &BTreeSet<Xid>) -> Result<Acc
         if earlier.len() == known {
             break;
         }
-        let catalog = accident.past.period.catalog;
-        match unless_lost(of_transactions_with(catalog, None, xids, &earlier))? {
+        let snapshot = accident.past.period.snapshot.clone();
+        match unless_lost(of_transactions_with(snapshot, None, xids, &earlier))? {
             Some(wider) => accident = wider,
             None => break,
         }

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Action, Lsn, Oid, Tid, Xid};
 use walgate_core::schema::TableSchema;
-use walgate_core::scratch::{Digest, List, Scratch};
+use walgate_core::scratch::{Digest, List, Scratch, Spilled};
+use walgate_core::wal::mark::Part;
 use walgate_core::wal::tuple::Layout;
 
 use crate::past::{Hasher, ReusedKeys, SequenceState};
@@ -21,16 +22,24 @@ pub enum OnConflict {
     Fail,
     Skip,
     Overwrite,
+    /// As `Skip`, but an update still restores the columns that are as they were left.
+    Merge,
 }
 
 impl OnConflict {
-    pub const ALL: [Self; 3] = [Self::Fail, Self::Skip, Self::Overwrite];
+    pub const ALL: [Self; 4] = [Self::Fail, Self::Skip, Self::Overwrite, Self::Merge];
+
+    /// Whether what was written since is kept, and a row that would break a constraint is left out.
+    pub fn sets_aside(self) -> bool {
+        matches!(self, Self::Skip | Self::Merge)
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Fail => "fail",
             Self::Skip => "skip",
             Self::Overwrite => "overwrite",
+            Self::Merge => "merge",
         }
     }
 }
@@ -38,6 +47,8 @@ impl OnConflict {
 pub struct Plan {
     /// The transactions that it undoes, if they are this database's.
     pub xids: BTreeSet<Xid>,
+    /// `None` if it undoes them whole.
+    pub part: Option<Part>,
     pub on_conflict: OnConflict,
     /// Whether it may be applied long after it was made.
     pub is_script: bool,
@@ -71,8 +82,10 @@ pub struct TablePlan {
     pub inserts: List<Line>,
     /// The columns that any update restores.
     pub updated: ColumnSet,
-    /// Whether any line is [`Conflict::Superseded`].
-    pub has_superseded: bool,
+    /// Those from which any subtracts a difference.
+    pub counted: ColumnSet,
+    /// Whether the WAL has shown a conflict for any of the inserts.
+    pub has_conflicts: bool,
     /// For before the lines, and for the rows that are still there after the deletes.
     pub refills: List<Refill>,
     pub late_refills: List<Refill>,
@@ -89,7 +102,7 @@ pub struct Refill {
 }
 
 /// What to do about one row.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Line {
     /// The changed columns as they were, or the whole of a deleted row.
     pub before: Image,
@@ -97,6 +110,8 @@ pub struct Line {
     pub after: Image,
     /// The columns that must still be as in `after`.
     pub checked: ColumnSet,
+    /// The counters among those. They may have any number, and lose the difference from `before` to `after`.
+    pub counted: ColumnSet,
     /// The whole row as it was last seen, where that may be needed to find it or to put it back.
     pub latest: Option<Image>,
     /// Where it was last seen, and who had written that version.
@@ -107,6 +122,10 @@ pub struct Line {
     pub is_doubtful: bool,
     /// One that the WAL has shown.
     pub conflict: Option<Conflict>,
+    /// The column for which that is [`Conflict::Contested`].
+    pub contested: Option<usize>,
+    /// For a preview: the last transaction that the WAL shows in its way, or 0.
+    pub rival: Xid,
     /// The table that it goes back to, if the transactions moved it from another partition.
     pub home: Option<usize>,
     /// For a script's table with no key: how many rows are not the plan's, of those that have its content
@@ -136,12 +155,80 @@ pub enum Conflict {
     Changed,
     /// A later write that an older file cannot take as it is.
     Unconvertible,
+    /// An earlier undo of the same transactions has written to its counter, or may have.
+    Subtracted,
+    /// It refers to a row that is gone.
+    Parentless,
+    /// It refers to a key that another row has taken.
+    Adopted,
+    /// A row that stays refers to the key that it would lose.
+    Referenced,
 }
 
 impl Conflict {
+    /// In the order of their declaration.
+    pub const ALL: [Self; 14] = [
+        Self::Contested,
+        Self::Superseded,
+        Self::Undone,
+        Self::ExistsAgain,
+        Self::Taken,
+        Self::Orphaned,
+        Self::Gone,
+        Self::Replaced,
+        Self::Changed,
+        Self::Unconvertible,
+        Self::Subtracted,
+        Self::Parentless,
+        Self::Adopted,
+        Self::Referenced,
+    ];
+
     /// Whether the line is skipped even with `overwrite`.
     pub fn is_final(self) -> bool {
-        matches!(self, Self::Undone | Self::Superseded | Self::Orphaned | Self::Unconvertible)
+        matches!(
+            self,
+            Self::Undone
+                | Self::Superseded
+                | Self::Orphaned
+                | Self::Unconvertible
+                | Self::Subtracted
+        )
+    }
+
+    /// A few words for a preview, and what a message says of the row.
+    fn texts(self) -> [&'static str; 2] {
+        const BETWEEN: &str = "was changed between two of the transactions";
+        match self {
+            Self::Contested => ["changed in between", BETWEEN],
+            Self::Superseded => ["deleted twice", BETWEEN],
+            Self::Undone => ["undone before", "has been restored by an earlier undo"],
+            Self::Subtracted => {
+                ["undone before", "has had its counter restored by an earlier undo"]
+            }
+            Self::ExistsAgain => ["exists again", "exists again"],
+            Self::Taken => ["value taken", "has a unique value that another row has taken"],
+            Self::Orphaned => ["parent not restored", "refers to a row that is not restored"],
+            Self::Parentless => ["parent gone", "refers to a row that is gone"],
+            Self::Adopted => ["parent replaced", "refers to a key that another parent has taken"],
+            Self::Referenced => ["still referenced", "has a key to which another row refers"],
+            Self::Gone => ["deleted since", "is no longer there"],
+            Self::Replaced => ["replaced since", "is not the one that had this key"],
+            Self::Changed => {
+                ["changed since", "has another value in a column that the transaction wrote"]
+            }
+            Self::Unconvertible => {
+                ["does not fit", "has a later value that the old columns may not hold as it is"]
+            }
+        }
+    }
+
+    pub fn summary(self) -> &'static str {
+        self.texts()[0]
+    }
+
+    pub fn predicate(self) -> &'static str {
+        self.texts()[1]
     }
 }
 
@@ -152,11 +239,22 @@ pub struct Image {
     pub columns: ColumnSet,
 }
 
+impl Spilled for Image {
+    fn size(&self) -> usize {
+        0
+    }
+}
+
 /// Positions of columns.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnSet(SmallVec<[u64; 2]>);
 
 impl ColumnSet {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     #[inline]
     pub fn insert(&mut self, position: usize) {
         self.0.resize(self.0.len().max(position / 64 + 1), 0);
@@ -223,10 +321,16 @@ impl TablePlan {
             updates: List::default(),
             inserts: List::default(),
             updated: ColumnSet::default(),
-            has_superseded: false,
+            counted: ColumnSet::default(),
+            has_conflicts: false,
             refills: List::default(),
             late_refills: List::default(),
         }
+    }
+
+    #[inline]
+    pub fn is_in_key(&self, position: usize) -> bool {
+        self.schema.primary_key.as_ref().is_some_and(|key| key.positions.contains(&position))
     }
 
     /// The number of its lines and refills.
@@ -255,8 +359,9 @@ impl TablePlan {
     pub fn push(&mut self, store: &mut Scratch, action: Action, line: &Line) -> Result<()> {
         if action == Action::Update {
             line.before.columns.iter().for_each(|position| self.updated.insert(position));
+            line.counted.iter().for_each(|position| self.counted.insert(position));
         }
-        self.has_superseded |= line.conflict == Some(Conflict::Superseded);
+        self.has_conflicts |= action == Action::Insert && line.conflict.is_some();
         self.list_mut(action).push(store, line)
     }
 

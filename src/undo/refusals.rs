@@ -1,17 +1,26 @@
 //! What an undo refuses, and what it leaves out with a warning.
 
 use walgate_core::error::{Error, Result};
+use walgate_core::model::Action;
 use walgate_core::schema::Difference;
 use walgate_core::user_text::quoted_bytes;
 
+use super::choice::Chosen;
 use super::plan::OnConflict;
-use crate::past::{Accident, Past, Removed, Revival, TableHistory, Truncation, who};
+use super::request::Request;
+use crate::past::{Accident, Chooser, Past, Removed, Revival, TableHistory, Truncation, who};
 
-/// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked.
-pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>> {
-    let past = &accident.past;
+/// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked. With
+/// `ignores_drops`, a column that the transactions dropped is of no concern.
+pub fn check(
+    accident: &Accident,
+    request: &Request,
+    chosen: &Chosen,
+    ignores_drops: bool,
+) -> Result<Vec<String>> {
+    let (past, on_conflict) = (&accident.past, request.on_conflict);
     let mut warnings = vec![];
-    for table in &past.tables {
+    for (_, table) in past.tables.iter().enumerate().filter(|it| chosen.has(it.0)) {
         let is_new = table.creation.is_some_and(|it| past.period.scope.is_subject(it));
         let was_logged = table.generations.iter().any(|it| it.is_logged) || table.schema.is_logged;
         if table.is_dropped && is_new {
@@ -28,6 +37,7 @@ pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>
                 _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
                 Difference::ColumnFilled(_) => true,
                 Difference::Truncated => true,
+                Difference::ColumnDropped(_) if ignores_drops => true,
                 Difference::ColumnDropped(_) | Difference::Persistence => !is_subject,
                 other => other.keeps_rows(),
             };
@@ -45,7 +55,9 @@ pub fn check(accident: &Accident, on_conflict: OnConflict) -> Result<Vec<String>
             ));
         }
     }
-    if let Some(name) = &accident.narrowed_type {
+    if request.choice.names_its_tables() {
+        return Ok(warnings);
+    } else if let Some(name) = &accident.narrowed_type {
         let detail = "Its values are not in the WAL.".into();
         return Err(past.refuse(format!("it dropped an attribute of type {name}"), Some(detail)));
     }
@@ -86,10 +98,15 @@ fn require_not_copied(past: &Past, table: &TableHistory) -> Result<()> {
 }
 
 /// A truncated table's rows are in a kept file, which only a superuser's `rescue` reads.
-pub fn check_truncations(past: &Past, truncations: &[Truncation], is_script: bool) -> Result<()> {
+pub fn check_truncations(
+    past: &Past,
+    truncations: &[Truncation],
+    chosen: &Chosen,
+    is_script: bool,
+) -> Result<()> {
     for truncation in truncations {
         let table = &past.tables[truncation.table];
-        if table.is_dropped {
+        if table.is_dropped || !chosen.may_choose(truncation.table, Action::Truncate) {
             continue;
         }
         truncation.require_kept(past)?;

@@ -1,5 +1,6 @@
 //! A stream's options: the client's, overlaid with those that are declared or stored for the slot.
 
+mod choice;
 mod declared;
 mod durations;
 mod expressions;
@@ -12,6 +13,7 @@ mod spec;
 mod table;
 mod wal2json;
 
+pub use self::choice::Choice;
 pub use self::declared::Declared;
 pub use self::in_force::{KEEP, OptionsInForce, Source};
 pub use self::input::Literals;

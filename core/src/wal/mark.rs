@@ -20,6 +20,8 @@ const AUTHOR_PREFIX: &[u8] = b"walgate\x01";
 pub enum Mark {
     /// The transaction reverses these.
     Undoes(Vec<Xid>),
+    /// It reverses only what was chosen of them.
+    UndoesPart(Vec<Xid>, Part),
     /// An `ALTER TABLE` has done these.
     Alters(Vec<Alteration>),
 }
@@ -45,7 +47,33 @@ pub enum Altered {
     Mutable,
 }
 
+/// What a later undo of the same transactions cannot tell from the rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    /// The tables with no key into which it has put deleted rows back.
+    pub keyless_tables: Vec<Oid>,
+    /// Whether those may be only some of the deleted rows.
+    pub has_condition: bool,
+}
+
 impl Mark {
+    pub fn undoes(xids: impl IntoIterator<Item = Xid>, part: Option<Part>) -> Self {
+        let xids = xids.into_iter().collect();
+        match part {
+            None => Self::Undoes(xids),
+            Some(part) => Self::UndoesPart(xids, part),
+        }
+    }
+
+    pub fn into_undone(self) -> Option<(Vec<Xid>, Option<Part>)> {
+        match self {
+            Self::Undoes(xids) => Some((xids, None)),
+            Self::UndoesPart(xids, part) => Some((xids, Some(part))),
+            Self::Alters(_) => None,
+        }
+    }
+
     /// With the prefix.
     pub fn encode(&self) -> Vec<u8> {
         [PREFIX, &serde_json::to_vec(self).unwrap_or_default()].concat()

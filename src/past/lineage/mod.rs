@@ -1,12 +1,14 @@
 //! Follows each row that a subject changed, from its first old version to the one that it has now.
 //!
-//! An update's record says where the old row was, so a row is followed by a tag on its TID. A rewrite
-//! moves every row. Those that are being followed are then *carried*, and are found again by content.
+//! An update's record says where the old row was, so a row is followed by a tag on its TID.
 //! A subject's `TRUNCATE` deletes every row. After the drop of a column that is live again, everyone's
 //! rows are followed.
 
+mod carried;
+mod choosing;
 mod donors;
 mod revived;
+mod trail;
 mod truncate;
 
 use std::collections::BTreeMap;
@@ -14,10 +16,11 @@ use std::collections::BTreeMap;
 use roaring::RoaringBitmap;
 use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::{Oid, RelFileNode, Tid, Xid};
-use walgate_core::scratch::{Digest, DigestMap, List, Position, Scratch};
+use walgate_core::model::{Action, Oid, RelFileNode, Tid, Xid};
+use walgate_core::scratch::{DigestMap, List, Position, Scratch};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+pub use self::choosing::Chooser;
 use self::donors::Donors;
 use super::commits::Commit;
 use super::demand::FileNumbers;
@@ -66,6 +69,8 @@ struct Entry {
     successor: u32,
     /// The number, from 1, of the first undo that matters of its last change.
     undo: u32,
+    /// The last of the others' writes to it.
+    trail: Position,
     /// Something other than a subject has written the row since a subject last did.
     is_interrupted: u8,
     is_gone: u8,
@@ -96,6 +101,7 @@ pub struct Story {
     /// Where it is now and who wrote that, unless the table has been rewritten since.
     pub location: Option<(Tid, Xid)>,
     pub gifts: Vec<Gift>,
+    trail: Position,
 }
 
 /// The value of a revived column, for a run of a row's versions that were written while that was dropped.
@@ -148,6 +154,11 @@ struct TableState {
 
 pub struct Lineage<'v, 'p> {
     pub values: &'v mut Values<'p>,
+    /// With none, all of the subjects' changes are chosen.
+    chooser: Option<&'v mut dyn Chooser>,
+    /// For each subject that is in the middle of a move: the top-level table, and whether that is chosen.
+    departures: FxHashMap<Xid, (Oid, bool)>,
+    keeps_trails: bool,
     /// Nothing else is in here, so the entries follow each other.
     entries: Scratch,
     count: u32,
@@ -171,6 +182,14 @@ pub struct Lineage<'v, 'p> {
 
 impl<'v, 'p> Lineage<'v, 'p> {
     pub fn trace(values: &'v mut Values<'p>) -> Result<Self> {
+        Self::trace_chosen(values, None, false)
+    }
+
+    pub fn trace_chosen(
+        values: &'v mut Values<'p>,
+        chooser: Option<&'v mut dyn Chooser>,
+        keeps_trails: bool,
+    ) -> Result<Self> {
         let past = values.past;
         let scratch = || scratch(past.period.catalog);
         let is_undo = matches!(past.period.scope, Scope::Transactions(_));
@@ -183,6 +202,9 @@ impl<'v, 'p> Lineage<'v, 'p> {
         };
         let mut lineage = Self {
             values,
+            chooser,
+            departures: FxHashMap::default(),
+            keeps_trails,
             entries: scratch(),
             count: 0,
             others: scratch(),
@@ -199,7 +221,8 @@ impl<'v, 'p> Lineage<'v, 'p> {
         };
         let is_undone = |lineage: &Self, table, commit| !lineage.undos_of(table, commit).is_empty();
         let is_chosen = |table, commit| {
-            past.period.scope.is_subject(commit) || is_undone(&lineage, table, commit)
+            (past.period.scope.is_subject(commit) && lineage.may_choose(table, Action::Truncate))
+                || is_undone(&lineage, table, commit)
         };
         for truncation in Truncation::by(past, is_chosen)? {
             let Truncation { table, lsn, commit, .. } = truncation;
@@ -277,6 +300,7 @@ impl<'v, 'p> Lineage<'v, 'p> {
             table: entry.table as usize,
             steps,
             subject: entry.subject,
+            trail: entry.trail,
             later: if is_changed_since { self.values.load(entry.latest)? } else { None },
             is_gone: entry.is_gone != 0,
             has_left: entry.has_left != 0 && entry.subject != 0,
@@ -350,101 +374,16 @@ impl<'v, 'p> Lineage<'v, 'p> {
         }
     }
 
-    /// Notes that the table's rows are in this generation.
-    #[inline]
-    fn advance(&mut self, table: usize, generation: usize) -> Result<()> {
-        while generation > self.tables[table].generation {
-            let TableState { generation: present, truncations, .. } = &self.tables[table];
-            match truncations.iter().find(|it| (*present..generation).contains(&it.generation)) {
-                Some(&truncation) if truncation.generation == *present => {
-                    self.truncate(truncation)?;
-                    self.carry(table, truncation.generation + 1)?;
-                }
-                next => self.carry(table, next.map_or(generation, |it| it.generation))?,
-            }
-        }
-        Ok(())
-    }
-
-    fn carry(&mut self, table: usize, generation: usize) -> Result<()> {
-        let history = &self.values.past.tables[table];
-        let last = std::mem::replace(&mut self.tables[table].generation, generation);
-        let passed = &history.generations[last + 1..=generation];
-        let is_emptied = passed.iter().any(|it| it.is_emptied);
-        let is_doubtful = passed.iter().any(|it| !it.is_logged);
-        let is_last = generation + 1 == history.generations.len();
-        let mut located = std::mem::take(&mut self.tables[table].located).cursor();
-        while let Some(number) = located.next(&mut self.others)? {
-            check_for_interrupts();
-            let mut entry = self.entry(number)?;
-            if entry.is_gone != 0 {
-                continue;
-            }
-            entry.is_interrupted = 1;
-            entry.is_doubtful |= u8::from(is_doubtful);
-            entry.is_gone = is_emptied.into();
-            if !is_emptied && !is_last {
-                self.tables[table].located.push(&mut self.others, &number)?;
-            }
-            if !is_emptied
-                && std::mem::replace(&mut entry.is_carried, 1) == 0
-                && let Some(version) = self.values.load(entry.latest)?
-                && let Some(digest) = self.identity(&Row::of(history, &version)?)?
-            {
-                let next = self.carried.with(digest, |it| std::mem::replace(it, number.into()))?;
-                entry.next = next as u32;
-                self.tables[table].carried += 1;
-            }
-            self.save(number, &entry)?;
-        }
-        Ok(())
-    }
-
-    /// A carried row with this content. Rows that are alike can stand for each other.
-    fn take_carried(
-        &mut self,
-        table: usize,
-        tuple: StoredTuple,
-        seen_by: Xid,
-    ) -> Result<Option<u32>> {
-        if self.tables[table].carried == 0 {
-            return Ok(None);
-        }
-        let row = Row::new(&self.values.past.tables[table], tuple, seen_by)?;
-        let Some(digest) = self.identity(&row)? else { return Ok(None) };
-        while let Some(first @ 1..) = self.carried.if_present(digest, |first| *first as u32)? {
-            let entry = self.entry(first)?;
-            self.carried.with(digest, |first| *first = entry.next.into())?;
-            self.tables[table].carried -= 1;
-            if entry.is_gone == 0 {
-                return Ok(Some(first));
-            }
-        }
-        Ok(None)
-    }
-
-    /// What tells a table's rows apart on both sides of a rewrite. `None` if a value is lost, which an
-    /// undo can bear: it then does not find the row, and has a conflict.
-    fn identity(&mut self, row: &Row) -> Result<Option<Digest>> {
-        let table = row.table;
-        let digest = match table.key().filter(|_| table.has_same_key) {
-            Some(key) => self.values.digest(row, key.iter().copied()),
-            None => {
-                let known =
-                    table.schema.stored_columns().filter(|&at| !table.origins[at].is_computed);
-                self.values.digest(row, known)
-            }
-        };
-        match self.values.past.period.scope {
-            Scope::Transactions(_) => unless_lost(digest),
-            _ => digest.map(Some),
-        }
-    }
-
     #[inline]
     fn new_entry(&mut self, table: usize) -> Result<(u32, Entry)> {
         self.count = self.count.checked_add(1).ok_or(Error::OutOfMemory)?;
         Ok((self.count, Entry { table: table as u32, is_interrupted: 1, ..Entry::new_zeroed() }))
+    }
+
+    /// A column that is not chosen comes back as it was deleted, so under a choice a delete is a run by itself.
+    #[inline]
+    fn starts_run(&self, entry: &Entry, is_delete: bool) -> bool {
+        entry.is_interrupted != 0 || (is_delete && self.chooser.is_some())
     }
 
     /// Notes a subject's change. `old` is needed only at the start of a run.
@@ -456,7 +395,7 @@ impl<'v, 'p> Lineage<'v, 'p> {
         old: TupleId,
         new: TupleId,
     ) -> Result<()> {
-        if entry.is_interrupted != 0 {
+        if self.starts_run(entry, new.get().is_none()) {
             let earlier = if entry.subject != 0 { self.others.add(&{ entry.step })? } else { 0 };
             entry.step = Step { old, new, earlier };
         }
@@ -510,6 +449,7 @@ impl Visitor for Lineage<'_, '_> {
         if is_subject {
             self.values.note(history, change)?;
         }
+        let is_subject = is_subject && self.is_chosen(table, change)?;
         if self.tables[table].is_counted {
             self.count_copies(table, change, is_subject)?;
         }
@@ -552,7 +492,7 @@ impl Visitor for Lineage<'_, '_> {
                 change.require(period, version, || format!("table {}", history.schema.name))?;
             period.tuples.borrow_mut().add(tuple, change.writer)
         };
-        let needs_old = (is_subject && entry.is_interrupted != 0)
+        let needs_old = (is_subject && self.starts_run(&entry, change.new.is_none()))
             || !undos.is_empty()
             || (lacks_columns
                 && self.donors.epoch(number)? != self.tables[table].epoch(change.lsn));
@@ -571,6 +511,8 @@ impl Visitor for Lineage<'_, '_> {
         }
         if is_subject {
             self.add_step(&mut entry, change.commit, old, new)?;
+        } else {
+            self.note_other(&mut entry, change.commit.xid, new)?;
         }
         entry.is_interrupted = (!is_subject).into();
         entry.is_carried = 0;

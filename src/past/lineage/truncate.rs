@@ -1,7 +1,7 @@
 //! Takes the rows of a table through a `TRUNCATE` that is to be undone, or that an earlier undo has undone.
 
 use walgate_core::error::Result;
-use walgate_core::model::Tid;
+use walgate_core::model::{Action, Tid};
 use walgate_core::scratch::SparseArray;
 use zerocopy::FromZeros;
 
@@ -22,7 +22,8 @@ impl Lineage<'_, '_> {
     pub(super) fn truncate(&mut self, truncation: Truncation) -> Result<()> {
         let past = self.values.past;
         let Truncation { table, commit, rows, .. } = truncation;
-        let is_subject = past.period.scope.is_subject(commit);
+        let is_subject =
+            past.period.scope.is_subject(commit) && self.may_choose(table, Action::Truncate);
         if is_subject {
             truncation.require_kept(past)?;
         }
@@ -39,7 +40,10 @@ impl Lineage<'_, '_> {
                 let bits = followed.get(word)? | bit;
                 followed.set(word, &bits)?;
                 self.bury(&undos, number, &entry, entry.latest)?;
-                if is_subject {
+                let latest = if is_subject { self.values.load(entry.latest)? } else { None };
+                if let Some(latest) = latest
+                    && self.is_chosen_truncated(table, latest.tuple.as_stored(), latest.seen_by)?
+                {
                     self.remove(truncation, number, entry, entry.latest)?;
                 }
             }
@@ -53,6 +57,11 @@ impl Lineage<'_, '_> {
                 return Ok(());
             }
             past.period.progress.note("reading the truncated rows", row.tid.block.into(), blocks);
+            let is_subject =
+                is_subject && self.is_chosen_truncated(table, row.tuple, commit.xid)?;
+            if !is_subject && undos.is_empty() {
+                return Ok(());
+            }
             let (number, entry) = match self.take_carried(table, row.tuple, commit.xid)? {
                 Some(number) => (number, self.entry(number)?),
                 None if is_subject => self.new_entry(table)?,

@@ -110,6 +110,11 @@ impl Catalog<'_> {
         self.relatives(table, INHERITS, |row| row.parent)
     }
 
+    /// The table itself comes first.
+    pub fn with_ancestors(self, table: Oid) -> Vec<Oid> {
+        [vec![table], self.ancestors(table)].concat()
+    }
+
     /// Everything that inherits from a table.
     pub fn descendants(self, table: Oid) -> Vec<Oid> {
         self.relatives(table, INHERITORS, |row| row.child)

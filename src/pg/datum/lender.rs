@@ -4,10 +4,11 @@ use pgrx::pg_sys;
 use walgate_core::error::Result;
 use walgate_core::model::Oid;
 
+use super::row::Memory;
 use super::stored::StoredType;
 use super::tuple::PlainValue;
 use super::types::Types;
-use super::value::Value;
+use super::value::{Cell, Value};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::catalog::Catalog;
 
@@ -50,5 +51,23 @@ impl<'a> Lender<'a> {
         let datum = self.memory.run(|| StoredType::new(self.catalog, ty).datum(value))?;
         let ty = self.types.get(self.catalog, ty);
         Ok(f(Value { datum, ty: &ty, memory: &self.memory }))
+    }
+
+    /// As [`Self::with`], for several values, each with its type. `None` is a null.
+    pub fn with_cells<R>(
+        &mut self,
+        values: &[(Oid, Option<PlainValue>)],
+        f: impl for<'c> FnOnce(Memory<'c>, &[Cell<'c>]) -> Result<R>,
+    ) -> Result<R> {
+        self.memory.reset();
+        let types = Vec::from_iter(values.iter().map(|(ty, _)| self.types.get(self.catalog, *ty)));
+        let mut cells = Vec::with_capacity(values.len());
+        for ((oid, value), ty) in values.iter().zip(&types) {
+            let datum = |it| self.memory.run(|| StoredType::new(self.catalog, *oid).datum(it));
+            let datum = value.as_ref().map(datum).transpose()?;
+            let present = |datum| Cell::Present(Value { datum, ty, memory: &self.memory });
+            cells.push(datum.map_or(Cell::Null, present));
+        }
+        f(Memory::new(&self.memory, self.catalog), &cells)
     }
 }

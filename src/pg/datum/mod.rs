@@ -2,6 +2,7 @@
 
 pub mod array;
 pub mod cast;
+pub mod counter;
 pub mod data;
 pub(super) mod evaluate;
 pub mod filling;

@@ -47,10 +47,19 @@ impl<'a> Finder<'a> {
         schema: &TableSchema,
         f: impl FnOnce(&mut Self) -> Result<R>,
     ) -> Result<R> {
+        catalog.next_command();
+        Self::as_of(&Snapshot::take(catalog), schema, f)
+    }
+
+    /// As [`Self::with`], with the rows that a snapshot shows.
+    pub fn as_of<R>(
+        snapshot: &Snapshot<'a>,
+        schema: &TableSchema,
+        f: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
         let memory = MemoryContext::new(c"walgate table");
         // SAFETY: all that is opened here is in `memory`, and is closed before that goes.
         memory.run(|| unsafe {
-            pg_sys::CommandCounterIncrement();
             let relation = pg_sys::table_open(schema.oid.into(), pg_sys::NoLock as i32);
             let attributes = pgrx::PgTupleDesc::from_pg_unchecked((*relation).rd_att);
             if (*relation).rd_tableam != pg_sys::GetHeapamTableAmRoutine() {
@@ -58,7 +67,7 @@ impl<'a> Finder<'a> {
             } else if attributes.len() != schema.columns.len() {
                 return Err(Error::MismatchedDeclaration);
             }
-            let snapshot = Snapshot::take(catalog);
+            let snapshot = snapshot.clone();
             let main = pg_sys::ForkNumber::MAIN_FORKNUM;
             let mut finder = Self {
                 relation,
@@ -95,6 +104,12 @@ impl<'a> Finder<'a> {
         let tuple =
             || unsafe { &*pg_sys::ExecFetchSlotHeapTuple(self.found, false, ptr::null_mut()) };
         self.is_found.then(|| writers(tuple())[0])
+    }
+
+    /// Leaves no row found.
+    pub fn forget(&mut self) {
+        self.memory.reset();
+        self.is_found = false;
     }
 
     /// Without any, the table has no rows.

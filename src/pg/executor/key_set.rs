@@ -12,6 +12,7 @@ use super::slot;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::copied;
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::stored::StoredType;
 
 const KILOBYTES_IN_MEMORY: i32 = 256;
@@ -30,9 +31,12 @@ pub enum Side {
     /// The keys of the rows that would be written are collected, each with two numbers.
     Child,
     Parent,
+    /// Likewise, the keys that parents would give up.
+    Freed,
 }
 
 pub struct KeySet {
+    pub foreign_key: Oid,
     side: Side,
     names: Vec<Vec<u8>>,
     types: Vec<StoredType>,
@@ -49,13 +53,20 @@ pub struct KeySet {
 
 impl KeySet {
     /// It must be made outside any subtransaction that ends before it does. `numbers` are columns of `table`.
-    pub fn new(catalog: Catalog, table: &TableSchema, numbers: &[i16], side: Side) -> Self {
+    pub fn new(
+        catalog: Catalog,
+        foreign_key: Oid,
+        table: &TableSchema,
+        numbers: &[i16],
+        side: Side,
+    ) -> Self {
         let memory = MemoryContext::new(c"walgate keys");
         let columns = Vec::from_iter(numbers.iter().map(|&it| &table.columns[it as usize - 1]));
         // SAFETY: lookups by oid. Each attribute of the descriptor is given a type.
         let (descriptor, store) = memory.run(|| unsafe {
             let keys = numbers.len() as i16;
-            let count = keys + if matches!(side, Side::Child | Side::Parent) { 2 } else { 0 };
+            let count =
+                keys + if matches!(side, Side::Child | Side::Parent | Side::Freed) { 2 } else { 0 };
             let descriptor = pg_sys::CreateTemplateTupleDesc(count.into());
             for nth in keys + 1..=count {
                 let name = CString::new(format!("k{nth}")).unwrap_or_default();
@@ -72,6 +83,7 @@ impl KeySet {
             (descriptor, pg_sys::tuplestore_begin_heap(false, false, KILOBYTES_IN_MEMORY))
         });
         Self {
+            foreign_key,
             side,
             names: columns.iter().map(|column| column.name.clone()).collect(),
             types: columns.iter().map(|column| StoredType::new(catalog, column.ty.oid)).collect(),
@@ -107,6 +119,31 @@ impl KeySet {
             self.positions = self.names.iter().filter_map(|it| table.position_of(it)).collect();
             assert_eq!(self.positions.len(), self.names.len(), "a partition lacks a column");
         }
+    }
+
+    /// Whether two rows have the same bytes in its columns.
+    ///
+    /// # Safety
+    /// As for [`Self::note`].
+    pub(super) unsafe fn is_same(
+        &mut self,
+        table: &TableSchema,
+        a: *mut TupleTableSlot,
+        b: *mut TupleTableSlot,
+    ) -> bool {
+        self.turn_to(table);
+        // SAFETY: the caller's promise.
+        let is_same = self.row_memory.run(|| unsafe {
+            let ((a, a_nulls), (b, b_nulls)) = (slot::values(a), slot::values(b));
+            self.positions.iter().zip(&self.types).all(|(&at, ty)| {
+                match a_nulls[at] || b_nulls[at] {
+                    true => a_nulls[at] == b_nulls[at],
+                    false => ty.with_bytes(a[at], |a| ty.with_bytes(b[at], |b| a == b)),
+                }
+            })
+        });
+        self.row_memory.reset();
+        is_same
     }
 
     /// Adds the row's key with as many numbers as the side takes, if one of its columns `is_chosen`.
@@ -151,31 +188,24 @@ impl KeySet {
         let (kept, other) = match self.side {
             Side::Referencing { .. } => (new, old),
             Side::Referenced => (old, new),
-            Side::Usurped | Side::Child | Side::Parent => return,
+            Side::Usurped | Side::Child | Side::Parent | Side::Freed => return,
         };
         let Some(kept) = kept else { return };
+        // SAFETY: the caller's promise.
+        if other.is_some_and(|other| unsafe { self.is_same(table, kept, other) }) {
+            return;
+        }
         self.turn_to(table);
         // SAFETY: the caller's promise. The store copies the values.
         self.row_memory.run(|| unsafe {
-            let key = |slot| -> Vec<Option<Datum>> {
-                let (values, nulls) = slot::values(slot);
-                self.positions.iter().map(|&at| (!nulls[at]).then_some(values[at])).collect()
-            };
-            let key_values = key(kept);
-            let is_same =
-                |((a, b), ty): ((&Option<Datum>, Option<Datum>), &StoredType)| match (*a, b) {
-                    (Some(a), Some(b)) => ty.with_bytes(a, |a| ty.with_bytes(b, |b| a == b)),
-                    (a, b) => a == b,
-                };
+            let (values, nulls) = slot::values(kept);
+            let mut values = Vec::from_iter(self.positions.iter().map(|&at| values[at]));
+            let mut nulls = Vec::from_iter(self.positions.iter().map(|&at| nulls[at]));
             let needs_parent = match self.side {
-                Side::Referencing { matches_full: true } => key_values.iter().any(Option::is_some),
-                _ => key_values.iter().all(Option::is_some),
+                Side::Referencing { matches_full: true } => nulls.contains(&false),
+                _ => !nulls.contains(&true),
             };
-            let is_unchanged =
-                |other| key_values.iter().zip(key(other)).zip(&self.types).all(is_same);
-            if needs_parent && !other.is_some_and(is_unchanged) {
-                let mut nulls = Vec::from_iter(key_values.iter().map(Option::is_none));
-                let mut values = Vec::from_iter(key_values.iter().map(|it| it.unwrap_or(0.into())));
+            if needs_parent {
                 let (values, nulls) = (values.as_mut_ptr(), nulls.as_mut_ptr());
                 pg_sys::tuplestore_putvalues(self.store, self.descriptor, values, nulls);
                 self.count += 1;
@@ -210,13 +240,13 @@ impl KeySet {
     }
 }
 
-/// Visits the rows of a query that may name the sets, with its two columns as text. Only a few are in
+/// Visits the rows of a query that may name the sets, as text and as the snapshot shows them. Only a few are in
 /// memory at a time.
 pub fn for_each_row(
-    _: Catalog,
+    snapshot: &Snapshot,
     sets: &[(&'static CStr, &KeySet)],
     query: &[u8],
-    mut visit: impl FnMut([Vec<u8>; 2]) -> Result<()>,
+    mut visit: impl FnMut(&[Vec<u8>]) -> Result<()>,
 ) -> Result<()> {
     const BATCH: i64 = 1000;
     let query = CString::new(query).map_err(|_| Error::MismatchedDeclaration)?;
@@ -233,8 +263,9 @@ pub fn for_each_row(
             ptr::null_mut(),
             pg_sys::CURSOR_OPT_NO_SCROLL as i32,
         );
-        let portal =
-            pg_sys::SPI_cursor_open(ptr::null(), plan, ptr::null_mut(), ptr::null(), false);
+        pg_sys::PushActiveSnapshot(snapshot.raw);
+        let portal = pg_sys::SPI_cursor_open(ptr::null(), plan, ptr::null_mut(), ptr::null(), true);
+        pg_sys::PopActiveSnapshot();
         loop {
             pg_sys::SPI_cursor_fetch(portal, true, BATCH);
             let (result, count) = (pg_sys::SPI_tuptable, pg_sys::SPI_processed as usize);
@@ -244,7 +275,10 @@ pub fn for_each_row(
             for nth in 0..count {
                 let tuple = *(*result).vals.add(nth);
                 let text = |column| copied(pg_sys::SPI_getvalue(tuple, (*result).tupdesc, column));
-                visit(memory.run(|| [1, 2].map(|column| text(column).unwrap_or_default())))?;
+                let columns = 1..=(*(*result).tupdesc).natts;
+                visit(
+                    &memory.run(|| Vec::from_iter(columns.map(|it| text(it).unwrap_or_default()))),
+                )?;
             }
             memory.reset();
             pg_sys::SPI_freetuptable(result);

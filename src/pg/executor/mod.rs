@@ -5,10 +5,11 @@ mod find;
 pub mod key_set;
 pub mod locks;
 pub mod recheck;
-mod rivals;
 pub(super) mod slot;
+mod uniques;
 pub(super) mod watcher;
 mod write;
 
 pub use self::find::Finder;
+pub use self::uniques::Unique;
 pub use self::write::{NewValue, TableWriter};

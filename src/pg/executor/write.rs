@@ -13,11 +13,11 @@ use walgate_core::user_text::quoted_bytes;
 
 use super::find::Finder;
 use super::key_set::{KeySet, Side};
-use super::rivals::Rivals;
 use super::{compat, slot};
 use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::list;
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::evaluate::evaluate;
 use crate::pg::datum::tuple::PlainValue;
 use crate::pg::datum::versions::tid_of;
@@ -47,9 +47,9 @@ pub enum NewValue<'a> {
 pub struct TableWriter<'a, 'f> {
     /// Finds the row for [`Self::update`] and [`Self::delete`].
     pub finder: &'f mut Finder<'a>,
-    schema: &'f TableSchema,
-    state: *mut pg_sys::EState,
-    result: *mut pg_sys::ResultRelInfo,
+    pub(super) schema: &'f TableSchema,
+    pub(super) state: *mut pg_sys::EState,
+    pub(super) result: *mut pg_sys::ResultRelInfo,
     /// The executor computes the generated columns that depend on this command's columns.
     command: CmdType::Type,
     /// The first `batched` have rows that wait to be inserted, and the next has the row being written.
@@ -60,7 +60,8 @@ pub struct TableWriter<'a, 'f> {
     defaults: Vec<Option<*mut pg_sys::ExprState>>,
     /// The position of each column whose type is a domain, with what the server caches for its checks.
     domains: Vec<(usize, *mut c_void)>,
-    rivals: Option<Rivals>,
+    /// The row that is being tried out.
+    staged: Option<*mut TupleTableSlot>,
     /// Each row that may have a duplicate in a deferrable index, with that index.
     unchecked: Vec<(Oid, Tid)>,
 }
@@ -74,8 +75,27 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         updated: Option<&[usize]>,
         f: impl FnOnce(&mut TableWriter<'a, '_>) -> Result<()>,
     ) -> Result<Vec<(Oid, Tid)>> {
+        catalog.next_command();
+        Self::open(&Snapshot::take(catalog), schema, updated, f)
+    }
+
+    /// For trying rows out against the table as a snapshot shows it. That needs only a reader's lock.
+    pub fn rehearse(
+        snapshot: &Snapshot<'a>,
+        schema: &TableSchema,
+        f: impl FnOnce(&mut TableWriter<'a, '_>) -> Result<()>,
+    ) -> Result<()> {
+        Self::open(snapshot, schema, None, f).map(drop)
+    }
+
+    fn open(
+        snapshot: &Snapshot<'a>,
+        schema: &TableSchema,
+        updated: Option<&[usize]>,
+        f: impl FnOnce(&mut TableWriter<'a, '_>) -> Result<()>,
+    ) -> Result<Vec<(Oid, Tid)>> {
         // SAFETY: the finder keeps the table open, and its memory holds the executor's.
-        Finder::with(catalog, schema, |finder| unsafe {
+        Finder::as_of(snapshot, schema, |finder| unsafe {
             let state = pg_sys::CreateExecutorState();
             let positions = updated.map_or_else(|| schema.stored_columns().collect(), Vec::from);
             let numbers = positions.into_iter().map(|position| position as i16 + 1);
@@ -99,7 +119,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
                     .filter(is_domain)
                     .map(|at| (at, ptr::null_mut()))
                     .collect(),
-                rivals: None,
+                staged: None,
                 unchecked: vec![],
             };
             f(&mut writer)?;
@@ -141,48 +161,76 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         Ok(has_one)
     }
 
-    /// Whether the table's partition bounds take a row.
+    /// Whether the table's partition bounds take a row, as [`Self::stage`] makes it.
     pub fn fits<'v>(&mut self, row: impl Fn(usize) -> NewValue<'v>) -> Result<bool> {
-        let slot = self.fill(|position| NewValue::Given(row(position).given().flatten()), false)?;
+        let slot = self.fill_without_defaults(row)?;
         // SAFETY: the slot has a row of the table.
         let fits = unsafe { pg_sys::ExecPartitionCheck(self.result, slot, self.state, false) };
         self.reset();
         Ok(fits)
     }
 
-    /// Whether a row has one of these values in a unique index other than the primary key, and one that
-    /// is not deferrable. If so, that is the found row.
-    pub fn find_rival<'v>(&mut self, row: impl Fn(usize) -> NewValue<'v>) -> Result<bool> {
-        // SAFETY: the indexes are open, and the table's memory is current.
-        let rivals = *self.rivals.get_or_insert_with(|| unsafe { Rivals::new(self.result) });
-        self.finder.is_found = false;
-        if rivals.is_empty() {
-            return Ok(false);
-        }
-        let slot = self.fill(|position| NewValue::Given(row(position).given().flatten()), false)?;
-        // SAFETY: the slot has a row of the table.
-        let rival = self.finder.memory.run(|| unsafe { rivals.find(self.state, slot) });
-        self.reset();
-        rival.inspect(|&tid| _ = self.finder.by_tid(tid));
-        Ok(rival.is_some())
-    }
-
-    /// Notes the keys of a row that is not written, in the sets that have a column which `is_written`.
-    /// The found row has the values that are unspecified.
-    pub fn note_link<'v>(
+    /// Runs `f` with a row *staged*, which is never written. The found row has the values that are
+    /// unspecified, and they are null if there is none. No row can be found meanwhile.
+    pub fn stage<'v, R>(
         &mut self,
         row: impl Fn(usize) -> NewValue<'v>,
-        is_written: impl Fn(usize) -> bool,
-        numbers: [u64; 2],
-        keys: &mut [KeySet],
-    ) -> Result<()> {
-        check_for_interrupts();
-        let slot = self.fill(row, true)?;
+        f: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<R> {
+        let slot = self.fill_without_defaults(row)?;
         // SAFETY: the slot has a row of the table.
-        keys.iter_mut()
-            .for_each(|set| unsafe { set.note_on(self.schema, slot, &is_written, &numbers) });
+        unsafe { self.generate(slot) };
+        self.staged = Some(slot);
+        let result = f(self);
+        self.staged = None;
+        self.reset();
+        result
+    }
+
+    /// It is a mistake to ask when no row is staged.
+    pub(super) fn staged_slot(&self) -> *mut TupleTableSlot {
+        self.staged.expect("no row has been staged")
+    }
+
+    /// Raises the error that a check, a domain or a partition's bound has for a row, as [`Self::stage`] makes it.
+    pub fn check<'v>(&mut self, row: impl Fn(usize) -> NewValue<'v>) -> Result<()> {
+        let slot = self.fill_without_defaults(row)?;
+        // SAFETY: the slot has a row of the table.
+        unsafe { self.complete(slot) };
         self.reset();
         Ok(())
+    }
+
+    fn fill_without_defaults<'v>(
+        &mut self,
+        row: impl Fn(usize) -> NewValue<'v>,
+    ) -> Result<*mut TupleTableSlot> {
+        check_for_interrupts();
+        let is_found = self.finder.is_found;
+        let value = |position| match row(position) {
+            NewValue::Unspecified if is_found => NewValue::Unspecified,
+            value => NewValue::Given(value.given().flatten()),
+        };
+        self.fill(value, true)
+    }
+
+    /// Whether the found row and the staged one have the same bytes in a set's columns.
+    pub fn keeps_key(&self, set: &mut KeySet) -> bool {
+        // SAFETY: the slots have rows of the table.
+        self.finder.is_found
+            && unsafe { set.is_same(self.schema, self.finder.found_slot(), self.staged_slot()) }
+    }
+
+    /// Adds the staged row's key to a set that takes two numbers with it.
+    pub fn note_staged(&self, set: &mut KeySet, numbers: [u64; 2]) {
+        // SAFETY: the slot has a row of the table.
+        unsafe { set.note_on(self.schema, self.staged_slot(), |_| true, &numbers) };
+    }
+
+    /// Likewise, the found row's.
+    pub fn note_found(&self, set: &mut KeySet, numbers: [u64; 2]) {
+        // SAFETY: the slot has a row of the table.
+        unsafe { set.note_on(self.schema, self.finder.found_slot(), |_| true, &numbers) };
     }
 
     /// Notes that the found row gives up its keys that have a column which `is_lost`, and that another
@@ -366,6 +414,19 @@ impl<'a, 'f> TableWriter<'a, 'f> {
             .is_some_and(|it| it.has_generated_stored)
     }
 
+    /// # Safety
+    /// The slot has a row of the table.
+    #[inline]
+    unsafe fn generate(&mut self, slot: *mut TupleTableSlot) {
+        if self.has_generated() {
+            let (result, state, command) = (self.result, self.state, self.command);
+            // SAFETY: the caller's promise.
+            unsafe {
+                pg_guard_ffi_boundary(|| ExecComputeStoredGenerated(result, state, slot, command))
+            };
+        }
+    }
+
     /// Computes the generated columns, and checks the row as the executor would.
     ///
     /// # Safety
@@ -374,10 +435,7 @@ impl<'a, 'f> TableWriter<'a, 'f> {
     unsafe fn complete(&mut self, slot: *mut TupleTableSlot) {
         // SAFETY: the caller's promise. What the checks cache goes in the executor's memory.
         unsafe {
-            if self.has_generated() {
-                let (result, state, command) = (self.result, self.state, self.command);
-                pg_guard_ffi_boundary(|| ExecComputeStoredGenerated(result, state, slot, command));
-            }
+            self.generate(slot);
             for (position, cache) in &mut self.domains {
                 let (values, nulls) = slot::values(slot);
                 let ty = self.schema.columns[*position].ty.oid.into();

@@ -1,20 +1,19 @@
 //! Foreign keys and deferrable constraints, which the server enforces with triggers. They are checked
 //! here instead, once every table has been restored.
 
-use std::ffi::CStr;
-
 use walgate_core::error::{Error, Result, ServerError};
 use walgate_core::model::{Oid, Tid, Xid, precedes};
 use walgate_core::schema::TableSchema;
 use walgate_core::user_text;
 
-use super::foreign_keys::{ForeignKey, ForeignKeys};
-use super::later::{LaterWriters, MOST_NAMED};
 use crate::pg::backend::strings::{quote_identifier, sql_name};
-use crate::pg::backend::{encoding, report, setting, transaction};
+use crate::pg::backend::{encoding, report, transaction};
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::executor::key_set::{KeySet, Side, for_each_row};
 use crate::pg::executor::recheck::recheck;
+use crate::undo::decide::foreign_keys::{ForeignKey, ForeignKeys, child_key, with_plan};
+use crate::undo::decide::{LaterWriters, MOST_NAMED};
 
 const LONGEST_KEY: usize = 500;
 
@@ -42,24 +41,6 @@ fn children_of(key: &ForeignKey, more: &str) -> String {
             format!("({rows} WHERE EXISTS (SELECT FROM {keys} WHERE {matches}) OFFSET 0) child")
         }
     }
-}
-
-pub fn child_key(key: &ForeignKey) -> String {
-    Vec::from_iter(key.child.columns.iter().map(|it| format!("child.{it}"))).join(", ")
-}
-
-/// By the statistics of a table that was just emptied or filled, the planner might scan it for each row.
-pub fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
-    let nested_loops: &CStr = if is_by_index { c"on" } else { c"off" };
-    let settings = [
-        (c"row_security", c"off"),
-        (c"jit", c"off"),
-        (c"enable_seqscan", c"off"),
-        (c"enable_indexscan", c"on"),
-        (c"enable_hashjoin", c"on"),
-        (c"enable_nestloop", nested_loops),
-    ];
-    setting::with(&settings, f)
 }
 
 pub fn shown(key: &ForeignKey, values: &[u8]) -> String {
@@ -111,17 +92,23 @@ fn check_later_children(
         children_of(key, ", child.xmin")
     );
     let (mut first, mut writers) = (None, vec![]);
-    let note = |[xmin, values]: [Vec<u8>; 2]| {
-        let writer = user_text::from_bytes(&xmin).parse().or(Err(Error::MismatchedDeclaration))?;
+    let note = |row: &[Vec<u8>]| {
+        let [xmin, values] = row else { return Err(Error::MismatchedDeclaration) };
+        let writer = user_text::from_bytes(xmin).parse().or(Err(Error::MismatchedDeclaration))?;
         let is_own = transaction::is_current(writer) && !precedes(writer, first_own);
         if !is_own && writers.len() < MOST_NAMED && later.of(writer)?.is_some() {
-            first.get_or_insert(values);
+            first.get_or_insert_with(|| values.clone());
             writers.push(writer);
         }
         Ok(())
     };
     with_plan(key.has_child_index, || {
-        for_each_row(catalog, &[(c"keys", set)], &user_text::to_bytes(&query), note)
+        for_each_row(
+            &Snapshot::take(catalog),
+            &[(c"keys", set)],
+            &user_text::to_bytes(&query),
+            note,
+        )
     })?;
     let Some(values) = first else { return Ok(()) };
     Err(Error::Inexact {

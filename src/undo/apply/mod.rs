@@ -2,37 +2,26 @@
 //!
 //! | Step | Does |
 //! |---|---|
-//! | `locks` | Keeps the tables' writers out, so that what is checked stays true |
-//! | `routing` | Hands the rows of a default partition to the partitions that take them now |
-//! | `refill` | Fills the columns that were dropped and are live again |
-//! | `aside` | Finds the rows that cannot come back, and those that descend from them |
-//! | `revert` | Finds the rows that are there, and deletes or updates them |
+//! | `locks` | Keeps the tables' writers out, so that what is decided stays true |
+//! | `refill` | Fills the columns that were dropped and are live again. The lines get their verdicts after that |
+//! | `revert` | Deletes or updates the rows that are there |
 //! | `insert` | Puts rows back, once the others have given up their keys |
 //! | `constraints` | Checks foreign keys and deferrable constraints, which the server leaves to triggers |
 //! | `new_parents` | Checks that no restored row refers to a row that has only taken its parent's key |
-//! | `sequences` | Moves restarted sequences past the restored rows |
+//! | `sequences` | Moves sequences past the restored rows |
 //!
 //! Triggers, rules and cascades have had their effects, which are undone along with the rest. So none fires.
 
-mod aside;
-mod conflicts;
 mod constraints;
-mod foreign_keys;
 mod insert;
-mod later;
-mod locate;
 mod locks;
-mod marks;
 mod new_parents;
 mod refill;
 mod revert;
-mod routing;
 mod run;
 mod sequences;
 mod state;
 
-pub use self::conflicts::Conflicts;
-pub use self::later::LaterWriters;
 pub use self::locks::{lock, lock_in_rounds, lock_plan, require_permitted};
 pub use self::new_parents::{find_new_parents, first_child_of};
 pub use self::run::{Outcome, apply};

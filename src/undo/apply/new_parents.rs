@@ -6,20 +6,22 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::{Oid, Tid};
 use walgate_core::user_text;
 
-use super::constraints::{child_key, shown, with_plan};
-use super::foreign_keys::{ForeignKey, ForeignKeys, read_keys};
+use super::constraints::shown;
 use crate::past::{Key, Past, ReusedKeys, TableHistory};
-use crate::pg::backend::strings::sql_name;
 use crate::pg::backend::{report, transaction};
 use crate::pg::catalog::Catalog;
 use crate::pg::executor::key_set::Side;
+use crate::undo::decide::foreign_keys::{
+    ForeignKey, ForeignKeys, child_key, joined, name_in_sql, read_keys, with_plan,
+};
 use crate::undo::plan::{OnConflict, TablePlan};
 
 /// The reused keys of the rows that these tables may refer to, each with its foreign key.
 pub fn find_new_parents(past: &Past, tables: &[TablePlan]) -> Result<Vec<(Oid, ReusedKeys)>> {
     let catalog = past.period.catalog;
     let written = tables.iter().filter(|it| !(it.inserts.is_empty() && it.updates.is_empty()));
-    let families = Vec::from_iter(written.map(|table| (table, family(catalog, table.schema.oid))));
+    let families =
+        Vec::from_iter(written.map(|table| (table, catalog.with_ancestors(table.schema.oid))));
     let oids = BTreeSet::from_iter(families.iter().flat_map(|(_, family)| family).copied());
     let mut watched = vec![];
     for key in read_keys(catalog, oids.into_iter().filter(|&it| catalog.has_triggers(it)))? {
@@ -53,10 +55,6 @@ pub fn find_new_parents(past: &Past, tables: &[TablePlan]) -> Result<Vec<(Oid, R
     }
     let found = constraints.into_iter().zip(ReusedKeys::find(past, &keys)?);
     Ok(found.filter_map(|(constraint, keys)| Some((constraint, keys?))).collect())
-}
-
-fn family(catalog: Catalog, table: Oid) -> Vec<Oid> {
-    [vec![table], catalog.ancestors(table)].concat()
 }
 
 /// A partition may have its columns in another order.
@@ -117,14 +115,14 @@ pub fn first_child_of(
     rows: &[Tid],
     with_own: bool,
 ) -> Result<Option<String>> {
-    let key = read_keys(catalog, family(catalog, child).into_iter())?
+    let key = read_keys(catalog, catalog.with_ancestors(child).into_iter())?
         .into_iter()
         .find(|it| it.oid == key);
     let Some(key) = key else { return Ok(None) };
     let query = format!(
         "SELECT child.xmin, pg_catalog.min(ROW({})::pg_catalog.text) FROM ONLY {} child {} GROUP BY child.xmin",
         child_key(&key),
-        name(catalog, child)?,
+        name_in_sql(catalog, child)?,
         joined(catalog, &key, parent, rows)?
     );
     let is_own =
@@ -132,19 +130,4 @@ pub fn first_child_of(
     let found = catalog.execute(&user_text::to_bytes(&query))?;
     let first = found.into_iter().find(|row| with_own || !is_own(&row[0]));
     Ok(first.map(|row| shown(&key, &row[1])))
-}
-
-fn name(catalog: Catalog, table: Oid) -> Result<String> {
-    catalog.table_name(table).map(|it| sql_name(&it)).ok_or(Error::NoSuchTable(table))
-}
-
-/// What follows `FROM child`, to keep the children of these rows.
-fn joined(catalog: Catalog, key: &ForeignKey, parent: Oid, rows: &[Tid]) -> Result<String> {
-    let tids = Vec::from_iter(rows.iter().map(|it| format!("\"({},{})\"", it.block, it.offset)));
-    Ok(format!(
-        "JOIN ONLY {} parent ON {} WHERE parent.ctid OPERATOR(pg_catalog.=) ANY ('{{{}}}'::pg_catalog.tid[])",
-        name(catalog, parent)?,
-        key.matches,
-        tids.join(",")
-    ))
 }

@@ -4,14 +4,14 @@ use walgate_core::error::{Error, Result};
 use walgate_core::scratch::List;
 use walgate_core::user_text::{self, quoted_bytes};
 
-use super::conflicts::refusal;
-use super::state::{Run, TableState};
+use super::state::TableState;
 use crate::pg::backend::strings::{quote_identifier, sql_name};
 use crate::pg::backend::{report, setting};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::executor::key_set::KeySet;
 use crate::pg::executor::{NewValue, TableWriter};
+use crate::undo::decide::{Run, refusal};
 use crate::undo::plan::{ColumnSet, OnConflict, Refill, TablePlan};
 
 /// Passes over the rows that are no longer there.

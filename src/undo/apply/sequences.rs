@@ -1,13 +1,33 @@
-//! Moves restarted sequences on, so that they give out no number that a restored row has.
+//! Moves sequences on, so that they give out no number that a restored row has.
 
 use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 use walgate_core::user_text;
 
 use crate::past::SequenceState;
-use crate::pg::backend::setting;
 use crate::pg::backend::strings::sql_name;
+use crate::pg::backend::{report, setting};
 use crate::pg::catalog::Catalog;
+use crate::undo::decide::Feeds;
+
+/// Past the restored values. Only its owner can move a sequence so that a rollback takes that back.
+pub fn advance_sequences(catalog: Catalog, feeds: &Feeds) -> Result<()> {
+    for (sequence, last_value) in feeds.advances() {
+        let name = &sequence.name;
+        if sequence.is_own {
+            restore_sequences(
+                catalog,
+                &[(sequence.oid, SequenceState { last_value, is_called: true })],
+            )?;
+        } else {
+            report::warning(
+                &format!("sequence {name} would give a restored value again"),
+                Some(&format!("Have its owner move it past {last_value}, with setval.")),
+            );
+        }
+    }
+    Ok(())
+}
 
 /// Gives each sequence the further of its old state and its present one. A rollback takes that back.
 pub fn restore_sequences(catalog: Catalog, old_states: &[(Oid, SequenceState)]) -> Result<()> {

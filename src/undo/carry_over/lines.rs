@@ -12,8 +12,8 @@ use crate::past::{Row, Values, scratch};
 use crate::pg::datum::tuple::{OwnedTuple, PlainValue};
 use crate::pg::datum::tuple_store::TupleId;
 use crate::pg::executor::{Finder, NewValue};
-use crate::undo::apply::Conflicts;
-use crate::undo::plan::{ColumnSet, Conflict, Image, Line, OnConflict, Store, TablePlan};
+use crate::undo::decide::Conflicts;
+use crate::undo::plan::{Conflict, Image, Line, OnConflict, Store, TablePlan};
 
 /// For each column, its value if that is given.
 type Given = Vec<Option<Option<PlainValue<'static>>>>;
@@ -269,7 +269,7 @@ impl Planner<'_, '_, '_> {
         let Some(conflict) = conflict else { return Ok(()) };
         let mut buffer = OwnedTuple::default();
         let row = self.table.load(&mut self.store.tuples, row, &mut buffer)?;
-        self.conflicts.add(self.values.past.period.catalog, &self.table, &row, conflict)
+        self.conflicts.add(self.values.past.period.catalog, &self.table, &row, conflict, false)
     }
 
     /// `written` has the values to write, and `located` those by which the row is found.
@@ -278,14 +278,7 @@ impl Planner<'_, '_, '_> {
             before: written,
             latest: self.table.is_keyless.then(|| located.clone()),
             after: located,
-            checked: ColumnSet::default(),
-            location: None,
-            is_gone: false,
-            is_doubtful: false,
-            conflict: None,
-            home: None,
-            bystanders: [0; 2],
-            order: 0,
+            ..Line::default()
         };
         self.table.push(&mut self.store.lines, action, &line)
     }

@@ -21,7 +21,8 @@ use walgate_core::model::Xid;
 
 use self::chains::Chains;
 use self::columns::Columns;
-use super::apply::{self, LaterWriters, Outcome};
+use super::apply::{self, Outcome};
+use super::decide::LaterWriters;
 use super::plan::{OnConflict, Plan, Store};
 use crate::past::{Returns, Values, scratch};
 use crate::pg::catalog::Catalog;
@@ -42,6 +43,8 @@ pub fn carry_over(
     if returns.tables.is_empty() {
         return Ok(vec![]);
     }
+    // What others wrote is carried over column by column in any case.
+    let on_conflict = if on_conflict.sets_aside() { OnConflict::Skip } else { on_conflict };
     enums.read(catalog)?;
     let mut values = Values::new(&returns.past)?;
     let effects = rewrites::effects(&returns, &enums, &mut values)?;
@@ -52,6 +55,7 @@ pub fn carry_over(
     let period = &returns.past.period;
     let mut plan = Plan {
         xids: BTreeSet::new(),
+        part: None,
         on_conflict: OnConflict::Fail,
         is_script: false,
         first_commit: Some(period.start),

@@ -8,7 +8,7 @@ use walgate_core::model::{Lsn, Oid};
 use super::footprint::Lookup;
 use super::objects::{column, relation};
 use super::occupants::{self, Occupants};
-use super::refusals::list;
+use super::refusals::{MOST_WRITERS, list};
 use super::reversal::{Entry, Reversal};
 use crate::past::{Key, Past, ReusedKeys};
 use crate::pg::catalog::Catalog;
@@ -112,7 +112,7 @@ pub fn require_no_new_children(
         if let Some(found) = occupants::of_columns(past, columns.collect())?.into_values().next() {
             return Err(past.period.scope.refuse_with_hint(
                 &format!("later rows would get another parent, under {}", reversal.objects.describe(entry.address)),
-                Some(format!("They may refer to rows of the table that is to be removed. Their writers include: {}.", list(&found.writers, ", "))),
+                Some(format!("They may refer to rows of the table that is to be removed. Their writers include: {}.", list(&found.writers.iter().take(MOST_WRITERS).collect(), ", "))),
                 "Nothing was changed. Add their transactions to the array.".into(),
             ));
         }

@@ -2,12 +2,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::Result;
-use walgate_core::model::{Lsn, Oid};
+use walgate_core::model::{Lsn, Oid, TableName};
 
 use super::objects::{self, column, is_own_row, references, relation};
 use super::reversal::{Entry, Reversal, changed_columns};
 use crate::pg::catalog::{Catalog, oids};
 use crate::pg::system_catalog::{Address, Row, SystemCatalogs};
+use crate::pg::xlog::object_rows::NAMESPACES;
 
 /// The columns of `pg_attribute` that expressions, indexes and stored values are made for.
 pub const TYPE_COLUMNS: [&str; 4] = ["atttypid", "atttypmod", "attcollation", "attisdropped"];
@@ -165,5 +166,19 @@ impl Lookup<'_, '_, '_> {
             return Ok(entry.target.as_deref().cloned());
         }
         self.reversal.objects.present(object)
+    }
+
+    /// As the undo leaves it or, if that removes it, as it was last.
+    pub fn last_row(&self, object: Address) -> Result<Option<Row>> {
+        Ok(self.row(object)?.or_else(|| self.reversal.objects.row(object).cloned()))
+    }
+
+    /// Of an object's own row. The schema is empty if it can have none.
+    pub fn name(&self, own: &Row) -> Result<Option<TableName>> {
+        let Some(name) = objects::name_of(own) else { return Ok(None) };
+        let namespace =
+            Address { class: NAMESPACES, oid: objects::namespace_of(own).unwrap_or(0), column: 0 };
+        let schema = self.last_row(namespace)?.map(|it| it.name("nspname").into());
+        Ok(Some(TableName { schema: schema.unwrap_or_default(), table: name.into() }))
     }
 }

@@ -6,6 +6,7 @@
 //! | File | Does |
 //! |---|---|
 //! | `objects`, `reversal`, `losses` | Works out what each row of the catalog would be, and whether that is called for |
+//! | `chosen` | Finds what goes with the tables that the caller has named |
 //! | `allowed` | Lists the changes that are safe to take back |
 //! | `footprint`, `obstacles`, `occupants`, `adoptions`, `refusals` | Finds the later DDL and rows that stand in the way |
 //! | `locks`, `storage`, `freezing`, `write` | Locks the objects, gives the relations their files, and writes the catalog |
@@ -42,6 +43,7 @@
 
 mod adoptions;
 mod allowed;
+mod chosen;
 mod footprint;
 mod freezing;
 mod locks;
@@ -56,4 +58,4 @@ mod storage;
 mod validation;
 mod write;
 
-pub use self::run::{Step, Undoer, leave_out};
+pub use self::run::{ObjectVerdict, Step, Undoer, foresee, leave_out};

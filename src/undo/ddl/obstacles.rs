@@ -24,6 +24,7 @@ const OWN_ATTRIBUTE_COLUMNS: [&str; 5] =
     ["attacl", "attoptions", "attstattarget", "atthasmissing", "attmissingval"];
 
 pub struct Obstacle {
+    pub object: Address,
     /// Such as `the name of table "t" has been taken`.
     pub reason: String,
     /// The transactions that would have to be undone too. It is empty if they are not known.
@@ -121,7 +122,7 @@ fn writers(reversal: &Reversal, writes: &[CatalogWrite]) -> BTreeSet<Xid> {
 impl Search<'_, '_, '_> {
     fn add(&mut self, before: &str, object: Address, after: &str, xids: BTreeSet<Xid>) {
         let reason = format!("{before}{} {after}", self.reversal.objects.describe(object));
-        self.found.push(Obstacle { reason, xids });
+        self.found.push(Obstacle { object, reason, xids });
     }
 
     /// Whatever has taken a name has been written since, and so has an entry.

@@ -1,7 +1,8 @@
 //! The rows and values that other transactions have put into a table or column that an undo removes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use roaring::RoaringBitmap;
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Oid, Xid};
 
@@ -10,23 +11,17 @@ use super::reversal::Reversal;
 use crate::past::{LaterChange, Past, Row, TableHistory, Values, unless_lost};
 use crate::pg::system_catalog::Address;
 
-/// More than these would not help anyone to choose.
-const MOST_WRITERS: usize = 20;
-
 #[derive(Default)]
 pub struct Occupants {
     pub rows: u64,
-    /// The first of the transactions that wrote them.
-    pub writers: BTreeSet<Xid>,
+    /// The transactions that wrote them.
+    pub writers: RoaringBitmap,
 }
 
 impl Occupants {
     fn add(&mut self, writer: Xid) {
         self.rows += 1;
         self.writers.insert(writer);
-        if self.writers.len() > MOST_WRITERS {
-            self.writers.pop_last();
-        }
     }
 }
 

@@ -16,6 +16,8 @@ use crate::undo::plan::OnConflict;
 
 /// The calling transaction, among the writers.
 const OWN: Xid = 0;
+/// More than these would not help anyone to choose.
+pub const MOST_WRITERS: usize = 20;
 
 pub fn list(xids: &BTreeSet<Xid>, separator: &str) -> String {
     Vec::from_iter(xids.iter().map(Xid::to_string)).join(separator)
@@ -47,7 +49,14 @@ pub fn for_obstacles(
     let mut is_possible = first.iter().all(|it| !it.xids.is_empty());
     while is_possible && !more.is_subset(&all) {
         all.append(&mut more);
-        let wider = Reversal::new(catalog, writes, reversal.objects, &all, reversal.returns);
+        let wider = Reversal::new(
+            catalog,
+            writes,
+            reversal.objects,
+            &all,
+            reversal.returns,
+            reversal.left_alone,
+        );
         let footprint = Footprint::of(catalog, &writes.catalogs, &wider)?;
         let found = obstacles::find(
             &Lookup { catalog, catalogs: &writes.catalogs, reversal: &wider },
@@ -101,8 +110,9 @@ pub fn require_no_occupants(
         return Ok(());
     }
     let rows: u64 = found.values().map(|it| it.rows).sum();
-    let mut writers = BTreeSet::from_iter(found.values().flat_map(|it| it.writers.iter().copied()));
+    let mut writers = BTreeSet::from_iter(found.values().flat_map(|it| &it.writers));
     writers.remove(&OWN);
+    let writers = writers.into_iter().take(MOST_WRITERS).collect();
     Err(past.period.scope.refuse_with_hint(
         &format!("{} would be removed, and other transactions have written to it", describe(first)),
         Some(format!("Rows in conflict: {rows}. Their writers include: {}.", list(&writers, ", "))),

@@ -114,6 +114,8 @@ pub struct Reversal<'r, 'w> {
     pub subjects: &'r BTreeSet<Xid>,
     /// The tables that return, each with the write that took it from that file.
     pub returns: &'r FxHashMap<Oid, Lsn>,
+    /// The addresses of the entries that the caller has not chosen.
+    pub left_alone: &'r FxHashSet<Address>,
     /// Without the statistics.
     pub entries: Vec<Entry<'w>>,
     /// The entry of each object's or column's own row.
@@ -129,6 +131,7 @@ impl<'r, 'w> Reversal<'r, 'w> {
         objects: &'r Objects<'w>,
         subjects: &'r BTreeSet<Xid>,
         returns: &'r FxHashMap<Oid, Lsn>,
+        left_alone: &'r FxHashSet<Address>,
     ) -> Self {
         let entries = writes.chains.iter().filter_map(|chain| Entry::untouched(chain));
         let entries =
@@ -147,7 +150,7 @@ impl<'r, 'w> Reversal<'r, 'w> {
         };
         let temporary = entries.iter().filter(|it| is_temporary(it));
         let ignored = temporary.map(|it| objects.whole(it.address)).collect();
-        let mut reversal = Self { objects, subjects, returns, entries, own, ignored };
+        let mut reversal = Self { objects, subjects, returns, left_alone, entries, own, ignored };
         // The other rows of a relation depend on what becomes of that.
         let order = |entry: &Entry| match entry.last.is_in("pg_class") {
             true => objects.toast(entry.address).is_some().into(),
@@ -182,6 +185,7 @@ impl<'r, 'w> Reversal<'r, 'w> {
             && entry.address.class != oids::LargeObjectRelationId
             && (entry.exists || !entry.last.is_in("pg_subscription_rel"))
             && !self.ignored.contains(&self.objects.whole(entry.address))
+            && !self.left_alone.contains(&entry.address)
     }
 
     pub fn entry(&self, object: Address) -> Option<&Entry<'w>> {

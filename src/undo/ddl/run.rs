@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Counts, Lsn, Oid, TableName, Xid};
 use walgate_core::schema::Difference;
@@ -13,20 +13,22 @@ use super::adoptions::{self, NewParents};
 use super::footprint::{Footprint, Lookup};
 use super::locks::Locks;
 use super::losses::{self, Loss};
-use super::objects::{self, Objects, relation};
+use super::objects::{Objects, relation};
+use super::obstacles::Obstacle;
 use super::occupants::{self, Occupants};
 use super::reversal::Reversal;
 use super::storage::Storage;
 use super::validation::Validation;
-use super::{allowed, freezing, obstacles, refusals, write};
+use super::{allowed, chosen, freezing, obstacles, refusals, write};
 use crate::past::{CatalogWrites, Past};
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
 use crate::pg::system_catalog::{Address, SystemCatalog, relations};
 use crate::pg::xlog::cluster::write_mark;
-use crate::pg::xlog::object_rows::{CLASSES, NAMESPACES};
+use crate::pg::xlog::object_rows::CLASSES;
 use crate::undo::apply::Outcome;
 use crate::undo::plan::OnConflict;
+use crate::undo::request::Request;
 
 pub enum Step {
     /// The DDL has destroyed nothing, or the caller has let it stay.
@@ -54,14 +56,28 @@ pub struct Undoer {
 /// Runs `f` on the reversal of the transactions' DDL, if they have destroyed anything.
 fn with_reversal<T>(
     past: &Past,
-    xids: &BTreeSet<Xid>,
+    Request { xids, choice, .. }: &Request,
     f: impl FnOnce(&CatalogWrites, Reversal, Loss) -> Result<T>,
 ) -> Result<Option<T>> {
     let catalog = past.period.catalog;
     let Some(writes) = CatalogWrites::read(past, xids.iter().copied())? else { return Ok(None) };
     let objects = Objects::new(catalog, &writes);
-    let (returns, converted) = rewrites(past);
-    let reversal = Reversal::new(catalog, &writes, &objects, xids, &returns);
+    let mut left_alone = FxHashSet::default();
+    if let Some(list) = &choice.tables {
+        let (returns, converted) = rewrites(past, &left_alone);
+        let reversal = &Reversal::new(catalog, &writes, &objects, xids, &returns, &left_alone);
+        // DDL that has destroyed nothing stays, whatever it is linked to.
+        if losses::find(reversal, converted).is_none() && past.period.rescuers()?.is_empty() {
+            return Ok(None);
+        }
+        left_alone = chosen::left_alone(
+            past,
+            &Lookup { catalog, catalogs: &writes.catalogs, reversal },
+            list,
+        )?;
+    }
+    let (returns, converted) = rewrites(past, &left_alone);
+    let reversal = Reversal::new(catalog, &writes, &objects, xids, &returns, &left_alone);
     let rescuers = past.period.rescuers()?;
     // A rescue may only have made things, and its undo removes them again.
     let by_rescue = || {
@@ -77,10 +93,14 @@ fn with_reversal<T>(
 }
 
 /// Where the subjects first rewrote each older table, and a table whose values that has changed.
-fn rewrites(past: &Past) -> (FxHashMap<Oid, Lsn>, Option<Address>) {
+fn rewrites(
+    past: &Past,
+    left_alone: &FxHashSet<Address>,
+) -> (FxHashMap<Oid, Lsn>, Option<Address>) {
     let is_subject = |commit| past.period.scope.is_subject(commit);
     let (mut returns, mut converted) = (FxHashMap::default(), None);
-    for table in past.tables.iter().filter(|it| !it.creation.is_some_and(is_subject)) {
+    let older = past.tables.iter().filter(|it| !it.creation.is_some_and(is_subject));
+    for table in older.filter(|it| !left_alone.contains(&relation(it.schema.oid))) {
         let all =
             table.generations.iter().chain(table.detours.iter().flat_map(|it| &it.generations));
         let rewrites =
@@ -98,8 +118,8 @@ fn rewrites(past: &Past) -> (FxHashMap<Oid, Lsn>, Option<Address>) {
 }
 
 /// For a script, and for a role that is no superuser: those can undo only the rows.
-pub fn leave_out(past: &Past, xids: &BTreeSet<Xid>, is_script: bool) -> Result<Option<String>> {
-    with_reversal(past, xids, |_, _, loss| {
+pub fn leave_out(past: &Past, request: &Request, is_script: bool) -> Result<Option<String>> {
+    with_reversal(past, request, |_, _, loss| {
         let what = &loss.what;
         if leaves_rows(past, &loss) {
             Ok(format!("the transaction {what}, and only a superuser's walgate.rescue undoes DDL"))
@@ -119,27 +139,13 @@ pub fn leave_out(past: &Past, xids: &BTreeSet<Xid>, is_script: bool) -> Result<O
 
 impl Undoer {
     /// The caller is a superuser. After an error, the transaction's abort takes all of it back.
-    pub fn step(
-        &mut self,
-        past: &Past,
-        xids: &BTreeSet<Xid>,
-        on_conflict: OnConflict,
-    ) -> Result<Step> {
-        let step = with_reversal(past, xids, |writes, reversal, loss| {
-            let (storage, footprint) = match check(past, writes, &reversal) {
-                Err(Error::Inexact { message, detail, hint }) if leaves_rows(past, &loss) => {
-                    if on_conflict == OnConflict::Fail {
-                        let hint =
-                            format!("{hint} With skip or overwrite, only the rows are undone.");
-                        return Err(Error::Inexact { message, detail, hint });
-                    }
-                    report::detailed_warning(
-                        "only the rows are undone, and the DDL stays",
-                        &format!("For the DDL, walgate {message}."),
-                    );
-                    return Ok(Step::NotNeeded);
-                }
-                outcome => outcome?,
+    pub fn step(&mut self, past: &Past, request: &Request) -> Result<Step> {
+        let on_conflict = request.on_conflict;
+        let step = with_reversal(past, request, |writes, reversal, loss| {
+            let (storage, footprint) = match examine(past, writes, &reversal, &loss, on_conflict)? {
+                Finding::Clear(found) => *found,
+                Finding::Blocked(_, refusal) => return Err(refusal),
+                Finding::RowsOnly => return Ok(Step::NotNeeded),
             };
             if !self.locks.take(&past.period, &reversal, &footprint)? {
                 return Ok(Step::Again);
@@ -147,18 +153,110 @@ impl Undoer {
             let occupants = occupants::find(past, &reversal)?;
             adoptions::require_no_new_children(past, &reversal, &occupants)?;
             refusals::require_no_occupants(past, &reversal, &occupants, on_conflict)?;
-            take_back(past, writes, reversal, &storage, &occupants).map(|it| Step::Done(it.into()))
+            take_back(past, request, writes, reversal, &storage, &occupants)
+                .map(|it| Step::Done(it.into()))
         })?;
         Ok(step.unwrap_or(Step::NotNeeded))
     }
 }
 
-/// Fails unless the DDL can be taken back, as far as the catalog and the kept files tell.
-fn check<'a>(
+/// What a rescue would do to one object.
+pub struct ObjectVerdict {
+    pub name: TableName,
+    pub action: &'static str,
+    pub conflict: Option<String>,
+    /// The transactions that are in the way.
+    pub rivals: BTreeSet<Xid>,
+}
+
+/// As [`Undoer::step`] would decide, with no lock and no write. `None` if the DDL would stay.
+pub fn foresee(past: &Past, request: &Request) -> Result<Option<Vec<ObjectVerdict>>> {
+    let verdicts = with_reversal(past, request, |writes, reversal, loss| {
+        let lookup = Lookup {
+            catalog: past.period.catalog,
+            catalogs: &writes.catalogs,
+            reversal: &reversal,
+        };
+        let obstacles = match examine(past, writes, &reversal, &loss, request.on_conflict)? {
+            Finding::Clear(..) => vec![],
+            Finding::Blocked(obstacles, _) => obstacles,
+            Finding::RowsOnly => return Ok(None),
+        };
+        let occupants = occupants::find(past, &reversal)?;
+        if obstacles.is_empty() && !request.cascades {
+            adoptions::require_no_new_children(past, &reversal, &occupants)?;
+        }
+        let whole = |object| reversal.objects.whole(object);
+        let mut conflicts = FxHashMap::<Address, (String, BTreeSet<Xid>, bool)>::default();
+        for Obstacle { object, reason, xids } in obstacles {
+            conflicts
+                .entry(whole(object))
+                .or_insert((reason, BTreeSet::new(), true))
+                .1
+                .extend(xids);
+        }
+        let fails = request.on_conflict != OnConflict::Overwrite;
+        for (&object, found) in &occupants {
+            let reason = format!(
+                "{} has been written since, in {} rows",
+                reversal.objects.describe(object),
+                found.rows
+            );
+            conflicts
+                .entry(whole(object))
+                .or_insert((reason, BTreeSet::new(), fails))
+                .1
+                .extend(&found.writers);
+        }
+        let verdict = |(object, name): (Address, TableName)| {
+            let (conflict, entry) = (conflicts.get(&object), reversal.entry(object));
+            let action = match entry.map_or(0, |it| it.copies) {
+                _ if conflict.is_some_and(|it| it.2) => "fail",
+                1.. => "restore",
+                0 => "alter",
+                _ => "remove",
+            };
+            let rivals = conflict.map(|it| it.1.clone()).unwrap_or_default();
+            ObjectVerdict { name, action, conflict: conflict.map(|it| it.0.clone()), rivals }
+        };
+        let named = named_objects(&lookup, conflicts.keys().copied())?;
+        Ok(Some(named.into_iter().map(verdict).collect()))
+    })?;
+    Ok(verdicts.flatten())
+}
+
+enum Finding<'a> {
+    Clear(Box<(Storage<'a>, Footprint)>),
+    /// With the error that says so.
+    Blocked(Vec<Obstacle>, Error),
+    /// It cannot be taken back, and the caller has accepted that.
+    RowsOnly,
+}
+
+fn examine<'a>(
     past: &Past<'a>,
     writes: &CatalogWrites,
     reversal: &Reversal,
-) -> Result<(Storage<'a>, Footprint)> {
+    loss: &Loss,
+    on_conflict: OnConflict,
+) -> Result<Finding<'a>> {
+    let mut finding = check(past, writes, reversal);
+    if let Ok(Finding::Blocked(_, refusal)) | Err(refusal) = &mut finding
+        && let Error::Inexact { message, hint, .. } = refusal
+        && leaves_rows(past, loss)
+    {
+        if on_conflict != OnConflict::Fail {
+            let detail = format!("For the DDL, walgate {message}.");
+            report::detailed_warning("only the rows are undone, and the DDL stays", &detail);
+            return Ok(Finding::RowsOnly);
+        }
+        hint.push_str(" With skip or overwrite, only the rows are undone.");
+    }
+    finding
+}
+
+/// Whether the DDL can be taken back, as far as the catalog and the kept files tell.
+fn check<'a>(past: &Past<'a>, writes: &CatalogWrites, reversal: &Reversal) -> Result<Finding<'a>> {
     let (catalog, catalogs) = (past.period.catalog, &writes.catalogs);
     if let Some(xid) = writes.gap {
         let detail = format!("Transaction {xid} has changed it since.");
@@ -172,10 +270,11 @@ fn check<'a>(
     refusals::require_not_undone(past, reversal, &found)?;
     // A lost file comes first, since undoing more transactions would not bring it back.
     let storage = Storage::plan(past, reversal)?;
-    match found.is_empty() {
-        true => Ok((storage, footprint)),
-        false => Err(refusals::for_obstacles(past, writes, reversal, &found)?),
+    if found.is_empty() {
+        return Ok(Finding::Clear((storage, footprint).into()));
     }
+    let refusal = refusals::for_obstacles(past, writes, reversal, &found)?;
+    Ok(Finding::Blocked(found, refusal))
 }
 
 /// Whether the transactions have changed rows, and those can be undone without their DDL.
@@ -185,6 +284,7 @@ fn leaves_rows(past: &Past, loss: &Loss) -> bool {
 
 fn take_back(
     past: &Past,
+    request: &Request,
     writes: &CatalogWrites,
     mut reversal: Reversal,
     storage: &Storage,
@@ -201,7 +301,7 @@ fn take_back(
         relations::require_no_stored_rows(catalog, table);
     }
     validation.build_indexes(catalog, catalogs, &reversal, &storage.stale_indexes)?;
-    write_mark(&Mark::Undoes(reversal.subjects.iter().copied().collect()));
+    write_mark(&Mark::undoes(reversal.subjects.iter().copied(), request.part()));
     for entry in
         reversal.entries.iter().filter(|it| it.last.is_in("pg_subscription_rel") && !it.exists)
     {
@@ -225,33 +325,31 @@ fn take_back(
     })
 }
 
-/// A line for each object that is not a part of another.
-fn outcomes(lookup: &Lookup, occupants: &BTreeMap<Address, Occupants>) -> Result<Vec<Outcome>> {
-    let objects = lookup.reversal.objects;
-    let mut conflicts =
-        BTreeMap::from_iter(lookup.reversal.changed().map(|it| (objects.whole(it.address), 0)));
-    occupants
-        .iter()
-        .for_each(|(&object, it)| *conflicts.entry(objects.whole(object)).or_default() += it.rows);
-    let row = |object| Ok::<_, Error>(lookup.row(object)?.or_else(|| objects.row(object).cloned()));
+/// The changed objects that are not a part of another, with some more. The relations come first.
+fn named_objects(
+    lookup: &Lookup,
+    more: impl Iterator<Item = Address>,
+) -> Result<Vec<(Address, TableName)>> {
+    let all = lookup.reversal.changed().map(|it| it.address).chain(more);
+    let wholes = all.map(|it| lookup.reversal.objects.whole(it));
     let mut found = vec![];
-    for (object, conflicts) in conflicts
-        .iter()
-        .filter(|it| it.0.class == CLASSES)
-        .chain(conflicts.iter().filter(|it| it.0.class != CLASSES))
-    {
-        let Some(own) = row(*object)? else { continue };
-        let Some(name) = objects::name_of(&own) else { continue };
-        let namespace =
-            Address { class: NAMESPACES, oid: objects::namespace_of(&own).unwrap_or(0), column: 0 };
-        let schema = row(namespace)?.map(|it| it.name("nspname").into()).unwrap_or_default();
-        found.push(Outcome {
-            table: TableName { schema, table: name.into() },
-            counts: Counts::default(),
-            conflicts: *conflicts,
-        });
+    for (_, object) in BTreeSet::from_iter(wholes.map(|it| (it.class != CLASSES, it))) {
+        let name = lookup.last_row(object)?.map_or(Ok(None), |own| lookup.name(&own))?;
+        found.extend(name.map(|name| (object, name)));
     }
     Ok(found)
+}
+
+fn outcomes(lookup: &Lookup, occupants: &BTreeMap<Address, Occupants>) -> Result<Vec<Outcome>> {
+    let mut conflicts = FxHashMap::<Address, u64>::default();
+    for (&object, found) in occupants {
+        *conflicts.entry(lookup.reversal.objects.whole(object)).or_default() += found.rows;
+    }
+    let outcome = |(object, table)| {
+        let conflicts = conflicts.get(&object).copied().unwrap_or(0);
+        Outcome { table, counts: Counts::default(), conflicts }
+    };
+    Ok(named_objects(lookup, occupants.keys().copied())?.into_iter().map(outcome).collect())
 }
 
 impl Unfinished {

@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use walgate_core::model::{Action, Oid, Tid, Xid};
 use walgate_core::schema::TableSchema;
+use walgate_core::wal::mark::Part;
 
+use crate::past::KnownUndos;
 use crate::pg::backend::worker;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::printer::Printer;
@@ -26,6 +28,12 @@ pub struct Header {
     pub database: String,
     /// How many documents have been loaded.
     pub documents: u64,
+    /// `None` if it undoes the transactions whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
+    /// If it has counters, of which the rows do not show whether it has run before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_undos: Option<KnownUndos>,
 }
 
 /// Oids, column numbers and TIDs mean the same only in one database and its physical copies.
@@ -64,6 +72,9 @@ pub struct Row {
     /// The columns of `after` that need not be as they were left.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
+    /// The counters, which lose the difference from `before` to `after`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted: Vec<String>,
     /// Only the columns that differ from `after`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest: Option<Values>,

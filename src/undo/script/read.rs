@@ -43,6 +43,7 @@ pub fn run(catalog: Catalog, header: &str) -> Result<Vec<Outcome>> {
         tables: vec![],
         plan: Plan {
             xids: header.xids.into_iter().filter(|_| is_same_database).collect(),
+            part: header.part,
             on_conflict,
             is_script: true,
             first_commit: None,
@@ -66,7 +67,27 @@ pub fn run(catalog: Catalog, header: &str) -> Result<Vec<Outcome>> {
         })
     })?;
     apply::lock(catalog, reader.plan.tables.iter().map(|table| &table.schema))?;
+    if let Some(known) = header.known_undos {
+        let verdict = if is_same_database { known.are_outdated(&reader.plan.xids)? } else { None };
+        require_first_run(verdict)?;
+    }
     apply::apply(catalog, &mut reader.plan)
+}
+
+/// A counter does not show whether a difference has been subtracted from it, so only the WAL can.
+fn require_first_run(has_been_undone: Option<bool>) -> Result<()> {
+    let detail = match has_been_undone {
+        Some(false) => return Ok(()),
+        Some(true) => "The transactions have been undone since it was made, in whole or in part.",
+        None => {
+            "This database's WAL does not reach back to when it was made, so it may have run before."
+        }
+    };
+    Err(Error::Inexact {
+        message: "the undo script could subtract from its counters twice".into(),
+        detail: Some(detail.into()),
+        hint: "Nothing was changed. Make the script again, or use walgate.rescue.".into(),
+    })
 }
 
 fn incomplete() -> Error {
@@ -185,6 +206,7 @@ impl Reader<'_> {
         let checked = row.after.keys().filter(|name| !row.unchecked.contains(name));
         let line = Line {
             checked: checked.filter_map(|name| *mapping.positions.get(name)?).collect(),
+            counted: row.counted.iter().filter_map(|name| *mapping.positions.get(name)?).collect(),
             location: row.location.filter(|_| mapping.has_same_file),
             before: self.image(row.table, &[&row.before], row.action == Action::Insert)?,
             latest: row
@@ -198,7 +220,7 @@ impl Reader<'_> {
             conflict: row.conflict,
             home: row.home,
             bystanders: row.bystanders,
-            order: 0,
+            ..Line::default()
         };
         self.plan.tables[row.table].push(&mut self.plan.store.lines, row.action, &line)
     }

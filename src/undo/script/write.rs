@@ -1,7 +1,5 @@
 //! Writes the script of an undo, a statement at a time.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 use walgate_core::buffer::Buffer;
 use walgate_core::error::{Error, Result};
@@ -15,11 +13,13 @@ use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::report;
 use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::Catalog;
+use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::datum::tuple_store::TupleStore;
-use crate::pg::slot::Slot;
+use crate::undo::cascade;
 use crate::undo::plan::{Image, Line, OnConflict, Plan, TablePlan};
-use crate::undo::planner::{self, Ddl};
+use crate::undo::planner::{self, Ddl, Planned};
+use crate::undo::request::{Purpose, Request};
 
 /// The checks must see what was committed while the script waited for its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE;";
@@ -31,15 +31,14 @@ const PREAMBLE: [&str; 3] = [
 ];
 const LONGEST_DOCUMENT: usize = 1 << 30;
 
-pub fn write(
-    catalog: Catalog,
-    slot: Option<&Slot>,
-    xids: &BTreeSet<Xid>,
-    on_conflict: OnConflict,
-    emit: Emit,
-) -> Result<()> {
-    let accident = past::of_transactions(catalog, slot, xids)?;
-    let mut plan = planner::plan(accident, slot, xids, on_conflict, true, &Ddl::LeftOut)?.plan;
+pub fn write(catalog: Catalog, mut request: Request, emit: Emit) -> Result<()> {
+    let snapshot = Snapshot::take(catalog);
+    cascade::widen_as_of(&snapshot, &mut request)?;
+    let Request { slot, ref xids, on_conflict, choice, .. } = request;
+    let accident = past::of_transactions_at(snapshot, slot, xids)?;
+    let ddl = if choice.is_of_rows() { Ddl::Stays } else { Ddl::LeftOut };
+    let Planned { mut plan, known_undos, .. } =
+        planner::plan(accident, &request, Purpose::Script, &ddl)?;
     plan.warnings.iter().for_each(|warning| report::warning(warning, None));
     emit(format!("/* {} */ {BEGIN}", title(&plan)).as_bytes())?;
     PREAMBLE.into_iter().try_for_each(|statement| emit(statement.as_bytes()))?;
@@ -50,6 +49,8 @@ pub fn write(
         on_conflict: on_conflict.as_str().into(),
         database: document::this_database(),
         documents,
+        part: plan.part,
+        known_undos: plan.tables.iter().any(|it| !it.counted.is_empty()).then_some(known_undos),
     };
     let mut call = Buffer::default();
     call.extend(b"SELECT undo_xid, relation, inserted, updated, deleted");
@@ -136,13 +137,13 @@ impl RowPrinter<'_> {
         latest.iter_mut().for_each(|it| it.retain(|name, value| after.get(name) != Some(value)));
         let unchecked =
             line.after.columns.iter().filter(|&position| !line.checked.contains(position));
+        let name = |position: usize| user_text::from_bytes(&table.schema.columns[position].name);
         Ok(Row {
             action,
             table: place,
             before: self.values(table, &line.before)?,
-            unchecked: unchecked
-                .map(|it| user_text::from_bytes(&table.schema.columns[it].name))
-                .collect(),
+            unchecked: unchecked.map(name).collect(),
+            counted: line.counted.iter().filter(|_| action == Action::Update).map(name).collect(),
             after,
             latest,
             location: line.location,

@@ -2,6 +2,7 @@
 
 mod connecting;
 mod log;
+mod scenarios;
 mod status;
 mod times;
 

@@ -7,7 +7,7 @@ use walgate_tests::Database;
 use super::scene;
 
 /// Runs `f` while a session repeats `sql`. Returns how often that ran, and fails if it ever did.
-fn beside(database: &Database, sql: &str, f: impl FnOnce()) -> u32 {
+pub fn beside(database: &Database, sql: &str, f: impl FnOnce()) -> u32 {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {

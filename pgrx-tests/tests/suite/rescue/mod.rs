@@ -1,5 +1,7 @@
 //! Undo under any replica identity: `rescue`, `history`, `as_of` and the option `keep`.
 
+mod agreement;
+mod choices;
 mod conflicts;
 mod consumers;
 mod ddl;
@@ -10,12 +12,13 @@ mod generated;
 mod history;
 mod index;
 mod keep;
-mod live;
+pub mod live;
 mod losses;
 mod migrations;
 mod overloads;
 mod parents;
 mod partitions;
+mod previews;
 mod property;
 mod refills;
 mod resources;
@@ -75,6 +78,40 @@ impl Scene {
             (self.contents(), self.db.error(&self.rescue_call(xids, on_conflict)));
         assert!(self.contents() == before, "{error:?}");
         error
+    }
+
+    /// `function` is given the transactions, and then `arguments`.
+    fn choice_call(function: &str, xids: &[u32], arguments: &str) -> String {
+        let comma = if arguments.is_empty() { "" } else { ", " };
+        format!("walgate.{function}(ARRAY{xids:?}{comma}{arguments})")
+    }
+
+    /// As [`Self::rescue`], with any arguments and no slot.
+    #[track_caller]
+    fn choose(&self, xids: &[u32], arguments: &str) -> Vec<String> {
+        let rows = self
+            .db
+            .rows(&format!("SELECT * FROM {}", Self::choice_call("rescue", xids, arguments)));
+        rows.iter().map(|row| row.join("|").replace("public.", "")).collect()
+    }
+
+    /// Checks that nothing has changed.
+    #[track_caller]
+    fn choice_error(&self, xids: &[u32], arguments: &str) -> Report {
+        let before = self.contents();
+        let error = self
+            .db
+            .error(&format!("SELECT * FROM {}", Self::choice_call("rescue", xids, arguments)));
+        assert!(self.contents() == before, "{error:?}");
+        error
+    }
+
+    /// Returns these columns of each row, between bars and with no quotes.
+    #[track_caller]
+    fn preview(&self, columns: &str, xids: &[u32], arguments: &str) -> Vec<String> {
+        let call = Self::choice_call("preview", xids, arguments);
+        let rows = self.db.column(&format!("SELECT concat_ws('|', {columns}) FROM {call}"));
+        rows.iter().map(|row| row.replace("public.", "").replace('"', "")).collect()
     }
 
     /// The rows of all tables, between spaces.

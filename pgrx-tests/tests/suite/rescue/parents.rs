@@ -110,7 +110,7 @@ fn a_later_child_does_not_pass_to_an_old_parent() {
     for (accident, parent, on_conflict) in [
         ("DELETE FROM p", "INSERT INTO p VALUES (1, 'dee');", "overwrite"),
         ("DELETE FROM p; INSERT INTO p VALUES (1, 'seed')", "", "fail"),
-        (swap, "", "skip"),
+        (swap, "", "fail"),
     ] {
         scene.set(FAMILY);
         let (before, xid) = (scene.rows(), scene.db.transaction(accident));
@@ -157,8 +157,12 @@ fn a_child_that_went_first_does_not_come_back_under_a_row_that_has_taken_its_par
             scene.db.exec(replacement);
             let later = scene.db.transaction("UPDATE p SET name = upper(name)");
             for xids in [&[xid][..], &[xid, later]] {
-                let message = scene.rescue_error(xids, "skip").message;
+                let message = scene.rescue_error(xids, "fail").message;
                 assert!(message.contains("another parent"), "{accident}, {replacement}: {message}");
+            }
+            if !accident.starts_with("DROP") {
+                scene.rescue(&[xid], "skip");
+                assert_eq!(scene.db.value("SELECT count(*) FROM c WHERE p = 1"), "0");
             }
         }
     }

@@ -1,24 +1,21 @@
 //! The foreign keys of the plan's tables, with the sets that collect the values at their ends.
 
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use walgate_core::error::{Error, Result};
-use walgate_core::model::Oid;
+use walgate_core::model::{Oid, Tid};
 use walgate_core::user_text;
 
 use crate::pg::backend::strings::{quote_identifier, sql_name};
 use crate::pg::backend::{report, setting};
 use crate::pg::catalog::Catalog;
-use crate::pg::executor::key_set::{KeySet, Side, for_each_row};
+use crate::pg::executor::key_set::{KeySet, Side};
 use crate::undo::plan::TablePlan;
 
 const FOREIGN_KEYS: &str = include_str!("foreign_keys.sql");
-
-/// Names for a set's further columns, which no table's column can have.
-const LINE: &str = "ctid";
-const ORDER: &str = "cmin";
 
 /// As `foreign_keys.sql` gives it. The strings are pieces of SQL.
 #[derive(Clone, Deserialize)]
@@ -55,7 +52,7 @@ impl End {
 
 pub struct ForeignKeys {
     keys: Vec<ForeignKey>,
-    /// Each end that is being restored, as its key's number, its side and what it has collected.
+    /// The ends, each as its key's number, its side and what it has collected.
     ends: Vec<(usize, Side, Option<KeySet>)>,
     /// The ends that each of the plan's tables is part of.
     by_table: Vec<Vec<usize>>,
@@ -66,11 +63,11 @@ pub struct ForeignKeys {
 impl ForeignKeys {
     /// The sets are for the writes, and for the checks that follow them.
     pub fn read(catalog: Catalog, tables: &[TablePlan]) -> Result<Self> {
-        let with_ancestors = |table: &TablePlan| match table.schema.is_partition {
-            true => [vec![table.schema.oid], catalog.ancestors(table.schema.oid)].concat(),
+        let family = |table: &TablePlan| match table.schema.is_partition {
+            true => catalog.with_ancestors(table.schema.oid),
             false => vec![table.schema.oid],
         };
-        let families = Vec::from_iter(tables.iter().map(with_ancestors));
+        let families = Vec::from_iter(tables.iter().map(family));
         let oids = BTreeSet::from_iter(families.iter().flatten().copied());
         let keys = read_keys(catalog, oids.iter().copied().filter(|&it| catalog.has_triggers(it)))?;
         Self::with_ends(catalog, keys, families, |key| {
@@ -79,16 +76,10 @@ impl ForeignKeys {
         })
     }
 
-    /// Other sets, for the keys by which one restored row may refer to another.
-    pub fn links(&self, catalog: Catalog, tables: &[TablePlan]) -> Result<Self> {
-        let is_written =
-            |table: &TablePlan| !(table.inserts.is_empty() && table.updates.is_empty());
-        let written = self.families.iter().zip(tables).filter(|(_, table)| is_written(table));
-        let oids = BTreeSet::from_iter(written.flat_map(|(family, _)| family));
-        let is_within =
-            |key: &&ForeignKey| oids.contains(&key.child.oid) && oids.contains(&key.parent.oid);
-        let keys = self.keys.iter().filter(is_within).cloned().collect();
-        Self::with_ends(catalog, keys, self.families.clone(), |_| vec![Side::Child, Side::Parent])
+    /// Other sets, for deciding which lines can be applied.
+    pub fn for_verdicts(&self, catalog: Catalog) -> Result<Self> {
+        let sides = |_: &ForeignKey| vec![Side::Child, Side::Parent, Side::Freed];
+        Self::with_ends(catalog, self.keys.clone(), self.families.clone(), sides)
     }
 
     fn with_ends(
@@ -97,19 +88,16 @@ impl ForeignKeys {
         families: Vec<Vec<Oid>>,
         sides: impl Fn(&ForeignKey) -> Vec<Side>,
     ) -> Result<Self> {
-        let oids = BTreeSet::from_iter(families.iter().flatten().copied());
         let mut ends = vec![];
         let mut by_oid: FxHashMap<Oid, Vec<usize>> = FxHashMap::default();
         for (number, key) in keys.iter().enumerate() {
             for side in sides(key) {
                 let is_child = matches!(side, Side::Referencing { .. } | Side::Child);
                 let end = if is_child { &key.child } else { &key.parent };
-                if oids.contains(&end.oid) {
-                    let table = catalog.table_schema(end.oid).ok_or(Error::NoSuchTable(end.oid))?;
-                    by_oid.entry(end.oid).or_default().push(ends.len());
-                    let set = KeySet::new(catalog, &table, &end.numbers, side);
-                    ends.push((number, side, Some(set)));
-                }
+                let table = catalog.table_schema(end.oid).ok_or(Error::NoSuchTable(end.oid))?;
+                by_oid.entry(end.oid).or_default().push(ends.len());
+                let set = KeySet::new(catalog, key.oid, &table, &end.numbers, side);
+                ends.push((number, side, Some(set)));
             }
         }
         let ends_of = |family: &Vec<Oid>| {
@@ -118,9 +106,9 @@ impl ForeignKeys {
         Ok(Self { keys, ends, by_table: families.iter().map(ends_of).collect(), families })
     }
 
-    /// Whether one of the plan's tables is part of such an end.
-    pub fn has(&self, place: usize, side: Side) -> bool {
-        self.by_table[place].iter().any(|&end| self.ends[end].1 == side)
+    /// Whether a foreign key refers to one of the plan's tables.
+    pub fn is_parent(&self, place: usize) -> bool {
+        self.by_table[place].iter().any(|&end| self.ends[end].1 == Side::Referenced)
     }
 
     /// Lends the sets that collect the keys of one of the plan's tables.
@@ -160,45 +148,11 @@ impl ForeignKeys {
         sets.filter(|(_, set)| !set.is_empty())
     }
 
-    /// For [`Self::links`]: visits the numbers of each line and of a line that refers to it. Of several
-    /// rows that have had one key, a child's parent is the first to be removed with it or after it.
-    pub fn for_each_link(
-        &self,
-        catalog: Catalog,
-        mut visit: impl FnMut(u64, u64) -> Result<()>,
-    ) -> Result<()> {
-        for pair in self.ends.chunks(2) {
-            let [(number, _, Some(children)), (_, _, Some(parents))] = pair else { continue };
-            if children.is_empty() || parents.is_empty() {
-                continue;
-            }
-            let ForeignKey { child, parent, matches, .. } = &self.keys[*number];
-            let (child, parent) = (child.columns.join(", "), parent.columns.join(", "));
-            let query = format!(
-                "SELECT parent, child FROM (\
-                   SELECT parent.{LINE} AS parent, child.{LINE} AS child, rank() OVER (\
-                     PARTITION BY child.{LINE} ORDER BY parent.{ORDER} < child.{ORDER}, parent.{ORDER}) \
-                   FROM children child({child}, {LINE}, {ORDER}) \
-                   JOIN parents parent({parent}, {LINE}, {ORDER}) ON {matches}) links \
-                 WHERE rank = 1"
-            );
-            let settings = [
-                (c"search_path", c"pg_catalog, pg_temp"),
-                (c"jit", c"off"),
-                (c"enable_nestloop", c"off"),
-                (c"enable_hashjoin", c"on"),
-                (c"enable_mergejoin", c"on"),
-            ];
-            let sets = [(c"children", children), (c"parents", parents)];
-            let number = |text: &[u8]| str::from_utf8(text).ok()?.parse().ok();
-            setting::with(&settings, || {
-                for_each_row(catalog, &sets, &user_text::to_bytes(&query), |[parent, child]| {
-                    let link = number(&parent).zip(number(&child));
-                    link.ok_or(Error::MismatchedDeclaration).and_then(|it| visit(it.0, it.1))
-                })
-            })?;
-        }
-        Ok(())
+    /// Each key with its three sets.
+    pub fn by_key(&self) -> impl Iterator<Item = (&ForeignKey, [&KeySet; 3])> {
+        self.keys.iter().zip(self.ends.as_chunks().0).filter_map(|(key, [a, b, c])| {
+            Some((key, [a.2.as_ref()?, b.2.as_ref()?, c.2.as_ref()?]))
+        })
     }
 
     pub fn close(self) {
@@ -221,4 +175,37 @@ pub fn read_keys(catalog: Catalog, tables: impl Iterator<Item = Oid>) -> Result<
     let parse =
         |row: Vec<Vec<u8>>| serde_json::from_str(&user_text::from_bytes(&row.concat())).ok();
     rows.into_iter().map(parse).collect::<Option<_>>().ok_or(Error::MismatchedDeclaration)
+}
+
+pub fn child_key(key: &ForeignKey) -> String {
+    Vec::from_iter(key.child.columns.iter().map(|it| format!("child.{it}"))).join(", ")
+}
+
+/// By the statistics of a table that was just emptied or filled, the planner might scan it for each row.
+pub fn with_plan<R>(is_by_index: bool, f: impl FnOnce() -> R) -> R {
+    let nested_loops: &CStr = if is_by_index { c"on" } else { c"off" };
+    let settings = [
+        (c"row_security", c"off"),
+        (c"jit", c"off"),
+        (c"enable_seqscan", c"off"),
+        (c"enable_indexscan", c"on"),
+        (c"enable_hashjoin", c"on"),
+        (c"enable_nestloop", nested_loops),
+    ];
+    setting::with(&settings, f)
+}
+
+pub fn name_in_sql(catalog: Catalog, table: Oid) -> Result<String> {
+    catalog.table_name(table).map(|it| sql_name(&it)).ok_or(Error::NoSuchTable(table))
+}
+
+/// What follows `FROM child`, to keep the children of these rows.
+pub fn joined(catalog: Catalog, key: &ForeignKey, parent: Oid, rows: &[Tid]) -> Result<String> {
+    let tids = Vec::from_iter(rows.iter().map(|it| format!("\"({},{})\"", it.block, it.offset)));
+    Ok(format!(
+        "JOIN ONLY {} parent ON {} WHERE parent.ctid OPERATOR(pg_catalog.=) ANY ('{{{}}}'::pg_catalog.tid[])",
+        name_in_sql(catalog, parent)?,
+        key.matches,
+        tids.join(",")
+    ))
 }

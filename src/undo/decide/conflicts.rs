@@ -9,7 +9,6 @@ use crate::pg::backend::report;
 use crate::pg::backend::strings::sql_name;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::printer::Printer;
-use crate::pg::executor::Finder;
 use crate::undo::plan::{Conflict, Loaded, OnConflict, TablePlan};
 
 const MOST_REPORTED: usize = 1000;
@@ -22,8 +21,8 @@ pub struct Conflicts {
     pub kept: u64,
     /// Some of those that wrote the rows which are in the way.
     writers: Vec<Xid>,
-    /// A sentence for each of the first.
-    details: Vec<(Conflict, String)>,
+    /// A sentence for each of the first, with whether the row is written all the same.
+    details: Vec<(Conflict, bool, String)>,
 }
 
 impl Conflicts {
@@ -35,18 +34,13 @@ impl Conflicts {
         table: &TablePlan,
         row: &Loaded,
         conflict: Conflict,
+        is_written: bool,
     ) -> Result<()> {
         self.count += 1;
         if self.details.len() < MOST_REPORTED {
-            self.details.push((conflict, describe(catalog, table, row, conflict)?));
+            self.details.push((conflict, is_written, describe(catalog, table, row, conflict)?));
         }
         Ok(())
-    }
-
-    /// For the row that has been found in a line's way.
-    #[cold]
-    pub fn note_writer(&mut self, finder: &Finder) {
-        self.note_xid(finder.writer());
     }
 
     pub fn note_xid(&mut self, writer: Option<Xid>) {
@@ -61,40 +55,34 @@ impl Conflicts {
         self.details.truncate(MOST_REPORTED);
     }
 
-    /// Whether nothing more need be written, since the undo is going to fail.
-    #[inline]
-    pub fn are_fatal(&self, on_conflict: OnConflict) -> bool {
-        self.count > 0 && on_conflict == OnConflict::Fail
-    }
-
     pub fn require_bearable(
         &self,
         table: &TablePlan,
         on_conflict: OnConflict,
         later: &mut LaterWriters,
     ) -> Result<()> {
-        match self.details.first().filter(|_| self.are_fatal(on_conflict)) {
+        match self.details.first().filter(|_| on_conflict == OnConflict::Fail) {
             None => Ok(()),
-            Some((_, first)) => Err(refusal(
+            Some((.., first)) => Err(refusal(
                 table,
                 format!(
                     "{first} Rows in conflict: {}.{}",
                     self.count,
                     later.sentence(self.writers.iter().copied())?
                 ),
-                "Nothing was changed. Unless it has been undone before, give 'skip' or 'overwrite' \
-                 as on_conflict, or undo the later transaction with it.",
+                "Nothing was changed. Unless it has been undone before, give 'merge', 'skip', \
+                 'overwrite' or 'cascade' as on_conflict. walgate.preview shows what each would do.",
             )),
         }
     }
 
     pub fn warn(&self, table: &TablePlan, on_conflict: OnConflict) {
         let name = sql_name(&table.schema.name);
-        for (conflict, detail) in &self.details {
-            let fate = if conflict.is_final() || on_conflict == OnConflict::Skip {
-                "skipped"
-            } else {
-                "overwritten"
+        for (conflict, is_written, detail) in &self.details {
+            let fate = match on_conflict {
+                OnConflict::Merge if *is_written => "merged",
+                OnConflict::Overwrite if !conflict.is_final() => "overwritten",
+                _ => "skipped",
             };
             let message = format!("a row of table {name} is in conflict, and is {fate}");
             report::detailed_warning(&message, detail);
@@ -145,16 +133,5 @@ fn describe(
     };
     let values = shown.take(MOST_VALUES_SHOWN).map(text).collect::<Result<Vec<_>>>()?.join(",");
     let subject = if table.is_keyless { "Row" } else { "The row with key" };
-    let predicate = match conflict {
-        Conflict::Contested | Conflict::Superseded => "was changed between two of the transactions",
-        Conflict::Undone => "has been restored by an earlier undo",
-        Conflict::ExistsAgain => "exists again",
-        Conflict::Taken => "has a unique value that another row has taken",
-        Conflict::Orphaned => "refers to a row that is not restored",
-        Conflict::Gone => "is no longer there",
-        Conflict::Replaced => "is not the one that had this key",
-        Conflict::Changed => "has another value in a column that the transaction wrote",
-        Conflict::Unconvertible => "has a later value that the old columns may not hold as it is",
-    };
-    Ok(format!("{subject} ({values}) {predicate}."))
+    Ok(format!("{subject} ({values}) {}.", conflict.predicate()))
 }

@@ -2,16 +2,20 @@
 //! one of those now is handed to that table.
 
 use walgate_core::error::Result;
-use walgate_core::schema::TableKind;
+use walgate_core::schema::{TableKind, TableSchema};
 use walgate_core::scratch::List;
 
-use super::locks;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::executor::{NewValue, TableWriter};
 use crate::undo::plan::{Line, Plan, Store, TablePlan};
 
-pub fn route(catalog: Catalog, plan: &mut Plan) -> Result<()> {
+/// `admit` is shown each partition that is to take rows.
+pub fn route(
+    catalog: Catalog,
+    plan: &mut Plan,
+    admit: impl Fn(&TableSchema) -> Result<()>,
+) -> Result<()> {
     for place in 0..plan.tables.len() {
         let table = &mut plan.tables[place];
         if table.inserts.is_empty() || !catalog.is_in_default_partition(table.schema.oid) {
@@ -41,12 +45,13 @@ pub fn route(catalog: Catalog, plan: &mut Plan) -> Result<()> {
             let taken;
             [taken, strays] = split(catalog, &mut plan.store, table, &target, &strays)?;
             if !taken.is_empty() {
-                locks::lock(catalog, [&target.schema].into_iter())?;
+                admit(&target.schema)?;
                 let known = plan.tables.iter().position(|it| it.schema.oid == sibling);
                 let other = known.unwrap_or_else(|| {
                     plan.tables.push(target);
                     plan.tables.len() - 1
                 });
+                plan.tables[other].has_conflicts |= plan.tables[place].has_conflicts;
                 append(&mut plan.store, &taken, &mut plan.tables[other].inserts)?;
             }
         }

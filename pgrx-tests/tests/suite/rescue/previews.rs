@@ -1,0 +1,116 @@
+//! What `preview` shows, and where it can run.
+
+use super::{protected_scene, scene};
+use crate::undo::Scene;
+
+const ALL: &str = "relation, action, key, old, new, now, conflict, conflict_xid";
+const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, a int, b text UNIQUE);
+    INSERT INTO t SELECT n, n, 'b' || n FROM generate_series(1, 4) n";
+
+#[test]
+fn each_row_has_its_action_values_and_conflict() {
+    let (_cluster, scene) = scene(TABLE);
+    let xid = scene.db.transaction(
+        "UPDATE t SET a = 0 WHERE id < 3; DELETE FROM t WHERE id > 2; INSERT INTO t VALUES (5, 5, NULL)",
+    );
+    let edit = scene.db.transaction("UPDATE t SET a = 9 WHERE id = 2");
+    scene.db.exec("UPDATE t SET b = 'later' WHERE id = 2");
+    let rival = scene.db.transaction("SAVEPOINT s; INSERT INTO t VALUES (8, 8, 'b4')");
+    assert_eq!(
+        scene.preview(ALL, &[xid], "'skip'"),
+        [
+            "t|delete|{id: 5}|{a: 5, b: null, id: 5}|{a: 5, b: null, id: 5}".into(),
+            "t|update|{id: 1}|{a: 1}|{a: 0}|{a: 0}".into(),
+            format!("t|skip|{{id: 2}}|{{a: 2}}|{{a: 0}}|{{a: 9}}|changed since: a|{edit}"),
+            "t|insert|{id: 3}|{a: 3, b: b3, id: 3}".into(),
+            format!("t|skip|{{id: 4}}|{{a: 4, b: b4, id: 4}}|value taken: b|{rival}"),
+        ]
+    );
+    assert_eq!(scene.preview("action", &[xid], ""), ["delete", "update", "fail", "insert", "fail"]);
+    let first = scene.preview("action, conflict_xid", &[xid], "'cascade'");
+    assert_eq!(first[..3], [format!("undo|{edit}"), format!("undo|{rival}"), "delete".into()]);
+}
+
+#[test]
+fn it_waits_for_no_writer_and_blocks_none_and_runs_on_a_standby() {
+    let (cluster, scene) =
+        scene(&format!("{TABLE}; CREATE TABLE child (id serial, t int REFERENCES t)"));
+    scene.db.exec("INSERT INTO child (t) VALUES (1)");
+    let standby = cluster.standby();
+    let xid = scene
+        .db
+        .transaction("DELETE FROM child; DELETE FROM t WHERE id < 3; UPDATE t SET b = b || b");
+    let call = format!("SELECT count(*) FROM {}", Scene::choice_call("preview", &[xid], "'merge'"));
+    let writer = cluster.connect();
+    writer.exec(
+        "SET lock_timeout = '1s'; BEGIN; INSERT INTO t VALUES (1, 1, 'b3'); UPDATE t SET a = 7",
+    );
+    scene
+        .db
+        .exec("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL lock_timeout = '1s'");
+    assert_eq!(scene.db.value(&call), "5");
+    writer.exec("INSERT INTO child (t) VALUES (3); DELETE FROM t WHERE id = 4; ROLLBACK");
+    assert_eq!(scene.db.value("SELECT pg_current_xact_id_if_assigned() IS NULL"), "t");
+    scene.db.exec("COMMIT");
+    standby.catch_up_with(&cluster);
+    assert_eq!(standby.value(&call), "5");
+}
+
+#[test]
+fn it_needs_select_and_does_not_read_past_row_security() {
+    let (cluster, scene) = scene(&format!(
+        "{TABLE}; CREATE TABLE other (id int); INSERT INTO other VALUES (1);
+         CREATE ROLE plain LOGIN; CREATE ROLE dba LOGIN REPLICATION; GRANT USAGE ON SCHEMA public TO dba"
+    ));
+    let xid = scene.db.transaction("DELETE FROM t; DELETE FROM other");
+    let call = |arguments| {
+        format!("SELECT count(*) FROM {}", Scene::choice_call("preview", &[xid], arguments))
+    };
+    let dba = cluster.as_user("dba").connect();
+    assert_eq!(cluster.as_user("plain").error(&call("")).code, "42501");
+    scene.db.exec("GRANT SELECT ON t TO dba");
+    assert_eq!(dba.error(&call("")).message, "permission denied for table \"public.other\"");
+    assert_eq!(dba.value(&call("tables => 't'")), "4");
+    scene.db.exec("ALTER TABLE t ENABLE ROW LEVEL SECURITY");
+    assert!(dba.error(&call("tables => 't'")).message.contains("row-level security"));
+}
+
+#[test]
+fn it_raises_the_error_that_a_check_has_for_a_row() {
+    let (_cluster, scene) = scene(TABLE);
+    let xid = scene.db.transaction("DELETE FROM t");
+    scene.db.exec("ALTER TABLE t ADD CHECK (a > 1)");
+    let error = scene.db.error(&format!("SELECT * FROM walgate.preview({xid})"));
+    assert_eq!((&error.code[..], error.message), ("23514", scene.choice_error(&[xid], "").message));
+}
+
+#[test]
+fn objects_are_listed_with_what_is_in_their_way() {
+    let (cluster, scene) = protected_scene(&format!(
+        "{TABLE}; CREATE VIEW v AS SELECT id FROM t; CREATE TABLE u (id int PRIMARY KEY, x int); INSERT INTO u VALUES (1, 1), (2, 2)"
+    ));
+    let before = scene.contents();
+    let xid = scene.db.transaction(
+        "DROP TABLE t CASCADE; CREATE TABLE extra (); DELETE FROM u WHERE id = 1; ALTER TABLE u DROP x",
+    );
+    let writer = cluster.connect();
+    writer.exec("BEGIN; UPDATE u SET id = id");
+    scene.db.exec("BEGIN READ ONLY; SET LOCAL lock_timeout = '1s'");
+    let expected = ["t|restore", "v|restore", "u|alter", "extra|remove", "u|insert|{id: 1}"];
+    assert_eq!(scene.preview("relation, action, key", &[xid], ""), expected);
+    scene.db.exec("COMMIT");
+    writer.exec("ROLLBACK");
+
+    let again = scene.db.transaction("CREATE TABLE t (id int)");
+    let rows = scene.db.transaction("INSERT INTO t VALUES (1)");
+    let listed = scene.preview("action, conflict, conflict_xid", &[xid], "");
+    assert!(
+        listed.contains(&format!("fail|the name or place of table t has been taken|{again}")),
+        "{listed:?}"
+    );
+    let listed = scene.preview("action, conflict_xid", &[xid], "'cascade'");
+    assert_eq!(listed[..2], [format!("undo|{again}"), format!("undo|{rows}")]);
+    assert!(!listed.iter().any(|it| it.starts_with("fail")), "{listed:?}");
+    scene.choose(&[xid], "'cascade'");
+    assert_eq!(scene.contents(), before);
+}

@@ -1,0 +1,14 @@
+//! Which of the transactions' changes an undo takes back.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `check` | Refuses a wrong name or condition, before anything is locked |
+//! | `subqueries` | Runs a condition's subqueries, and puts their values in their place |
+//! | `tables` | Applies the choice to the tables that the transactions changed |
+
+mod check;
+mod subqueries;
+mod tables;
+
+pub use self::check::check;
+pub use self::tables::{Chosen, ChosenColumns};
