@@ -165,13 +165,15 @@ impl Inbox<'_> {
                 ),
             )
         })?;
-        admission::admit(self.catalog, table, name, || {
-            layout::is_new_on_both(self.catalog, table, relation)
-        })?;
         let commit = self.header.path.last().map(|hop| hop.lsn).unwrap_or_default();
-        Ok(Some(table).filter(|&table| {
-            self.subscription.applies_to(table, commit) && !mesh::is_own_table(name)
-        }))
+        let mut applies = self.subscription.applies_to(table, commit);
+        if !applies {
+            admission::admit(self.catalog, table, name, || {
+                layout::is_new_on_both(self.catalog, table, relation)
+            })?;
+            applies = self.subscription.applies_to(table, commit);
+        }
+        Ok((applies && !mesh::is_own_table(name)).then_some(table))
     }
 
     fn check_truncation(&self, id: Oid) -> Result<()> {

@@ -43,8 +43,9 @@ ALTER EVENT TRIGGER walgate_mesh_note_subscription ENABLE ALWAYS;
 CREATE FUNCTION walgate_mesh.note_undo() RETURNS void
     LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
     INSERT INTO walgate_mesh.continuity (subscription, doubted_at)
-    SELECT DISTINCT srsubid::bigint, '0/0'::pg_lsn FROM pg_trigger JOIN pg_subscription_rel ON srrelid = tgrelid
+    SELECT srsubid::bigint, '0/0'::pg_lsn FROM pg_trigger JOIN pg_subscription_rel ON srrelid = tgrelid
     WHERE tgname = 'walgate_mesh_shape' AND age(pg_trigger.xmin) <= 0
+    EXCEPT SELECT subscription, doubted_at FROM walgate_mesh.continuity
 $$;
 
 CREATE FUNCTION walgate_mesh.failover_problems() RETURNS TABLE (kind text, object text, problem text, hint text)

@@ -31,8 +31,17 @@ CREATE FUNCTION walgate_mesh.pieces(part oid, columns text[],
     CROSS JOIN format('p.fields[%s]::%s', place, format_type(atttypid, atttypmod)) AS value
 $$;
 
+CREATE FUNCTION walgate_mesh.may_replicate() RETURNS bool LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_roles WHERE rolname = current_user AND (rolsuper OR rolreplication))
+$$;
+
+-- It goes by the current user, since an owner's code runs in a session of the subscription's role.
+CREATE VIEW walgate_mesh.tombstone_keys WITH (security_barrier) AS
+    SELECT relation, key FROM walgate_mesh.tombstones WHERE walgate_mesh.may_replicate();
+GRANT SELECT ON walgate_mesh.tombstone_keys TO PUBLIC;
+
 CREATE FUNCTION walgate_mesh.deleted_keys(part oid, columns text[]) RETURNS TABLE (fields text[])
-    LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     places int[];
     are_enums bool[];
@@ -40,13 +49,13 @@ DECLARE
     size int;
     value text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = session_user AND (rolsuper OR rolreplication)) THEN
+    IF NOT walgate_mesh.may_replicate() THEN
         RAISE insufficient_privilege USING MESSAGE = 'only a role with the REPLICATION attribute can read deleted keys';
     END IF;
     SELECT array_agg(array_position(columns, name) ORDER BY nth), array_agg(typoutput = 'enum_out'::regproc ORDER BY nth) INTO places, are_enums
     FROM walgate_mesh.key_columns(part) JOIN pg_type ON pg_type.oid = type;
     <<keys>>
-    FOR rest IN SELECT DISTINCT key FROM walgate_mesh.tombstones WHERE relation = part::bigint LOOP
+    FOR rest IN SELECT DISTINCT key FROM walgate_mesh.tombstone_keys WHERE relation = part::bigint LOOP
         fields := array_fill(NULL::text, ARRAY[cardinality(columns)]);
         -- Each part is its length and its text. That of an enum is its oid.
         FOR nth IN 1..cardinality(places) LOOP

@@ -133,6 +133,8 @@ fn a_mend_runs_a_tables_code_as_its_owner_on_both_nodes() {
     // What the mend uses gives no other caller anything.
     let role = "SELECT * FROM walgate_mesh.as_owner('parent', 'SELECT 1', 'SELECT current_user') AS (it name)";
     assert_eq!([b.value(role), app.value(role)], ["other", "app"]);
+    let keys = "SELECT count(*) > 0 FROM walgate_mesh.tombstone_keys";
+    assert_eq!([b.value(keys), b.value(&format!("SET ROLE app; {keys}"))], ["t", "f"]);
     assert!(app.error(&role.replace("it name", "it text")).message.contains("declared type"));
     for call in ["save_version('t', 'a', '0/1', now(), true, 1)", "version_of('parent', NULL, 1)"] {
         assert_eq!(app.error(&format!("SELECT walgate_mesh.{call}")).code, "42501");
