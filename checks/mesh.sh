@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: mesh.sh ROUNDS
 #
-# Runs the mesh's tests with node a on the oldest major and node b on the newest.
+# Runs the mesh's tests with node a on the oldest major and node b on the newest. Any third is on the default one.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
