@@ -57,6 +57,10 @@ BEGIN
                 FROM (SELECT *, CASE WHEN is_attachment THEN is_inherited ELSE objects && ARRAY[publication, entry] END AS is_new
                       FROM walgate_mesh.publications_of(member) WHERE name = ANY (link.publications) IS NOT FALSE) AS ways
             ) AS it (has_joined, was_carried) WHERE has_joined AND NOT was_carried);
+        -- PostgreSQL 14's pgoutput remembers that a table is not published until a publication changes.
+        UPDATE pg_publication SET pubname = pubname
+        WHERE is_attachment AND current_setting('server_version_num')::int < 150000
+          AND oid IN (SELECT publication FROM walgate_mesh.publications_of(member));
         PERFORM walgate_mesh.restate_rows(member, 'all');
     END LOOP;
 END $$;
