@@ -11,4 +11,5 @@ servers=${SERVERS:-$STAGES/servers}
 WALGATE_BINDIR_A=$(PG_CONFIG=$servers/pg14/bin/pg_config stage_bindir)
 WALGATE_BINDIR_B=$(PG_CONFIG=$servers/pg18/bin/pg_config stage_bindir)
 export WALGATE_BINDIR_A WALGATE_BINDIR_B
-WALGATE_MESH_ROUNDS=$1 scripts/test.sh run mesh::convergence mesh::generated mesh::shapes mesh::sharing mesh::provenance mesh::links
+# Node a lacks what later majors brought.
+SKIP=since_ WALGATE_MESH_ROUNDS=$1 scripts/test.sh run mesh::convergence mesh::generated mesh::shapes mesh::sharing mesh::provenance mesh::links
