@@ -1,4 +1,4 @@
-# SECTIONS   any of: stream tcp sql race growth latency memory undo load rules alerts mesh (default: all)
+# SECTIONS   any of: stream synced discarded tcp python sql unsent race growth latency memory undo load rules whole-rows alerts mesh (default: all)
 # REPEATS    rounds of interleaved runs
 # SCALE      multiplies the size of every workload
 # WORKLOADS  only these workloads
@@ -10,11 +10,14 @@ export REPEATS SCALE WORKLOADS READERS RECORD
 
 bench: bench-setup bench-build bench-run ## Measure walgate beside the other output plugins
 
+BENCH_PYTHON = $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/clients/requirements-bench
+
 bench-setup:
+	@$(MAKE) -s $(BENCH_PYTHON)/installed
 	@bench/run.sh setup
 
 bench-build: stage ## Stage the library and compile the benchmark
 	@bench/run.sh build
 
 bench-run: ## Run the benchmark as last built, compiling nothing
-	@bench/run.sh run $(SECTIONS)
+	@WALGATE_PYTHON=$(BENCH_PYTHON)/bin/python bench/run.sh run $(SECTIONS)

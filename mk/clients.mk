@@ -2,7 +2,7 @@
 
 CLIENTS := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/clients
 NODE_MODULES := clients/node_modules/.package-lock.json
-PYTHON := examples clients/debezium.py clients/django_shop clients/alembic_shop
+PYTHON := examples bench/client.py clients/debezium.py clients/django_shop clients/alembic_shop
 
 .PHONY: test-clients lint-clients
 
@@ -14,7 +14,7 @@ test-clients: stage $(CLIENTS)/requirements/installed $(CLIENTS)/requirements-de
 lint-clients: $(CLIENTS)/requirements-lint/installed $(NODE_MODULES) ## Run ruff, mypy and eslint
 	$(CLIENTS)/requirements-lint/bin/ruff check --no-cache $(PYTHON)
 	$(CLIENTS)/requirements-lint/bin/ruff format --no-cache --check $(PYTHON)
-	$(CLIENTS)/requirements-lint/bin/mypy --strict --cache-dir $(CLIENTS)/mypy examples
+	$(CLIENTS)/requirements-lint/bin/mypy --strict --cache-dir $(CLIENTS)/mypy examples bench/client.py
 	cd clients && npx --no-install eslint
 
 $(CLIENTS)/%/installed: clients/%.txt

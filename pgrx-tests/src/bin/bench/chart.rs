@@ -16,24 +16,20 @@ pub fn draw(readers: &[Reader], workloads: &[(&str, &[Series])]) -> String {
         12,
         24,
         "font-size='15' font-weight='bold'",
-        "Seconds for pg_recvlogical to drain each workload",
+        "Seconds for pg_recvlogical to drain each workload into a file",
     );
     body += &text(
         12,
         43,
         "fill='#57606a'",
-        "Median of interleaved runs; shorter is better. Each panel has its own scale. The floor is a plugin that writes nothing.",
+        "Median of interleaved runs; shorter is better. Each panel has its own scale.",
     );
     for (panel, (name, _)) in workloads.iter().enumerate() {
         body += &text(LABELS + panel * PANEL, TOP - 4, "font-weight='bold'", name);
     }
     let mut y = TOP;
     for reader in readers {
-        let (colour, gap) = match (reader.is_ours(), reader.is_peer()) {
-            (true, _) => ("#0b6bcb", 0),
-            (_, true) => ("#8c959f", GAP),
-            _ => ("#d0d7de", GAP),
-        };
+        let (colour, gap) = if reader.is_ours() { ("#0b6bcb", 0) } else { ("#8c959f", GAP) };
         y += gap;
         body += &text(LABELS - 10, y + 12, "text-anchor='end'", reader.name);
         for (panel, (_, all)) in workloads.iter().enumerate() {

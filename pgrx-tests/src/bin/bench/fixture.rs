@@ -1,13 +1,15 @@
 //! A cluster whose WAL ends with one workload, which can be decoded any number of times.
 
+use std::cell::OnceCell;
 use std::fs::{self, File};
+use std::time::Instant;
 
-use walgate_tests::{Cluster, Lsn, Session};
+use walgate_tests::{Cluster, Lsn, Session, server_program};
 
 pub struct Workload {
     pub name: &'static str,
     pub sql: &'static str,
-    /// Whether it is one of the five on which the targets are set.
+    /// Whether it is one of the five that a mean is taken over.
     pub standard: bool,
 }
 
@@ -40,6 +42,7 @@ pub struct Fixture {
     pub session: Session,
     pub cluster: Cluster,
     pub end: Lsn,
+    last_commit: OnceCell<Lsn>,
 }
 
 impl Fixture {
@@ -58,7 +61,39 @@ impl Fixture {
         for segment in fs::read_dir(cluster.data_dir().join("pg_wal")).unwrap() {
             File::open(segment.unwrap().path()).unwrap().sync_data().unwrap();
         }
-        Self { end: session.flush_lsn(), session, cluster }
+        Self { end: session.flush_lsn(), last_commit: OnceCell::new(), session, cluster }
+    }
+
+    /// The position of the last record, at which a client that is not told of keepalives must stop.
+    pub fn last_commit(&self) -> Lsn {
+        const QUERY: &str = "SELECT max(lsn) FROM pg_logical_slot_peek_changes('last', NULL, NULL)";
+        *self.last_commit.get_or_init(|| {
+            self.copy_slot("last", "walgate");
+            let last = self.session.value(QUERY).parse().unwrap();
+            self.session.drop_slot("last");
+            last
+        })
+    }
+
+    pub fn wal_megabytes(&self) -> f64 {
+        (self.end.0 - self.session.confirmed_lsn(START_SLOT).0) as f64 / f64::from(1 << 20)
+    }
+
+    /// The seconds that `pg_waldump --stats` takes to read the workload.
+    pub fn time_waldump(&self) -> f64 {
+        let Self { cluster, session, end, .. } = self;
+        let start = session.confirmed_lsn(START_SLOT);
+        let mut dump = server_program("pg_waldump");
+        dump.args(["--stats", "-s", &start.to_string(), "-e", &end.to_string(), "-p"])
+            .arg(cluster.data_dir().join("pg_wal"));
+        // With no file named, it reads the segment size from any, which may be one that is still empty.
+        dump.args(
+            [&start, end].map(|lsn| session.value(&format!("SELECT pg_walfile_name('{lsn}')"))),
+        );
+        let began = Instant::now();
+        let output = dump.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        began.elapsed().as_secs_f64()
     }
 
     /// Makes a slot for `plugin` that stands at the start of the workload.

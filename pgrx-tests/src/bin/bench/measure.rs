@@ -1,9 +1,11 @@
 //! Timed runs of a client, and the check of what each carried.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use walgate_tests::{Cluster, Rng, option_arguments, wait_for};
 
 use crate::fixture::Fixture;
@@ -13,8 +15,16 @@ use crate::stats::Sample;
 /// The way from the slot to the client.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
-    Socket,
+    /// `pg_recvlogical` over a Unix socket, into a file.
+    File,
+    /// Likewise, and the client syncs the file to the disk.
+    Synced,
+    /// Likewise, into `/dev/null`.
+    Discarded,
+    /// As `File`, over the loopback interface.
     Tcp,
+    /// `bench/client.py` over a Unix socket.
+    Python,
     Sql,
 }
 
@@ -29,8 +39,10 @@ pub struct Census {
 /// What one client's run cost.
 pub struct Run {
     pub seconds: f64,
+    pub client_cpu_seconds: f64,
     pub backend_cpu_seconds: f64,
     pub backend_peak_megabytes: f64,
+    pub spilled_megabytes: f64,
 }
 
 /// The runs of one reader on one fixture.
@@ -49,6 +61,10 @@ impl Series {
         self.runs.iter().map(|run| run.backend_cpu_seconds).collect::<Sample>().median()
     }
 
+    pub fn client_cpu_seconds(&self) -> f64 {
+        self.runs.iter().map(|run| run.client_cpu_seconds).collect::<Sample>().median()
+    }
+
     pub fn peak_megabytes(&self) -> f64 {
         self.runs.iter().map(|run| run.backend_peak_megabytes).collect::<Sample>().greatest()
     }
@@ -62,21 +78,33 @@ pub fn series_of<'a>(all: &'a [Series], reader: &Reader) -> Option<&'a Series> {
 pub struct Contest<'a> {
     pub fixture: Fixture,
     entrants: Vec<(Reader<'a>, Census)>,
+    /// Every reader that has ever entered.
+    known: Vec<(Reader<'a>, Census)>,
 }
 
 impl<'a> Contest<'a> {
-    /// Decodes the fixture once with each reader, which also warms the caches.
     pub fn new(fixture: Fixture, readers: &[Reader<'a>]) -> Self {
-        let entrants: Vec<_> =
-            readers.iter().map(|reader| (*reader, take_census(&fixture, reader))).collect();
-        let writers = entrants.iter().filter(|(reader, _)| reader.shape != Shape::Nothing);
+        let mut contest = Self { fixture, entrants: vec![], known: vec![] };
+        contest.enter(readers);
+        contest
+    }
+
+    /// Replaces the readers. Each new one decodes the fixture once, which also warms the caches.
+    pub fn enter(&mut self, readers: &[Reader<'a>]) {
+        for reader in readers {
+            if self.known.iter().all(|(known, _)| known != reader) {
+                self.known.push((*reader, take_census(&self.fixture, reader)));
+            }
+        }
+        let entry = |reader| *self.known.iter().find(|(known, _)| known == reader).unwrap();
+        self.entrants = readers.iter().map(entry).collect();
+        let writers = self.known.iter().filter(|(reader, _)| reader.shape != Shape::Nothing);
         let counts: Vec<_> =
             writers.map(|(reader, census)| (reader.name, census.changes)).collect();
         assert!(
             counts.iter().all(|(_, changes)| *changes > 0 && *changes == counts[0].1),
             "the readers carried different numbers of changes: {counts:?}"
         );
-        Self { fixture, entrants }
     }
 
     /// Runs rounds in which each reader has a turn, in a shuffled order.
@@ -129,26 +157,52 @@ pub fn sql_to_drain(reader: &Reader, slot: &str) -> String {
 }
 
 /// Consumes the whole workload, and gives the number of bytes that came out.
-fn drain(fixture: &Fixture, reader: &Reader, route: Route) -> (Run, u64) {
-    let Fixture { cluster, end, .. } = fixture;
+pub fn drain(fixture: &Fixture, reader: &Reader, route: Route) -> (Run, u64) {
+    let Fixture { cluster, session, end, .. } = fixture;
     let fast_paths = format!("walgate.fast_paths={}", reader.fast_paths);
+    let counted = |(run, bytes): (Run, String)| (run, bytes.trim().parse().unwrap());
     fixture.with_slot(reader.plugin, |slot| {
-        if route == Route::Sql {
-            let (run, bytes) =
-                query(cluster, &format!("SET {fast_paths}; {}", sql_to_drain(reader, slot)));
-            return (run, bytes.trim().parse().unwrap());
-        }
-        let mut client = cluster.recvlogical_command(slot, reader.options);
-        client
-            .arg(format!("--endpos={end}"))
-            .env("PGOPTIONS", format!("-c {fast_paths}"))
-            .stdout(Stdio::null());
-        if route == Route::Tcp {
-            client.env("PGHOST", "127.0.0.1");
-        }
-        let before = bytes_written();
-        let (run, _) = time_client(cluster, &mut client);
-        (run, bytes_written() - before)
+        let (mut run, bytes) = match route {
+            Route::Sql => counted(query(
+                cluster,
+                &format!("SET {fast_paths}; {}", sql_to_drain(reader, slot)),
+            )),
+            Route::Python => {
+                let python = std::env::var("WALGATE_PYTHON").expect("run this by make bench");
+                let mut client = Command::new(python);
+                client.args(["bench/client.py", &cluster.conninfo(), slot]);
+                client.arg(fixture.last_commit().to_string()).args(reader.options);
+                counted(time_client(cluster, &mut client))
+            }
+            Route::File | Route::Synced | Route::Discarded | Route::Tcp => {
+                let path = if route == Route::Discarded {
+                    "/dev/null".into()
+                } else {
+                    cluster.dir().join("out")
+                };
+                let mut client = cluster.recvlogical_command(slot, reader.options);
+                client.arg(format!("--endpos={end}")).env("PGOPTIONS", format!("-c {fast_paths}"));
+                client.arg("-f").arg(&path);
+                if route != Route::Synced {
+                    client.arg("--fsync-interval=0");
+                }
+                if route == Route::Tcp {
+                    client.env("PGHOST", "127.0.0.1");
+                }
+                let before = bytes_written();
+                let (run, _) = time_client(cluster, &mut client);
+                let bytes = bytes_written() - before;
+                if route != Route::Discarded {
+                    fs::remove_file(path).unwrap();
+                }
+                (run, bytes)
+            }
+        };
+        let spilled = format!(
+            "SELECT spill_bytes / 2 ^ 20 FROM pg_stat_replication_slots WHERE slot_name = '{slot}'"
+        );
+        run.spilled_megabytes = session.value(&spilled).parse().unwrap();
+        (run, bytes)
     })
 }
 
@@ -160,6 +214,7 @@ pub fn query(cluster: &Cluster, sql: &str) -> (Run, String) {
 fn time_client(cluster: &Cluster, client: &mut Command) -> (Run, String) {
     client.env("PGAPPNAME", "timed");
     let logged = cluster.log().len();
+    let cpu_before = cpu_seconds_of_children();
     let start = Instant::now();
     let output = client.output().unwrap();
     let seconds = start.elapsed().as_secs_f64();
@@ -168,10 +223,18 @@ fn time_client(cluster: &Cluster, client: &mut Command) -> (Run, String) {
         wait_for("the backend's usage", || usage(&cluster.log()[logged..]));
     let run = Run {
         seconds,
+        client_cpu_seconds: cpu_seconds_of_children() - cpu_before,
         backend_cpu_seconds: microseconds / 1e6,
         backend_peak_megabytes: kilobytes / 1024.0,
+        spilled_megabytes: 0.0,
     };
     (run, String::from_utf8(output.stdout).unwrap())
+}
+
+/// Of those that have finished. The server is no child of this process.
+fn cpu_seconds_of_children() -> f64 {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
 
 /// Reads the line that `bench/usage.c` logs.
@@ -182,7 +245,7 @@ fn usage(log: &str) -> Option<(f64, f64)> {
 }
 
 /// What this process and its finished children have passed to `write()`; `send()` does not count.
-/// So a client's output is measured without a file or a pipe to slow it down.
+/// So a client's output is measured even if it is discarded.
 fn bytes_written() -> u64 {
     let counters = fs::read_to_string("/proc/self/io").expect("no I/O accounting in this kernel");
     counters.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap()

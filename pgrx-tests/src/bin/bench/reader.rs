@@ -54,10 +54,6 @@ impl<'a> Reader<'a> {
         self.plugin == "walgate"
     }
 
-    pub fn is_peer(&self) -> bool {
-        !self.is_ours() && self.shape != Shape::Nothing
-    }
-
     /// wal2json is a package of its own, which a server may lack.
     pub fn is_installed(&self) -> bool {
         let folder = program("pg_config").arg("--pkglibdir").output().unwrap().stdout;
@@ -81,19 +77,26 @@ pub const PGOUTPUT_BINARY: Reader =
 
 pub const OUR_TEXT: Reader = ours("walgate-text", TEST_DECODING);
 pub const OUR_JSON: Reader = Reader::new("walgate-json", "walgate", &["format=json"], Shape::Json);
-pub const OUR_WAL2JSON_1: Reader = ours("walgate-wal2json-1", WAL2JSON_1);
 pub const OUR_WAL2JSON_2: Reader = ours("walgate-wal2json-2", WAL2JSON_2);
 pub const OUR_PGOUTPUT: Reader = ours("walgate-pgoutput", PGOUTPUT);
 pub const OUR_PGOUTPUT_BINARY: Reader = ours("walgate-pgoutput-binary", PGOUTPUT_BINARY);
 
-pub const PLAIN_TEXT: Reader = plain("walgate-text-plain", OUR_TEXT);
-pub const PLAIN_JSON: Reader = plain("walgate-json-plain", OUR_JSON);
-pub const PLAIN_WAL2JSON_2: Reader = plain("walgate-wal2json-2-plain", OUR_WAL2JSON_2);
-pub const PLAIN_PGOUTPUT: Reader = plain("walgate-pgoutput-plain", OUR_PGOUTPUT);
+const SIZE: &str = "message-size=64kB";
+pub const PACKED_TEXT: Reader =
+    Reader { name: "walgate-text-packed", options: &[SIZE], ..OUR_TEXT };
+pub const PACKED_JSON: Reader =
+    Reader { name: "walgate-json-packed", options: &["format=json", SIZE], ..OUR_JSON };
+pub const PACKED_WAL2JSON_1: Reader = Reader {
+    options: &["format-version=1", SIZE],
+    ..ours("walgate-wal2json-1-packed", WAL2JSON_1)
+};
+pub const PACKED_WAL2JSON_2: Reader = Reader {
+    options: &["format-version=2", SIZE],
+    ..ours("walgate-wal2json-2-packed", WAL2JSON_2)
+};
 
-const fn plain(name: &'static str, reader: Reader<'static>) -> Reader<'static> {
-    Reader { name, fast_paths: false, ..reader }
-}
+pub const PLAIN_JSON: Reader =
+    Reader { name: "walgate-json-packed-plain", fast_paths: false, ..PACKED_JSON };
 
 /// walgate in place of a peer: the peer's options choose the format.
 const fn ours(name: &'static str, peer: Reader<'static>) -> Reader<'static> {
@@ -101,19 +104,19 @@ const fn ours(name: &'static str, peer: Reader<'static>) -> Reader<'static> {
 }
 
 pub const READERS: &[Reader] = &[
-    TEST_DECODING,
-    OUR_TEXT,
-    PLAIN_TEXT,
-    WAL2JSON_1,
-    OUR_WAL2JSON_1,
     WAL2JSON_2,
-    OUR_WAL2JSON_2,
-    PLAIN_WAL2JSON_2,
+    PACKED_JSON,
+    PACKED_WAL2JSON_2,
     OUR_JSON,
+    OUR_WAL2JSON_2,
     PLAIN_JSON,
+    WAL2JSON_1,
+    PACKED_WAL2JSON_1,
+    TEST_DECODING,
+    PACKED_TEXT,
+    OUR_TEXT,
     PGOUTPUT,
     OUR_PGOUTPUT,
-    PLAIN_PGOUTPUT,
     PGOUTPUT_BINARY,
     OUR_PGOUTPUT_BINARY,
     FLOOR,

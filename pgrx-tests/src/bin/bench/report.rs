@@ -52,6 +52,7 @@ pub fn details<'a>(groups: impl IntoIterator<Item = (&'a str, &'a [Series])>) ->
         "Median, s",
         "Spread",
         "Backend CPU, s",
+        "Client CPU, s",
         "Peak memory, MB",
         "Output, bytes",
         "Changes",
@@ -68,6 +69,7 @@ pub fn details<'a>(groups: impl IntoIterator<Item = (&'a str, &'a [Series])>) ->
                 format!("{:.3}", seconds.median()),
                 format!("{:.0}%", seconds.spread() * 100.0),
                 format!("{:.3}", series.cpu_seconds()),
+                format!("{:.3}", series.client_cpu_seconds()),
                 format!("{:.0}", series.peak_megabytes()),
                 count(series.census.bytes),
                 count(series.census.changes),
@@ -102,10 +104,12 @@ pub fn record(section: &str, markdown: &str) {
     let mut raw = markdown;
     if let Some((before, rest)) = page.split_once(&mark) {
         let summary;
-        (summary, raw) =
-            markdown.split_at(markdown.find(DETAILS).expect("the section has no details"));
+        (summary, raw) = markdown.split_at(markdown.find(DETAILS).unwrap_or(markdown.len()));
         let after = &rest[rest.find("<!-- end -->").expect("the block has no end")..];
         fs::write(MANUAL_PAGE, format!("{before}{mark}{summary}{after}")).unwrap();
+    }
+    if raw.is_empty() {
+        return;
     }
     fs::create_dir_all(RESULTS).unwrap();
     let file = format!("{RESULTS}/{section}-{}.md", major());

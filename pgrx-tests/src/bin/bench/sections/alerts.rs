@@ -3,18 +3,18 @@
 use std::process::Command;
 use std::time::Instant;
 
-use walgate_tests::{Cluster, Session, server_program};
+use walgate_tests::{Cluster, Session};
 
 use super::Bench;
 use crate::fixture::{Fixture, START_SLOT, WORKLOADS, start_cluster};
-use crate::report::{DETAILS, Table, verdict};
+use crate::report::{DETAILS, Table};
 use crate::settings::Settings;
 use crate::stats::Sample;
 
 const LIMITS: &str = "'hold-deletes', '100000', 'hold-updates', '1000000', 'hold-window', '1 hour'";
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
-    let mut targets = Table::new(1, &["Figure", "Measured", "Target", "Result"]);
+    let mut summary = Table::new(1, &["Figure", "Measured"]);
     let mut details = Table::new(
         1,
         &["Workload", "`pg_waldump`, s", "A check, s", "Idle `alerts`, ms", "Idle `metrics`, ms"],
@@ -41,30 +41,21 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         let spread = (cost.quantile(0.75) - cost.quantile(0.25)) / 2.0;
         format!("{:.1}% ± {spread:.1}", cost.median())
     };
-    for (name, figure, target, is_met) in [
+    for (name, figure) in [
         (
             "A check's speed against `pg_waldump --stats`, on its worst workload",
             format!("{slowest:.2}"),
-            "0.5 or more",
-            slowest >= 0.5,
         ),
-        ("A view with nothing new, at worst", format!("{idle:.1} ms"), "under 10 ms", idle < 10.0),
-        (
-            "`pgbench`'s extra time with `record_authors = 100`",
-            percent(&cost),
-            "under 2%",
-            cost.median() < 2.0,
-        ),
+        ("A view with nothing new, at worst", format!("{idle:.1} ms")),
+        ("`pgbench`'s extra time with `record_authors = 100`", percent(&cost)),
         (
             "`pgbench`'s extra time with `walgate.keep`, against a server without walgate",
             percent(&keep_cost),
-            "3% or less",
-            keep_cost.median() <= 3.0,
         ),
     ] {
-        targets.row(&[name.into(), figure, target.into(), verdict(is_met)]);
+        summary.row(&[name.into(), figure]);
     }
-    targets.finish() + DETAILS + &details.finish()
+    summary.finish() + DETAILS + &details.finish()
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
@@ -81,19 +72,13 @@ fn time_program(command: &mut Command) -> f64 {
 }
 
 /// The times of `pg_waldump`, of a first check, and of each view with nothing new.
-fn look_ahead(Fixture { cluster, session, end }: &Fixture) -> [f64; 4] {
-    let start = session.confirmed_lsn(START_SLOT);
-    let mut dump = server_program("pg_waldump");
-    dump.args(["--stats", "-s", &start.to_string(), "-e", &end.to_string(), "-p"])
-        .arg(cluster.data_dir().join("pg_wal"));
-    // With no file named, it reads the segment size from any, which may be one that is still empty.
-    dump.args([&start, end].map(|lsn| session.value(&format!("SELECT pg_walfile_name('{lsn}')"))));
+fn look_ahead(fixture @ Fixture { session, .. }: &Fixture) -> [f64; 4] {
     session.exec(&format!(
         "SELECT pg_copy_logical_replication_slot('{START_SLOT}', 'copy', false, 'walgate')"
     ));
     session.exec(&format!("SELECT walgate.configure('copy', {LIMITS})"));
     let view = |name| seconds(|| session.exec(&format!("TABLE walgate.{name}")));
-    let (dump, check, _) = (time_program(&mut dump), view("alerts"), view("metrics"));
+    let (dump, check, _) = (fixture.time_waldump(), view("alerts"), view("metrics"));
     let times = [dump, check, view("alerts"), view("metrics")];
     session.drop_slot("copy");
     times

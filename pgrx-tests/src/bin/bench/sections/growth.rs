@@ -15,7 +15,7 @@ pub const LINEAR: f64 = 12.0;
 
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let readers = settings.readers(READERS);
-    let time = |fixture| Contest::new(fixture, &readers).run(Route::Socket, settings.repeats);
+    let time = |fixture| Contest::new(fixture, &readers).run(Route::Discarded, settings.repeats);
     let rows =
         [1.0, 10.0].map(|times| time(Fixture::build(times * settings.scale, "", ORDERS.sql)));
     let table_counts = [1000, 10_000].map(|tables| settings.scaled(tables));
@@ -95,7 +95,7 @@ fn table_lists(settings: &Settings) -> (String, [Vec<Series>; 2]) {
              END LOOP; END $$"
         );
         let contest = Contest::new(Fixture::build(1.0, &setup, &workload), &readers);
-        contest.run(Route::Socket, settings.repeats)
+        contest.run(Route::Discarded, settings.repeats)
     });
     let per_row = |index: usize| -> Sample {
         let rows = (whole[index].census.changes - start[index].census.changes) as f64;

@@ -3,7 +3,7 @@
 use super::Bench;
 use crate::fixture::{Fixture, WORKLOADS};
 use crate::measure::{Run, query};
-use crate::report::{DETAILS, Table, count, verdict};
+use crate::report::{DETAILS, Table, count};
 use crate::stats::Sample;
 
 const LARGEST_TABLE: &str = "SELECT oid::regclass FROM pg_class WHERE relkind = 'r' AND oid >= 16384 ORDER BY pg_table_size(oid) DESC LIMIT 1";
@@ -13,8 +13,8 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         1,
         &[
             "Workload",
-            "`snapshot` against `COPY` of `to_json`",
-            "At least 2",
+            "`snapshot`, times as fast as `COPY` of `to_json`",
+            "`snapshot`, s",
             "`backfill`, rows a second",
         ],
     );
@@ -54,7 +54,7 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         summary.row(&[
             workload.name.into(),
             format!("{ratio:.2}"),
-            verdict(ratio >= 2.0),
+            format!("{snapshot:.2}"),
             count(rate),
         ]);
         let memory = rounds[0][1].backend_peak_megabytes;

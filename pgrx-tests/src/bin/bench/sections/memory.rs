@@ -7,7 +7,7 @@ use crate::reader::{FLOOR, OUR_JSON, OUR_TEXT, OUR_WAL2JSON_2, Reader};
 use crate::report::{Table, count, verdict};
 
 const READERS: &[Reader] = &[OUR_TEXT, OUR_JSON, OUR_WAL2JSON_2, FLOOR];
-const ROUTES: [(Route, &str); 2] = [(Route::Socket, "streaming"), (Route::Sql, "SQL")];
+const ROUTES: [(Route, &str); 2] = [(Route::Discarded, "streaming"), (Route::Sql, "SQL")];
 
 /// The larger case counts as taking no more memory up to this many times the smaller one's.
 const FLAT: f64 = 1.1;

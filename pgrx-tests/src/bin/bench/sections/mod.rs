@@ -10,6 +10,7 @@ mod race;
 mod rules;
 mod throughput;
 mod undo;
+mod unsent;
 mod whole_rows;
 
 use crate::fixture::Workload;
@@ -20,8 +21,12 @@ type Section = fn(&mut Bench) -> String;
 
 pub const SECTIONS: &[(&str, Section)] = &[
     ("stream", throughput::stream),
+    ("synced", throughput::synced),
+    ("discarded", throughput::discarded),
     ("tcp", throughput::tcp),
+    ("python", throughput::python),
     ("sql", throughput::sql),
+    ("unsent", unsent::run),
     ("race", race::run),
     ("growth", growth::run),
     ("latency", latency::run),

@@ -9,111 +9,147 @@ use crate::chart;
 use crate::fixture::{Fixture, WORKLOADS, Workload};
 use crate::measure::{Contest, Route, Series, series_of};
 use crate::reader::{
-    OUR_JSON, OUR_PGOUTPUT, OUR_PGOUTPUT_BINARY, OUR_TEXT, OUR_WAL2JSON_1, OUR_WAL2JSON_2,
-    PGOUTPUT, PGOUTPUT_BINARY, PLAIN_JSON, PLAIN_PGOUTPUT, PLAIN_TEXT, PLAIN_WAL2JSON_2, READERS,
-    Reader, TEST_DECODING, WAL2JSON_1, WAL2JSON_2,
+    FLOOR, OUR_JSON, OUR_PGOUTPUT, OUR_PGOUTPUT_BINARY, OUR_TEXT, PACKED_JSON, PACKED_TEXT,
+    PACKED_WAL2JSON_1, PACKED_WAL2JSON_2, PGOUTPUT, PGOUTPUT_BINARY, PLAIN_JSON, READERS, Reader,
+    TEST_DECODING, WAL2JSON_1, WAL2JSON_2,
 };
 use crate::report::{Table, details};
-use crate::stats::{Sample, geometric_mean};
+use crate::stats::geometric_mean;
 
 /// Ours and its peer.
-const PAIRS: &[(Reader, Reader)] = &[
-    (OUR_TEXT, TEST_DECODING),
-    (OUR_JSON, WAL2JSON_2),
-    (OUR_WAL2JSON_2, WAL2JSON_2),
-    (OUR_WAL2JSON_1, WAL2JSON_1),
-    (OUR_JSON, PGOUTPUT),
-    (OUR_PGOUTPUT, PGOUTPUT),
-    (OUR_PGOUTPUT_BINARY, PGOUTPUT_BINARY),
-    (PLAIN_TEXT, TEST_DECODING),
-    (PLAIN_JSON, WAL2JSON_2),
-    (PLAIN_WAL2JSON_2, WAL2JSON_2),
-    (PLAIN_PGOUTPUT, PGOUTPUT),
-];
+type Pair = (Reader<'static>, Reader<'static>);
+
+const HEADLINE: Pair = (PACKED_JSON, WAL2JSON_2);
+const UNPACKED: [Pair; 3] =
+    [(OUR_JSON, WAL2JSON_2), (OUR_TEXT, TEST_DECODING), (OUR_PGOUTPUT, PGOUTPUT)];
 
 pub fn stream(bench: &mut Bench) -> String {
-    let results = measure(bench, Route::Socket);
+    let pairs = [
+        HEADLINE,
+        (PACKED_WAL2JSON_2, WAL2JSON_2),
+        (PACKED_WAL2JSON_1, WAL2JSON_1),
+        (PACKED_TEXT, TEST_DECODING),
+        (OUR_JSON, WAL2JSON_2),
+        (OUR_PGOUTPUT, PGOUTPUT),
+        (OUR_PGOUTPUT_BINARY, PGOUTPUT_BINARY),
+        (PLAIN_JSON, WAL2JSON_2),
+    ];
+    let results = measure(bench, Route::File, &pairs);
     // A chart of only some of the readers must not replace the manual's.
-    if results.readers == READERS {
+    if results.pairs.len() == pairs.len() {
         let folder = if bench.settings.record { "docs" } else { "target" };
         let path = format!("{folder}/performance-{}.svg", major());
         fs::create_dir_all(folder).unwrap();
-        fs::write(&path, chart::draw(READERS, &results.by_name())).unwrap();
+        fs::write(&path, chart::draw(&results.readers, &results.by_name())).unwrap();
         eprintln!("wrote {path}");
     }
-    results.markdown()
+    results.ratios() + &results.costs() + &details(results.by_name())
+}
+
+pub fn synced(bench: &mut Bench) -> String {
+    measure(bench, Route::Synced, &[HEADLINE]).markdown()
+}
+
+pub fn discarded(bench: &mut Bench) -> String {
+    measure(bench, Route::Discarded, &UNPACKED).markdown()
 }
 
 pub fn tcp(bench: &mut Bench) -> String {
-    measure(bench, Route::Tcp).markdown()
+    measure(bench, Route::Tcp, &[HEADLINE, (OUR_PGOUTPUT, PGOUTPUT)]).markdown()
+}
+
+pub fn python(bench: &mut Bench) -> String {
+    measure(bench, Route::Python, &[HEADLINE, (OUR_JSON, WAL2JSON_2)]).markdown()
 }
 
 pub fn sql(bench: &mut Bench) -> String {
-    measure(bench, Route::Sql).markdown()
+    measure(bench, Route::Sql, &UNPACKED).markdown()
 }
 
-fn measure(Bench { settings, contests }: &mut Bench, route: Route) -> Results {
-    let readers = settings.readers(READERS);
+fn measure(Bench { settings, contests }: &mut Bench, route: Route, pairs: &[Pair]) -> Results {
+    let is_wanted = |reader: &&Reader| {
+        (**reader == FLOOR && route == Route::Discarded)
+            || pairs.iter().any(|(ours, peer)| [ours, peer].contains(reader))
+    };
+    let readers = settings.readers(&Vec::from_iter(READERS.iter().filter(is_wanted).copied()));
     if contests.is_empty() {
         for workload in WORKLOADS.iter().filter(|each| settings.has_workload(each.name)) {
             eprintln!("building {}", workload.name);
-            let fixture = Fixture::build(settings.scale, "", workload.sql);
-            contests.push((workload, Contest::new(fixture, &readers)));
+            contests.push((
+                workload,
+                Contest::new(Fixture::build(settings.scale, "", workload.sql), &[]),
+            ));
         }
     }
-    let run = |(workload, contest): &(&'static Workload, Contest)| {
+    let run = |(workload, contest): &mut (&'static Workload, Contest<'static>)| {
         eprintln!("timing {}", workload.name);
-        (*workload, contest.run(route, settings.repeats))
+        contest.enter(&readers);
+        (*workload, contest.fixture.wal_megabytes(), contest.run(route, settings.repeats))
     };
-    Results { workloads: contests.iter().map(run).collect(), readers }
+    let workloads = contests.iter_mut().map(run).collect();
+    let has_run = |(ours, peer): &&Pair| readers.contains(ours) && readers.contains(peer);
+    Results { pairs: pairs.iter().filter(has_run).copied().collect(), readers, workloads }
 }
 
 struct Results {
+    pairs: Vec<Pair>,
     readers: Vec<Reader<'static>>,
-    workloads: Vec<(&'static Workload, Vec<Series>)>,
+    /// Each with the megabytes of its WAL.
+    workloads: Vec<(&'static Workload, f64, Vec<Series>)>,
 }
 
 impl Results {
     fn markdown(&self) -> String {
-        self.end_to_end() + &details(self.by_name())
+        self.ratios() + &details(self.by_name())
     }
 
     fn by_name(&self) -> Vec<(&str, &[Series])> {
-        self.workloads.iter().map(|(workload, all)| (workload.name, &all[..])).collect()
+        self.workloads.iter().map(|(workload, _, all)| (workload.name, &all[..])).collect()
     }
 
-    fn pairs(&self) -> impl Iterator<Item = &(Reader<'static>, Reader<'static>)> {
-        let ran = |reader| self.readers.contains(reader);
-        PAIRS.iter().filter(move |(ours, peer)| ran(ours) && ran(peer))
+    fn table(&self, labels: [&str; 2], last: Option<&str>) -> Table {
+        let names = self.workloads.iter().map(|(workload, ..)| workload.name);
+        Table::new(2, &Vec::from_iter(labels.into_iter().chain(names).chain(last)))
     }
 
-    /// The geometric mean, over the standard workloads, of one reader's time divided by another's.
-    fn ratio(&self, reader: &Reader, base: &Reader) -> f64 {
-        let standard = self.workloads.iter().filter(|(workload, _)| workload.standard);
-        let time = |all, reader| seconds(all, reader).median();
-        geometric_mean(standard.map(|(_, all)| time(all, reader) / time(all, base)))
-    }
-
-    fn end_to_end(&self) -> String {
-        let mut headings = vec!["Times as fast, end to end", "Peer"];
-        headings.extend(self.workloads.iter().map(|(workload, _)| workload.name));
-        headings.push("Mean");
-        let mut table = Table::new(2, &headings);
-        for (ours, peer) in self.pairs() {
+    fn ratios(&self) -> String {
+        let mut table = self.table(["Times as fast", "Than"], Some("Mean"));
+        for (ours, peer) in &self.pairs {
+            let ratio = |all| seconds(all, peer) / seconds(all, ours);
             let mut cells = vec![ours.name.into(), peer.name.into()];
-            for (_, all) in &self.workloads {
-                cells.push(format!(
-                    "{:.2}",
-                    seconds(all, peer).median() / seconds(all, ours).median()
+            cells.extend(self.workloads.iter().map(|(.., all)| format!("{:.1}", ratio(all))));
+            let standard = self.workloads.iter().filter(|(workload, ..)| workload.standard);
+            cells.push(format!("**{:.1}**", geometric_mean(standard.map(|(.., all)| ratio(all)))));
+            table.row(&cells);
+        }
+        table.finish()
+    }
+
+    /// What lies behind the first ratio.
+    fn costs(&self) -> String {
+        let Some(&(ours, peer)) = self.pairs.first() else { return String::new() };
+        type Figure = fn(f64, &Series) -> String;
+        let figures: [(&str, Figure); 3] = [
+            ("Seconds", |_, series| format!("{:.2}", series.seconds().median())),
+            ("The walsender's CPU seconds", |_, series| format!("{:.2}", series.cpu_seconds())),
+            ("MB of WAL a second", |wal, series| format!("{:.0}", wal / series.seconds().median())),
+        ];
+        let mut table = self.table(["Figure", "Of"], None);
+        for (name, figure) in figures {
+            for reader in [ours, peer] {
+                let cell = |(_, wal, all): &(_, f64, Vec<Series>)| {
+                    figure(*wal, series_of(all, &reader).unwrap())
+                };
+                let labels = [name.into(), reader.name.into()];
+                table.row(&Vec::from_iter(
+                    labels.into_iter().chain(self.workloads.iter().map(cell)),
                 ));
             }
-            cells.push(format!("**{:.2}**", self.ratio(peer, ours)));
-            table.row(&cells);
         }
         table.finish()
     }
 }
 
-fn seconds(all: &[Series], reader: &Reader) -> Sample {
-    series_of(all, reader).unwrap().seconds()
+fn seconds(all: &[Series], reader: &Reader) -> f64 {
+    series_of(all, reader).unwrap().seconds().median()
 }

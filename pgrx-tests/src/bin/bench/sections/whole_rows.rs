@@ -4,7 +4,7 @@ use super::Bench;
 use crate::fixture::{Fixture, WORKLOADS};
 use crate::measure::{Contest, Route, Series};
 use crate::reader::{OUR_JSON, Reader, WAL2JSON_2};
-use crate::report::{Table, details, verdict};
+use crate::report::{Table, details};
 
 const WHOLE: Reader =
     Reader { name: "walgate-json-whole", options: &["format=json", "whole-rows=on"], ..OUR_JSON };
@@ -26,10 +26,9 @@ const SMALL_UPDATES: &str = "
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let headings = [
         "Workload",
+        "Seconds",
         "Time, against no option",
-        "At most 2",
         "Time, against wal2json under `FULL`",
-        "Under 1",
         "WAL saved",
     ];
     let (mut table, mut all) = (Table::new(1, &headings), vec![]);
@@ -38,9 +37,8 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         let workload = workload.replace("body text)", "body text, reads int DEFAULT 0)") + then;
         let measure = |setup, readers: &[Reader<'static>]| {
             let fixture = Fixture::build(settings.scale, setup, &workload);
-            let start = fixture.session.confirmed_lsn(crate::fixture::START_SLOT);
-            let bytes = (fixture.end.0 - start.0) as f64;
-            (Contest::new(fixture, readers).run(Route::Socket, settings.repeats), bytes)
+            let bytes = fixture.wal_megabytes();
+            (Contest::new(fixture, readers).run(Route::Discarded, settings.repeats), bytes)
         };
         let (mut series, bytes) = measure("", &[OUR_JSON, WHOLE]);
         let peers = if WAL2JSON_2.is_installed() { vec![WAL2JSON_2] } else { vec![] };
@@ -49,10 +47,9 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         let (cost, against_peer) = (ratio(&series[0]), peers.first().map(ratio));
         table.row(&[
             format!("`{name}`"),
+            format!("{:.2}", series[1].seconds().median()),
             format!("{cost:.2}"),
-            verdict(cost <= 2.0),
             against_peer.map(|it| format!("{it:.2}")).unwrap_or_default(),
-            against_peer.map(|it| verdict(it < 1.0)).unwrap_or_default(),
             format!("{:.0}%", 100.0 * (1.0 - bytes / twin_bytes)),
         ]);
         series.extend(peers);
