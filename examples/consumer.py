@@ -39,7 +39,8 @@ def recover(file: BinaryIO) -> int:
 def consume(conninfo: str, slot: str, file: BinaryIO) -> None:
     def store(message: ReplicationMessage) -> None:
         file.write(message.payload + b"\n")
-        if lsn := end_lsn(message.payload):
+        # A message has many records, with a newline between each two.
+        if lsn := next(filter(None, map(end_lsn, reversed(message.payload.split(b"\n")))), None):
             file.flush()
             os.fsync(file.fileno())
             # Only what is on disk is acknowledged: the server then forgets it.
@@ -47,7 +48,8 @@ def consume(conninfo: str, slot: str, file: BinaryIO) -> None:
 
     connection = psycopg2.connect(conninfo, connection_factory=LogicalReplicationConnection)
     cursor = connection.cursor()
-    cursor.start_replication(slot, start_lsn=recover(file), options={"format": "json"})
+    options = {"format": "json", "message-size": "64kB"}
+    cursor.start_replication(slot, start_lsn=recover(file), options=options)
     cursor.consume_stream(store)
 
 

@@ -318,7 +318,11 @@ class Follower:
                 self.backfills.put(shape["id"])
 
     def __call__(self, message: ReplicationMessage) -> None:
-        record = self.mirror.read(message.payload)
+        for line in message.payload.split(b"\n"):
+            self.take(line, message)
+
+    def take(self, line: bytes, message: ReplicationMessage) -> None:
+        record = self.mirror.read(line)
         op = record["op"]
         if op in ("begin", "heartbeat"):
             # The copy may be ahead of the slot, after a load or a crash.
@@ -343,7 +347,7 @@ def follow(conninfo: str, slot: str, mirror: Mirror, backfills: "queue.Queue[int
     follower = Follower(mirror, mirror.position() or load(conninfo, slot, mirror), backfills)
     with closing(psycopg2.connect(conninfo, connection_factory=Replication)) as replication:
         stream = replication.cursor()
-        stream.start_replication(slot)
+        stream.start_replication(slot, options={"message-size": "64kB"})
         follower.mend()
         stream.consume_stream(follower)
 

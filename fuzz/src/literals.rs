@@ -39,4 +39,3 @@ impl Literals for PlainLiterals {
         timestamp.0.to_string()
     }
 }
-

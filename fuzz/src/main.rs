@@ -21,6 +21,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         [b't', rest @ ..] => wal::tuple(rest),
         [b'g', rest @ ..] => wal::heap_page(rest),
         [b'w', rest @ ..] => wal::wal_page(rest),
+        [b'f', rest @ ..] => wal::stretch(rest),
         [b'k', rest @ ..] => wal::mark(rest),
         [b'i', rest @ ..] => wal::index_file(rest),
         [b'c', rest @ ..] => wal::commit(rest),

@@ -108,7 +108,9 @@ pub fn journals(bytes: &[u8]) {
         fs::write(path, bytes).unwrap();
     }
     Status::read(&directory);
-    for error in [Withheld::open(&directory).err(), PinJournal::open(&directory).err()].into_iter().flatten() {
+    for error in
+        [Withheld::open(&directory).err(), PinJournal::open(&directory).err()].into_iter().flatten()
+    {
         assert_clear(&error, &["XX001", "55000"]);
     }
 }

@@ -2,12 +2,14 @@
 
 use serde::ser::{Serialize, SerializeTuple, Serializer};
 use walgate_core::model::{Lsn, RelFileNode, Timestamp};
+use walgate_core::wal::framing::{Compression, Framed};
 use walgate_core::wal::heap::{self, Block, HeapRecord, Logged};
 use walgate_core::wal::index::{self, Builder, Summary};
 use walgate_core::wal::mark::{self, Mark};
 use walgate_core::wal::page::PageHeader;
 use walgate_core::wal::ranges::Ranges;
 use walgate_core::wal::record::{Ending, Outcome, Record};
+use walgate_core::wal::stretch::{Source, Step, Stretch};
 use walgate_core::wal::tuple::{self, Layout, Stored};
 
 const PAGE_SIZE: u64 = 8192;
@@ -162,4 +164,46 @@ pub fn commit(input: &[u8]) {
     builder.add((Lsn(8), Lsn(16)), xid, &Record::End(ending));
     let ended = Summary::merged(&[builder.finish()]).ended;
     assert!(xids.iter().all(|&xid| set.contains(xid) && ended.contains(xid)));
+}
+
+/// Counted records, each from its xid on. They are given the lengths, links and checksums that let them be read.
+pub fn stretch(mut input: &[u8]) {
+    struct Page(Vec<u8>);
+    impl Source for Page {
+        const COMPRESSION: Compression = Compression::of_major(15);
+
+        fn read(&mut self, start: Lsn, pages: &mut [u8]) -> usize {
+            pages[..self.0.len()].copy_from_slice(&self.0);
+            if start.0 == 0 { self.0.len() } else { 0 }
+        }
+
+        fn is_open(&self, xid: u32) -> bool {
+            xid == 1
+        }
+    }
+    let (mut page, mut previous) = (vec![0; 24], 0_u64);
+    while let [xid, info, manager, rest @ ..] = counted(&mut input) {
+        let mut record = ((24 + rest.len()) as u32).to_ne_bytes().to_vec();
+        record.extend(u32::from(*xid).to_ne_bytes());
+        record.extend(std::mem::replace(&mut previous, page.len() as u64).to_ne_bytes());
+        record.extend([*info, *manager, 0, 0]);
+        record.extend(crc32c::crc32c_append(crc32c::crc32c(rest), &record).to_ne_bytes());
+        record.extend(rest);
+        assert!(Framed::parse(&record, Page::COMPRESSION).is_none_or(|it| rest.ends_with(it.data)));
+        page.extend(record);
+        page.resize(page.len().next_multiple_of(8), 0);
+    }
+    page.resize(PAGE_SIZE as usize, 0);
+    let mut stretch = Stretch::default();
+    let last = stretch.scan(&mut Page(page), (Lsn(0), Lsn(24)), usize::MAX);
+    let positions = Vec::from_iter(stretch.steps().map(|step| match step {
+        Step::Decode(lsn) => lsn,
+        Step::Send(simple) => {
+            let rows = Vec::from_iter(simple.records(Page::COMPRESSION).map(|(lsn, _)| lsn));
+            assert!(rows.is_sorted() && simple.first_lsn() <= rows[0] && simple.xid() > 1);
+            assert!(rows.iter().all(|&lsn| lsn < simple.commit_lsn));
+            simple.commit_lsn
+        }
+    }));
+    assert!(positions.is_sorted() && positions.last() <= last.as_ref());
 }

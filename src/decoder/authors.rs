@@ -63,7 +63,7 @@ fn read_author(context: Context, txn: Txn, lsn: Lsn) -> Result<Option<Author>> {
     }
     while let Some(wal) = reader.read()? {
         if wal.end > lsn {
-            let top = top_transaction(context, wal.xid)?.map(|(xid, _)| xid);
+            let top = top_transaction(context, wal.xid)?.map(Txn::xid);
             let is_own = wal.lsn == lsn && top == Some(txn.top_xid());
             return Ok(mark::author(&wal.record).filter(|_| is_own));
         }

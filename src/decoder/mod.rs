@@ -32,6 +32,7 @@ mod published;
 pub mod reading;
 mod sampler;
 mod screening;
+mod shedding;
 mod startup;
 mod stops;
 mod stream;

@@ -23,8 +23,8 @@ pub struct SeenOrigins {
 impl SeenOrigins {
     /// Records the origin of a change that `xid`, a transaction or subtransaction, has made.
     pub fn note(&mut self, context: Context, xid: Xid, origin: OriginId) -> Result<()> {
-        let Some((xid, first_lsn)) = record::top_transaction(context, xid)? else { return Ok(()) };
-        self.by_xid.insert(xid, (first_lsn, origin));
+        let Some(txn) = record::top_transaction(context, xid)? else { return Ok(()) };
+        self.by_xid.insert(txn.xid(), (txn.first_lsn(), origin));
         // Aborted transactions end without a callback.
         if self.by_xid.len() > SMALLEST_SWEEP.max(2 * self.size_after_sweep) {
             self.by_xid.retain(|&xid, _| record::is_open(context, xid));

@@ -156,6 +156,11 @@ impl Published {
         }
     }
 
+    /// Whether [`Self::note_unsent_row`] must see every such row.
+    pub fn checks_unsent_rows(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| !watch.left.is_empty())
+    }
+
     /// For a row that the publications leave out.
     #[inline]
     pub fn note_unsent_row(

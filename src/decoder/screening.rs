@@ -25,9 +25,12 @@ impl Decoder {
     /// For the start of a transaction or block, before the row stage sees its catalog.
     #[inline]
     pub(super) fn renew_masks(&mut self, context: Context, txn: Txn) -> Result<()> {
-        // Schema records are made, and a spool is filled, before the gate is asked.
-        if txn.has_ddl() || self.stage.has_suspects() {
+        let is_screened = txn.has_ddl() || self.stage.has_suspects();
+        if is_screened {
             self.masking.iter_mut().for_each(|it| it.looked_ahead = FxHashSet::default());
+        }
+        // Tables are dropped, schema records made and a spool filled before the gate is asked.
+        if is_screened || self.stage.filter().tables.names_tables() {
             self.flow.gate.as_mut().map(|gate| gate.can_hold(context)).transpose()?;
         }
         self.follow_masks(context).map(drop)
@@ -58,7 +61,9 @@ impl Decoder {
             self.stage.adopt_masks(lists, masks, &masking.directory, position(context))?;
             self.stage.catch_up(catalog, position(context), None)
         })?;
-        Ok(is_changed)
+        let lists = &self.stage.filter().tables;
+        let lacking = self.shedder.as_mut().and_then(|shedder| shedder.adopt(context, lists));
+        lacking.map_or(Ok(is_changed), |xid| Err(messages::widened_meanwhile(xid)))
     }
 
     /// For each change, before the row stage takes it. Returns whether its transaction is still wanted.

@@ -22,6 +22,7 @@ use super::masking::Masking;
 use super::paths::{self, Paths};
 use super::published::Published;
 use super::sampler::Sampler;
+use super::shedding::Shedder;
 use super::stream::Decoder;
 use super::writer::{Target, Writer};
 use super::{displaced, doubts};
@@ -157,7 +158,7 @@ impl Decoder {
             position: None,
             target,
             records: Records::new(conversion, Spool::new(catalog)),
-            client: Client::new(context, needs.fast_paths, is_pgoutput)?,
+            client: Client::new(context, needs.fast_paths, options.message_size)?,
         };
         if let Some(micros) = options.heartbeat.map(Span::total_micros).filter(|&it| it > 0) {
             writer
@@ -169,6 +170,11 @@ impl Decoder {
         if reader_kind != ReaderKind::Poll {
             consumer::mark(&directory)?;
         }
+        // A link tells its subscriber of the changes that it withholds.
+        let may_shed = needs.fast_paths
+            && (is_pgoutput || options.filter.tables.has_lists())
+            && !nodes.is_active()
+            && published.as_ref().is_none_or(|it| !it.checks_unsent_rows());
         let stage = RowStage::new(options.filter, renames, needs);
         let mut flow = Flow::new(conventions, Some(gate), writer);
         flow.paths = Paths::new(node);
@@ -180,6 +186,7 @@ impl Decoder {
                 .include_schema_changes
                 .then(|| Schemas::new(options.numbers_as_strings)),
             whole_rows: Some(whole_rows),
+            shedder: may_shed.then(Shedder::default),
             ..Self::new(stage, flow, Some(withheld))
         })
     }
@@ -206,7 +213,7 @@ impl Decoder {
             position: None,
             target: Target::Sampler(sampler),
             records: Records::new(None, Spool::new(catalog)),
-            client: Client::new(context, false, false)?,
+            client: Client::new(context, false, None)?,
         };
         let stage = RowStage::new(filter, Some(renames), needs);
         Ok(Self::new(stage, Flow::new(conventions, None, writer), None))
@@ -223,6 +230,7 @@ impl Decoder {
             masking: None,
             schemas: None,
             whole_rows: None,
+            shedder: None,
             streamed: Default::default(),
         }
     }

@@ -12,6 +12,7 @@ use super::backfills::Backfills;
 use super::flow::Flow;
 use super::masking::Masking;
 use super::origins::SeenOrigins;
+use super::shedding::{Selection, Shedder};
 use super::writer::Target;
 use crate::format::SchemaChange;
 use crate::gate::Gate;
@@ -37,6 +38,8 @@ pub struct Decoder {
     pub(super) schemas: Option<Schemas>,
     /// `None` for an observer.
     pub(super) whole_rows: Option<WholeRows>,
+    /// `None` if every change must come to the row stage.
+    pub(super) shedder: Option<Shedder>,
     pub(super) seen_origins: SeenOrigins,
     /// The names in the row limits that no table has.
     pub(super) lost_limits: Vec<(Limit, Vec<u8>)>,
@@ -63,6 +66,7 @@ impl Decoder {
     }
 
     /// Whether the server should pass over the current WAL record, which has this origin.
+    #[inline]
     pub fn drops_record(&mut self, context: Context, origin: OriginId) -> Result<bool> {
         if context.is_streaming_allowed() {
             self.stop_streaming_if_gated(context)?;
@@ -71,9 +75,18 @@ impl Decoder {
             && !sampler.borrow_mut().wants(RawRecord::current(context))
         {
             return Ok(true);
-        } else if origin == 0 {
-            return Ok(false);
+        } else if origin != 0 && self.drops_origin(context, origin)? {
+            return Ok(true);
         }
+        let lists = &self.stage.filter().tables;
+        let publications = self.flow.published.as_ref().map(|it| &it.publications);
+        match &mut self.shedder {
+            Some(shedder) => shedder.sheds(context, Selection { lists, publications }),
+            None => Ok(false),
+        }
+    }
+
+    fn drops_origin(&mut self, context: Context, origin: OriginId) -> Result<bool> {
         let record = RawRecord::current(context);
         let can_drop = match record.kind() {
             RecordKind::Change => {

@@ -16,8 +16,8 @@ use crate::output::{Client, Output, Records};
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
+use crate::pg::internals::pgoutput::Call;
 use crate::pg::internals::required::historic;
-use crate::pg::internals::required::pgoutput::Call;
 use crate::pg::internals::required::record::RawRecord;
 
 pub enum Target {

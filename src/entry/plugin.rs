@@ -105,12 +105,8 @@ unsafe extern "C-unwind" fn filter_by_origin(
     context: RawContext,
     origin: pg_sys::RepOriginId,
 ) -> bool {
-    // SAFETY: the server calls this. It asks about every WAL record, and most need no thought.
-    unsafe {
-        let stream = Context::new(context);
-        (origin != 0 || stream.is_streaming_allowed() || Purpose::Inspect.is_of(stream))
-            && dispatch(context, |decoder, context, _| decoder.drops_record(context, origin))
-    }
+    // SAFETY: the server calls this.
+    unsafe { dispatch(context, |decoder, context, _| decoder.drops_record(context, origin)) }
 }
 
 unsafe extern "C-unwind" fn filter_prepare(

@@ -151,3 +151,11 @@ pub fn masked_meanwhile(xid: Xid) -> Error {
         "Reconnect, and it will be sent under the new masks. Nothing is lost.",
     )
 }
+
+pub fn widened_meanwhile(xid: Xid) -> Error {
+    Error::refusal(
+        "55000",
+        format!("a table was added to the slot while transaction {xid} was writing to it"),
+        "Reconnect, and that transaction will be sent whole. Nothing is lost.",
+    )
+}

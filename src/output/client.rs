@@ -12,9 +12,10 @@ use super::walsender::{Presence, SHUTDOWN_GRACE, Walsender};
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::{encoding, time};
 use crate::pg::decode::context::Context;
-use crate::pg::internals::required::connection::Connection;
+use crate::pg::internals::connection::Connection;
 use crate::pg::internals::required::function_result::ServerFunction;
 use crate::pg::internals::required::waiting::{self, WaitEvent};
+use crate::pg::peer;
 
 /// How often the client is attended to during a transaction.
 const INTERVAL: Duration = Duration::from_millis(20);
@@ -30,12 +31,16 @@ pub struct Client {
 }
 
 impl Client {
-    /// For the startup callback. `is_subscriber` says that the format is one that a subscription reads.
-    pub fn new(context: Context, has_fast_paths: bool, is_subscriber: bool) -> Result<Self> {
-        let requests = has_fast_paths.then(|| ReplyRequests::new(is_subscriber));
+    /// For the startup callback.
+    pub fn new(
+        context: Context,
+        has_fast_paths: bool,
+        message_size: Option<usize>,
+    ) -> Result<Self> {
+        let requests = has_fast_paths.then(|| ReplyRequests::new(peer::is_subscription()));
         Ok(Self {
             walsender: Connection::attach(context, has_fast_paths)?
-                .map(|it| Walsender::new(it, requests)),
+                .map(|it| Walsender::new(it, requests, message_size)),
             server_function: (!encoding::is_utf8()).then(|| ServerFunction::of(context)).flatten(),
             memory: MemoryContext::new(c"walgate writer"),
             due_at: Duration::ZERO,

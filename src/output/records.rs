@@ -137,6 +137,7 @@ impl Output<'_> {
         Ok(())
     }
 
+    #[inline]
     pub fn send(&mut self) -> Result<()> {
         self.check()?;
         let Records { record, streamed_lsn, given_lsn, spool, .. } = &mut *self.records;

@@ -3,7 +3,7 @@
 use walgate_core::error::Result;
 use walgate_core::model::{Lsn, Xid};
 
-use crate::pg::internals::required::connection::XLOG_DATA_HEADER;
+use crate::pg::internals::connection::XLOG_DATA_HEADER;
 
 /// Each record is written behind this much room, so that a header can be added without a copy.
 pub const HEADROOM: usize = XLOG_DATA_HEADER;

@@ -14,7 +14,7 @@ use crate::pg::backend::latch::check_for_interrupts;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::socket;
 use crate::pg::decode::context::Context;
-use crate::pg::internals::required::connection::Connection;
+use crate::pg::internals::connection::Connection;
 use crate::pg::internals::required::record::decoded_through;
 use crate::pg::internals::required::waiting::{self, WaitEvent};
 
@@ -37,6 +37,7 @@ pub struct Walsender {
     pub(super) connection: Connection,
     /// `Some` if records are sent in batches.
     requests: Option<ReplyRequests>,
+    message_size: Option<usize>,
     /// Whether a record has been sent since the client was last attended to.
     has_sent: bool,
     /// The WAL record being decoded, and since when nothing has been sent of it.
@@ -47,11 +48,16 @@ pub struct Walsender {
 }
 
 impl Walsender {
-    pub fn new(connection: Connection, requests: Option<ReplyRequests>) -> Self {
+    pub fn new(
+        connection: Connection,
+        requests: Option<ReplyRequests>,
+        message_size: Option<usize>,
+    ) -> Self {
         let now = Instant::now();
         Self {
             connection,
             requests,
+            message_size,
             has_sent: false,
             silent_since: (Lsn::default(), now),
             last_message_at: now,
@@ -70,12 +76,34 @@ impl Walsender {
     ) -> Result<()> {
         self.has_sent = true;
         self.connection.note_record();
-        let Some(requests) = &mut self.requests else {
+        if let Some(size) = self.message_size {
+            if self.connection.pack(lsn, record, size) {
+                return Ok(());
+            }
+            let (records, length, is_full) = self.connection.queue_packed();
+            self.follow_message(context, (records, length), is_full)?;
+            if self.connection.pack(lsn, record, size) {
+                return Ok(());
+            }
+        }
+        if self.requests.is_none() {
             context.write(lsn, 0, &record[HEADROOM..], memory);
             return self.wait_until_sent(context);
-        };
-        let is_full = self.connection.add_to_batch(lsn, record);
-        if requests.is_due_after(record.len(), || self.connection.timeout()) {
+        }
+        let is_full = self.connection.queue_record(lsn, record);
+        self.follow_message(context, (1, record.len()), is_full)
+    }
+
+    /// For a message that has been queued, with so many records and bytes.
+    #[inline]
+    fn follow_message(
+        &mut self,
+        context: Context,
+        content: (usize, usize),
+        is_full: bool,
+    ) -> Result<()> {
+        let timeout = || self.connection.timeout();
+        if self.requests.as_mut().is_some_and(|requests| requests.is_due_after(content, timeout)) {
             self.connection.read_replies(context);
             self.connection.queue_keepalive(decoded_through(context), true);
         }
@@ -142,7 +170,6 @@ impl Walsender {
         self.read_replies(context);
         socket::flush();
         if self.connection.is_client_done() {
-            self.connection.mute();
             self.left_at.get_or_insert_with(Instant::now);
             return Ok(Presence::Gone);
         }

@@ -142,8 +142,13 @@ impl RowStage {
                 return Ok(Staged::Sent(change));
             }
         }
-        change.old = tuples[0].map(|tuple| self.old.read(tuple, table, max_size));
-        change.new = tuples[1].map(|tuple| self.new.read(tuple, table, max_size));
+        // A closure would not be inlined, and returning a row through memory stalls the processor.
+        if let Some(tuple) = tuples[0] {
+            change.old = Some(self.old.read(tuple, table, max_size));
+        }
+        if let Some(tuple) = tuples[1] {
+            change.new = Some(self.new.read(tuple, table, max_size));
+        }
         Ok(Staged::Sent(change))
     }
 

@@ -48,6 +48,7 @@ pub struct Options {
     pub include_authors: bool,
     pub include_schema_changes: bool,
     pub heartbeat: Option<Span>,
+    pub message_size: Option<usize>,
     pub wal2json: Wal2jsonOptions,
     /// The options that pgoutput reads itself, in its own spelling.
     pub pgoutput: Vec<(&'static str, String)>,

@@ -47,6 +47,7 @@ const OUTPUT: &[Spec] = &[
     spec("include-authors", &[Json], |o, v| set(&mut o.include_authors, v.boolean())),
     spec("include-schema-changes", &[Json], |o, v| set(&mut o.include_schema_changes, v.boolean())),
     spec("heartbeat", &[Json], |o, v| set(&mut o.heartbeat, v.duration())),
+    spec("message-size", OWN, |o, v| set(&mut o.message_size, v.size())),
     spec("changed-columns", &[Json], |o, v| set(&mut o.filter.changed_columns, v.boolean())),
     spec("whole-rows", EVERY, |o, v| set(&mut o.filter.whole_rows, v.boolean())),
     spec("max-value-size", &[Json], |o, v| set(&mut o.filter.max_value_size, v.size())),

@@ -17,6 +17,7 @@ const INPLACE: u8 = 0x70;
 const MULTI_INSERT: u8 = 0x50;
 const INIT_PAGE: u8 = 0x80;
 
+const INSERT_LAST_IN_MULTI: u8 = 1 << 1;
 const INSERT_IS_SPECULATIVE: u8 = 1 << 2;
 const INSERT_CONTAINS_NEW_TUPLE: u8 = 1 << 3;
 const INSERT_ON_TOAST_RELATION: u8 = 1 << 4;
@@ -158,6 +159,23 @@ impl<'a> HeapRecord<'a> {
     /// Whether it inserts a chunk of a TOASTed value. This is known only at `wal_level = logical`.
     pub fn is_toast_insert(self) -> bool {
         self.operation == Operation::Insert && self.flags & INSERT_ON_TOAST_RELATION != 0
+    }
+
+    /// False for a part of a batch of inserts, whose TOASTed values were all written before its first part.
+    #[inline]
+    pub fn ends_batch(self) -> bool {
+        self.operation != Operation::MultiInsert || self.flags & INSERT_LAST_IN_MULTI != 0
+    }
+
+    /// Whether it has the new rows that logical decoding needs, if it writes any.
+    #[inline]
+    pub fn is_decoded(self) -> bool {
+        match self.operation {
+            Operation::Insert | Operation::MultiInsert | Operation::SpeculativeInsert => {
+                self.flags & INSERT_CONTAINS_NEW_TUPLE != 0
+            }
+            _ => !self.is_undecoded_update(),
+        }
     }
 
     /// Whether it is an insert that logical decoding passes over, as all are below that `wal_level`.

@@ -5,6 +5,7 @@
 
 pub mod btree;
 mod bytes;
+pub mod framing;
 pub mod heap;
 pub mod index;
 pub mod mark;
@@ -12,4 +13,5 @@ pub mod page;
 pub mod ranges;
 pub mod record;
 pub mod restart;
+pub mod stretch;
 pub mod tuple;

@@ -7,6 +7,7 @@ use crate::model::Lsn;
 
 const FIRST_IS_CONTRECORD: u16 = 0x0001;
 const LONG_HEADER: u16 = 0x0002;
+const FIRST_IS_OVERWRITE_CONTRECORD: u16 = 0x0008;
 
 /// `XLogPageHeaderData`.
 #[derive(FromBytes)]
@@ -38,6 +39,11 @@ impl SegmentHeader {
 impl PageHeader {
     pub fn parse(page: &[u8]) -> Option<Self> {
         Self::read_from_prefix(page).ok().map(|(header, _)| header)
+    }
+
+    /// Whether the page before it ends with a part of a record, whose rest a crash has lost.
+    pub fn follows_torn_record(&self) -> bool {
+        self.info & FIRST_IS_OVERWRITE_CONTRECORD != 0
     }
 
     /// Where the first record that starts on this page does. `None` if an earlier one fills the page.

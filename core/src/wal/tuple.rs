@@ -188,7 +188,9 @@ pub fn varlena_header(length: usize, is_compressed: bool) -> [u8; 4] {
 }
 
 /// A row of a TOAST table: the value that it is part of, its number in that, and its bytes.
-pub fn chunk(tuple: &[u8]) -> Option<(Oid, u32, &[u8])> {
+pub type Chunk<'a> = (Oid, u32, &'a [u8]);
+
+pub fn chunk(tuple: &[u8]) -> Option<Chunk<'_>> {
     let (integer, bytes) =
         (Layout { length: Some(4), alignment: 4 }, Layout { length: None, alignment: 4 });
     match values(tuple, &[integer, integer, bytes])?[..] {

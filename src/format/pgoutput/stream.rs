@@ -16,7 +16,7 @@ use crate::pg::decode::change::RawChange;
 use crate::pg::decode::compat::PGOUTPUT_DEFERS_BEGIN;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
-use crate::pg::internals::required::pgoutput::{self as plugin, Call};
+use crate::pg::internals::pgoutput::{self as plugin, Call};
 
 pub struct Pgoutput {
     plugin: plugin::Pgoutput,

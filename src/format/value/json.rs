@@ -17,7 +17,7 @@ use crate::pg::internals::fast::jsonb::{Bare, write_jsonb};
 use crate::pg::internals::fast::numeric;
 
 /// Writes a value of the `json` format.
-#[inline]
+#[inline(always)]
 pub fn write_json(out: &mut Buffer, value: Value, numbers_as_strings: bool) {
     // The commonest kinds are written in the caller's loop.
     match value.ty().kind() {
@@ -37,6 +37,7 @@ pub fn write_json_timestamptz(out: &mut Buffer, microseconds: i64) {
     out.push(b'"');
 }
 
+#[inline(never)]
 fn write_any(out: &mut Buffer, value: Value, numbers_as_strings: bool) {
     let start = out.len();
     if write_unless_text(out, value, numbers_as_strings).is_none() {

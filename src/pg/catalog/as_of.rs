@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 
 use pgrx::pg_sys;
 use walgate_core::model::{Oid, OriginId, RelFileNode};
+use walgate_core::schema::TableKind;
 
 use super::scan::writers;
 use super::schema::{Class, INDEXES, default_tablespace};
 use super::snapshot::Snapshot;
 use super::tables::{ATTRIBUTES, CLASSES_BY_OID, INHERITORS, INHERITS, NAMESPACES, Namespace};
+use super::token::Catalog;
 use crate::pg::backend::strings::name_bytes;
 
 /// A row of `pg_inherits`.
@@ -30,25 +32,9 @@ impl Snapshot<'_> {
         found
     }
 
-    /// A temporary relation does not count, since its file can have the number of another's.
     pub fn class_with_file(&self, file: RelFileNode) -> Option<Class> {
-        let tablespace = if file.tablespace == default_tablespace() { 0 } else { file.tablespace };
-        let values = [
-            (pg_sys::Anum_pg_class_reltablespace, tablespace),
-            (pg_sys::Anum_pg_class_relfilenode, file.number),
-        ];
-        let index = (CLASSES_BY_OID.catalog, pg_sys::ClassTblspcRelfilenodeIndexId);
-        let mut found = None;
-        // SAFETY: the keys are the index's two columns, both oids, and the rows are those of pg_class.
-        unsafe {
-            self.catalog.scan_by_oids(self.raw, index, values, |tuple| {
-                let class = Class::of(&*pg_sys::heap_tuple_get_struct(tuple));
-                if class.persistence != pg_sys::RELPERSISTENCE_TEMP {
-                    found = Some(class);
-                }
-            });
-        }
-        found
+        // SAFETY: the snapshot is registered.
+        unsafe { self.catalog.class_with_file(self.raw, file) }
     }
 
     /// Whether it shows the rows that a table has now in `pg_class`, `pg_attribute` and `pg_index`.
@@ -108,5 +94,47 @@ impl Snapshot<'_> {
     pub fn origin_name(&self, origin: OriginId) -> Option<Vec<u8>> {
         // SAFETY: the snapshot is registered.
         unsafe { self.catalog.origin_name_as_of(self.raw, origin) }
+    }
+}
+
+impl Catalog<'_> {
+    /// The ordinary table of a user's whose rows or TOASTed values are in this file, past the caches.
+    pub fn table_with_file(self, file: RelFileNode) -> Option<Class> {
+        // SAFETY: no snapshot stands for the usual one.
+        let mut class = unsafe { self.class_with_file(std::ptr::null_mut(), file) }?;
+        if class.is_toast() {
+            let owner =
+                str::from_utf8(class.name.strip_prefix(b"pg_toast_")?).ok()?.parse().ok()?;
+            class = self.class(owner).filter(|owner| owner.toast == Some(class.oid))?;
+        }
+        (class.table_kind() == Some(TableKind::Ordinary) && !class.is_transient).then_some(class)
+    }
+
+    /// A temporary relation does not count, since its file can have the number of another's.
+    ///
+    /// # Safety
+    /// `snapshot` is null or valid.
+    unsafe fn class_with_file(
+        self,
+        snapshot: pg_sys::Snapshot,
+        file: RelFileNode,
+    ) -> Option<Class> {
+        let tablespace = if file.tablespace == default_tablespace() { 0 } else { file.tablespace };
+        let values = [
+            (pg_sys::Anum_pg_class_reltablespace, tablespace),
+            (pg_sys::Anum_pg_class_relfilenode, file.number),
+        ];
+        let index = (CLASSES_BY_OID.catalog, pg_sys::ClassTblspcRelfilenodeIndexId);
+        let mut found = None;
+        // SAFETY: the keys are the index's two columns, both oids, and the rows are those of pg_class.
+        unsafe {
+            self.scan_by_oids(snapshot, index, values, |tuple| {
+                let class = Class::of(&*pg_sys::heap_tuple_get_struct(tuple));
+                if class.persistence != pg_sys::RELPERSISTENCE_TEMP {
+                    found = Some(class);
+                }
+            });
+        }
+        found
     }
 }

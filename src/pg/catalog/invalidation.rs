@@ -26,20 +26,20 @@ pub struct Stale {
 /// This belongs to the process, because the server has room for few callbacks and never removes one.
 struct Listener {
     stale: RefCell<Option<Stale>>,
+    changes: Cell<u64>,
     is_registered: Cell<bool>,
     is_registered_for_defaults: Cell<bool>,
     is_registered_for_functions: Cell<bool>,
-    is_registered_for_publications: Cell<bool>,
     wants_defaults: Cell<bool>,
     wants_publications: Cell<bool>,
 }
 
 static LISTENER: Local<Listener> = Local(Listener {
     stale: RefCell::new(None),
+    changes: Cell::new(0),
     is_registered: Cell::new(false),
     is_registered_for_defaults: Cell::new(false),
     is_registered_for_functions: Cell::new(false),
-    is_registered_for_publications: Cell::new(false),
     wants_defaults: Cell::new(false),
     wants_publications: Cell::new(false),
 });
@@ -61,13 +61,11 @@ impl Watch {
             // Renaming a type, a label or a schema invalidates no relation.
             listen(&[Cache::TYPEOID, Cache::ENUMOID], type_changed);
             listen(&[Cache::NAMESPACEOID], schema_changed);
+            listen_to_publications();
         }
         if wants_defaults && !LISTENER.is_registered_for_defaults.replace(true) {
             use Cache::{COLLOID, OPEROID, PROCOID, RELOID, TSCONFIGOID, TSDICTOID};
             listen(&[RELOID, PROCOID, OPEROID, COLLOID, TSCONFIGOID, TSDICTOID], name_changed);
-        }
-        if wants_publications && !LISTENER.is_registered_for_publications.replace(true) {
-            listen_to_publications();
         }
         LISTENER.wants_defaults.set(wants_defaults);
         LISTENER.wants_publications.set(wants_publications);
@@ -83,6 +81,12 @@ impl Watch {
         LISTENER.stale.borrow().as_ref()?;
         LISTENER.stale.take()
     }
+}
+
+/// A number that grows whenever a relation, a schema or a publication may have changed, once there is a [`Watch`].
+#[inline]
+pub fn count_of_changes() -> u64 {
+    LISTENER.changes.get()
 }
 
 /// From now on, a change to a function, an operator or a cast makes every description stale.
@@ -125,12 +129,11 @@ unsafe extern "C-unwind" fn published_table_changed(argument: Datum, _: pg_sys::
 }
 
 unsafe extern "C-unwind" fn publication_changed(_: Datum, _cache: c_int, _hash: u32) {
-    if LISTENER.wants_publications.get() {
-        note(|stale| stale.any_relation = true);
-    }
+    note(|stale| stale.any_relation |= LISTENER.wants_publications.get());
 }
 
 fn note(change: impl FnOnce(&mut Stale)) {
+    LISTENER.changes.set(LISTENER.changes.get() + 1);
     change(LISTENER.stale.borrow_mut().get_or_insert_default());
 }
 

@@ -55,6 +55,31 @@ pub fn fill<'a>(
     Ok(Filled { tuples, lacking })
 }
 
+/// The tuple with the values that these chunks make up, as the reorder buffer hands it over.
+/// `None` if they are not a whole value.
+pub fn reassemble<'a>(tuple: Tuple<'a>, chunks: &[tuple::Chunk]) -> Option<Tuple<'a>> {
+    let mut values = Values::of(tuple);
+    for (index, pointer) in values.pointers() {
+        let parts = chunks.iter().filter(|chunk| chunk.0 == pointer.value).map(|chunk| chunk.2);
+        match parts.clone().map(<[u8]>::len).sum() {
+            0 => continue,
+            size => (size == pointer.size).then_some(())?,
+        }
+        let header = varlena_header(pointer.size, pointer.is_compressed);
+        // SAFETY: the room is for the header and all the parts.
+        let value = tuple.memory.run(|| unsafe {
+            let value = pg_sys::palloc(header.len() + pointer.size).cast::<u8>();
+            [&header[..]].into_iter().chain(parts).fold(value, |end, part| {
+                end.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                end.add(part.len())
+            });
+            value
+        });
+        values.datums[index] = indirect(tuple, value);
+    }
+    Some(values.form())
+}
+
 impl Tuple<'_> {
     /// Whether a value of it may be in a TOAST table.
     #[inline]

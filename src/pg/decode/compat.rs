@@ -17,6 +17,14 @@ pub(super) fn transaction_time(transaction: &pg_sys::ReorderBufferTXN) -> i64 {
     }
 }
 
+#[inline]
+pub(in crate::pg) fn set_commit_time(transaction: &mut pg_sys::ReorderBufferTXN, time: i64) {
+    cfg_select! {
+        feature = "pg14" => transaction.commit_time = time,
+        _ => transaction.xact_time.commit_time = time,
+    }
+}
+
 pub(in crate::pg) fn two_phase_since(slot: &pg_sys::ReplicationSlotPersistentData) -> u64 {
     cfg_select! {
         feature = "pg14" => slot.initial_consistent_point,
@@ -33,14 +41,14 @@ pub(in crate::pg) fn is_synchronized(_slot: &pg_sys::ReplicationSlotPersistentDa
 
 #[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
 #[inline]
-pub(super) fn heap_tuple(tuple: *mut pg_sys::ReorderBufferTupleBuf) -> pg_sys::HeapTuple {
+pub(in crate::pg) fn heap_tuple(tuple: *mut pg_sys::ReorderBufferTupleBuf) -> pg_sys::HeapTuple {
     let offset = std::mem::offset_of!(pg_sys::ReorderBufferTupleBuf, tuple);
     if tuple.is_null() { tuple.cast() } else { tuple.wrapping_byte_add(offset).cast() }
 }
 
 #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
 #[inline]
-pub(super) fn heap_tuple(tuple: pg_sys::HeapTuple) -> pg_sys::HeapTuple {
+pub(in crate::pg) fn heap_tuple(tuple: pg_sys::HeapTuple) -> pg_sys::HeapTuple {
     tuple
 }
 

@@ -114,6 +114,35 @@ impl<'a> Txn<'a> {
         self.invalidations().iter().any(|it| caches.contains(&(unsafe { it.id } as _)))
     }
 
+    /// Whether its invalidations so far, from the one at `checked`, leave alone all by which a table is
+    /// selected: schemas, publications and the relations that `is_related` accepts. If so, returns their count.
+    #[inline]
+    pub fn leaves_selection_alone(
+        self,
+        checked: usize,
+        is_related: impl Fn(Oid) -> bool,
+    ) -> Option<usize> {
+        use pg_sys::SysCacheIdentifier as Cache;
+        const CACHES: &[Cache::Type] = &[
+            Cache::NAMESPACEOID,
+            Cache::PUBLICATIONOID,
+            Cache::PUBLICATIONRELMAP,
+            #[cfg(not(feature = "pg14"))]
+            Cache::PUBLICATIONNAMESPACEMAP,
+        ];
+        let unchecked = self.invalidations().get(checked..)?;
+        // SAFETY: as above.
+        let is_harmless = !unchecked.iter().any(|it| CACHES.contains(&(unsafe { it.id } as _)))
+            && !invalidated_relations(unchecked).any(|oid| oid == 0 || is_related(oid));
+        is_harmless.then_some(checked + unchecked.len())
+    }
+
+    /// The memory that its changes take in the reorder buffer, with those of its subtransactions.
+    #[inline]
+    pub fn queued_size(self) -> usize {
+        self.fields().total_size
+    }
+
     fn invalidations(self) -> &'a [pg_sys::SharedInvalidationMessage] {
         match self.fields().ninvalidations {
             0 => &[],

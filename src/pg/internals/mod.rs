@@ -83,9 +83,12 @@
 //! - The connection's flush method: to send an open batch before a catalog lookup that can wait. See
 //!   `src/pg/backend/socket.rs`.
 
+/// The walsender's connection. It and `pgoutput` are always used, and bring in fast paths of their own.
+pub mod connection;
 /// Only for speed. `walgate.fast_paths = off` turns all of it off.
 pub mod fast;
 /// Checks, at run time, of the layouts that a minor release could change.
 pub(in crate::pg) mod layout;
+pub mod pgoutput;
 /// What a hold, an exact filter or one of walgate's SQL functions cannot do without.
 pub mod required;

@@ -45,7 +45,7 @@ impl Purpose {
 
     /// Whether the context is one that walgate reads for this purpose.
     #[inline]
-    pub fn is_of(self, context: Context) -> bool {
+    fn is_of(self, context: Context) -> bool {
         context.fields().write.is_some_and(|writer| ptr::fn_addr_eq(self.writer(), writer))
     }
 

@@ -2,18 +2,47 @@
 
 use std::fs;
 
-use walgate_tests::{bindir, compile_library, wait_for};
+use walgate_tests::{Cluster, Lsn, Options, bindir, compile_library, wait_for};
 
 use super::{FORMATS, set_up};
 
 const ROWS: usize = 3000;
 
-#[test]
-fn the_fast_paths_save_system_calls_and_change_no_record() {
-    let (mut cluster, _) = set_up();
+/// Restarts the server with a library that counts some of its system calls.
+pub fn count_calls(cluster: &mut Cluster) {
     let library = cluster.dir().join("count_calls.so");
     compile_library(include_str!("count_calls.c"), &library);
     cluster.restart_with("LD_PRELOAD", library);
+}
+
+pub struct Reading {
+    pub records: Vec<(Lsn, Vec<u8>)>,
+    /// Of `send`, `recv` and `sigprocmask`.
+    pub calls: Vec<usize>,
+}
+
+/// Streams the slot `s` between two positions, with the fast paths and without.
+pub fn read_both_ways(cluster: &Cluster, options: Options, [from, end]: [Lsn; 2]) -> [Reading; 2] {
+    let db = cluster.connect();
+    ["on", "off"].map(|setting| {
+        let mut client = cluster.replication_with(&[("walgate.fast_paths", setting)]);
+        client.start("s", from, options).unwrap();
+        let pid = db.wait_for_reader("s");
+        let records = client.data_until(end).into_iter().map(|it| (it.lsn, it.data)).collect();
+        drop(client);
+        let calls = wait_for("the count of calls", || {
+            let log = cluster.log();
+            let (counts, _) = log.split_once(&format!("calls of {pid}: "))?.1.split_once(';')?;
+            Some(counts.split(' ').map(|count| count.parse().unwrap()).collect())
+        });
+        Reading { records, calls }
+    })
+}
+
+#[test]
+fn the_fast_paths_save_system_calls_and_change_no_record() {
+    let (mut cluster, _) = set_up();
+    count_calls(&mut cluster);
     let db = cluster.connect();
     db.exec("ALTER TABLE t ADD n numeric, ADD j jsonb");
     db.create_slot("s");
@@ -24,24 +53,10 @@ fn the_fast_paths_save_system_calls_and_change_no_record() {
     ));
     let end = db.flush_lsn();
     for options in FORMATS {
-        let [(fast, fast_calls), (plain, plain_calls)] = ["on", "off"].map(|setting| {
-            let mut client = cluster.replication_with(&[("walgate.fast_paths", setting)]);
-            client.start("s", Default::default(), options).unwrap();
-            let pid = db.wait_for_reader("s");
-            let records: Vec<_> =
-                client.data_until(end).into_iter().map(|it| (it.lsn, it.data)).collect();
-            drop(client);
-            let calls = wait_for("the count of calls", || {
-                let log = cluster.log();
-                let (counts, _) =
-                    log.split_once(&format!("calls of {pid}: "))?.1.split_once(';')?;
-                Some(counts.split(' ').map(|count| count.parse().unwrap()).collect::<Vec<usize>>())
-            });
-            (records, calls)
-        });
-        assert!(fast == plain && fast.len() >= 3 * ROWS, "{options:?}");
-        for (name, at) in [("send", 0), ("recv", 1)] {
-            let (fast, plain) = (fast_calls[at], plain_calls[at]);
+        let [fast, plain] = read_both_ways(&cluster, options, [Lsn(0), end]);
+        assert!(fast.records == plain.records && fast.records.len() >= 3 * ROWS, "{options:?}");
+        for (at, name) in ["send", "recv", "sigprocmask"].into_iter().enumerate() {
+            let (fast, plain) = (fast.calls[at], plain.calls[at]);
             assert!(plain >= ROWS && fast * 3 < plain, "{name}, {options:?}: {fast} and {plain}");
         }
     }

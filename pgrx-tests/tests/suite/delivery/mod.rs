@@ -2,6 +2,8 @@
 
 mod ahead;
 mod fast_paths;
+mod packed;
+mod simple;
 
 use std::time::{Duration, SystemTime};
 

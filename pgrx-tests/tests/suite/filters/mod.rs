@@ -8,6 +8,7 @@ mod liveness;
 mod origins;
 mod prepared;
 mod renames;
+mod shed;
 mod streamed;
 mod tables;
 

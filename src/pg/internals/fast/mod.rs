@@ -1,6 +1,7 @@
 //! The fast paths. Each makes some workload at least a tenth faster from end to end.
 //!
-//! The records are the same without them. Batching relies on when the walsender flushes, and read-ahead on
+//! The records are the same without them, and so are their positions. `decoder/shedding.rs` is one too, and
+//! only changes where a very long transaction that is streamed in progress is cut into blocks. Batching relies on when the walsender flushes, and read-ahead on
 //! its loop and on the WAL reader's page buffer. `numeric`, `jsonb`, `inet` and ranges are printed from
 //! their formats on disk, which `pg_upgrade` keeps fixed.
 //!
@@ -13,6 +14,7 @@ pub mod jsonb;
 pub mod numeric;
 pub(super) mod publication_lists;
 pub(super) mod read_ahead;
+pub(super) mod simple;
 
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 

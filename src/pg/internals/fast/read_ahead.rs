@@ -6,7 +6,6 @@
 
 use std::ffi::c_char;
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use pgrx::pg_sys;
 use walgate_core::model::Lsn;
@@ -19,7 +18,7 @@ unsafe extern "C-unwind" {
         reader: *mut pg_sys::XLogReaderState,
         error: *mut *mut c_char,
     ) -> *mut pg_sys::XLogRecord;
-    fn LogicalDecodingProcessRecord(
+    pub(super) fn LogicalDecodingProcessRecord(
         context: *mut pg_sys::LogicalDecodingContext,
         reader: *mut pg_sys::XLogReaderState,
     );
@@ -46,12 +45,12 @@ pub fn is_caught_up(context: Context) -> bool {
 /// Returns the end of the record that was decoded.
 ///
 /// # Safety
-/// The walsender is in its own loop, [`has_record`] holds, and `walsender` is its checked entry.
+/// The walsender is in its own loop, and [`has_record`] holds.
 /// No frame from here to the server owns a value to drop.
 #[inline]
-pub unsafe fn decode_next(context: Context, walsender: *mut pg_sys::WalSnd) -> Option<Lsn> {
+pub unsafe fn decode_next(context: Context) -> Option<Lsn> {
     // SAFETY: the reader's buffer holds the page in which its record ends, up to `readLen`. The
-    // rest is what the loop would do next, in a walsender, which has its shared entry.
+    // rest is what the loop would do next.
     unsafe {
         let reader = (*context.raw).reader;
         let page = std::slice::from_raw_parts((*reader).readBuf.cast(), (*reader).readLen as usize);
@@ -61,9 +60,6 @@ pub unsafe fn decode_next(context: Context, walsender: *mut pg_sys::WalSnd) -> O
             && !XLogReadRecord(reader, &mut ptr::null_mut()).is_null();
         if is_read {
             LogicalDecodingProcessRecord(context.raw, reader);
-            // `walgate.skip` reads this. One aligned store needs none of the entry's spinlock.
-            AtomicU64::from_ptr(&raw mut (*walsender).sentPtr)
-                .store((*reader).EndRecPtr, Ordering::Release);
         }
         is_read.then(|| Lsn((*reader).EndRecPtr))
     }

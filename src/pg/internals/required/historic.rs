@@ -51,8 +51,19 @@ pub fn origin_names(context: Context, id: OriginId) -> OriginNames {
     })
 }
 
+/// Whether the snapshot builder knows the catalog yet. It always does in a callback about a transaction.
+#[inline]
+pub fn is_consistent(context: Context) -> bool {
+    const SNAPBUILD_CONSISTENT: i32 = 2;
+    unsafe extern "C" {
+        fn SnapBuildCurrentState(builder: *mut pg_sys::SnapBuild) -> i32;
+    }
+    // SAFETY: the function returns a field of the context's builder.
+    unsafe { SnapBuildCurrentState(context.fields().snapshot_builder) == SNAPBUILD_CONSISTENT }
+}
+
 /// The catalog with every transaction so far committed, that of the current record too.
-pub(super) fn latest_snapshot(context: Context) -> pg_sys::Snapshot {
+pub(in crate::pg) fn latest_snapshot(context: Context) -> pg_sys::Snapshot {
     let builder = context.fields().snapshot_builder;
     unsafe extern "C-unwind" {
         #[cfg(any(feature = "pg14", feature = "pg15"))]

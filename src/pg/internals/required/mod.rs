@@ -1,11 +1,8 @@
 //! The internals that are used whatever `walgate.fast_paths` is.
 
 pub(in crate::pg) mod buffers;
-pub mod connection;
 pub mod function_result;
-pub(super) mod heartbeat;
 pub mod historic;
-pub mod pgoutput;
 pub mod record;
 pub mod record_content;
 pub mod restart;

@@ -11,6 +11,7 @@ use walgate_core::model::{Lsn, OriginId, RelFileNode, Timestamp, Xid};
 use walgate_core::wal::heap::Block;
 
 use crate::pg::decode::context::Context;
+use crate::pg::decode::txn::Txn;
 
 const PAGE: u64 = pg_sys::XLOG_BLCKSZ as u64;
 
@@ -184,15 +185,18 @@ pub fn is_open(context: Context, xid: Xid) -> bool {
     !find_entry(context, xid).is_null()
 }
 
-/// The transaction that `xid` is, or is part of, with its first position, while it is open.
-pub fn top_transaction(context: Context, xid: Xid) -> Result<Option<(Xid, Lsn)>> {
-    // SAFETY: the table's entries point to transactions that are alive. They are only read.
+/// The transaction that `xid` is, or is part of, while it is open.
+#[inline]
+pub fn top_transaction(context: Context<'_>, xid: Xid) -> Result<Option<Txn<'_>>> {
+    // SAFETY: the table's entries point to transactions that are alive, and stay so during a callback.
     unsafe {
         let Some(entry) = find_entry(context, xid).as_ref() else { return Ok(None) };
         let transaction = entry.transaction.as_ref().filter(|it| it.xid.into_inner() == xid);
-        let transaction = transaction.ok_or(Error::UnknownLayout("ReorderBufferTXNByIdEnt"))?;
-        let top = transaction.toptxn.as_ref().unwrap_or(transaction);
-        Ok(Some((top.xid.into_inner(), Lsn(top.first_lsn))))
+        let Some(transaction) = transaction else {
+            return Err(Error::UnknownLayout("ReorderBufferTXNByIdEnt"));
+        };
+        let top = transaction.toptxn;
+        Ok(Some(Txn::new(if top.is_null() { entry.transaction.cast_mut() } else { top })))
     }
 }
 

@@ -4,7 +4,7 @@
 //! the reorder buffer. So the buffer is given an empty transaction that never ends, the *anchor*. A stream
 //! can go for hours with no callback, so the anchor is tended whenever the server's reader takes a page.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int};
 use std::mem::offset_of;
 
@@ -38,6 +38,21 @@ struct State {
 
 /// A process decodes with one context at a time.
 static STATE: Local<RefCell<Option<State>>> = Local(RefCell::new(None));
+
+/// Where the changes start that are being decoded without the reorder buffer.
+static UNQUEUED: Local<Cell<Option<Lsn>>> = Local(Cell::new(None));
+
+/// Until the result is dropped, changes from `start` on may be yet to be decoded, wherever the reader stands.
+pub(in crate::pg) fn note_unqueued_changes(start: Lsn) -> impl Drop {
+    struct Noted;
+    impl Drop for Noted {
+        fn drop(&mut self) {
+            UNQUEUED.set(None);
+        }
+    }
+    UNQUEUED.set(Some(start));
+    Noted
+}
 
 /// Shows that the slot is held back. That lasts as long as the decoding context.
 pub struct Anchor(());
@@ -80,7 +95,9 @@ impl State {
             let latest = (*buffer).current_restart_decoding_lsn;
             self.points.add_restart(Lsn(latest));
             let oldest = transactions(buffer).find(|&it| (*it).xid.into_inner() != self.anchor);
-            let oldest = oldest.map_or((*reader).ReadRecPtr, |it| (*it).first_lsn);
+            let oldest =
+                oldest.map(|it| (*it).first_lsn).into_iter().chain(UNQUEUED.get().map(|it| it.0));
+            let oldest = oldest.min().unwrap_or((*reader).ReadRecPtr);
             let floor = self.points.floor(Lsn(oldest), (self.oldest_affordable)());
             if self.anchor != 0 && (floor, latest) == (self.floor, self.anchored_at) {
                 return;

@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, TransactionId, XLogRecPtr};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Boundary, Oid};
 
-use super::historic;
+use super::required::historic;
 use crate::pg::backend::strings::c_string;
 use crate::pg::backend::{guard, library, list};
 use crate::pg::decode::change::{Message, RawChange, RawTruncate};

@@ -1,0 +1,170 @@
+//! A large transaction's changes to tables that are not sent are dropped before the server queues them.
+
+use walgate_tests::{Cluster, Lsn, Options, Session, major};
+
+const LISTED: Options = &["format=json", "tables=wanted*, lab.*"];
+const EXCLUDED: Options = &["format=text", "exclude-tables=bulk*", "hold-copies=off"];
+const ADDED: Options = &["format-version=2", "add-tables=public.wanted"];
+const PUBLISHED: Options = &["proto_version=1", "publication_names=p"];
+const BINARY: Options = &["proto_version=1", "publication_names=p", "binary=on"];
+
+/// Several times `logical_decoding_work_mem`.
+const LOAD: &str = "INSERT INTO bulk (body) SELECT repeat('x', 500) FROM generate_series(1, 2000)";
+
+fn set_up() -> (Cluster, Session) {
+    let cluster = Cluster::with(&[("logical_decoding_work_mem", "256kB")]);
+    let db = cluster.connect();
+    db.exec(
+        "CREATE EXTENSION walgate;
+         CREATE TABLE wanted (id serial, body text) PARTITION BY RANGE (id);
+         CREATE TABLE wanted_low PARTITION OF wanted FOR VALUES FROM (MINVALUE) TO (0);
+         CREATE SCHEMA dock;
+         CREATE TABLE dock.bulk (id serial PRIMARY KEY, body text);
+         ALTER TABLE dock.bulk ALTER body SET STORAGE EXTERNAL;
+         CREATE PUBLICATION p FOR TABLE wanted;
+         ALTER DATABASE postgres SET search_path = public, dock, lab;
+         SET search_path = public, dock, lab",
+    );
+    db.create_slot("s");
+    (cluster, db)
+}
+
+fn stream(cluster: &Cluster, options: Options, fast_paths: &str) -> Vec<(Lsn, Vec<u8>)> {
+    let (db, mut client) =
+        (cluster.connect(), cluster.replication_with(&[("walgate.fast_paths", fast_paths)]));
+    client.start("s", Lsn(0), options).unwrap();
+    let records = client.data_until(db.flush_lsn());
+    drop(client);
+    db.wait_for_free_slot("s");
+    records.into_iter().map(|it| (it.lsn, it.data)).collect()
+}
+
+fn marks(records: &[(Lsn, Vec<u8>)], mark: &str) -> usize {
+    records.iter().filter(|(_, data)| String::from_utf8_lossy(data).contains(mark)).count()
+}
+
+#[test]
+fn a_load_into_another_table_is_not_spilled() {
+    let (cluster, db) = set_up();
+    db.exec("CREATE TEMP TABLE first_of_the_session ()");
+    db.exec(&format!(
+        "BEGIN; INSERT INTO wanted VALUES (-1, '<<kept>>'); {LOAD};
+         CREATE TEMP TABLE unrelated (); ANALYZE wanted_low;
+         INSERT INTO bulk (body) SELECT repeat('x', 100000) FROM generate_series(1, 20);
+         COPY bulk (body) FROM PROGRAM 'for n in $(seq 200); do seq -s, 2000; done';
+         INSERT INTO wanted VALUES (-2, '<<kept>>');
+         INSERT INTO bulk SELECT n, repeat('y', 9000) FROM generate_series(2100, 2400) n
+             ON CONFLICT (id) DO UPDATE SET body = excluded.body;
+         SAVEPOINT s; UPDATE bulk SET body = body || repeat('z', 3000) WHERE id % 4 = 0; DELETE FROM bulk;
+         INSERT INTO wanted VALUES (-3, '<<kept>>' || (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 500) n));
+         COMMIT"
+    ));
+    let readers = [LISTED, EXCLUDED, ADDED, PUBLISHED, BINARY];
+    db.exec("SET walgate.fast_paths = on");
+    let fast = readers.map(|options| {
+        assert!(!db.peek_binary("s", options).is_empty());
+        stream(&cluster, options, "on")
+    });
+    let statistics = "SELECT spill_count FROM pg_stat_replication_slots";
+    db.wait_until(&format!(
+        "SELECT total_txns >= {} FROM pg_stat_replication_slots",
+        4 * readers.len()
+    ));
+    assert_eq!(db.value(statistics), "0");
+    for (options, fast) in readers.into_iter().zip(fast) {
+        assert!(fast == stream(&cluster, options, "off"), "{options:?}");
+        assert_eq!(marks(&fast, "<<kept>>"), if options == ADDED { 0 } else { 3 }, "{options:?}");
+    }
+    db.wait_until(&format!("SELECT ({statistics}) > 0"));
+}
+
+#[test]
+fn a_long_load_into_another_table_stops_being_streamed() {
+    let (cluster, db) = set_up();
+    db.exec(&format!(
+        "{LOAD}; SELECT pg_switch_wal(); {LOAD}; SELECT pg_switch_wal(); {LOAD}; {LOAD};
+                      INSERT INTO wanted VALUES (-1, '<<kept>>')"
+    ));
+    let options = ["proto_version=2", "publication_names=p", "streaming=on"];
+    let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, &options, setting));
+    assert!(marks(&fast, "<<kept>>") == 1 && fast.len() * 3 < plain.len() * 2, "{fast:?}");
+}
+
+/// Each with its reverse, and a reader that it brings the table to.
+fn migrations() -> Vec<(&'static str, &'static str, Options<'static>)> {
+    const ATTACH: &str =
+        "ALTER TABLE wanted ATTACH PARTITION bulk FOR VALUES FROM (0) TO (MAXVALUE)";
+    let mut all = vec![
+        (
+            "ALTER TABLE bulk RENAME TO wanted_too; CREATE VIEW bulk AS TABLE wanted_too",
+            "DROP VIEW bulk; ALTER TABLE wanted_too RENAME TO bulk",
+            LISTED,
+        ),
+        (ATTACH, "ALTER TABLE wanted DETACH PARTITION bulk", LISTED),
+        (ATTACH, "ALTER TABLE wanted DETACH PARTITION bulk", PUBLISHED),
+        ("ALTER SCHEMA dock RENAME TO lab", "ALTER SCHEMA lab RENAME TO dock", LISTED),
+        ("ALTER PUBLICATION p ADD TABLE bulk", "ALTER PUBLICATION p DROP TABLE bulk", PUBLISHED),
+        ("ALTER PUBLICATION p ADD TABLE bulk", "ALTER PUBLICATION p DROP TABLE bulk", BINARY),
+    ];
+    if major() >= 15 {
+        let reverse = "ALTER PUBLICATION p DROP TABLES IN SCHEMA dock";
+        all.push(("ALTER PUBLICATION p ADD TABLES IN SCHEMA dock", reverse, BINARY));
+    }
+    all
+}
+
+#[test]
+fn a_table_that_comes_to_be_sent_in_the_middle_of_a_load_loses_no_later_row() {
+    let (cluster, db) = set_up();
+    let other = cluster.connect();
+    let later = "INSERT INTO bulk (body) SELECT '<<later>>' FROM generate_series(1, 500)";
+    for (migration, reverse, options) in migrations() {
+        // Only these can commit while another transaction is writing the table.
+        let can_be_concurrent = migration.contains("SCHEMA") || migration.contains("PUBLICATION");
+        for migrator in [&db, &other].into_iter().take(1 + usize::from(can_be_concurrent)) {
+            db.exec(&format!("BEGIN; {LOAD}"));
+            migrator.exec(migration);
+            db.exec(&format!("{later}; COMMIT"));
+            db.exec(&format!("{reverse}; TRUNCATE bulk"));
+            let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, options, setting));
+            // Earlier minor releases do not show a transaction what others have committed meanwhile.
+            assert!(marks(&fast, "<<later>>") >= marks(&plain, "<<later>>"), "{migration}");
+            assert!(
+                migrator.pid() != db.pid() || (fast == plain && marks(&fast, "<<later>>") == 500),
+                "{migration}"
+            );
+            db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())");
+        }
+    }
+}
+
+#[test]
+fn a_table_that_is_added_to_a_running_reader_loses_no_row() {
+    let (cluster, db) = set_up();
+    let writer = cluster.connect();
+    db.exec("SELECT walgate.configure('s', 'format', 'json', 'tables', 'wanted')");
+    let connect = || {
+        let mut client = cluster.replication_with(&[("walgate.fast_paths", "on")]);
+        client.start("s", Lsn(0), &[]).unwrap();
+        client
+    };
+    let mut client = connect();
+    writer.exec(&format!("BEGIN; {LOAD}"));
+    db.exec("INSERT INTO wanted VALUES (-1)");
+    client.data_through("commit\",");
+    db.exec("SELECT walgate.configure('s', 'tables', 'wanted, bulk')");
+    writer.exec("COMMIT");
+    assert!(client.error().message.contains("a table was added to the slot"));
+    drop(client);
+    db.wait_for_free_slot("s");
+    let mut client = connect();
+    assert_eq!(client.data_until(db.flush_lsn()).len(), 3 + 2002);
+
+    // A small transaction needs no new connection, even if it has nothing else to send.
+    db.exec("SELECT walgate.configure('s', 'tables', 'wanted')");
+    db.exec("INSERT INTO wanted VALUES (-2)");
+    client.data_through("commit\",");
+    db.exec("SELECT walgate.configure('s', 'tables', 'wanted, bulk')");
+    db.exec("INSERT INTO bulk (body) VALUES ('<<small>>')");
+    client.data_through("<<small>>");
+}
