@@ -89,20 +89,23 @@ show_delay() {
     [[ $(value "SELECT timestamptz '$reader_ended' >= '$release'") == t ]] || die "it arrived early"
 }
 
-show_rescue() {
-    local accident before
-    heading "An accident: an UPDATE with no WHERE, on a table with nothing set up"
-    before=$(value 'SELECT now()')
-    sql "UPDATE orders SET total = 0"
-    sql "UPDATE orders SET tags = '{paid}' WHERE id = 2"
-    sql "SELECT xid, relation, inserts, updates, deletes FROM walgate.log() WHERE updates > 0"
-    sql "SELECT * FROM walgate.as_of(NULL::orders, '$before') ORDER BY id"
+# The transaction that `walgate log` lists first.
+likeliest() {
+    value "SELECT xids[1] FROM walgate.accidents() WHERE rank = 1"
+}
 
-    heading "The rescue, in one call. The later write to order 2 is kept"
-    accident=$(value "SELECT xid FROM walgate.log() WHERE updates = 3")
-    sql "SELECT * FROM walgate.rescue($accident)"
-    sql "SELECT * FROM orders ORDER BY id"
-    [[ $(value "SELECT orders FROM orders WHERE id = 2") == '(2,8.00,{paid})' ]] || die "the rescue failed"
+show_rescue() {
+    heading "An accident: an UPDATE with no WHERE, on a table with nothing set up. Then a rightful write"
+    sql "CREATE TABLE users AS SELECT n AS id, format('user%s@example.com', n) AS email, 'free' AS plan FROM generate_series(1, 1000) n"
+    sql "ALTER TABLE users ADD PRIMARY KEY (id)"
+    sql "UPDATE users SET email = 'test@localhost'"
+    sql "UPDATE users SET plan = 'paid' WHERE id = 2"
+    run walgate log --limit 3
+
+    heading "The rescue. The later write to user 2 is kept"
+    run walgate rescue "$(likeliest)" --yes
+    sql "SELECT * FROM users ORDER BY id LIMIT 3"
+    [[ $(value "SELECT users FROM users WHERE id = 2") == '(2,user2@example.com,paid)' ]] || die "the rescue failed"
 }
 
 show_hold() {
@@ -117,7 +120,7 @@ show_hold() {
 
     heading "Put the rows back, and keep both transactions from the reader"
     accident=$(value "SELECT held_xid FROM walgate.slots WHERE slot_name = 'feed'")
-    sql "SELECT * FROM walgate.rescue($accident)"
+    run walgate rescue "$accident" --yes
     repair=$(value "SELECT xid FROM walgate.pending('feed') WHERE inserts = 3")
     sql "SELECT walgate.skip('feed', $repair), walgate.skip('feed', $accident)"
     sql "INSERT INTO orders VALUES (4, 20.00, NULL)"
@@ -131,22 +134,23 @@ show_hold() {
 }
 
 show_drop() {
-    local accident before
+    local before
     heading "The whole schema is dropped"
     sql "CREATE VIEW takings AS SELECT sum(total) FROM orders"
     before=$(pg_dump | grep -v 'restrict ')
     sql "DROP SCHEMA public CASCADE"
-    sql "SELECT xid, relation, ddl FROM walgate.log() WHERE ddl = 'drop'"
+    run walgate log --limit 1
 
-    heading "The same call brings it all back"
-    accident=$(value "SELECT DISTINCT xid FROM walgate.log() WHERE ddl = 'drop'")
-    sql "SELECT * FROM walgate.rescue($accident)"
+    heading "The same command brings it all back"
+    run walgate rescue "$(likeliest)" --yes
     sql "SELECT * FROM takings"
     [[ $(pg_dump | grep -v 'restrict ') == "$before" ]] || die "the dump is not as it was"
 }
 
 heading "A throwaway cluster of $(pg --version), with wal_level = logical"
 start_cluster "$(stage_bindir)"
+# The command draws its chart in ASCII under the locale C.
+export LC_ALL=C.UTF-8
 cd "$TMPDIR"
 run createdb shop
 export PGDATABASE=shop

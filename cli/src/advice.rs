@@ -3,13 +3,15 @@
 use crate::arguments::Connection;
 use crate::libpq::Report;
 
-const REWORDINGS: [(&str, &str); 15] = [
+const REWORDINGS: &[(&str, &str)] = &[
+    ("The column \"undoes\" of walgate.log() has them.", "The preview lists them."),
+    ("the arguments against walgate.changes()", "the flags against what `walgate show` lists"),
+    ("walgate.preview shows", "With --dry-run, it shows"),
     ("SELECT * FROM walgate.log()", "`walgate log`"),
     ("SELECT walgate.preserve()", "`walgate preserve`"),
     ("SELECT walgate.release()", "`walgate release`"),
     ("Call walgate.preserve()", "Run `walgate preserve`"),
     ("walgate.log()", "`walgate log`"),
-    ("walgate.preview", "`walgate rescue --dry-run`"),
     ("Use walgate.rescue.", "Run it without --script."),
     ("With skip or overwrite", "With --on-conflict skip or overwrite"),
     ("With skip,", "With --on-conflict skip,"),

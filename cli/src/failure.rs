@@ -43,8 +43,8 @@ impl Failure {
     pub fn unknown_outcome() -> Self {
         Self::new(
             Exit::Problem,
-            "the server has not said whether the commit succeeded",
-            "Run `walgate log`, which lists a rescue that has committed.",
+            "the server has not said whether it has finished",
+            "`walgate log` lists a rescue that has committed, and `walgate status` shows a preserved past.",
         )
     }
 
@@ -76,6 +76,10 @@ impl From<Report> for Failure {
         let exit = match report.code.as_deref() {
             None => Exit::NoConnection,
             Some("22023") => Exit::Usage,
+            // A row has been written between the preview and the locks.
+            Some(_) if report.message.ends_with("is not as the transaction left it") => {
+                Exit::Conflicts
+            }
             Some(_) => Exit::Problem,
         };
         Self { exit, report: Box::new(report) }

@@ -61,7 +61,7 @@ impl Notices {
                 Some(bar) => advance(bar, activity, amount),
                 None => _ = Screen::errors().line(&report.message),
             }
-        } else if self.is_news(&report) {
+        } else if !is_previewed(&report) && self.is_news(&report) {
             let label = match report.is_warning {
                 true => Line::toned(Tone::Caution, "warning: "),
                 false => Line::toned(Tone::Faint, "note: "),
@@ -90,6 +90,17 @@ impl Notices {
         shown.push((report.message.clone(), report.detail.clone()));
         true
     }
+}
+
+/// A rescue warns of each row in conflict, which the preview has shown and the outcome counts.
+fn is_previewed(report: &Report) -> bool {
+    let endings = [
+        "is in conflict, and is skipped",
+        "is in conflict, and is overwritten",
+        "is in conflict, and is merged",
+        "more rows in conflict",
+    ];
+    endings.iter().any(|it| report.message.ends_with(it))
 }
 
 /// The two parts of "walgate is reading the old rows: 40% done".

@@ -79,7 +79,7 @@ impl Period {
 }
 
 fn parse(session: &Session, flag: &str, text: &str, start: Option<&str>) -> Result<Moment> {
-    let text = text.trim();
+    let text = &with_minutes(&Vec::from_iter(text.split_whitespace()).join(" "));
     let wrong = |hint: &str| {
         Failure::new(Exit::Usage, format!("cannot read {flag} \"{text}\" as a time"), hint)
     };
@@ -122,6 +122,18 @@ fn parse(session: &Session, flag: &str, text: &str, start: Option<&str>) -> Resu
         }
     }
     Err(wrong(FORMS))
+}
+
+/// The server reads "10:00am", but not "10am".
+fn with_minutes(text: &str) -> String {
+    let lower = text.to_lowercase();
+    let Some(start) = lower.strip_suffix("am").or(lower.strip_suffix("pm")) else {
+        return text.into();
+    };
+    match start.trim_end().rsplit(' ').next().is_some_and(|hour| hour.parse::<u8>().is_ok()) {
+        true => format!("{}:00 {}", start.trim_end(), &lower[start.len()..]),
+        false => text.into(),
+    }
 }
 
 const FORMS: &str = "Give a duration with its unit (10min, 2h), a time of day (14:05), or a moment ('yesterday 10:00', 2027-01-15T10:00).";

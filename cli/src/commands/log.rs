@@ -180,9 +180,14 @@ fn draw_list(session: &Session, screen: &Screen, accidents: &[Accident]) -> Resu
         if let Some(rescue) = accident.rescue.as_ref().filter(|_| accident.transactions > 1) {
             let took = duration(accident.seconds.max(1).unsigned_abs());
             let job = format!("{} in {took}: ", count(accident.transactions, "transaction"));
-            screen.whole_line(
-                below().with(Tone::Faint, job).with(Tone::Command, session.advice.command(rescue)),
-            )?;
+            let start = below().with(Tone::Faint, job);
+            let command = Line::toned(Tone::Command, session.advice.command(rescue));
+            if start.width() + command.width() <= screen.width {
+                screen.line(start.then(command))?;
+            } else {
+                screen.line(start)?;
+                screen.whole_line(below().then(command))?;
+            }
         }
     }
     Ok(())

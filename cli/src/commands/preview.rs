@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::{self, Row};
 use super::transactions::array;
-use crate::arguments::{Choices, joined};
+use crate::arguments::{Choices, OnConflict, joined};
 use crate::failure::Result;
 use crate::line::{Line, Tone};
 use crate::screen::Screen;
@@ -63,6 +63,39 @@ pub struct Entry {
     conflict_xid: Option<u32>,
 }
 
+impl Entry {
+    /// Each column that has been written since, or the row that stands in a deleted one's way.
+    fn conflicting_values(&self, width: usize) -> Vec<Line> {
+        const MOST_COLUMNS: usize = 3;
+        let Some(new) = &self.new else {
+            let rival = self.now.is_some().then(|| rows::whole(&self.now, &None, width));
+            return Vec::from_iter(
+                rival.map(|it| Line::toned(Tone::Faint, "in its way: ").then(it)),
+            );
+        };
+        let columns = new.iter().filter_map(|(column, new)| {
+            let now = rows::value(&self.now, column).filter(|now| now != new.get())?;
+            let states = [
+                ("was", rows::value(&self.old, column)),
+                ("became", Some(new.get().into())),
+                ("is now", Some(now)),
+            ];
+            let states = states.into_iter().filter_map(|(word, value)| {
+                Some(Line::toned(Tone::Faint, format!(" {word} ")).then(rows::toned(
+                    Tone::Plain,
+                    &value?,
+                    width / 4,
+                )))
+            });
+            Some(
+                Line::from(column)
+                    .then(states.reduce(|line, next| line.with(Tone::Faint, ",").then(next))?),
+            )
+        });
+        columns.take(MOST_COLUMNS).collect()
+    }
+}
+
 /// The arguments that `preview`, `rescue` and `undo` share.
 pub struct Call {
     pub sql: String,
@@ -95,9 +128,9 @@ impl Call {
 
 /// Each action of the preview, its verb, and whether it counts rows.
 const ACTIONS: [(&str, &str, bool); 8] = [
+    ("remove", "remove", false),
     ("restore", "bring back", false),
     ("alter", "change back", false),
-    ("remove", "remove", false),
     ("advance", "advance", false),
     ("insert", "put back", true),
     ("update", "restore", true),
@@ -131,6 +164,16 @@ impl Preview {
                 .any(|it| it.key.is_some() || it.old.is_some() || it.new.is_some())
     }
 
+    pub fn conflict_count(&self) -> u64 {
+        self.total(|it| it.is_conflict)
+    }
+
+    /// Of the conflicts over objects, `overwrite` gets past only later writes to one that is to be removed.
+    pub fn can_overwrite(&self) -> bool {
+        let is_write = |it: &Entry| it.conflict.as_ref().is_some_and(|it| it.contains("written"));
+        self.has_row_conflicts() || self.conflicts.iter().any(is_write)
+    }
+
     /// The rows beyond the sample.
     pub fn more_rows(&self) -> u64 {
         let is_row = |it: &Count| ["insert", "update", "delete"].contains(&it.action.as_str());
@@ -139,7 +182,7 @@ impl Preview {
 
     /// A line for each action, such as "put back 500 rows in orders".
     pub fn draw_counts(&self, screen: &Screen) -> Result<()> {
-        const MOST_TABLES: usize = 6;
+        const MOST_TABLES: usize = 5;
         let mut lines = vec![];
         if !self.cascade.is_empty() {
             let xids = Vec::from_iter(self.cascade.iter().take(screen.width).map(u64::to_string))
@@ -149,10 +192,12 @@ impl Preview {
         }
         for (action, verb, has_rows) in ACTIONS {
             let mut tables: Vec<(&str, u64)> = vec![];
-            let mut counts = Vec::from_iter(self.counts.iter().filter(|it| it.action == action));
-            counts.sort_by_key(|it| &it.relation);
-            for same in counts.chunk_by(|a, b| a.relation == b.relation) {
-                tables.push((words::name(&same[0].relation), same.iter().map(|it| it.count).sum()));
+            for it in self.counts.iter().filter(|it| it.action == action) {
+                // The rows come table by table, so a table's conflicts are next to its other rows.
+                match tables.last_mut().filter(|last| last.0 == words::name(&it.relation)) {
+                    Some(last) => last.1 += it.count,
+                    None => tables.push((words::name(&it.relation), it.count)),
+                }
             }
             tables.sort_by_key(|(_, rows)| std::cmp::Reverse(*rows));
             let tone = if matches!(verb, "remove" | "skip") { Tone::Caution } else { Tone::Good };
@@ -203,8 +248,8 @@ impl Preview {
         draw_sample(screen, table, self.more_rows())
     }
 
-    pub fn draw_conflicts(&self, screen: &Screen) -> Result<()> {
-        let all = self.total(|it| it.is_conflict);
+    pub fn draw_conflicts(&self, screen: &Screen, on_conflict: OnConflict) -> Result<()> {
+        let all = self.conflict_count();
         if all == 0 {
             return Ok(());
         }
@@ -217,7 +262,8 @@ impl Preview {
             let fate = match it.action.as_str() {
                 "fail" => "",
                 "skip" => " It stays as it is.",
-                _ => " It would be changed.",
+                _ if on_conflict == OnConflict::Merge => " That write is kept.",
+                _ => " That write would be lost.",
             };
             let later =
                 it.conflict_xid.map(|xid| format!(" (transaction {xid})")).unwrap_or_default();
@@ -225,12 +271,8 @@ impl Preview {
                 it.conflict.as_deref().unwrap_or("it cannot be undone").trim_end_matches('.');
             let start = Line::from("  ").then(rows::identity(&it.relation, &it.key)).plain(": ");
             screen.paragraph(start, 4, Tone::Plain, &format!("{reason}{later}.{fate}"))?;
-            let width = screen.width - 6;
-            let mut values =
-                rows::differences(&it.new, &it.now, width - 6, [Tone::Plain, Tone::Caution]);
-            values.truncate(if it.new.is_some() { 3 } else { 0 });
-            for line in values {
-                screen.line(Line::from("    ").with(Tone::Faint, "since: ").then(line))?;
+            for line in it.conflicting_values(screen.width - 4) {
+                screen.line(Line::from("    ").then(line))?;
             }
         }
         if let more @ 1.. = all - self.conflicts.len() as u64 {

@@ -94,7 +94,7 @@ pub fn run(session: &Session, flags: &Rescue, is_json: bool) -> Result<Exit> {
     let preview =
         (!summary.is_undone).then(|| Preview::read(session, &call, flags.limit)).transpose()?;
     if let (Some(screen), Some(preview)) = (&screen, &preview) {
-        draw_preview(screen, preview)?;
+        draw_preview(screen, preview, flags.choices.on_conflict)?;
     }
     let mut rescued = None;
     let outcome = match &preview {
@@ -174,7 +174,7 @@ fn undo(session: &Session, call: &Call) -> Result<Rescued> {
     })
 }
 
-fn draw_preview(screen: &Screen, preview: &Preview) -> Result<()> {
+fn draw_preview(screen: &Screen, preview: &Preview, on_conflict: OnConflict) -> Result<()> {
     if preview.would_change() {
         screen.heading(if preview.would_fail() {
             "Apart from the conflicts, the rescue would"
@@ -184,7 +184,7 @@ fn draw_preview(screen: &Screen, preview: &Preview) -> Result<()> {
         preview.draw_counts(screen)?;
         preview.draw_rows(screen)?;
     }
-    preview.draw_conflicts(screen)
+    preview.draw_conflicts(screen, on_conflict)
 }
 
 fn draw_outcome(
@@ -202,6 +202,15 @@ fn draw_outcome(
                 Tone::Plain,
                 &totals(rescued, choices.on_conflict),
             )?;
+            let conflicts: u64 = rescued.tables.iter().map(|it| it.conflicts).sum();
+            if let new @ 1.. =
+                conflicts.saturating_sub(document.preview.map_or(0, Preview::conflict_count))
+            {
+                screen.line(Line::toned(
+                    Tone::Caution,
+                    format!("{} arose after the preview.", count(new, "conflict")),
+                ))?;
+            }
             let Some(xid) = rescued.xid else { return Ok(()) };
             let command = session.advice.command(&["rescue", &xid.to_string()]);
             screen.whole_line(
@@ -225,8 +234,11 @@ fn draw_ways_past(screen: &Screen, document: &Document, given: OnConflict) -> io
         (OnConflict::Cascade, "undo the later transactions too"),
         (OnConflict::Overwrite, "restore them, and lose the later writes"),
     ];
-    let ways = ways.iter().filter(|(way, _)| {
-        *way != given && (has_rows || !matches!(way, OnConflict::Merge | OnConflict::Skip))
+    let ways = ways.iter().filter(|(way, _)| match way {
+        _ if *way == given => false,
+        OnConflict::Merge | OnConflict::Skip => has_rows,
+        OnConflict::Overwrite => document.preview.is_some_and(Preview::can_overwrite),
+        _ => true,
     });
     let row = |flag: String, effect: &str| vec![Line::toned(Tone::Command, flag), effect.into()];
     let mut rows = Vec::from_iter(
@@ -250,7 +262,7 @@ fn totals(rescued: &Rescued, on_conflict: OnConflict) -> String {
         _ => "skipped",
     };
     let parts = [
-        (whole, "object", "as before"),
+        (whole, "object", "restored"),
         (sum(|it| it.inserted), "row", "put back"),
         (sum(|it| it.updated), "row", "restored"),
         (sum(|it| it.deleted), "row", "removed"),

@@ -19,7 +19,7 @@ pub fn value(row: &Option<Row>, column: &str) -> Option<String> {
     Some(row.as_ref()?.get(column)?.get().into())
 }
 
-fn toned(tone: Tone, value: &str, width: usize) -> Line {
+pub fn toned(tone: Tone, value: &str, width: usize) -> Line {
     Line::toned(tone, String::from_iter(value.chars().take(LONGEST))).cut(width)
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::preview::{self, Call, Preview};
 use super::rows;
 use super::transactions::{self, Summary};
-use crate::arguments::{Choices, Show, joined};
+use crate::arguments::{Choices, OnConflict, Show, joined};
 use crate::failure::{Exit, Result};
 use crate::line::{Line, Tone};
 use crate::screen::Screen;
@@ -35,7 +35,7 @@ pub fn run(session: &Session, flags: &Show, is_json: bool) -> Result<Exit> {
         screen.json(&Document { xids: &chosen.xids, transactions: &summary, preview: &preview })?;
     } else if let Some(preview) = preview {
         draw_rows(&screen, &preview)?;
-        preview.draw_conflicts(&screen)?;
+        preview.draw_conflicts(&screen, OnConflict::Fail)?;
         if !preview.would_fail() {
             screen.blank()?;
             screen.line(

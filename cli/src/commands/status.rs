@@ -85,7 +85,9 @@ pub fn run(session: &Session, is_json: bool) -> Result<Exit> {
         session.notices.during("Checking", || session.row(STATUS, &[Some(MOST_ALERTS)]))?;
     // The slot of walgate.keep is what "protection" stands for, and has no reader.
     status.slots.retain(|it| is_json || it.slot_name != "walgate");
-    status.problems = Vec::from_iter(problems(&status).iter().map(|it| session.advice.reword(it)));
+    status.problems = Vec::from_iter(
+        problems(&status, &session.server.database).iter().map(|it| session.advice.reword(it)),
+    );
     match is_json {
         true => Screen::output().json(&status)?,
         false => draw(session, &Screen::output(), &status)?,
@@ -93,7 +95,7 @@ pub fn run(session: &Session, is_json: bool) -> Result<Exit> {
     Ok(if status.problems.is_empty() { Exit::Done } else { Exit::Problem })
 }
 
-fn problems(status: &Status) -> Vec<String> {
+fn problems(status: &Status, own_database: &str) -> Vec<String> {
     let mut all = vec![];
     for problem in status.protection.iter().flat_map(|it| &it.problems) {
         if !all.contains(problem) {
@@ -108,12 +110,15 @@ fn problems(status: &Status) -> Vec<String> {
     );
     if let Some(alert) = status.alerts.first() {
         let Alert { slot_name, xid, database, .. } = alert;
-        all.push(format!(
-            "{} a decision. In database {}, undo the latest with `walgate rescue {xid}`, or accept it with \
-             `SELECT walgate.approve('{slot_name}', {xid})`.",
-            count(status.alert_count, "alert") + if status.alert_count == 1 { " awaits" } else { " await" },
-            database.as_deref().unwrap_or("?"),
-        ));
+        let ways = match database.as_deref().filter(|it| *it != own_database) {
+            Some(other) => {
+                format!("The latest is in database {other}: run this again with that after -d.")
+            }
+            None => format!(
+                "Undo the latest with `walgate rescue {xid}`, or accept it with `SELECT walgate.approve('{slot_name}', {xid})`."
+            ),
+        };
+        all.push(format!("{} to decide on. {ways}", count(status.alert_count, "alert")));
     }
     if let Some(problems @ 1..) = status.mesh_problems {
         all.push(format!(

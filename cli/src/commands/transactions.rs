@@ -37,11 +37,11 @@ const OF_PERIOD: &str = "
            EXISTS (SELECT FROM entries WHERE role IS NOT NULL) OR NOT EXISTS (TABLE entries) AS has_authors";
 
 const SUMMARY: &str = "
-    WITH entries AS (SELECT * FROM walgate.log(xids => $1))
+    WITH entries AS (SELECT * FROM walgate.log(xids => $1) WITH ORDINALITY)
     SELECT pg_catalog.min(commit_time) AS first_commit, pg_catalog.max(commit_time) AS last_commit,
         ARRAY(SELECT pg_catalog.to_json(it) FROM (
             SELECT relation, pg_catalog.sum(inserts) AS inserts, pg_catalog.sum(updates) AS updates, pg_catalog.sum(deletes) AS deletes, ddl
-            FROM entries GROUP BY relation, ddl ORDER BY pg_catalog.sum(inserts + updates + deletes) DESC, relation
+            FROM entries GROUP BY relation, ddl ORDER BY pg_catalog.sum(inserts + updates + deletes) DESC, pg_catalog.min(ordinality)
         ) AS it) AS changes,
         ARRAY(SELECT pg_catalog.to_json(it) FROM (
             SELECT role, application_name, client_addr FROM entries WHERE role IS NOT NULL

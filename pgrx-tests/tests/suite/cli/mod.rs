@@ -2,8 +2,11 @@
 
 mod connecting;
 mod log;
+mod manual;
+mod rescue;
 mod scenarios;
 mod status;
+mod terminal;
 mod times;
 
 use walgate_tests::{Cluster, Session};

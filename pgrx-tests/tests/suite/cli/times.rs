@@ -32,6 +32,7 @@ fn times_are_durations_times_of_day_or_moments() {
         (&later, format!("'yesterday {later}'")),
         ("Yesterday 10:00", "'yesterday 10:00'".into()),
         ("10:00 pm yesterday", "'yesterday 22:00'".into()),
+        ("yesterday\u{a0}10PM", "'yesterday 22:00'".into()),
         ("2024-02-03", "'2024-02-03 00:00'".into()),
         ("3 Feb 2024 04:05", "'2024-02-03 04:05'".into()),
         ("2024-02-03T04:05:06.7Z", "'2024-02-03 04:05:06.7+00'".into()),

@@ -45,26 +45,11 @@ fn the_guide_undoes_each_kind_of_accident() {
 }
 
 #[test]
-fn the_readme_undoes_an_accident_and_then_protects_the_server() {
-    const README: &str = include_str!("../../../../README.md");
-    let cluster = Cluster::with(&[("wal_level", "replica")]);
-    let [(_, accident), (_, rescue)] = blocks_of(README, "Undo")[..] else {
-        panic!("the page has changed")
-    };
-    cluster.psql(accident);
-    let xid = cluster.value("SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int - 1");
-    assert_eq!(
-        cluster.psql(rescue.replace("731", &xid)),
-        format!("{xid}|public.orders|500\npublic.orders|500|0|0|0\n")
-    );
-    let settings = cluster.data_dir().join("postgresql.conf");
-    let lines = fs::read_to_string(&settings).unwrap() + blocks_of(README, "Protect")[0].1;
-    fs::write(settings, lines).unwrap();
-    cluster.restart();
+fn the_guide_finds_and_undoes_a_truncate_on_a_protected_server() {
+    let cluster =
+        Cluster::with(&[("shared_preload_libraries", "walgate"), ("walgate.keep", "1 hour")]);
+    cluster.exec("CREATE EXTENSION walgate; CREATE TABLE orders AS SELECT generate_series(1, 500) AS id, 2 AS total");
     cluster.connect().wait_until("SELECT bool_and(protected) FROM walgate.protection");
-    assert_eq!(cluster.psql(blocks_of(README, "Protect")[1].1), "public.orders|0|0|0|0\n");
-    assert_eq!(cluster.value("SELECT count(*) FROM orders"), "500");
-
     cluster.exec("UPDATE orders SET total = 1");
     let xid = cluster.connect().transaction("TRUNCATE orders");
     let found = cluster.psql(sql("Find"));
