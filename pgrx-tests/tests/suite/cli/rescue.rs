@@ -46,7 +46,7 @@ fn it_asks_with_no_lock_held_and_undoes_only_what_it_showed() {
     assert_has(
         &drawn,
         &[
-            "deleted 120 rows from orders and users",
+            "deleted 120 rows from users and orders",
             "DELETE FROM users WHERE id <= 60",
             "put back 60 rows in orders",
             r#"+ users id=1   email="user1@example.com" name="name 1""#,
