@@ -9,7 +9,6 @@ use walgate_core::options::{Masks, Options, OptionsInForce, Setting};
 use walgate_core::policy::{Candidate, Clock, Policy, Reason, Verdict};
 use walgate_core::store::directory::{Lock, SlotDirectory};
 use walgate_core::store::follower::Follower;
-use walgate_core::store::held_copy::HeldCopy;
 use walgate_core::store::state::{LEASE, LOCK_RETRY, State, Writer};
 use walgate_core::store::status::{Status, StatusFile};
 use walgate_core::store::window::StoredWindow;
@@ -17,6 +16,7 @@ use walgate_core::transaction::Pass;
 
 use super::declared::DeclaredOptions;
 use super::lookout::Lookout;
+use super::masks::FollowedMasks;
 use super::{decisions, messages};
 use crate::output::{Client, Presence};
 use crate::pg::backend::time;
@@ -26,9 +26,9 @@ use crate::pg::internals::required::record::RawRecord;
 use crate::pg::internals::required::walsender;
 
 /// How often a hold looks at the stored state, the client and the server.
-const HOLD_TICK: Duration = Duration::from_millis(100);
+pub(super) const HOLD_TICK: Duration = Duration::from_millis(100);
 /// A hold this long is recorded durably.
-const LONG_HOLD: Duration = Duration::from_secs(1);
+pub(super) const LONG_HOLD: Duration = Duration::from_secs(1);
 const CLOCK: Clock = Clock { now: time::now, add: time::add };
 
 /// How a slot is being read, which decides what happens at a hold.
@@ -44,14 +44,14 @@ pub enum ReaderKind {
 }
 
 /// Shows that the policy is current, and stays so while this lives. See [`walgate_core::store::state`].
-enum Claim {
+pub(super) enum Claim {
     Leased,
     Locked { _lock: Lock },
 }
 
 pub struct Gate {
-    directory: SlotDirectory,
-    reader_kind: ReaderKind,
+    pub(super) directory: SlotDirectory,
+    pub(super) reader_kind: ReaderKind,
     /// The client's gate options, with each moment fixed when the reader started.
     client_settings: Vec<Setting>,
     declared: DeclaredOptions,
@@ -59,16 +59,14 @@ pub struct Gate {
     stored: Follower,
     /// The stored state as it was last read.
     state: State,
-    masks: Masks,
-    /// Whether the row stage has yet to take `masks`.
-    has_newer_masks: bool,
+    masks: FollowedMasks,
     /// The slot's `restart_lsn` and the number of committed rescues when the policy's approvals and skips
     /// were last worked out. They are worked out again when either changes.
     decided_at: Option<(Lsn, usize)>,
     window: StoredWindow,
     lookout: Lookout,
     lease_ends: Option<Instant>,
-    status: StatusFile,
+    pub(super) status: StatusFile,
     /// The last hold that was logged.
     logged: Option<(Lsn, Reason)>,
     /// The last WAL record that was let through.
@@ -107,8 +105,7 @@ impl Gate {
             client_settings,
             declared,
             state: State::default(),
-            masks,
-            has_newer_masks: false,
+            masks: FollowedMasks::new(masks),
             decided_at: None,
             lookout: Lookout::default(),
             lease_ends: None,
@@ -169,77 +166,14 @@ impl Gate {
         }
     }
 
-    /// Waits at a row of a likely copy until the masks or the rulings change, which gives `Pass::Send`.
-    /// `is_unsent` says that the client has had nothing of the transaction.
-    pub fn hold_copy(
-        &mut self,
-        context: Context,
-        (candidate, held): (&Candidate, &HeldCopy),
-        is_unsent: bool,
-        client: &mut Client,
-    ) -> Result<Pass> {
-        let since = Instant::now();
-        let mut is_reported = false;
-        loop {
-            let Some(claim) = self.claim_in_turn(context, candidate)? else {
-                retry(context, client, LOCK_RETRY)?;
-                continue;
-            };
-            if is_unsent && self.skips(held.xid) {
-                drop(claim);
-                return self.admit(context, candidate, client);
-            } else if self.has_newer_masks {
-                match is_unsent {
-                    true => self.announce(context, candidate, None, None),
-                    false => self.withdraw_status(context),
-                }
-                return Ok(Pass::Send);
-            }
-            self.announce(context, candidate, Some(Reason::HoldCopies), None);
-            drop(claim);
-            if !std::mem::replace(&mut is_reported, true) {
-                self.report_copy(context, held, is_unsent)?;
-            }
-            if since.elapsed() >= LONG_HOLD {
-                self.status.make_durable();
-            }
-            if self.reader_kind == ReaderKind::Poll
-                || client.hold(context, HOLD_TICK)? == Presence::Gone
-            {
-                return Ok(Pass::Halt);
-            }
-        }
-    }
-
-    /// Raises the alert once. It is an error for a reader that can neither wait for ever nor stop short.
-    fn report_copy(&self, context: Context, held: &HeldCopy, is_unsent: bool) -> Result<()> {
-        let slot = self.directory.slot();
-        if !context.is_ephemeral_slot() && HeldCopy::read(&self.directory).as_ref() != Some(held) {
-            held.write(&self.directory)?;
-            messages::log_copy(slot, held);
-        }
-        match self.reader_kind {
-            ReaderKind::Stream => Ok(()),
-            ReaderKind::Poll if is_unsent => Ok(()),
-            _ => Err(Error::HeldWithNoEnd {
-                slot: slot.into(),
-                held: messages::describe(Some(held.xid)),
-                reason: Reason::HoldCopies.as_str(),
-                upto_lsn: RawRecord::current(context).upto_lsn_before(),
-                release: messages::how_to_rule(slot, &held.suspects),
-            }),
-        }
-    }
-
     /// By the state as it was last read.
     #[inline]
     pub fn has_newer_masks(&self) -> bool {
-        self.has_newer_masks
+        self.masks.are_newer()
     }
 
     pub fn take_masks(&mut self) -> Masks {
-        self.has_newer_masks = false;
-        self.masks.clone()
+        self.masks.take()
     }
 
     /// Judges the commit of a transaction that was streamed in progress, which cannot be held: a
@@ -363,7 +297,11 @@ impl Gate {
 
     /// As [`Self::claim`], and until that succeeds, makes further writers let this reader go first.
     #[inline]
-    fn claim_in_turn(&mut self, context: Context, candidate: &Candidate) -> Result<Option<Claim>> {
+    pub(super) fn claim_in_turn(
+        &mut self,
+        context: Context,
+        candidate: &Candidate,
+    ) -> Result<Option<Claim>> {
         let claim = self.claim(context)?;
         if claim.is_none() {
             self.announce_arrival(context, candidate);
@@ -397,7 +335,7 @@ impl Gate {
         })?;
         if is_changed {
             self.adopt_state()?;
-            self.adopt_masks();
+            self.masks.adopt(&self.declared.current, &self.state);
         }
         let restart_lsn = context.restart_lsn();
         let catalog_xmin = context.catalog_xmin();
@@ -438,20 +376,12 @@ impl Gate {
         Ok(())
     }
 
-    fn adopt_masks(&mut self) {
-        let State { options, pins, rulings, .. } = &self.state;
-        let options = OptionsInForce::merge(&[], &self.declared.current, options);
-        let masks = self.masks.overlaid(options.settings(), pins, rulings);
-        self.has_newer_masks |= masks != self.masks;
-        self.masks = masks;
-    }
-
     /// Whether the status is this reader's, and not one that an earlier reader left.
     fn has_announced(&self) -> bool {
         self.status.get().is_some_and(|status| status.pid.is_some())
     }
 
-    fn announce(
+    pub(super) fn announce(
         &mut self,
         context: Context,
         candidate: &Candidate,
@@ -468,7 +398,7 @@ impl Gate {
     }
 
     #[inline]
-    fn withdraw_status(&mut self, context: Context) {
+    pub(super) fn withdraw_status(&mut self, context: Context) {
         if self.status.get().is_some_and(|status| status.lsn <= context.record_lsn()) {
             self.status.set(None);
         }
@@ -515,6 +445,6 @@ impl Gate {
 }
 
 /// Waits for the lock on the stored state where the stream cannot halt, and so must fail instead.
-fn retry(context: Context, client: &mut Client, pause: Duration) -> Result<()> {
+pub(super) fn retry(context: Context, client: &mut Client, pause: Duration) -> Result<()> {
     (client.retry(context, pause)? == Presence::Waiting).then_some(()).ok_or(Error::ClientGone)
 }
