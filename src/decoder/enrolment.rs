@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use walgate_core::error::Result;
 use walgate_core::model::TableName;
 use walgate_core::schema::TableKind;
+use walgate_core::store::consumer;
+use walgate_core::store::creation::Creation;
 use walgate_core::store::directory::SlotDirectory;
 use walgate_core::store::roster::{Entry, Roster};
 
@@ -35,6 +37,10 @@ pub fn enrol(
     Roster::update(directory, latch::sleep, |roster| {
         roster.left.retain(|&(_, until)| until >= context.restart_lsn());
         let is_first = roster.publications.is_empty() && roster.peer.is_none();
+        roster.has_gap |= is_first
+            && Creation::AfterPromotion.is_marked(directory)
+            && !consumer::is_marked(directory)
+            && peer::asks_for_less_than(context.confirmed_lsn());
         let added = asked.0.iter().filter(|name| !roster.publications.contains(name));
         let added = Publications(added.cloned().collect());
         let are_new = roster.note_publications(&asked.0, wal::end());

@@ -69,6 +69,7 @@ struct Watch {
     listed: FxHashMap<Oid, bool>,
     /// Whether the roster has yet to be settled after a failover.
     is_assumed: bool,
+    has_gap: bool,
     /// Whether this reader has sent a transaction with a row.
     has_sent: bool,
     /// What the current transaction's DDL has done that a subscriber would not get.
@@ -104,7 +105,7 @@ impl Published {
             peer::is_debezium().then_some(Client::Debezium)
         };
         let roster = if client.is_some() { Roster::read(directory)? } else { None };
-        let Roster { left, stop, is_assumed, .. } = roster.unwrap_or_default();
+        let Roster { left, stop, is_assumed, has_gap, .. } = roster.unwrap_or_default();
         let watch = client.map(|client| Watch {
             client,
             directory: directory.clone(),
@@ -114,6 +115,7 @@ impl Published {
             cleared: FxHashSet::default(),
             listed: FxHashMap::default(),
             is_assumed,
+            has_gap,
             has_sent: false,
             migration: vec![],
             lease_ends: Duration::ZERO,
@@ -249,6 +251,7 @@ impl Watch {
     ) -> Result<()> {
         if time::coarse_uptime() >= self.lease_ends {
             self.cleared.clear();
+            self.check_gap((context, txn), gate)?;
             self.settle((context, txn), publications)?;
             self.load_roster()?;
             self.lease_ends = time::coarse_uptime() + LEASE;
@@ -318,6 +321,18 @@ impl Watch {
         };
         self.note_stop((context, txn), need);
         Err(error)
+    }
+
+    /// For the first change that is sent.
+    fn check_gap(&mut self, (context, txn): (Context, Txn), gate: Option<&Gate>) -> Result<()> {
+        if !std::mem::take(&mut self.has_gap) {
+            return Ok(());
+        } else if self.is_guarded()? && !gate.is_some_and(|it| it.approves(txn.xid())) {
+            self.note_stop((context, txn), Need::Approval);
+            return Err(StopAt { slot: self.directory.slot(), xid: txn.xid() }.gap());
+        }
+        self.store(|roster| roster.has_gap = false);
+        Ok(())
     }
 
     #[cold]

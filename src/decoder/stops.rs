@@ -69,6 +69,18 @@ impl StopAt<'_> {
         Error::refusal("55000", message, &hint)
     }
 
+    pub fn gap(self) -> Error {
+        let message = format!(
+            "slot \"{}\" was made after a promotion, and lacks what its subscription had yet to apply",
+            self.slot
+        );
+        let hint = format!(
+            "Copy the subscriber's tables anew. If it had every change already, {}",
+            self.approve()
+        );
+        Error::refusal("55000", message, &hint)
+    }
+
     pub fn lost_key(self, table: &TableName) -> Error {
         let message = format!(
             "Debezium would give no key to the changes to table {table} in slot \"{}\", since the table or its key has been renamed or dropped",

@@ -15,6 +15,7 @@ use crate::pg::decode::context::{Context, RawContext};
 use crate::pg::decode::state;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::record;
+use crate::pg::slot::inherited;
 use crate::pg::slot::reading::Purpose;
 
 type RawTxn = *mut pg_sys::ReorderBufferTXN;
@@ -65,7 +66,10 @@ unsafe extern "C-unwind" fn startup(
             let context = Context::new(raw);
             context.declare_output(false, false);
             match Purpose::claim(context) {
-                _ if is_init => state::attach(context, Creating),
+                _ if is_init => {
+                    inherited::note_creation(context)?;
+                    state::attach(context, Creating)
+                }
                 Some(Purpose::Inspect) => {}
                 purpose => state::attach(context, Decoder::start(context, purpose.is_some())?),
             }

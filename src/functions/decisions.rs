@@ -56,7 +56,8 @@ pub fn approve(call: &Call) -> Result<()> {
         }
         state.approved.extend(all.iter().map(|found| found.decision));
         Ok(())
-    })
+    })?;
+    slot.record_options(call.catalog())
 }
 
 pub fn skip(call: &Call) -> Result<()> {
@@ -77,6 +78,7 @@ pub fn skip(call: &Call) -> Result<()> {
         }
         Ok(())
     })?;
+    slot.record_options(call.catalog())?;
     for Decision { xid, .. } in all.iter().map(|found| found.decision) {
         report::log(
             &format!("walgate will skip transaction {xid} of slot \"{}\"", slot.name()),

@@ -58,6 +58,9 @@ fn rule(call: &Call, masks: bool) -> Result<()> {
         }
         chosen.extend(found);
     }
+    if masks {
+        slot.require_recordable_masks(call.catalog())?;
+    }
     stored::update(&slot, |state| {
         let rule = if masks { Rulings::mask } else { Rulings::expose };
         chosen.iter().for_each(|it| rule(&mut state.rulings, &it.copy));

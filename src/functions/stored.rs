@@ -173,6 +173,7 @@ fn set_paused(call: &Call, paused: bool) -> Result<()> {
         state.pauses_all &= paused;
         Ok(())
     })?;
+    slot.record_pause(call.catalog())?;
     if paused { warn_unless_served(&slot) } else { Ok(()) }
 }
 
@@ -222,6 +223,11 @@ fn update_options(
         let before = state.options.clone();
         change(state)?;
         state.configured = true;
+        if state.options.iter().any(|it| it.is_mask() && !before.contains(it)) {
+            slot.require_recordable_masks(catalog)?;
+        }
+        let is_removed = |old: &&Setting| state.options.iter().all(|it| it.name != old.name);
+        require_reader_has_declared(slot, before.iter().filter(is_removed))?;
         // A reader takes up a mask that is stored, but keeps one that is removed.
         let is_followed = |it: &Setting| {
             it.is_for_gate()
@@ -245,6 +251,33 @@ fn update_options(
         );
     }
     Ok(())
+}
+
+/// A running reader does not see `ALTER DATABASE`, so it would be left with neither the stored option of the
+/// gate nor the declared one that is to replace it.
+fn require_reader_has_declared<'a>(
+    slot: &Slot,
+    removed: impl Iterator<Item = &'a Setting>,
+) -> Result<()> {
+    let slot = slot.refreshed()?;
+    let removed = Vec::from_iter(removed.filter(|it| it.is_for_gate()));
+    if removed.is_empty() || slot.reader().is_none() {
+        return Ok(());
+    }
+    // A declaration that cannot be read stops the next reader.
+    let (Ok(running), Ok(next)) = (slot.declared(), slot.declared_for_next_reader()) else {
+        return Ok(());
+    };
+    let running = running.settings();
+    let is_missed =
+        |it: &Setting| removed.iter().any(|old| it.is_named(&old.name)) && !running.contains(it);
+    let Some(missed) = next.settings().into_iter().find(is_missed) else { return Ok(()) };
+    let name = slot.name();
+    Err(Error::refusal(
+        "55006",
+        format!("the reader of slot \"{name}\" has not taken up the declared option {missed}"),
+        &format!("Make it reconnect first: {}", how_to_restart(name)),
+    ))
 }
 
 fn replace_damaged_files(slot: &Slot) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 
 use pgrx::pg_sys;
+use walgate_core::model::Lsn;
 use walgate_core::store::roster::Peer;
 
 use super::backend::setting;
@@ -40,6 +41,19 @@ pub fn is_subscription() -> bool {
 
 pub fn is_debezium() -> bool {
     application_name().starts_with(b"Debezium")
+}
+
+/// Whether the client has asked its stream to start before `lsn`, and not just wherever the slot stands. The
+/// server moves such a position forward before a plugin sees it.
+pub fn asks_for_less_than(lsn: Lsn) -> bool {
+    // SAFETY: a walsender keeps its command there, or null.
+    let command = unsafe { copied(pg_sys::debug_query_string) }.unwrap_or_default();
+    let command = String::from_utf8_lossy(&command);
+    let asked = || {
+        let (high, low) = command.split_once(" LOGICAL ")?.1.split(' ').next()?.split_once('/')?;
+        Some(u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?)
+    };
+    asked().is_some_and(|asked| asked != 0 && asked < lsn.0)
 }
 
 /// Whether the server has a process with this id.

@@ -26,7 +26,9 @@ pub struct Known {
     pub schema: TableSchema,
     /// The positions of the columns that are sent.
     shown: Vec<usize>,
-    /// Those among them that are replaced, and the rules of `where`. A rule that does not fit is `None`.
+    /// Those among them that await a ruling as likely copies, so that none of their values may be shown.
+    held: Vec<usize>,
+    /// Those that are replaced, and the rules of `where`. A rule that does not fit is `None`.
     replaced: Vec<(usize, Option<Meaning>)>,
     conditions: Vec<Option<Meaning>>,
     /// What it inherits from. The lists go by those names too.
@@ -52,6 +54,11 @@ impl Known {
                 && verdict.as_ref().is_some_and(|verdict| !verdict.left_out.contains(&it.name))
         };
         let shown: Vec<_> = (0..columns.len()).filter(|&at| is_shown(&columns[at])).collect();
+        let is_held = |&at: &usize| {
+            let mut suspects = verdict.iter().flat_map(|it| &it.suspects);
+            suspects.any(|it| it.column.as_ref().is_none_or(|name| *name == columns[at].name))
+        };
+        let held = Vec::from_iter(shown.iter().copied().filter(is_held));
         let (mut replaced, mut conditions) = (vec![], vec![]);
         if let Some(Verdict { formulas, lineage, .. }) = &verdict {
             let meaning = |formula, column| Meaning::of(catalog, formula, (oid, lineage), column);
@@ -77,7 +84,7 @@ impl Known {
                 is_key: has_key && schema.identity_key.contains(&position),
                 is_generated: attribute.is_generated,
                 identity: Identity::of(attribute.identity),
-                default: catalog.default_text(attribute),
+                default: catalog.default_text(attribute).filter(|_| !held.contains(&position)),
             };
             match replaced.iter().find(|it| it.0 == position) {
                 Some((_, meaning)) => ColumnShape {
@@ -106,6 +113,7 @@ impl Known {
             shape: shape.map(Rc::new),
             sent_as,
             shown,
+            held,
             replaced,
             conditions,
             ancestry,
@@ -152,7 +160,10 @@ impl Known {
             self.shown.contains(&at) || self.is_read(at) || (is_sharded && new_key.contains(&at))
         };
         let is_harmless = |difference| match difference {
-            Difference::ColumnAdded(at) => !self.is_replaced(at),
+            Difference::ColumnAdded(at) => {
+                !(self.is_replaced(at)
+                    || self.held.contains(&at) && new.columns[at].missing.is_some())
+            }
             Difference::Relabelled(at) if matters(at) => {
                 let bases = [old, new].map(|it| it.columns[at].parts.base);
                 bases[0] == bases[1] || bases.iter().all(|it| TEXT_TYPES.contains(it))
@@ -220,12 +231,15 @@ impl Known {
             let ty = types.get(catalog, new.columns[at].ty.oid);
             let value =
                 attribute.and_then(|attribute| Value::missing(attribute, &ty, &memory, catalog));
+            if value.is_some() && self.held.contains(&at) {
+                return None;
+            }
             let json = value.map(|value| {
                 write_json(&mut json, value, numbers_as_strings);
                 json.into_vec()
             });
-            (at as i16 + 1, json)
+            Some((at as i16 + 1, json))
         };
-        added.map(fill).collect()
+        added.filter_map(fill).collect()
     }
 }

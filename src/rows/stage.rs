@@ -98,7 +98,11 @@ impl RowStage {
             warn_of_missing_identity(table, action);
             return Ok(Staged::Dropped);
         }
-        if filter.needs_replica_identity && action != Action::Insert && table.has_ambiguous_key {
+        if table.has_ambiguous_key
+            && action != Action::Insert
+            && (filter.needs_replica_identity
+                || filter.needs_unique_old_row && raw.tuples()[0].is_some())
+        {
             require_whole_identity(table)?;
         }
         let tuples = if self.reads_rows { raw.tuples() } else { [None; 2] };

@@ -120,11 +120,8 @@ pub enum Error {
     #[error("the stored state of slot \"{slot}\" has format version {version}, which is too new")]
     NewerState { slot: String, version: u32 },
 
-    #[error(
-        "slot \"{slot}\" {} and has no stored options here",
-        if *is_synchronized { "was synchronized from another server" } else { "had stored options before a promotion" }
-    )]
-    UnconfiguredSlot { slot: String, is_synchronized: bool, had_masks: bool },
+    #[error("slot \"{slot}\" {origin} and has no stored options here")]
+    UnconfiguredSlot { slot: String, origin: &'static str, had_masks: bool },
 
     #[error("could not {action} file \"{path}\": {source}")]
     File { action: &'static str, path: String, source: io::Error },

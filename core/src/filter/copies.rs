@@ -150,13 +150,27 @@ impl Originals {
         Some((&original.mask, has_type && has_inputs))
     }
 
-    /// The mask of an excluded table whose columns are all among these, or which has all of these.
+    /// The mask of an excluded table whose columns are all among these, or which has all of these. Or of one
+    /// that has most of its columns here, if not only such as any table has.
     pub fn of_table(&self, columns: &BTreeSet<Vec<u8>>) -> Option<&Mask> {
-        let is_like = |original: &BTreeSet<_>| {
-            original.is_subset(columns) || (columns.len() > 1 && columns.is_subset(original))
+        let is_like = |original: &BTreeSet<Vec<u8>>| {
+            let shared = Vec::from_iter(original.intersection(columns));
+            let has_most = shared.len() * 2 > original.len();
+            shared.len() == original.len()
+                || (columns.len() > 1 && shared.len() == columns.len())
+                || (has_most && shared.iter().any(|name| !is_commonplace(name)))
         };
         self.tables.iter().find(|(original, _)| is_like(original)).map(|(_, mask)| mask)
     }
+}
+
+/// Whether unrelated tables often have a column of this name.
+fn is_commonplace(name: &[u8]) -> bool {
+    const WORDS: [&str; 9] =
+        ["id", "name", "title", "description", "type", "status", "created", "updated", "modified"];
+    let name = String::from_utf8_lossy(name);
+    WORDS.iter().any(|word| name.eq_ignore_ascii_case(word))
+        || ["_id", "_at", "Id", "At"].iter().any(|ending| name.ends_with(ending))
 }
 
 pub fn has_columns(table: &Member, names: &[Vec<u8>]) -> bool {

@@ -29,6 +29,8 @@ pub struct Filter {
     pub drops_materialized_views: bool,
     /// Whether updates and deletes are dropped where a table has no replica identity.
     pub needs_replica_identity: bool,
+    /// Whether an old row is shown with nothing to say that it may match several rows.
+    pub needs_unique_old_row: bool,
     /// A virtual generated column is stored as null, whatever it reads as.
     pub drops_virtual_columns: bool,
     pub keeps_authors: bool,

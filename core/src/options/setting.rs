@@ -82,6 +82,7 @@ impl Options {
         let filter = &mut self.filter;
         filter.drops_materialized_views = format == FormatName::Json;
         filter.needs_replica_identity = format == FormatName::Wal2json;
+        filter.needs_unique_old_row = format == FormatName::Text;
         filter.drops_virtual_columns = format.is_json();
         filter.keeps_authors = self.include_authors;
         self.skip_empty_xacts = self.skip_empty_xacts.or(filter.drops_rows().then_some(true));

@@ -4,6 +4,7 @@
 pub mod backfill;
 pub mod configured;
 pub mod consumer;
+pub mod creation;
 pub mod directory;
 mod envelope;
 pub mod follower;

@@ -82,6 +82,8 @@ pub struct Roster {
     pub tables: Vec<Entry>,
     /// Whether those are only what was published when a promoted server first served it.
     pub is_assumed: bool,
+    /// Whether the subscription came from another slot, and had applied less than this one starts at.
+    pub has_gap: bool,
     pub trials: Vec<Trial>,
     /// The publications that the subscription last read with.
     pub publications: Vec<Vec<u8>>,

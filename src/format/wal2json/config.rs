@@ -27,11 +27,14 @@ impl Config {
     }
 
     /// A deferrable key is left out on every major, as wal2json leaves it out on PostgreSQL 15.
-    /// Version 1 shows a key only while it is the replica identity by default.
+    /// Version 1 shows a key only while it is the replica identity by default. A partition's key is not its
+    /// top-level table's unless it decides the partition.
     pub fn shows_primary_key(&self, table: &Table, catalog: Catalog) -> bool {
+        let key = table.columns.iter().filter(|it| it.in_primary_key).map(|it| &it.name[..]);
         self.own.include_pk
             && (self.own.version == Wal2jsonVersion::Two
                 || table.replica_identity == ReplicaIdentity::Default)
             && catalog.has_immediate_primary_key(table.oid)
+            && (table.root.is_none() || catalog.decide_partition(table.oid, &Vec::from_iter(key)))
     }
 }

@@ -186,9 +186,14 @@ impl Slot {
     pub fn declared(&self) -> Result<Declared> {
         let (reader, published): (u32, Declared) = DECLARED_OPTIONS.read(self.directory());
         // A process with no database cannot see what ALTER DATABASE has set.
+        if self.reader() == Some(reader) || (worker::this_database() == 0 && self.is_logical()) {
+            return Ok(published);
+        }
+        self.declared_for_next_reader()
+    }
+
+    pub fn declared_for_next_reader(&self) -> Result<Declared> {
         let text = match worker::this_database() {
-            _ if self.reader() == Some(reader) => return Ok(published),
-            0 if self.is_logical() => return Ok(published),
             0 => declared::of_session(),
             _ => Catalog::open(|catalog| declared::of_database(catalog, self.database())),
         };

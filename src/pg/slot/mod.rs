@@ -4,7 +4,7 @@ mod compat;
 pub mod declared;
 mod found;
 mod held;
-mod inherited;
+pub mod inherited;
 pub mod placing;
 pub mod reading;
 pub mod settings;

@@ -92,6 +92,7 @@ fn a_key_that_two_rows_of_one_name_can_share_is_none() {
             .detail
             .contains("other partitions")
     );
+    assert!(db.get_error("w", &["partition-root"]).detail.contains("other partitions"));
     assert_eq!(key("UPDATE d SET id = 2"), "null");
     db.exec("ALTER TABLE d REPLICA IDENTITY DEFAULT; UPDATE d SET id = 3");
     assert!(db.get("s", &["whole-rows"]).concat().contains(r#""key":null,"old":{"id":2}"#));

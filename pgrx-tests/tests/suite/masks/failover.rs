@@ -1,6 +1,6 @@
 //! A slot that is made anew after a promotion is refused, but only if it has lost something.
 
-use walgate_tests::{Cluster, Session};
+use walgate_tests::{Cluster, Session, wait_until};
 
 use super::{EXCLUDED, Masked, REPLACED, USERS};
 
@@ -104,4 +104,37 @@ fn more_names_than_fit_on_a_page_are_remembered() {
     db.exec(create);
     let slots = db.column("SELECT slot_name FROM pg_replication_slots");
     assert_eq!(slots.iter().filter(|slot| is_refused(&db, slot)).count(), 70);
+}
+
+#[test]
+fn since_16_a_standby_stores_no_mask_that_a_failover_would_lose() {
+    let masked = Masked::start(USERS, &[REPLACED]);
+    let standby = masked.cluster.standby();
+    let db = standby.connect();
+    std::thread::scope(|scope| {
+        let creator = scope.spawn(|| ["s", "own"].map(|slot| standby.connect().create_slot(slot)));
+        wait_until("the slots", || {
+            masked.db.exec("SELECT pg_log_standby_snapshot(), pg_switch_wal()");
+            creator.is_finished()
+        });
+    });
+    let mask =
+        |slot| format!("SELECT walgate.configure('{slot}', 'exclude-columns', 'users.email')");
+    assert!(db.error(&mask("own")).hint.contains("walgate.slot_options"));
+    db.exec("SELECT walgate.configure('own', 'delay', '1s')");
+    db.exec(&mask("s"));
+}
+
+#[test]
+fn a_pause_is_not_lost_in_a_failover() {
+    let masked = Masked::start(USERS, &["delay=1s"]);
+    masked.db.exec("SELECT walgate.pause('s')");
+    let standby = masked.cluster.standby();
+    let db = promoted(&standby, &masked.cluster);
+    db.create_slot("s");
+    db.exec("SELECT walgate.configure('s', 'delay', '1s')");
+    let read = "SELECT walgate.get_changes('s')";
+    assert!(db.error(read).message.contains("was paused before a promotion"));
+    db.exec("SELECT walgate.resume('s')");
+    db.exec(read);
 }

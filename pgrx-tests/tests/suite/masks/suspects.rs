@@ -207,3 +207,19 @@ fn a_table_with_only_some_columns_of_an_excluded_one_is_held() {
     assert!(masked.poll("s").contains("Deli"));
     assert_eq!(masked.alerts(), ["s hold-copies public.slimmer"]);
 }
+
+#[test]
+fn an_excluded_table_that_is_rebuilt_with_another_column_is_held() {
+    let masked = start(&["exclude-tables=users"]);
+    masked.db.exec("CREATE TABLE rebuilt AS SELECT id, email, true AS active FROM users");
+    masked.poll("s");
+    assert_eq!(masked.alerts(), ["s hold-copies public.rebuilt"]);
+}
+
+#[test]
+fn a_schema_record_has_no_value_of_a_likely_copy() {
+    let masked = start(&[REPLACED, "format=json", "include-schema-changes=on"]);
+    masked.db.exec("ALTER TABLE users ADD email_new text DEFAULT 'hush', ADD rank int DEFAULT 7");
+    let sent = masked.poll("s");
+    assert!(sent.contains(r#""stale":true"#) && sent.contains(r#""fill":7"#), "{sent}");
+}

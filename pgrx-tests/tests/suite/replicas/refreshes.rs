@@ -263,6 +263,37 @@ fn after_a_failover_a_table_that_is_newer_than_the_slot_needs_a_refresh() {
 }
 
 #[test]
+fn a_slot_that_is_made_anew_after_a_promotion_stops_its_subscription() {
+    let pair = Pair::start(TABLES, PUBLISHED);
+    pair.shop.exec("INSERT INTO t VALUES (1)");
+    pair.drain();
+    pair.subscription.alter("DISABLE");
+    pair.shop.restart_and_promote();
+    pair.shop.exec("SELECT pg_drop_replication_slot('delayed'); INSERT INTO t VALUES (2)");
+    pair.shop.connect().create_slot("delayed");
+    pair.shop.exec("INSERT INTO t VALUES (3)");
+    pair.delay("0");
+    pair.subscription.alter("ENABLE");
+    wait_for_rows(&pair.shop, REASON, "needs-approval");
+    pair.approve_as_hinted("lacks what its subscription had yet to apply");
+    wait_for_rows(&pair.replica, IDS, "1 3");
+}
+
+#[test]
+fn a_stored_delay_is_not_reset_before_the_reader_has_the_declared_one() {
+    let pair = Pair::start(TABLES, PUBLISHED);
+    pair.shop.exec(
+        r#"ALTER DATABASE postgres SET walgate.slot_options = '{"delayed": {"delay": "1 hour"}}'"#,
+    );
+    let reset = "SELECT walgate.reset('delayed', 'delay')";
+    let refusal = pair.shop.error(reset);
+    pair.shop.exec(refusal.hint.split_once("first: ").unwrap().1);
+    wait_until("the next reader", || pair.shop.connect().try_rows(reset).is_ok());
+    pair.shop.exec("INSERT INTO t VALUES (1)");
+    wait_for_holds(&pair.shop, 1);
+}
+
+#[test]
 fn hold_drops_counts_only_published_tables() {
     let tables =
         format!("{TABLES}; CREATE TABLE private (a int); CREATE TABLE heir () INHERITS (\"o'dd\")");

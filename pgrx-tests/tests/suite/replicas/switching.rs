@@ -46,9 +46,22 @@ fn without_the_primary_the_sequences_follow_the_rows() {
     assert_eq!(pair.replica.value(ORDER), "2 2 2");
 }
 
+/// Gives the standby a copy of the slot, as the manual says.
+pub fn copy_slot(shop: &Cluster, standby: &Cluster) {
+    standby.catch_up_with(shop);
+    standby.connect().run_program(&format!(
+        "PATH={}:$PATH PRIMARY='{}' PGDATA={}; {}",
+        walgate_tests::bindir().display(),
+        shop.conninfo(),
+        standby.data_dir().display(),
+        blocks_of(PAGE, "On PostgreSQL 14")[0].1
+    ));
+    standby.restart();
+}
+
 #[test]
 fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
-    let [copy, advance, check] = blocks_of(PAGE, "On PostgreSQL 14")[..] else {
+    let [_, advance, check] = blocks_of(PAGE, "On PostgreSQL 14")[..] else {
         panic!("the page has changed")
     };
     let (shop, replica) = (Cluster::with(&pair::settings()), Cluster::start());
@@ -68,15 +81,7 @@ fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
     let subscription = replica.subscribe("delayed", &shop, "shop", pair::WITH);
     subscription.catch_up();
 
-    standby.catch_up_with(&shop);
-    standby.connect().run_program(&format!(
-        "PATH={}:$PATH PRIMARY='{}' PGDATA={}; {}",
-        walgate_tests::bindir().display(),
-        shop.conninfo(),
-        standby.data_dir().display(),
-        copy.1
-    ));
-    standby.restart();
+    copy_slot(&shop, &standby);
     let shell = |text| {
         pair::shell(
             text,

@@ -8,7 +8,7 @@ use crate::replicas::guide::Guide;
 use crate::replicas::wait_for_holds;
 
 #[test]
-fn since_17_an_upgraded_slot_has_its_declared_options_and_not_its_stored_ones() {
+fn since_17_an_upgraded_slot_has_its_declared_options_or_is_refused() {
     let Source { cluster: old, db } = Source::start("CREATE EXTENSION walgate");
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");
     Guide::new(PAGE, &[("primary", &old)]).run("Options that follow the database");
@@ -29,7 +29,7 @@ fn since_17_an_upgraded_slot_has_its_declared_options_and_not_its_stored_ones() 
     let db = new.connect();
     db.exec(&insert("upgraded"));
     let due = || marks(&db.column("SELECT data FROM walgate.peek_changes('s')"));
-    assert_eq!(due(), ["upgraded"]);
+    assert!(db.error("SELECT walgate.get_changes('s')").message.contains("by pg_upgrade"));
     db.exec("SELECT walgate.configure('s', 'delay', '1 hour')");
     assert_eq!(due(), [""; 0]);
     let _reader = new.stream("delayed", &["proto_version=1", "publication_names=everything"]);

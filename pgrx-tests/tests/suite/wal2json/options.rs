@@ -80,6 +80,21 @@ fn under_partition_root_the_table_lists_match_the_top_level_table() {
 }
 
 #[test]
+fn a_partitions_key_is_not_shown_as_its_top_level_tables() {
+    let (_cluster, db) = recorded(
+        "CREATE TABLE top (id int, part int) PARTITION BY LIST (part);
+         CREATE TABLE own PARTITION OF top (PRIMARY KEY (id)) FOR VALUES IN (1);
+         CREATE TABLE whole PARTITION OF top (PRIMARY KEY (id, part)) DEFAULT;",
+        "INSERT INTO top VALUES (1, 1), (1, 2);",
+    );
+    let has_keys = |options: &[&str]| {
+        Vec::from_iter(v2(&db, options).iter().map(|it| it.contains(r#""pk":[{"#)))
+    };
+    assert_eq!(has_keys(&["include-pk", NO_TRANSACTIONS]), [true, true]);
+    assert_eq!(has_keys(&["include-pk", NO_TRANSACTIONS, "partition-root"]), [false, true]);
+}
+
+#[test]
 fn empty_transactions_are_sent_unless_that_is_turned_off() {
     let (_cluster, db) = recorded(
         "CREATE TABLE t (id int); CREATE TABLE other (id int);",
