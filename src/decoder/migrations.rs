@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use walgate_core::error::Result;
 use walgate_core::model::{Oid, TableName, Xid};
 use walgate_core::schema::TableSchema;
-use walgate_core::wal::mark::{Alteration, Altered, Mark};
+use walgate_core::wal::mark::{Altered, Mark};
 use walgate_core::wal::record::Record;
 
 use crate::pg::backend::worker;
@@ -28,6 +28,8 @@ pub struct Unsent {
 pub enum What {
     /// The writes to a table that has been made unlogged.
     Writes,
+    /// The rows that a table had when it became a partition of one whose name its rows go by.
+    Rows,
     /// The values of this column, for which the same statement may give others there.
     Values(Vec<u8>),
     /// A conversion of this column, which gives the same values only at this point of the stream.
@@ -54,7 +56,18 @@ pub fn find(
     let xids = txn.xids();
     let relations = BTreeSet::from_iter(txn.invalidated_relations());
     let (mut found, mut doubts) = (vec![], vec![]);
+    let mut attached = stages::at(context, &xids, Stage::After, |Staged { catalog }| {
+        let with_root = |&table: &Oid| {
+            let root = publications.send_as(catalog, None, table).filter(|&it| it != table)?;
+            Some((table, root, catalog.table_name(table)?))
+        };
+        let partitions = relations.iter().filter(|&&it| catalog.is_partition(it));
+        Vec::from_iter(partitions.filter_map(with_root))
+    });
     let (earlier, rewritten) = stages::at(context, &xids, Stage::Before, |Staged { catalog }| {
+        // A subscriber has the rows of a table that was published, and copies those of a new root.
+        let was_published = |table| publications.send_as(catalog, None, table).is_some();
+        attached.retain(|&(table, root, _)| !was_published(table) && was_published(root));
         let mut earlier = vec![];
         for &table in &relations {
             if catalog.class(table).is_none() {
@@ -77,10 +90,20 @@ pub fn find(
             doubts.extend(doubts_of(staged, change, publications, &xids));
         }
     });
-    if doubts.is_empty() {
+    if doubts.is_empty() && attached.is_empty() {
         return Ok(found);
     }
-    let mut marked = alterations(txn, &xids, attend)?;
+    let mut marked = vec![];
+    for mark in marks(txn, &xids, attend)? {
+        match mark {
+            Mark::Alters(all) => marked.extend(all),
+            Mark::AttachesRows(table) => {
+                let tables = attached.iter().filter(|it| it.0 == table);
+                found.extend(tables.map(|it| Unsent { table: it.2.clone(), what: What::Rows }));
+            }
+            _ => {}
+        }
+    }
     marked.sort_by_key(|it| it.table);
     // Only a session that has loaded walgate writes marks.
     let has_marks = !marked.is_empty() || worker::has_launcher();
@@ -141,19 +164,14 @@ fn doubts_of(
 }
 
 /// The server gives a plugin no mark, so this reads the transaction's WAL again.
-fn alterations(
-    txn: Txn,
-    xids: &[Xid],
-    mut attend: impl FnMut() -> Result<()>,
-) -> Result<Vec<Alteration>> {
+fn marks(txn: Txn, xids: &[Xid], mut attend: impl FnMut() -> Result<()>) -> Result<Vec<Mark>> {
     let mut reader = Reader::new(txn.first_lsn())?;
     let mut found = vec![];
     while let Some(wal) = reader.read()?.filter(|it| it.lsn < txn.commit_lsn()) {
         if let Record::Mark(content) = wal.record
             && xids.contains(&wal.xid)
-            && let Some(Mark::Alters(all)) = Mark::parse(content)
         {
-            found.extend(all);
+            found.extend(Mark::parse(content));
         }
         attend()?;
     }

@@ -96,6 +96,7 @@ impl StopAt<'_> {
     pub fn describe(self, all: &[Unsent]) -> String {
         let describe = |Unsent { table, what }: &Unsent| match what {
             What::Writes => format!("made table {table} unlogged"),
+            What::Rows => format!("attached table {table} with its rows"),
             What::Values(name) => {
                 format!("computed the values of column {} of table {table}", quoted_bytes(name))
             }
@@ -115,8 +116,11 @@ impl StopAt<'_> {
 
     pub fn migration(self, all: &[Unsent]) -> Error {
         let mut hint = String::new();
-        if all.iter().any(|it| it.what != What::Writes) {
+        if all.iter().any(|it| matches!(it.what, What::Values(_) | What::Conversion(_))) {
             hint += "Alter the table on the subscriber too, and send the values as rows, with an UPDATE that sets the column to itself. ";
+        }
+        if all.iter().any(|it| it.what == What::Rows) {
+            hint += "No refresh copies those rows, so load them into the subscriber's partition. ";
         }
         if all.iter().any(|it| it.what == What::Writes) {
             hint += "Writes to an unlogged table are not sent, so copy it anew once it is logged again. ";

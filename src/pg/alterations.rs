@@ -1,7 +1,7 @@
 //! Marks in the WAL what only the session of an `ALTER TABLE` knows: how it has converted a column, and
-//! whether the table had rows. A subscription's stream goes by that.
+//! whether a table had rows. A subscription's stream goes by that.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
@@ -32,10 +32,14 @@ unsafe fn layer(utility: Utility) {
         if !is_watched {
             return utility.run();
         }
-        let is_mutable = guard::entry(|| Ok(has_mutable_conversion(statement)));
+        let is_mutable = guard::entry(|| Ok(has_mutable_conversion(statement, utility.text)));
         utility.run();
         guard::entry(|| {
-            let all = alterations(Catalog::assume_open(), statement, is_mutable);
+            let catalog = Catalog::assume_open();
+            if let Some(table) = attached_with_rows(catalog, statement) {
+                cluster::write_mark(&Mark::AttachesRows(table));
+            }
+            let all = alterations(catalog, statement, is_mutable);
             // A statement that has changed nothing is given no xid for this.
             if !all.is_empty() && transaction::own_xid().is_some() {
                 cluster::write_mark(&Mark::Alters(all));
@@ -83,8 +87,8 @@ unsafe fn computation(command: &AlterTableCmd) -> Option<*mut Node> {
 /// where that would.
 ///
 /// # Safety
-/// The statement is about to run.
-unsafe fn has_mutable_conversion(statement: *mut AlterTableStmt) -> bool {
+/// The statement is about to run, and `text` is its source.
+unsafe fn has_mutable_conversion(statement: *mut AlterTableStmt, text: *const c_char) -> bool {
     unsafe extern "C-unwind" {
         fn AlterTableLookupRelation(statement: *mut AlterTableStmt, lock: i32) -> Oid;
     }
@@ -101,7 +105,7 @@ unsafe fn has_mutable_conversion(statement: *mut AlterTableStmt) -> bool {
         }
         let relation = pg_sys::relation_open(table.into(), none);
         let state = pg_sys::make_parsestate(ptr::null_mut());
-        (*state).p_sourcetext = ptr::null();
+        (*state).p_sourcetext = text;
         let shared = pg_sys::AccessShareLock as i32;
         let item = pg_sys::addRangeTableEntryForRelation(
             state,
@@ -147,15 +151,10 @@ unsafe fn alterations(
         if columns.is_empty() {
             return vec![];
         }
-        let (name, flags) = ((*statement).relation, pg_sys::RVROption::RVR_MISSING_OK);
-        let none = pg_sys::NoLock as i32;
-        (columns, pg_sys::RangeVarGetRelidExtended(name, none, flags, None, ptr::null_mut()))
+        (columns, look_up((*statement).relation))
     };
     let mut found = vec![];
-    for table in [table.to_u32()].into_iter().chain(catalog.descendants(table.to_u32())) {
-        if !catalog.class(table).is_some_and(|it| it.is_logged() && it.file.is_some()) {
-            continue;
-        }
+    for table in with_logged_rows(catalog, table) {
         let is_empty = is_empty(catalog, table);
         for (number, name) in catalog.columns(table) {
             let hows = columns.iter().filter(|it| it.0 == name).filter_map(|&(_, how)| match how {
@@ -167,6 +166,37 @@ unsafe fn alterations(
         }
     }
     found
+}
+
+/// # Safety
+/// The statement has just run.
+unsafe fn attached_with_rows(catalog: Catalog, statement: *mut AlterTableStmt) -> Option<Oid> {
+    // SAFETY: the caller's promise. Such a command has the partition's name.
+    let table = unsafe {
+        let attach =
+            commands(statement).find(|it| it.subtype == AlterTableType::AT_AttachPartition)?;
+        // Under IF EXISTS, nothing may have been done.
+        (look_up((*statement).relation) != 0)
+            .then(|| look_up((*attach.def.cast::<pg_sys::PartitionCmd>()).name))?
+    };
+    with_logged_rows(catalog, table).any(|it| !is_empty(catalog, it)).then_some(table)
+}
+
+/// 0 if no table has the name.
+///
+/// # Safety
+/// `name` is a part of the statement.
+unsafe fn look_up(name: *const pg_sys::RangeVar) -> Oid {
+    let (none, flags) = (pg_sys::NoLock as i32, pg_sys::RVROption::RVR_MISSING_OK);
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::RangeVarGetRelidExtended(name, none, flags, None, ptr::null_mut()) }.to_u32()
+}
+
+/// Those of a table and its descendants that have a file and are logged.
+fn with_logged_rows(catalog: Catalog, table: Oid) -> impl Iterator<Item = Oid> {
+    let stores =
+        move |&oid: &Oid| catalog.class(oid).is_some_and(|it| it.is_logged() && it.file.is_some());
+    [table].into_iter().chain(catalog.descendants(table)).filter(stores)
 }
 
 /// For a table that has a file. The statement has locked it, unless it had nothing to do there.

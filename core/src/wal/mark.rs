@@ -24,6 +24,8 @@ pub enum Mark {
     UndoesPart(Vec<Xid>, Part),
     /// An `ALTER TABLE` has done these.
     Alters(Vec<Alteration>),
+    /// An `ALTER TABLE` has attached this table as a partition, and it may have had rows.
+    AttachesRows(Oid),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +72,7 @@ impl Mark {
         match self {
             Self::Undoes(xids) => Some((xids, None)),
             Self::UndoesPart(xids, part) => Some((xids, Some(part))),
-            Self::Alters(_) => None,
+            Self::Alters(_) | Self::AttachesRows(_) => None,
         }
     }
 

@@ -116,6 +116,24 @@ fn since_15_a_column_that_is_not_published_passes() {
 }
 
 #[test]
+fn a_partition_that_brings_rows_to_a_published_root_stops_the_stream() {
+    let tables = format!(
+        "{TABLES}; CREATE TABLE root (id int) PARTITION BY LIST (id); CREATE TABLE loaded AS SELECT 1 AS id"
+    );
+    let pair = Pair::start(&tables, "FOR TABLE root, marker WITH (publish_via_partition_root)");
+    let attach =
+        |table, id| format!("ALTER TABLE root ATTACH PARTITION {table} FOR VALUES IN ({id})");
+    check(
+        &pair,
+        &[
+            (&attach("loaded", 1), Some("attached table \"public.loaded\" with its rows")),
+            (&attach("empty", 2), None),
+            ("CREATE TABLE fresh PARTITION OF root FOR VALUES IN (3)", None),
+        ],
+    );
+}
+
+#[test]
 fn the_hinted_steps_make_the_servers_equal() {
     let pair = Pair::start(TABLES, "FOR TABLE t");
     let add = "ALTER TABLE t ADD created timestamptz DEFAULT now()";
