@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use walgate_core::error::Result;
-use walgate_core::model::TableName;
+use walgate_core::model::{Lsn, TableName};
 use walgate_core::schema::TableKind;
 use walgate_core::store::consumer;
 use walgate_core::store::creation::Creation;
@@ -37,10 +37,7 @@ pub fn enrol(
     Roster::update(directory, latch::sleep, |roster| {
         roster.left.retain(|&(_, until)| until >= context.restart_lsn());
         let is_first = roster.publications.is_empty() && roster.peer.is_none();
-        roster.has_gap |= is_first
-            && Creation::AfterPromotion.is_marked(directory)
-            && !consumer::is_marked(directory)
-            && peer::asks_for_less_than(context.confirmed_lsn());
+        roster.has_gap |= is_first && has_gap(context, directory);
         let added = asked.0.iter().filter(|name| !roster.publications.contains(name));
         let added = Publications(added.cloned().collect());
         let are_new = roster.note_publications(&asked.0, wal::end());
@@ -58,6 +55,16 @@ pub fn enrol(
         roster.peer = peer;
         Ok(roster.peer.is_some())
     })
+}
+
+/// Whether a subscription that comes to a promoted server has applied less than a slot that was made anew starts
+/// at, or more than the server had when it was promoted.
+fn has_gap(context: Context, directory: &SlotDirectory) -> bool {
+    let start = peer::requested_start().filter(|_| !consumer::is_marked(directory));
+    let Some(start) = start.filter(|_| cluster::timeline() > 1) else { return false };
+    let is_beyond = |&(_, promotion): &(u32, Lsn)| start > promotion && !wal::is_standby();
+    (Creation::AfterPromotion.is_marked(directory) && start < context.confirmed_lsn())
+        || cluster::timelines().first().is_some_and(is_beyond)
 }
 
 /// After a failover nothing says what the subscription was told. So it is taken to lack the tables that were

@@ -71,11 +71,11 @@ impl StopAt<'_> {
 
     pub fn gap(self) -> Error {
         let message = format!(
-            "slot \"{}\" was made after a promotion, and lacks what its subscription had yet to apply",
+            "slot \"{}\" does not go on where its subscription had come to before a promotion",
             self.slot
         );
         let hint = format!(
-            "Copy the subscriber's tables anew. If it had every change already, {}",
+            "Copy the subscriber's tables anew. If they have just the rows that they should, {}",
             self.approve()
         );
         Error::refusal("55000", message, &hint)

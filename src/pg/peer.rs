@@ -43,17 +43,15 @@ pub fn is_debezium() -> bool {
     application_name().starts_with(b"Debezium")
 }
 
-/// Whether the client has asked its stream to start before `lsn`, and not just wherever the slot stands. The
-/// server moves such a position forward before a plugin sees it.
-pub fn asks_for_less_than(lsn: Lsn) -> bool {
+/// Where the client has asked its stream to start, unless that is wherever the slot stands. The server moves
+/// an earlier position forward before a plugin sees it.
+pub fn requested_start() -> Option<Lsn> {
     // SAFETY: a walsender keeps its command there, or null.
     let command = unsafe { copied(pg_sys::debug_query_string) }.unwrap_or_default();
     let command = String::from_utf8_lossy(&command);
-    let asked = || {
-        let (high, low) = command.split_once(" LOGICAL ")?.1.split(' ').next()?.split_once('/')?;
-        Some(u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?)
-    };
-    asked().is_some_and(|asked| asked != 0 && asked < lsn.0)
+    let (high, low) = command.split_once(" LOGICAL ")?.1.split(' ').next()?.split_once('/')?;
+    let start = u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?;
+    (start != 0).then_some(Lsn(start))
 }
 
 /// Whether the server has a process with this id.

@@ -82,7 +82,7 @@ pub struct Roster {
     pub tables: Vec<Entry>,
     /// Whether those are only what was published when a promoted server first served it.
     pub is_assumed: bool,
-    /// Whether the subscription came from another slot, and had applied less than this one starts at.
+    /// Whether the subscription came from another server, and this one does not go on where it had come to.
     pub has_gap: bool,
     pub trials: Vec<Trial>,
     /// The publications that the subscription last read with.

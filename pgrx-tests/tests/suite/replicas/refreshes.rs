@@ -275,7 +275,7 @@ fn a_slot_that_is_made_anew_after_a_promotion_stops_its_subscription() {
     pair.delay("0");
     pair.subscription.alter("ENABLE");
     wait_for_rows(&pair.shop, REASON, "needs-approval");
-    pair.approve_as_hinted("lacks what its subscription had yet to apply");
+    pair.approve_as_hinted("does not go on where its subscription had come to");
     wait_for_rows(&pair.replica, IDS, "1 3");
 }
 

@@ -111,3 +111,28 @@ fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
     standby.exec("SELECT walgate.configure('delayed', 'delay', '0')");
     wait_for_rows(&replica, "SELECT concat(id, note) FROM orders ORDER BY id", "1 2 3kept 4");
 }
+
+#[test]
+fn a_replica_that_is_ahead_of_the_promoted_standby_is_stopped() {
+    let (shop, replica) = (Cluster::start(), Cluster::start());
+    let table = "CREATE TABLE orders (id int PRIMARY KEY)";
+    replica.exec(table);
+    shop.exec(&format!(
+        "{table}; CREATE EXTENSION walgate; CREATE PUBLICATION shop FOR TABLE orders"
+    ));
+    let standby = Cluster::builder().set("wal_keep_size", "64MB").start_standby_of(&shop);
+    shop.connect().create_slot("delayed");
+    copy_slot(&shop, &standby);
+    let subscription = replica.subscribe("delayed", &shop, "shop", pair::WITH);
+    standby.stop(Stop::Fast);
+    shop.exec("INSERT INTO orders SELECT generate_series(1, 100)");
+    wait_for_rows(&replica, "SELECT count(*) FROM orders", "100");
+
+    shop.stop(Stop::Immediate);
+    standby.start_again();
+    standby.promote();
+    standby.exec("SELECT walgate.configure('delayed', 'delay', '0'), pg_switch_wal()");
+    standby.exec("INSERT INTO orders VALUES (0)");
+    subscription.alter(&format!("CONNECTION {}", literal(&standby.conninfo())));
+    wait_for_rows(&standby, "SELECT held_reason FROM walgate.slots", "needs-approval");
+}
