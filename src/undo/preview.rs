@@ -149,7 +149,10 @@ impl Lister<'_, '_> {
         }
         if matches!(verdict.deed, Deed::Insert | Deed::Update) {
             self.feeds.note(place, &old);
-            if self.checks_rows && (is_own_update || is_whole(table, &old)) {
+            let is_missing =
+                |at: usize| old.values[at].is_none() && table.schema.columns[at].is_not_null;
+            let is_at_risk = writer.has_checks() || old.columns.iter().any(is_missing);
+            if self.checks_rows && is_at_risk && (is_own_update || is_whole(table, &old)) {
                 writer.check(|position| old.get(position))?;
             }
         }

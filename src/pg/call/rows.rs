@@ -11,6 +11,7 @@ use super::arguments::Call;
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::c_string;
 use crate::pg::datum::row_type::{RowType, TableRow};
+use crate::pg::internals::fast::jsonb_object::JsonbObject;
 
 const MOST_COLUMNS: usize = 13;
 
@@ -30,6 +31,7 @@ pub enum Field<'a> {
     Table(&'a TableName),
     /// The text form of a value of the column's type.
     Literal(&'a [u8]),
+    Jsonb(&'a JsonbObject),
     Row(&'a RowType, &'a TableRow<'a>),
 }
 
@@ -153,6 +155,7 @@ impl Field<'_> {
                 // SAFETY: a tuple that has just been formed is a datum of its row type.
                 unsafe { (*tuple).t_data.into() }
             }
+            (Self::Jsonb(object), pg_sys::JSONBOID) => object.datum()?,
             (Self::Literal(text), _) => {
                 let (mut input, mut parameter) = (pg_sys::InvalidOid, pg_sys::InvalidOid);
                 let text = c_string(text);

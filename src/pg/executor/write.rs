@@ -201,6 +201,16 @@ impl<'a, 'f> TableWriter<'a, 'f> {
         Ok(())
     }
 
+    /// Whether [`Self::check`] could refuse a row for anything but a null that it is given.
+    #[inline]
+    pub fn has_checks(&self) -> bool {
+        // SAFETY: the table is open.
+        let constraints = unsafe { (*(*self.finder.relation).rd_att).constr.as_ref() };
+        constraints.is_some_and(|it| it.num_check > 0 || it.has_generated_stored)
+            || self.schema.is_partition
+            || !self.domains.is_empty()
+    }
+
     fn fill_without_defaults<'v>(
         &mut self,
         row: impl Fn(usize) -> NewValue<'v>,

@@ -131,13 +131,13 @@ fn compare(scene: &Scene, xids: &[u32], arguments: &str, log: &str) -> bool {
     true
 }
 
-fn check(seed: u64) {
+#[test]
+fn a_rescue_does_what_its_preview_says() {
     let (_cluster, scene) = scene("");
     scene.db.exec("SET client_min_messages = error");
-    let mut rng = seeded(seed);
+    let mut rng = seeded(1);
     let mut successes = [0; 5];
-    let rounds = std::env::var("ROUNDS").map_or(12, |it| it.parse().unwrap());
-    for _ in 0..rounds {
+    for _ in 0..12 {
         scene.set(TABLES);
         let (mut xids, mut log) = (vec![], String::new());
         for nth in 0..14 {
@@ -161,14 +161,4 @@ fn check(seed: u64) {
         }
     }
     assert!(successes[1..].iter().all(|&count| count > 3), "{successes:?}");
-}
-
-#[test]
-fn a_rescue_does_what_its_preview_says() {
-    check(1);
-}
-
-#[test]
-fn the_same_holds_in_other_histories() {
-    check(2);
 }

@@ -32,6 +32,30 @@ fn each_row_has_its_action_values_and_conflict() {
 }
 
 #[test]
+fn its_documents_have_the_bytes_that_the_server_makes_of_the_rows() {
+    let wide = String::from_iter((0..40).map(|nth| format!(", {} AS c{nth}", nth * 2500 - 20_000)));
+    let (_cluster, scene) = scene(&format!(
+        r#"CREATE DOMAIN amount AS numeric;
+           CREATE TABLE t AS SELECT n, n > 0 AS "é", (n / 7.0)::amount AS part, n::float8 / 3 AS f, NULL::int2 AS nothing,
+               'NaN'::numeric AS nan, repeat('"\', (n % 3)::int) AS text, repeat('"', (n % 2)::int)::name AS quoted,
+               ARRAY[n, 1] AS list, '{{}}'::int[] AS empty, '{{"a": [1, {{}}]}}'::jsonb AS doc, 'null'::json AS j,
+               date '2020-02-02' AS day {wide}
+           FROM unnest('{{0, 1, -1, 9999, 10000, 100000001, 1200000000, 9223372036854775807, -9223372036854775808}}'::int8[]) n;
+           CREATE TABLE expected AS SELECT to_jsonb(t) AS old FROM t"#
+    ));
+    let xid = scene.db.transaction("DELETE FROM t");
+    for fast_paths in ["on", "off"] {
+        scene.db.exec(&format!("SET walgate.fast_paths = {fast_paths}"));
+        let rows = |from: &str| scene.db.column(&format!("SELECT old FROM {from} ORDER BY 1"));
+        assert_eq!(rows(&format!("walgate.preview({xid})")), rows("expected"));
+        let same = format!(
+            "SELECT count(*) FROM (SELECT old FROM walgate.preview({xid})) p JOIN (SELECT old || '{{}}' FROM expected) e ON p *= e"
+        );
+        assert_eq!(scene.db.value(&same), "9");
+    }
+}
+
+#[test]
 fn it_waits_for_no_writer_and_blocks_none_and_runs_on_a_standby() {
     let (cluster, scene) =
         scene(&format!("{TABLE}; CREATE TABLE child (id serial, t int REFERENCES t)"));

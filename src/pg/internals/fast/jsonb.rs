@@ -9,17 +9,18 @@ use crate::pg::datum::varlena;
 // From the server's jsonb.h. A container is a header, an entry for each child (an object's keys
 // come before all of its values), then the children's bytes.
 const COUNT: u32 = 0x0fff_ffff;
-const IS_SCALAR: u32 = 0x1000_0000;
-const IS_OBJECT: u32 = 0x2000_0000;
+pub(super) const IS_SCALAR: u32 = 0x1000_0000;
+pub(super) const IS_OBJECT: u32 = 0x2000_0000;
 
-const LENGTH_OR_END: u32 = 0x0fff_ffff;
-const HAS_END: u32 = 0x8000_0000;
-const TYPE: u32 = 0x7000_0000;
-const STRING: u32 = 0;
-const NUMERIC: u32 = 0x1000_0000;
-const FALSE: u32 = 0x2000_0000;
-const TRUE: u32 = 0x3000_0000;
-const NULL: u32 = 0x4000_0000;
+pub(super) const LENGTH_OR_END: u32 = 0x0fff_ffff;
+pub(super) const HAS_END: u32 = 0x8000_0000;
+pub(super) const TYPE: u32 = 0x7000_0000;
+pub(super) const STRING: u32 = 0;
+pub(super) const NUMERIC: u32 = 0x1000_0000;
+pub(super) const FALSE: u32 = 0x2000_0000;
+pub(super) const TRUE: u32 = 0x3000_0000;
+pub(super) const NULL: u32 = 0x4000_0000;
+pub(super) const CONTAINER: u32 = 0x5000_0000;
 
 /// This many levels take far less than the margin that the server leaves on the stack. Deeper
 /// documents go to the output function, which does not recurse.

@@ -3,7 +3,7 @@
 //! The records are the same without them, and so are their positions. `decoder/shedding.rs` is one too, and
 //! only changes where a very long transaction that is streamed in progress is cut into blocks. Batching relies on when the walsender flushes, and read-ahead on
 //! its loop and on the WAL reader's page buffer. `numeric`, `jsonb`, `inet` and ranges are printed from
-//! their formats on disk, which `pg_upgrade` keeps fixed.
+//! their formats on disk, which `pg_upgrade` keeps fixed. A preview's `jsonb` is written in that format.
 //!
 //! In format `pgoutput` with text values, walgate spells a table's rows itself once pgoutput has written
 //! the same bytes for its first change of that kind. That relies on pgoutput deciding alike until the
@@ -11,6 +11,7 @@
 
 pub(super) mod batch;
 pub mod jsonb;
+pub mod jsonb_object;
 pub mod numeric;
 pub(super) mod publication_lists;
 pub(super) mod read_ahead;

@@ -1,4 +1,4 @@
-//! The rescue of a large transaction, against writing its rows with plain SQL.
+//! The rescue of a large transaction, against writing its rows with plain SQL, and its preview.
 //!
 //! Nothing is tended in between, so the rescue's time includes indexing the accident's WAL.
 
@@ -9,6 +9,7 @@ use crate::report::count;
 use crate::settings::Settings;
 
 const ROWS: u32 = 1_000_000;
+const TRANSACTIONS: u32 = 80_000;
 
 /// Each round fills the table anew, which takes too long for more.
 const MOST_ROUNDS: usize = 3;
@@ -52,7 +53,44 @@ pub fn compare(settings: &Settings) -> Vec<Comparison> {
         update.runs.push(rescue(&cluster, xid.parse().unwrap()));
     }
     comparisons.push(update);
+
+    for (what, accident) in [("a `DELETE`", "DELETE FROM account"), ("an `UPDATE`", UPDATE)] {
+        let happen = || {
+            reset(&cluster, true);
+            cluster.connect().transaction(accident)
+        };
+        let preview = || {
+            time_sql(
+                &cluster,
+                &format!("SELECT count(*) FROM walgate.preview('safety', {})", happen()),
+            )
+        };
+        let comparison =
+            Comparison::new(&format!("Preview of {what} of {rows} rows"), "Its rescue");
+        comparisons.push(comparison.interleave(rounds, preview, || rescue(&cluster, happen())));
+    }
+    comparisons.push(small_transactions(&cluster, settings.scaled(TRANSACTIONS), rounds));
     comparisons
+}
+
+/// One column is chosen of each, by a condition. The time should grow with their number and no faster.
+fn small_transactions(cluster: &Cluster, transactions: u32, rounds: usize) -> Comparison {
+    let run = |transactions: u32| {
+        reset(cluster, true);
+        let session = cluster.connect();
+        session.exec("SET synchronous_commit = off");
+        session.exec(&format!(
+            "DO $$ BEGIN FOR i IN 1..{transactions} LOOP UPDATE account SET owner = 'anon' WHERE id = i; COMMIT; END LOOP; END $$"
+        ));
+        let xids = session.value("SELECT array_agg(xmin) FROM account WHERE owner = 'anon'");
+        let choice = "columns => 'account.owner', condition => $$account: new.owner = 'anon'$$";
+        let run = time_sql(cluster, &format!("SELECT * FROM walgate.rescue('{xids}', {choice})"));
+        require_restored(cluster);
+        run
+    };
+    let name = format!("Rescue of one column in {} transactions", count(transactions));
+    let comparison = Comparison::new(&name, &format!("In {}", count(transactions / 4)));
+    comparison.interleave(rounds, || run(transactions), || run(transactions / 4))
 }
 
 /// Gives every run the same full table, and a slot with no WAL behind it.
@@ -67,9 +105,13 @@ fn reset(cluster: &Cluster, has_key: bool) {
 
 fn rescue(cluster: &Cluster, xid: u32) -> Run {
     let run = time_sql(cluster, &format!("SELECT * FROM walgate.rescue('safety', {xid})"));
+    require_restored(cluster);
+    run
+}
+
+fn require_restored(cluster: &Cluster) {
     let content = |table: &str| {
         cluster.value(&format!("SELECT (count(*), sum(hash_record(r))) FROM {table} r"))
     };
     assert_eq!(content("account"), content("source"), "the rescue did not restore the table");
-    run
 }
