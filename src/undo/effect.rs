@@ -96,7 +96,7 @@ pub fn net<'r, 'a>(
     // A row that is put together from several versions has no old value for a generated column.
     let is_mixed =
         !chosen.left_alone.is_empty() || !effect.computed.is_empty() || effect.contested.is_some();
-    if is_mixed && action == Action::Insert {
+    if is_mixed && steps.len() > 1 && action == Action::Insert {
         let generated =
             table.schema.stored_columns().filter(|&at| table.schema.columns[at].is_generated);
         generated.for_each(|position| effect.restored[position] = None);

@@ -85,8 +85,8 @@ pub fn plan<'a>(
         Ddl::LeftOut => ddl::leave_out(&accident.past, request, is_script)?,
         _ => None,
     };
-    let ignores_drops = matches!(ddl, Ddl::Stays | Ddl::Foreseen);
-    let mut warnings = refusals::check(&accident, request, &chosen, ignores_drops)?;
+    let ddl_stays = matches!(ddl, Ddl::Stays | Ddl::Foreseen);
+    let mut warnings = refusals::check(&accident, request, &chosen, ddl_stays)?;
     warnings.extend(left_out);
     let mut past = accident.past;
     refusals::check_truncations(&past, &truncations, &chosen, is_script)?;
@@ -106,6 +106,10 @@ pub fn plan<'a>(
         .filter(|it| it.rows == Removed::Unlogged && chosen.may_choose(it.table, Action::Truncate));
     let unlogged =
         Vec::from_iter(unlogged.map(|it| &past.tables[it.table]).filter(|it| !it.is_dropped));
+    let is_unbounded = choice.columns.is_some() && !choice.names_its_tables();
+    let unnamed = Vec::from_iter(
+        lines.sources.iter().copied().filter(|&it| is_unbounded && !chosen.is_narrowed(it)),
+    );
     let mut values = Values::new(&past)?;
     let chooser = (choice.is_partial() || matches!(ddl, Ddl::Foreseen))
         .then_some(&mut chosen as &mut dyn Chooser);
@@ -117,6 +121,9 @@ pub fn plan<'a>(
     }
     for name in unlogged.into_iter().map(|it| &it.schema.name) {
         warnings.push(format!("table {name} is unlogged, so its TRUNCATE is not undone"));
+    }
+    for name in unnamed.into_iter().map(|it| &past.tables[it].schema.name) {
+        warnings.push(format!("\"columns\" does not name table {name}, so all of its changes are undone unless you give \"tables\""));
     }
     lines.add_all(&mut lineage)?;
     let Lines { mut tables, mut lines, sources, defaulted, mut losses, rivals, .. } = lines;

@@ -11,12 +11,12 @@ use super::request::Request;
 use crate::past::{Accident, Chooser, Past, Removed, Revival, TableHistory, Truncation, who};
 
 /// Refuses what cannot be undone exactly. Returns warnings of what is left out as asked. With
-/// `ignores_drops`, a column that the transactions dropped is of no concern.
+/// `ddl_stays`, their own DDL matters only if it has changed the rows that are undone.
 pub fn check(
     accident: &Accident,
     request: &Request,
     chosen: &Chosen,
-    ignores_drops: bool,
+    ddl_stays: bool,
 ) -> Result<Vec<String>> {
     let (past, on_conflict) = (&accident.past, request.on_conflict);
     let mut warnings = vec![];
@@ -31,13 +31,18 @@ pub fn check(
             let is_subject = past.is_subject(incident);
             let follows_changes = table.first_change.is_some_and(|(lsn, _)| lsn < incident.lsn);
             let is_harmless = match incident.difference {
+                Difference::Converted(_) | Difference::Rewritten
+                    if ddl_stays && !follows_changes && !table.schema.is_partition =>
+                {
+                    true
+                }
                 // It came before the subjects' rows, or the table has been unlogged throughout.
                 _ if !(follows_changes || (is_subject && was_logged)) => true,
                 Difference::Converted(_) if table.schema.is_partition => false,
                 _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
                 Difference::ColumnFilled(_) => true,
                 Difference::Truncated => true,
-                Difference::ColumnDropped(_) if ignores_drops => true,
+                Difference::ColumnDropped(_) if ddl_stays => true,
                 Difference::ColumnDropped(_) | Difference::Persistence => !is_subject,
                 other => other.keeps_rows(),
             };

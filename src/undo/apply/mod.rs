@@ -25,3 +25,4 @@ mod state;
 pub use self::locks::{lock, lock_in_rounds, lock_plan, require_permitted};
 pub use self::new_parents::{find_new_parents, first_child_of};
 pub use self::run::{Outcome, apply};
+pub use self::sequences::advance_sequences;

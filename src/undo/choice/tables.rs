@@ -50,6 +50,11 @@ impl<'a> Chosen<'a> {
         self.tables[table].is_chosen
     }
 
+    /// Whether the argument `columns` names the table.
+    pub fn is_narrowed(&self, table: usize) -> bool {
+        self.tables[table].has_only_updates
+    }
+
     pub fn leave_alone(&mut self, table: usize) {
         self.tables[table].is_chosen = false;
     }

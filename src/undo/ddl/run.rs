@@ -16,7 +16,7 @@ use super::losses::{self, Loss};
 use super::objects::{Objects, relation};
 use super::obstacles::Obstacle;
 use super::occupants::{self, Occupants};
-use super::reversal::Reversal;
+use super::reversal::{Entry, Reversal};
 use super::storage::Storage;
 use super::validation::Validation;
 use super::{allowed, chosen, freezing, obstacles, refusals, write};
@@ -26,7 +26,8 @@ use crate::pg::catalog::Catalog;
 use crate::pg::system_catalog::{Address, SystemCatalog, relations};
 use crate::pg::xlog::cluster::write_mark;
 use crate::pg::xlog::object_rows::CLASSES;
-use crate::undo::apply::Outcome;
+use crate::undo::apply::{Outcome, advance_sequences};
+use crate::undo::decide::Feeds;
 use crate::undo::plan::OnConflict;
 use crate::undo::request::Request;
 
@@ -45,6 +46,8 @@ pub struct Unfinished {
     parents: Vec<NewParents>,
     /// The tables whose files have xids that the database has left behind.
     unfrozen: BTreeSet<Oid>,
+    /// The columns that get a default or an identity back, in tables that lived on.
+    defaulted: BTreeSet<(Oid, i16)>,
     outcomes: Vec<Outcome>,
 }
 
@@ -321,8 +324,23 @@ fn take_back(
         constraints: catalogs.named("pg_constraint")?.clone(),
         parents,
         unfrozen,
+        defaulted: defaulted_columns(&reversal),
         outcomes,
     })
+}
+
+fn defaulted_columns(reversal: &Reversal) -> BTreeSet<(Oid, i16)> {
+    let column = |entry: &Entry| {
+        let row = entry.target.as_deref()?;
+        let [table, number] = match row.of.name.as_str() {
+            "pg_attrdef" => ["adrelid", "adnum"],
+            "pg_attribute" if row.flag("attidentity") => ["attrelid", "attnum"],
+            _ => return None,
+        };
+        let has_lived_on = reversal.entry(relation(row.number(table))).is_none_or(|it| it.exists);
+        has_lived_on.then(|| (row.number(table), row.number(number) as i16))
+    };
+    reversal.changed().filter_map(column).collect()
 }
 
 /// The changed objects that are not a part of another, with some more. The relations come first.
@@ -358,6 +376,7 @@ impl Unfinished {
         self.validation.finish(catalog, &self.constraints)?;
         self.parents.into_iter().try_for_each(|it| it.require_childless(catalog))?;
         self.unfrozen.into_iter().try_for_each(|table| freezing::freeze(catalog, table))?;
+        advance_sequences(catalog, &Feeds::of_present_rows(catalog, &self.defaulted)?)?;
         let (mut merged, mut places) = (Vec::<Outcome>::new(), FxHashMap::default());
         for outcome in rows.into_iter().chain(self.outcomes) {
             let place = *places.entry(outcome.table.clone()).or_insert(merged.len());

@@ -72,7 +72,12 @@ impl ForeignKeys {
         let keys = read_keys(catalog, oids.iter().copied().filter(|&it| catalog.has_triggers(it)))?;
         Self::with_ends(catalog, keys, families, |key| {
             let referencing = Side::Referencing { matches_full: key.matches_full };
-            vec![referencing, Side::Referenced, Side::Usurped]
+            let sides = [
+                (&key.child, referencing),
+                (&key.parent, Side::Referenced),
+                (&key.parent, Side::Usurped),
+            ];
+            sides.into_iter().filter(|(end, _)| oids.contains(&end.oid)).map(|it| it.1).collect()
         })
     }
 

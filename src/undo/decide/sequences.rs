@@ -8,7 +8,9 @@ use walgate_core::error::{Error, Result};
 use walgate_core::model::Oid;
 use walgate_core::user_text;
 
+use super::foreign_keys::name_in_sql;
 use crate::pg::backend::setting;
+use crate::pg::backend::strings::quote_identifier;
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::counter::integer;
 use crate::undo::plan::{Loaded, TablePlan};
@@ -20,10 +22,11 @@ const FEEDS: &str = include_str!("sequences.sql");
 struct Feed {
     table: Oid,
     column: String,
+    number: i16,
     sequence: Sequence,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Sequence {
     pub oid: Oid,
     pub name: String,
@@ -63,27 +66,70 @@ impl Feeds {
                 family.into_iter().for_each(|oid| places.entry(oid).or_default().push(place));
             }
         }
-        if places.is_empty() {
-            return Ok(found);
+        found.load(catalog, places.keys().copied(), |found, feed, sequence| {
+            let name = user_text::to_bytes(&feed.column);
+            for &place in &places[&feed.table] {
+                let position = tables[place].schema.position_of(&name);
+                found.columns[place].extend(position.map(|at| (at, sequence)));
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// For columns, each as its table and its number, that have got their sequence back. Rows may have been given
+    /// their values by hand meanwhile.
+    pub fn of_present_rows(catalog: Catalog, columns: &BTreeSet<(Oid, i16)>) -> Result<Self> {
+        let mut found = Self::default();
+        found.load(catalog, columns.iter().map(|it| it.0), |found, feed, sequence| {
+            if !columns.contains(&(feed.table, feed.number)) {
+                return Ok(());
+            }
+            let sequence = &mut found.sequences[sequence];
+            let Sequence { next, increment, bounds: [least, most], .. } = *sequence;
+            let column =
+                user_text::from_bytes(&quote_identifier(&user_text::to_bytes(&feed.column)));
+            let query = format!(
+                "SELECT {}({column}) FROM {} WHERE {column} BETWEEN {least} AND {most} \
+                 AND ({column}::numeric - ({next})) % ({increment}) = 0",
+                if increment > 0 { "max" } else { "min" },
+                name_in_sql(catalog, feed.table)?
+            );
+            let furthest = catalog.execute(&user_text::to_bytes(&query))?.concat().concat();
+            user_text::from_bytes(&furthest)
+                .parse()
+                .into_iter()
+                .for_each(|value| sequence.note(value));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// Adds the tables' sequences, and visits each column that is fed with the place of its sequence.
+    fn load(
+        &mut self,
+        catalog: Catalog,
+        tables: impl Iterator<Item = Oid>,
+        mut visit: impl FnMut(&mut Self, &Feed, usize) -> Result<()>,
+    ) -> Result<()> {
+        let list = Vec::from_iter(tables.map(|oid| oid.to_string())).join(",");
+        if list.is_empty() {
+            return Ok(());
         }
-        let list = Vec::from_iter(places.keys().map(Oid::to_string)).join(",");
         let query = FEEDS.replace("$TABLES", &format!("'{{{list}}}'::oid[]"));
         let settings = [(c"search_path", c"pg_catalog, pg_temp"), (c"jit", c"off")];
         setting::with(&settings, || {
             for row in catalog.execute(query.as_bytes())? {
                 let feed: Feed = serde_json::from_str(&user_text::from_bytes(&row.concat()))
                     .or(Err(Error::MismatchedDeclaration))?;
-                let (name, places) = (user_text::to_bytes(&feed.column), &places[&feed.table]);
                 // The rows come in the order of the sequences.
-                if found.sequences.last().is_none_or(|it| it.oid != feed.sequence.oid) {
-                    found.sequences.push(feed.sequence.with_state(catalog)?);
+                if self.sequences.last().is_none_or(|it| it.oid != feed.sequence.oid) {
+                    self.sequences.push(feed.sequence.clone().with_state(catalog)?);
                 }
-                for &place in places {
-                    let position = tables[place].schema.position_of(&name);
-                    found.columns[place].extend(position.map(|at| (at, found.sequences.len() - 1)));
-                }
+                let sequence = self.sequences.len() - 1;
+                visit(self, &feed, sequence)?;
             }
-            Ok(found)
+            Ok(())
         })
     }
 

@@ -1,6 +1,6 @@
 -- A JSON object for each integer column of the tables in $TABLES that takes its values from a sequence, as an
 -- identity or by a default of just nextval. A sequence that the caller may not read is left out.
-SELECT json_build_object('table', attrelid::int8, 'column', attname, 'sequence', json_build_object(
+SELECT json_build_object('table', attrelid::int8, 'column', attname, 'number', attnum, 'sequence', json_build_object(
     'oid', seqrelid::int8, 'name', seqrelid::regclass, 'is_own', pg_has_role(relowner, 'USAGE'),
     'increment', seqincrement, 'bounds', ARRAY[seqmin, seqmax]))
 FROM (

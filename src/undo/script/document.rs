@@ -31,7 +31,7 @@ pub struct Header {
     /// `None` if it undoes the transactions whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub part: Option<Part>,
-    /// If it has counters, of which the rows do not show whether it has run before.
+    /// If the rows do not show whether it has run before, as a counter does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub known_undos: Option<KnownUndos>,
 }

@@ -84,7 +84,7 @@ fn require_first_run(has_been_undone: Option<bool>) -> Result<()> {
         }
     };
     Err(Error::Inexact {
-        message: "the undo script could subtract from its counters twice".into(),
+        message: "the undo script could take effect twice".into(),
         detail: Some(detail.into()),
         hint: "Nothing was changed. Make the script again, or use walgate.rescue.".into(),
     })

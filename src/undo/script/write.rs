@@ -43,6 +43,13 @@ pub fn write(catalog: Catalog, mut request: Request, emit: Emit) -> Result<()> {
     emit(format!("/* {} */ {BEGIN}", title(&plan)).as_bytes())?;
     PREAMBLE.into_iter().try_for_each(|statement| emit(statement.as_bytes()))?;
     let documents = catalog.with_portable_settings(|| write_documents(catalog, &mut plan, emit))?;
+    // A row that is put together from several versions has no known content, if it has a generated column.
+    let is_mixed =
+        choice.is_partial() || choice.counters.is_some() || on_conflict == OnConflict::Merge;
+    let hides_a_run = |table: &TablePlan| {
+        let has_generated = table.locators.iter().any(|&at| table.schema.columns[at].is_generated);
+        !table.counted.is_empty() || (is_mixed && table.is_keyless && has_generated)
+    };
     let header = Header {
         format: document::FORMAT,
         xids: xids.iter().copied().collect(),
@@ -50,7 +57,7 @@ pub fn write(catalog: Catalog, mut request: Request, emit: Emit) -> Result<()> {
         database: document::this_database(),
         documents,
         part: plan.part,
-        known_undos: plan.tables.iter().any(|it| !it.counted.is_empty()).then_some(known_undos),
+        known_undos: plan.tables.iter().any(hides_a_run).then_some(known_undos),
     };
     let mut call = Buffer::default();
     call.extend(b"SELECT undo_xid, relation, inserted, updated, deleted");

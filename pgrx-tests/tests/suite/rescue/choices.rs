@@ -65,6 +65,9 @@ fn each_argument_takes_back_only_its_part() {
         );
     }
     assert!(
+        scene.warnings().iter().any(|it| it.message.contains(r#"not name table "public.bag""#))
+    );
+    assert!(
         scene
             .choice_error(&xids, "condition => 't: old.id = 9'")
             .message
@@ -194,7 +197,7 @@ fn a_counter_loses_the_difference_once() {
         scene.database.psql(&script);
         assert_eq!(scene.table("shown"), "(1,17) (2,17) (3,11)");
         let again = scene.database.try_psql(&script);
-        assert!(String::from_utf8_lossy(&again.stderr).contains("counters twice"));
+        assert!(String::from_utf8_lossy(&again.stderr).contains("effect twice"));
         assert!(scene.choice_error(&xids, counters).detail.contains("earlier undo"));
         scene.choose(&xids, &format!("'overwrite', {counters}"));
         assert_eq!(scene.table("shown"), "(1,17) (2,17) (3,11)");
@@ -370,6 +373,25 @@ fn a_sequence_is_moved_past_the_restored_values_that_it_would_give() {
 }
 
 #[test]
+fn a_sequence_that_comes_back_is_moved_past_the_values_given_by_hand_meanwhile() {
+    let (_cluster, scene) = protected_scene("");
+    for (column, accident) in [
+        ("serial", "DROP SEQUENCE t_id_seq CASCADE"),
+        ("int GENERATED ALWAYS AS IDENTITY", "ALTER TABLE t ALTER id DROP IDENTITY"),
+    ] {
+        scene.set(&format!(
+            "CREATE TABLE t (id {column} PRIMARY KEY); INSERT INTO t DEFAULT VALUES"
+        ));
+        let xid = scene.db.transaction(accident);
+        scene.db.exec("INSERT INTO t VALUES (2), (3)");
+        let rescue = scene.db.transaction(&format!("SELECT walgate.rescue({xid})"));
+        assert_eq!(scene.db.value("INSERT INTO t DEFAULT VALUES RETURNING id"), "4");
+        scene.choose(&[rescue], "");
+        assert_eq!(scene.db.value("SELECT to_regclass('t_id_seq') IS NULL"), "t");
+    }
+}
+
+#[test]
 fn a_row_that_has_moved_between_partitions_is_chosen_whole() {
     let (_cluster, scene) = scene(
         "CREATE TABLE t (id int PRIMARY KEY, a int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
@@ -422,4 +444,14 @@ fn ddl_goes_with_its_tables_and_stays_under_a_condition() {
     assert_eq!(scene.trial(&xids, "condition => $$b: op = 'delete'$$", "b"), "(1,1,1) (2,1,2)");
     scene.choose(&xids, "condition => 'c: old.id = 2'");
     assert_eq!(scene.rows(), "(1,calm) (2)");
+
+    let (convert, delete) =
+        ("ALTER TABLE b ALTER y TYPE numeric USING y * 1.5", "DELETE FROM b WHERE id = 2");
+    let deletes = "condition => $$b: op = 'delete'$$";
+    scene.set(SCHEMA);
+    let xids = [scene.db.transaction(&format!("{convert}; {delete}"))];
+    assert_eq!(scene.trial(&xids, deletes, "b"), "(1,1,1,1.5) (2,1,2,3.0)");
+    scene.set(SCHEMA);
+    let xids = [scene.db.transaction(&format!("{delete}; {convert}"))];
+    assert!(scene.choice_error(&xids, deletes).message.contains("was altered"));
 }
