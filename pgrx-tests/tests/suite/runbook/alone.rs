@@ -10,7 +10,30 @@ use crate::replicas::pair::shell;
 const PAGE: &str = include_str!("../../../../docs/rescue.md");
 
 fn sql(heading: &str) -> &'static str {
-    blocks_of(PAGE, heading)[0].1
+    blocks_of(PAGE, heading).into_iter().find(|(language, _)| *language == "sql").unwrap().1
+}
+
+#[test]
+fn each_of_the_guides_commands_has_something_to_undo() {
+    let cluster = Cluster::with(&[("wal_level", "replica")]);
+    cluster.exec(
+        "CREATE TABLE customers AS SELECT 42 AS id; CREATE TABLE lines AS SELECT 1 AS order_id;
+         CREATE TABLE orders AS SELECT generate_series(1, 500) AS id, 42 AS customer_id, 2 AS total",
+    );
+    let since = cluster.value("SELECT clock_timestamp()");
+    cluster.exec("DELETE FROM orders WHERE id > 9; UPDATE orders SET total = 0; DELETE FROM lines");
+    // The server is younger than ten minutes, and there is no terminal on which to confirm.
+    let command = r#"walgate() { test "$1" != rescue || set -- "$@" --dry-run; command walgate "$@" -d "$PRIMARY" 2>&1; }"#;
+    for heading in ["Hold on", "Find", "Undo it", "Many", "Rows that", "Undo only"] {
+        for (_, block) in blocks_of(PAGE, heading).into_iter().filter(|it| it.0 == "sh") {
+            let block = block
+                .replace("now() - interval '10min'", "now()")
+                .replace("10min", &format!("'{since}'"));
+            let output = shell(&format!("{command}\n{block}"), &cluster, &[("PRIMARY", &cluster)]);
+            let count = output.matches("leave out --dry-run").count();
+            assert_eq!(count, block.matches("walgate rescue").count(), "{block}{output}");
+        }
+    }
 }
 
 #[test]
