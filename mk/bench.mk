@@ -1,4 +1,4 @@
-# SECTIONS   any of: stream synced discarded tcp python sql unsent race growth latency memory undo load rules whole-rows alerts mesh (default: all)
+# SECTIONS   any of: stream routes unsent race growth latency memory undo load rules whole-rows alerts mesh (default: all)
 # REPEATS    rounds of interleaved runs
 # SCALE      multiplies the size of every workload
 # WORKLOADS  only these workloads

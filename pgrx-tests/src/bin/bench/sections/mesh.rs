@@ -3,7 +3,7 @@
 use walgate_tests::{Cluster, wait_until};
 
 use super::Bench;
-use crate::report::{DETAILS, Table, count, verdict};
+use crate::report::{DETAILS, Table, count};
 use crate::stats::Sample;
 
 const SCHEMA: &str = "
@@ -24,24 +24,16 @@ struct Load {
     /// With `$ROWS` for their number. The table has that many rows first, unless it inserts them.
     sql: String,
     rows: f64,
-    /// The least rate for relayed tables and for shared ones.
-    targets: Option<[f64; 2]>,
 }
 
 fn loads() -> [Load; 5] {
-    let large = |name, sql: &str| Load {
-        name,
-        sql: sql.into(),
-        rows: 100_000.0,
-        targets: Some([0.9, 0.4]),
-    };
+    let large = |name, sql: &str| Load { name, sql: sql.into(), rows: 100_000.0 };
     let small = |name, statement: &str| Load {
         name,
         sql: format!(
             "SET synchronous_commit = off; DO $$ BEGIN FOR i IN 1..$ROWS LOOP {statement}; COMMIT; END LOOP; END $$"
         ),
         rows: 20_000.0,
-        targets: None,
     };
     [
         large("One insert", &format!("{INSERT}(1, $ROWS) n")),
@@ -102,14 +94,7 @@ fn apply(load: &Load, rows: u32, link: Link) -> (f64, f64) {
 pub fn run(Bench { settings, .. }: &mut Bench) -> String {
     let mut summary = Table::new(
         1,
-        &[
-            "Transactions",
-            "Relayed",
-            "At least 0.9",
-            "Shared",
-            "At least 0.4",
-            "Mesh's tables, bytes a row",
-        ],
+        &["Transactions", "Plain, s", "Relayed", "Shared", "Mesh's tables, bytes a row"],
     );
     let mut details =
         Table::new(1, &["Transactions", "Rows", "Plain, s", "Relayed, s", "Shared, s"]);
@@ -120,14 +105,8 @@ pub fn run(Bench { settings, .. }: &mut Bench) -> String {
         let rounds: Vec<_> = (0..settings.repeats).map(round).collect();
         let seconds =
             [0, 1, 2].map(|at| Sample::from_iter(rounds.iter().map(|it| it[at].0)).median());
-        let mut cells = vec![load.name.into()];
-        for at in 0..2 {
-            let rate = seconds[0] / seconds[at + 1];
-            cells.extend([
-                format!("{rate:.2}"),
-                load.targets.map(|it| verdict(rate >= it[at])).unwrap_or_default(),
-            ]);
-        }
+        let mut cells = vec![load.name.into(), format!("{:.2}", seconds[0])];
+        cells.extend([1, 2].map(|at| format!("{:.2}", seconds[0] / seconds[at])));
         cells.push(format!("{:.0}", rounds[0][2].1 / f64::from(rows)));
         summary.row(&cells);
         details.row(

@@ -21,11 +21,7 @@ type Section = fn(&mut Bench) -> String;
 
 pub const SECTIONS: &[(&str, Section)] = &[
     ("stream", throughput::stream),
-    ("synced", throughput::synced),
-    ("discarded", throughput::discarded),
-    ("tcp", throughput::tcp),
-    ("python", throughput::python),
-    ("sql", throughput::sql),
+    ("routes", throughput::routes),
     ("unsent", unsent::run),
     ("race", race::run),
     ("growth", growth::run),

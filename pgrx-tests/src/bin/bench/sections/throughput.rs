@@ -43,27 +43,29 @@ pub fn stream(bench: &mut Bench) -> String {
         fs::write(&path, chart::draw(&results.readers, &results.by_name())).unwrap();
         eprintln!("wrote {path}");
     }
-    results.ratios() + &results.costs() + &details(results.by_name())
+    let mut table = results.table(&["Times as fast", "Than"], Some("Mean"));
+    results.add_ratios(&mut table, &[]);
+    table.finish() + &results.costs() + &details(results.by_name())
 }
 
-pub fn synced(bench: &mut Bench) -> String {
-    measure(bench, Route::Synced, &[HEADLINE]).markdown()
-}
-
-pub fn discarded(bench: &mut Bench) -> String {
-    measure(bench, Route::Discarded, &UNPACKED).markdown()
-}
-
-pub fn tcp(bench: &mut Bench) -> String {
-    measure(bench, Route::Tcp, &[HEADLINE, (OUR_PGOUTPUT, PGOUTPUT)]).markdown()
-}
-
-pub fn python(bench: &mut Bench) -> String {
-    measure(bench, Route::Python, &[HEADLINE, (OUR_JSON, WAL2JSON_2)]).markdown()
-}
-
-pub fn sql(bench: &mut Bench) -> String {
-    measure(bench, Route::Sql, &UNPACKED).markdown()
+pub fn routes(bench: &mut Bench) -> String {
+    let routes: [(&str, Route, &[Pair]); 5] = [
+        ("A file that is synced", Route::Synced, &[HEADLINE]),
+        ("TCP, into a file", Route::Tcp, &[HEADLINE]),
+        ("Python", Route::Python, &[HEADLINE, UNPACKED[0]]),
+        ("Output discarded", Route::Discarded, &UNPACKED),
+        ("SQL", Route::Sql, &UNPACKED[..1]),
+    ];
+    let all = routes.map(|(name, route, pairs)| (name, measure(bench, route, pairs)));
+    let mut table = all[0].1.table(&["Route", "Times as fast", "Than"], Some("Mean"));
+    let mut groups = vec![];
+    for (route, results) in &all {
+        results.add_ratios(&mut table, &[route]);
+        groups.extend(
+            results.by_name().into_iter().map(|(name, all)| (format!("{route}: {name}"), all)),
+        );
+    }
+    table.finish() + &details(groups.iter().map(|(name, all)| (name.as_str(), *all)))
 }
 
 fn measure(Bench { settings, contests }: &mut Bench, route: Route, pairs: &[Pair]) -> Results {
@@ -99,30 +101,26 @@ struct Results {
 }
 
 impl Results {
-    fn markdown(&self) -> String {
-        self.ratios() + &details(self.by_name())
-    }
-
     fn by_name(&self) -> Vec<(&str, &[Series])> {
         self.workloads.iter().map(|(workload, _, all)| (workload.name, &all[..])).collect()
     }
 
-    fn table(&self, labels: [&str; 2], last: Option<&str>) -> Table {
+    fn table(&self, labels: &[&str], last: Option<&str>) -> Table {
         let names = self.workloads.iter().map(|(workload, ..)| workload.name);
-        Table::new(2, &Vec::from_iter(labels.into_iter().chain(names).chain(last)))
+        Table::new(labels.len(), &Vec::from_iter(labels.iter().copied().chain(names).chain(last)))
     }
 
-    fn ratios(&self) -> String {
-        let mut table = self.table(["Times as fast", "Than"], Some("Mean"));
+    fn add_ratios(&self, table: &mut Table, labels: &[&str]) {
         for (ours, peer) in &self.pairs {
             let ratio = |all| seconds(all, peer) / seconds(all, ours);
-            let mut cells = vec![ours.name.into(), peer.name.into()];
+            let mut cells = Vec::from_iter(
+                [labels, &[ours.name, peer.name]].concat().into_iter().map(String::from),
+            );
             cells.extend(self.workloads.iter().map(|(.., all)| format!("{:.1}", ratio(all))));
             let standard = self.workloads.iter().filter(|(workload, ..)| workload.standard);
             cells.push(format!("**{:.1}**", geometric_mean(standard.map(|(.., all)| ratio(all)))));
             table.row(&cells);
         }
-        table.finish()
     }
 
     /// What lies behind the first ratio.
@@ -134,7 +132,7 @@ impl Results {
             ("The walsender's CPU seconds", |_, series| format!("{:.2}", series.cpu_seconds())),
             ("MB of WAL a second", |wal, series| format!("{:.0}", wal / series.seconds().median())),
         ];
-        let mut table = self.table(["Figure", "Of"], None);
+        let mut table = self.table(&["Figure", "Of"], None);
         for (name, figure) in figures {
             for reader in [ours, peer] {
                 let cell = |(_, wal, all): &(_, f64, Vec<Series>)| {
