@@ -60,7 +60,8 @@ impl Flow {
     pub fn start(&mut self, state: State, txn: Txn, origin: OriginId, opening: Boundary) {
         self.state = self.state.replaced_by(state);
         (self.xid, self.origin, self.opening) = (txn.xid(), origin, opening);
-        self.is_withheld = false;
+        self.is_withheld =
+            self.published.as_ref().is_some_and(|it| it.withholds(self.gate.as_ref()));
         self.tally.clear();
         self.published.iter_mut().for_each(Published::start);
     }

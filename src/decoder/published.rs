@@ -138,6 +138,16 @@ impl Published {
         }
     }
 
+    /// Whether a transaction must wait in the spool until its tables are checked. Debezium passes each row
+    /// on at once, so an error after it would come too late.
+    #[inline]
+    pub fn withholds(&self, gate: Option<&Gate>) -> bool {
+        self.watch.as_ref().is_some_and(|it| {
+            it.client == Client::Debezium
+                && (it.has_options || gate.is_some_and(|gate| !gate.allows_streaming()))
+        })
+    }
+
     /// For a row that has been written. An error here keeps its transaction from being committed.
     #[inline]
     pub fn note_row(

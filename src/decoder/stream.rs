@@ -188,7 +188,7 @@ impl Decoder {
             historic::with_catalog(context, |catalog| {
                 self.stage.catch_up(catalog, position(context), None)
             })?;
-            self.flow.is_withheld = self.may_meet_suspect(txn);
+            self.flow.is_withheld |= self.may_meet_suspect(txn);
         }
         if let Some(schemas) = self.schemas.as_mut().filter(|_| txn.has_ddl()) {
             schemas.retain(|xid| record::is_open(context, xid));

@@ -9,8 +9,12 @@ use crate::{CHANGES, Client, SCHEMA, connected, in_checkout, installed};
 
 /// The slot and the role have the same name.
 fn start(cluster: &Cluster, name: &str) -> Client {
+    start_with(cluster, name, &[])
+}
+
+fn start_with(cluster: &Cluster, name: &str, more: &[(&str, &str)]) -> Client {
     let file = |suffix| cluster.dir().join(format!("{name}.{suffix}"));
-    let properties = json!({
+    let mut properties = json!({
         "name": name, "topic.prefix": "shop", "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
         "database.hostname": "127.0.0.1", "database.port": cluster.port(), "database.dbname": "postgres",
         "database.user": name, "database.password": "", "plugin.name": "pgoutput", "slot.name": name,
@@ -19,6 +23,7 @@ fn start(cluster: &Cluster, name: &str) -> Client {
         "offset.storage.file.filename": file("offsets"), "offset.flush.interval.ms": 0,
         "status.update.interval.ms": 200,
     });
+    more.iter().for_each(|&(name, value)| properties[name] = value.into());
     fs::write(file("json"), properties.to_string()).unwrap();
     let mut engine = connected(installed("requirements-debezium/bin/python"), cluster);
     // The engine writes its log under the working directory.
@@ -26,6 +31,11 @@ fn start(cluster: &Cluster, name: &str) -> Client {
     Client::spawn(
         engine.arg(in_checkout("clients/debezium.py")).args([file("json"), file("events")]),
     )
+}
+
+/// The key of each event so far.
+fn keys(cluster: &Cluster, name: &str) -> String {
+    fs::read_to_string(cluster.dir().join(format!("{name}.events.keys"))).unwrap_or_default()
 }
 
 /// The events so far, without the times at which Debezium made them.
@@ -124,4 +134,32 @@ fn debezium_gets_a_full_before_and_no_placeholder_under_whole_rows() {
         found,
         [json!(["u", row("first"), row("second")]), json!(["d", row("second"), null])]
     );
+}
+
+#[test]
+fn debezium_keeps_the_keys_of_a_table_that_is_renamed_within_the_delay() {
+    let cluster = Cluster::builder().tcp().start();
+    let db = cluster.connect();
+    db.exec(
+        "CREATE EXTENSION walgate; CREATE PUBLICATION dbz_publication FOR ALL TABLES;
+         CREATE TABLE notes (id int PRIMARY KEY, note text);
+         CREATE ROLE plain LOGIN SUPERUSER; CREATE ROLE gated LOGIN SUPERUSER;
+         ALTER ROLE gated SET dynamic_library_path = '$libdir/walgate:$libdir'",
+    );
+    ["plain", "gated"].iter().for_each(|slot| db.create_slot_with(slot, "pgoutput"));
+    db.exec("SELECT walgate.configure('gated', 'delay', '1s')");
+    let xid = db.transaction("INSERT INTO notes VALUES (1, 'late')");
+    db.exec("ALTER TABLE notes RENAME TO remarks");
+    let (_plain, gated) = (start(&cluster, "plain"), start(&cluster, "gated"));
+    events_through(&cluster, "plain", "late");
+    assert_eq!(keys(&cluster, "plain"), "None\n");
+    db.wait_until("SELECT stopped = 1 FROM walgate.metrics WHERE slot_name = 'gated'");
+    assert_eq!(events(&cluster, "gated"), [""; 0]);
+
+    drop(gated);
+    db.wait_for_free_slot("gated");
+    db.exec(&format!("SELECT walgate.approve('gated', {xid})"));
+    let _gated = start_with(&cluster, "gated", &[("message.key.columns", "public.notes:id")]);
+    events_through(&cluster, "gated", "late");
+    assert_eq!(keys(&cluster, "gated"), "{\"id\":1}\n");
 }
