@@ -83,16 +83,24 @@ impl Paths {
 /// A promoted standby can be behind what a link's subscriber has applied. The server would then pass
 /// over every transaction up to there, and nothing would show the new timeline.
 pub fn require_reached(context: Context) -> Result<()> {
-    if wal::is_standby() || !context.starts_beyond(wal::end()) {
+    if !context.starts_beyond(wal::end()) {
         return Ok(());
     }
+    // A standby that let the link wait here could be promoted meanwhile.
+    let (detail, hint) = match wal::is_standby() {
+        true => ("This standby has yet to replay that far.", "The subscription will try again."),
+        false => (
+            "This server has failed over or been restored.",
+            "On the subscriber, call walgate_mesh.mend for the subscription.",
+        ),
+    };
     Err(Error::mesh(
         format!(
             "the subscriber of slot \"{}\" has applied more WAL than this server has",
             context.slot_name()
         ),
-        Some("This server has failed over or been restored.".into()),
-        "On the subscriber, call walgate_mesh.mend for the subscription.",
+        Some(detail.into()),
+        hint,
     ))
 }
 

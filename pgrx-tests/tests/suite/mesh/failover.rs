@@ -133,7 +133,7 @@ fn a_sender_that_is_behind_its_subscriber_stops_the_link() {
         settle(&[&a, &b]);
     });
     a.exec("INSERT INTO t VALUES (2, 'passed over')");
-    b.wait_for_log("has applied more WAL than this server has");
+    b.wait_for_log("This server has failed over or been restored.");
     b.exec("CALL walgate_mesh.mend('from_a')");
     a.exec("INSERT INTO t VALUES (3, 'sent')");
     let rows = "SELECT v FROM t WHERE id > 1 ORDER BY id";
