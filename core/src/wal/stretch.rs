@@ -352,9 +352,12 @@ impl Pages {
     fn read_more(&mut self, source: &mut impl Source) -> Option<()> {
         let held = self.bytes.len();
         let start = self.start + held as u64 / PAYLOAD * PAGE;
-        self.read.resize(SHORTEST, 0);
-        let length = source.read(Lsn(start), &mut self.read);
-        for (nth, page) in self.read[..length].chunks_exact(PAGE as usize).enumerate() {
+        // On some processors the kernel copies a file five times as slowly to just past the start of a page.
+        self.read.resize(SHORTEST + PAGE as usize, 0);
+        let padding = self.read.as_ptr().addr().wrapping_neg() % PAGE as usize;
+        let read = &mut self.read[padding..][..SHORTEST];
+        let length = source.read(Lsn(start), read);
+        for (nth, page) in read[..length].chunks_exact(PAGE as usize).enumerate() {
             let address = start + nth as u64 * PAGE;
             if !PageHeader::parse(page)
                 .is_some_and(|it| it.address == address && !it.follows_torn_record())
