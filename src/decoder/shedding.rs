@@ -124,11 +124,16 @@ impl Shedder {
         let tables = &mut self.of(context, txn).tables;
         let known = tables.entry(table.lineage[0].oid).or_insert_with(|| (table.clone(), Some(0)));
         if !Rc::ptr_eq(&known.0, &table) {
-            *known = (table, known.1.and(Some(0)));
+            // A table's TOAST file has a verdict of its own, which is no reason to check it all again.
+            let oid = |member: &Member| member.oid;
+            let has_moved = known.0.lineage.iter().map(oid).ne(table.lineage.iter().map(oid));
+            *known = (table, known.1.map(|checked| if has_moved { 0 } else { checked }));
         }
         let is_related = |oid| known.0.lineage.iter().any(|member| member.oid == oid);
-        known.1 = known.1.and_then(|checked| txn.leaves_selection_alone(checked, is_related));
-        known.1.is_some()
+        let checked = known.1;
+        known.1 = checked.and_then(|checked| txn.leaves_selection_alone(checked, is_related));
+        // The first row after any DDL is kept, since the schema records so far are written when it arrives.
+        known.1.is_some() && known.1 == checked
     }
 
     #[inline]

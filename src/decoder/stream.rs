@@ -104,6 +104,11 @@ impl Decoder {
     }
 
     pub fn begin(&mut self, context: Context, txn: Txn) -> Result<()> {
+        // A transaction that comes straight from the WAL has not passed `drops_record`. It must not be held
+        // while the client has part of another.
+        if !self.streamed.is_empty() {
+            self.stop_streaming_if_gated(context)?;
+        }
         let origin = match RawRecord::current(context).kind() {
             // The record has the origin of the session that committed, not of the one that wrote.
             RecordKind::Outcome => self.seen_origins.of(txn),

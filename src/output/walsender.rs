@@ -128,10 +128,10 @@ impl Walsender {
             return Ok(Presence::Gone);
         } else if !self.note_progress(context) {
             return self.exchange_messages(context, false, SHUTDOWN_GRACE);
-        } else if self.connection.is_batch_overdue() {
-            socket::flush();
         }
-        Ok(Presence::Waiting)
+        // Slow rows may never fill a batch or a message, and would pile up for a client that is not reading.
+        socket::flush();
+        self.wait_until_sent(context).map(|()| Presence::Waiting)
     }
 
     /// One turn of a wait at the gate, which ends within `pause`.

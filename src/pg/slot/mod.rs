@@ -1,6 +1,6 @@
 //! Replication slots, as seen and read by a backend that is not their walsender.
 
-mod compat;
+pub(in crate::pg) mod compat;
 pub mod declared;
 mod found;
 mod held;

@@ -37,6 +37,14 @@ fn sent_before_sleep(db: &Session, stream: &mut Replication) -> Vec<Event> {
     std::iter::from_fn(|| stream.poll(Duration::ZERO).filter(|it| *it != Event::Closed)).collect()
 }
 
+/// Until the walsender waits for its client, short of `end`.
+fn wait_for_full_socket(db: &Session, end: Lsn) {
+    db.wait_until(&format!(
+        "SELECT wait_event LIKE 'WalSender%' AND wait_event NOT ILIKE '%ForWal' AND sent_lsn < '{end}'
+         FROM pg_stat_activity JOIN pg_stat_replication USING (pid)"
+    ));
+}
+
 #[test]
 fn an_idle_stream_delivers_each_commit_unprompted() {
     let (cluster, db) = set_up();
@@ -157,10 +165,7 @@ fn a_client_that_stops_reading_holds_the_server_back_and_misses_nothing() {
          END LOOP; END$$",
     );
     let (mut stream, end) = (cluster.stream("s", &[]), db.flush_lsn());
-    db.wait_until(&format!(
-        "SELECT wait_event LIKE 'WalSender%' AND wait_event NOT ILIKE '%ForWal' AND sent_lsn < '{end}'
-         FROM pg_stat_activity JOIN pg_stat_replication USING (pid)"
-    ));
+    wait_for_full_socket(&db, end);
     assert_eq!(stream.data_until(end).len(), 3 * 4000);
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use walgate_tests::{Cluster, Event, Lsn, Options, Session, XLogData};
 
-use super::{AHEAD, sent_before_sleep, set_up};
+use super::{AHEAD, sent_before_sleep, set_up, wait_for_full_socket};
 
 const FORMATS: &[Options] = &[
     &["format=text"],
@@ -57,7 +57,11 @@ fn pg_recvlogical_writes_the_same_file() {
 fn a_message_keeps_to_the_size_and_its_position_loses_nothing() {
     let (cluster, db) = set_up();
     db.create_slot("s");
+    // Its rows are sent last, and have the earliest positions.
+    let early = cluster.connect();
+    early.exec("BEGIN; INSERT INTO t SELECT generate_series(1, 200)");
     write(&db);
+    early.exec("COMMIT");
     let read = |from: Lsn| {
         let mut stream = cluster.replication();
         stream.start("s", from, &["format=json", "message-size=4kB"]).unwrap();
@@ -74,8 +78,8 @@ fn a_message_keeps_to_the_size_and_its_position_loses_nothing() {
     let all = read(Lsn(0));
     assert!(all.iter().all(|it| it.data.len() <= 4096 || !it.data.contains(&b'\n')));
     assert!(all.iter().any(|it| commits(std::slice::from_ref(it)).len() > 1));
-    assert_eq!(commits(&all).len(), 300);
-    for taken in (1..all.len()).step_by(all.len() / 12) {
+    assert_eq!(commits(&all).len(), 301);
+    for taken in (1..all.len()).step_by(all.len() / 12).chain(all.len() - 6..all.len()) {
         let acknowledged = all[..taken].iter().map(|it| it.lsn).max().unwrap();
         assert_eq!(commits(&read(acknowledged)), commits(&all[taken..]), "{acknowledged}");
     }
@@ -140,4 +144,17 @@ fn an_sql_function_still_has_a_row_for_each_record_and_pgoutput_is_refused() {
     {
         assert!(db.get_error("s", options).message.contains("message-size"));
     }
+}
+
+#[test]
+fn slow_rows_that_fill_no_message_wait_for_a_client_that_is_not_reading() {
+    let (cluster, db) = set_up();
+    db.create_slot("s");
+    db.exec("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n");
+    let end = db.flush_lsn();
+    let mut stream =
+        cluster.stream("s", &["message-size=4MB", "where=t: md5(repeat(note, 100)) <> ''"]);
+    wait_for_full_socket(&db, end);
+    let lines = stream.data_until(end).into_iter().map(|it| it.text().lines().count());
+    assert_eq!(lines.sum::<usize>(), 3002);
 }

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use walgate_tests::{Cluster, Event, Lsn, Options, Rng, Session, Stop, seeded};
 
 use super::fast_paths::{count_calls, read_both_ways};
-use super::set_up;
+use super::{set_up, wait_for_full_socket};
 
 const WRITERS: usize = 3;
 
@@ -50,8 +51,9 @@ fn statement(rng: &mut Rng, writer: usize) -> String {
         55..65 => format!("UPDATE {table} SET n = {id}, id = DEFAULT WHERE id = -{id}"),
         65..72 => format!("DELETE FROM {table} WHERE id % 40 = {id}"),
         72..78 => format!("COPY {table} (n) FROM PROGRAM 'seq {}'", rng.u32(1..400)),
+        // The TOASTed values of a batch come before its first page, and here belong to a later one.
         78..82 => format!(
-            "COPY {table} (body) FROM PROGRAM 'for n in 1 2 3; do seq -s, $n 7 30000; done'"
+            "COPY {table} (body) FROM PROGRAM 'seq 250; for n in 1 2 3; do seq -s, $n 7 30000; done'"
         ),
         82..86 => format!("SELECT FROM {table} WHERE id = {id} FOR UPDATE"),
         86..90 => format!(
@@ -143,6 +145,47 @@ fn write_small_transactions(db: &Session) {
 }
 
 #[test]
+fn one_that_spans_a_migration_or_is_large_enough_to_stream_is_left_to_the_server() {
+    let mut cluster = Cluster::with(&[("logical_decoding_work_mem", "256kB")]);
+    count_calls(&mut cluster);
+    let (db, writer) = (cluster.connect(), cluster.connect());
+    db.exec("CREATE TYPE mood AS ENUM ('early'); CREATE TABLE moods (m mood)");
+    db.exec("CREATE TABLE t (id int, note text)");
+    db.create_slot("s");
+    db.exec("SELECT pg_switch_wal()");
+    db.exec("INSERT INTO t VALUES (0)");
+    writer.exec("BEGIN; INSERT INTO moods VALUES ('early')");
+    db.exec("ALTER TYPE mood RENAME VALUE 'early' TO 'late'");
+    writer.exec("COMMIT");
+    db.exec("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 400) n");
+    write_small_transactions(&db);
+
+    let [fast, plain] = read_both_ways(&cluster, &["stream-changes=on"], [Lsn(0), db.flush_lsn()]);
+    let has = |text| plain.records.iter().any(|it| String::from_utf8_lossy(&it.1).contains(text));
+    assert!(has("'early'") && has("opening a streamed block"));
+    assert!(fast.records == plain.records);
+}
+
+#[test]
+fn one_with_the_compressed_image_of_a_page_is_simple() {
+    let mut cluster = Cluster::with(&[("wal_compression", "on"), ("full_page_writes", "on")]);
+    count_calls(&mut cluster);
+    let db = cluster.connect();
+    db.exec(
+        "CREATE TABLE t (id int, note text) WITH (fillfactor = 10, autovacuum_enabled = off);
+         INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 300) n",
+    );
+    // With its hint bits set, a page is first logged by its update.
+    db.exec("VACUUM t");
+    db.exec("CHECKPOINT");
+    db.create_slot("s");
+    db.exec("DO $$BEGIN FOR n IN 1..300 LOOP UPDATE t SET id = -n WHERE id = n; COMMIT; END LOOP; END$$");
+    let [fast, plain] = read_both_ways(&cluster, &[], [Lsn(0), db.flush_lsn()]);
+    assert!(fast.records == plain.records && fast.records.len() == 900);
+    assert!(fast.calls[2] * 3 < plain.calls[2], "{:?} and {:?}", fast.calls, plain.calls);
+}
+
+#[test]
 fn they_count_in_the_statistics_of_their_slot() {
     let (cluster, db) = set_up();
     db.create_slot("s");
@@ -189,4 +232,61 @@ fn an_error_in_one_leaves_a_session_that_works() {
     assert_eq!(stream.error().code, "22012");
     stream.results().unwrap();
     assert_eq!(stream.query("SELECT * FROM later").unwrap(), [[Some("7".into())]]);
+}
+
+/// A parallel apply worker would keep the locks of the streamed transaction for as long as the hold lasts.
+#[test]
+fn none_is_held_while_another_transaction_is_partly_streamed() {
+    let (cluster, db) = set_up();
+    db.exec("CREATE EXTENSION walgate");
+    db.create_slot("s");
+    let writer = cluster.connect();
+    writer.exec("BEGIN; INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 1000) n");
+    db.exec(
+        "DO $$BEGIN FOR n IN 1..2000 LOOP INSERT INTO t VALUES (n, repeat('y', 1000)); COMMIT; END LOOP; END$$",
+    );
+    let mut stream = cluster.replication_with(&[("logical_decoding_work_mem", "1MB")]);
+    stream.start("s", Lsn(0), &["format=text", "stream-changes=on"]).unwrap();
+    stream.data_through("yyy");
+    wait_for_full_socket(&db, db.flush_lsn());
+    db.exec("SELECT walgate.configure('s', 'delay', '1h')");
+    let error = loop {
+        if let Event::Error(error) = stream.significant_event() {
+            break error;
+        }
+    };
+    assert!(error.message.contains("was being streamed"), "{error:?}");
+}
+
+#[test]
+fn since_17_they_wait_for_the_synchronized_standbys_outside_a_transaction() {
+    let (cluster, db) = set_up();
+    db.exec("CREATE EXTENSION walgate");
+    db.exec("SELECT pg_create_physical_replication_slot('standby', true)");
+    db.exec("SELECT pg_create_logical_replication_slot('s', 'walgate', failover => true)");
+    cluster.set("synchronized_standby_slots", "standby");
+    db.wait_until("SELECT current_setting('synchronized_standby_slots') = 'standby'");
+    let advance = "pg_replication_slot_advance('standby', pg_current_wal_flush_lsn())";
+    write_small_transactions(&db);
+    db.exec("SELECT walgate.pause('s')");
+
+    // The reader has seen the standby's position, and has yet to scan the stretch that goes beyond it.
+    let mut stream = cluster.stream("s", &[]);
+    db.wait_until(&format!("SELECT held_xid IS NOT NULL FROM walgate.slots, {advance}"));
+    db.exec(
+        "DO $$BEGIN FOR n IN 1..2000 LOOP INSERT INTO t VALUES (n, 'ahead'); COMMIT; END LOOP; END$$",
+    );
+    db.exec("SELECT walgate.resume('s')");
+    for _ in 0..2000 {
+        stream.data_through("COMMIT");
+    }
+    db.wait_until(
+        "SELECT wait_event = 'WaitForStandbyConfirmation' AND NOT EXISTS (SELECT FROM pg_locks l WHERE l.pid = r.pid)
+         FROM pg_stat_activity JOIN pg_stat_replication r USING (pid)",
+    );
+    let mut arrived = std::iter::from_fn(|| stream.poll(Duration::ZERO));
+    assert!(!arrived.any(|it| matches!(it, Event::Data(_))));
+    let end = db.flush_lsn();
+    cluster.set("synchronized_standby_slots", "");
+    assert_eq!(stream.data_until(end).len(), 3 * 2000);
 }

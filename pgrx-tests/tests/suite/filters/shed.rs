@@ -90,6 +90,30 @@ fn a_long_load_into_another_table_stops_being_streamed() {
     assert!(marks(&fast, "<<kept>>") == 1 && fast.len() * 3 < plain.len() * 2, "{fast:?}");
 }
 
+#[test]
+fn schema_records_between_loads_keep_their_places() {
+    let (cluster, db) = set_up();
+    db.exec(&format!(
+        "{LOAD}; ALTER TABLE wanted ADD a int; {LOAD}; ALTER TABLE wanted RENAME a TO b; {LOAD};
+         INSERT INTO wanted VALUES (-1, '<<kept>>')"
+    ));
+    let options = [LISTED, &["include-schema-changes=on"]].concat();
+    let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, &options, setting));
+    assert!(marks(&plain, r#""op":"schema""#) >= 2 && fast == plain);
+}
+
+/// The server would apply chunks that no row has claimed to the next change, whatever that is.
+#[test]
+fn a_row_whose_chunks_make_its_transaction_large_is_queued_whole() {
+    let (cluster, db) = set_up();
+    db.exec(
+        "ALTER TABLE wanted_low REPLICA IDENTITY FULL; INSERT INTO wanted VALUES (-1, '<<kept>>')",
+    );
+    db.exec("INSERT INTO bulk (body) VALUES (repeat('x', 100000)); DELETE FROM wanted");
+    assert_eq!(db.peek("s", LISTED).iter().filter(|it| it.contains("<<kept>>")).count(), 2);
+    assert!(stream(&cluster, LISTED, "on") == stream(&cluster, LISTED, "off"));
+}
+
 /// Each with its reverse, and a reader that it brings the table to.
 fn migrations() -> Vec<(&'static str, &'static str, Options<'static>)> {
     const ATTACH: &str =

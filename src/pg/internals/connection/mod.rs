@@ -32,7 +32,6 @@ use self::queue::{
 use crate::pg::backend::socket::{self, PqCommMethods};
 use crate::pg::backend::time;
 use crate::pg::decode::context::Context;
-use crate::pg::internals::fast::batch::Batch;
 use crate::pg::internals::layout;
 
 const COMMAND_COMPLETE: c_char = b'C' as c_char;
@@ -104,10 +103,6 @@ impl Connection {
             batch.send_time = time::now();
             STATE.batch.set(Some(batch));
         }
-    }
-
-    pub fn is_batch_overdue(&self) -> bool {
-        STATE.batch.get().is_some_and(Batch::is_overdue)
     }
 
     pub fn has_unsent_bytes(&self) -> bool {

@@ -1,9 +1,12 @@
 //! The fast paths. Each makes some workload at least a tenth faster from end to end.
 //!
 //! The records are the same without them, and so are their positions. `decoder/shedding.rs` is one too, and
-//! only changes where a very long transaction that is streamed in progress is cut into blocks. Batching relies on when the walsender flushes, and read-ahead on
-//! its loop and on the WAL reader's page buffer. `numeric`, `jsonb`, `inet` and ranges are printed from
-//! their formats on disk, which `pg_upgrade` keeps fixed. A preview's `jsonb` is written in that format.
+//! only changes where a very long transaction that is streamed in progress is cut into blocks.
+//!
+//! Batching relies on when the walsender flushes, and read-ahead on its loop and on the WAL reader's page
+//! buffer. Simple transactions rely on which WAL records `decode.c` ignores, on what the reorder buffer does
+//! with a row, and on the reader's open file. `numeric`, `jsonb`, `inet` and ranges are printed from their
+//! formats on disk, which `pg_upgrade` keeps fixed. A preview's `jsonb` is written in that format.
 //!
 //! In format `pgoutput` with text values, walgate spells a table's rows itself once pgoutput has written
 //! the same bytes for its first change of that kind. That relies on pgoutput deciding alike until the
@@ -33,7 +36,7 @@ pub fn define_setting() {
     GucRegistry::define_bool_guc(
         NAME,
         c"Lets walgate use the server's internals for speed.",
-        c"When off, records are the same, but are neither read ahead nor sent in batches.",
+        c"When off, records are the same, but all pass the reorder buffer and none is batched.",
         &FAST_PATHS,
         GucContext::Suset,
         GucFlags::default(),

@@ -26,6 +26,7 @@ use crate::pg::datum::row::Tuple;
 use crate::pg::decode::compat;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::required::{historic, record, restart};
+use crate::pg::slot::compat::is_for_failover;
 
 /// Nearer than this to the end of the WAL, the reader is keeping up, and a second read would not pay.
 const LEAST_BACKLOG: u64 = 2 * PAGE;
@@ -71,6 +72,7 @@ impl Shortcut {
         // SAFETY: these are the calls that the walsender's loop would make, or those of the reorder
         // buffer. The transaction of a replay has ended before the server decodes anything.
         unsafe {
+            let may_wait = is_for_failover(&(*context.fields().slot).data);
             for step in self.stretch.steps() {
                 match step {
                     Step::Decode(lsn) => {
@@ -81,6 +83,10 @@ impl Shortcut {
                         });
                     }
                     Step::Send(simple) if simple.database() == pg_sys::MyDatabaseId.to_u32() => {
+                        // While the standbys are awaited, a transaction could time out or hold back VACUUM.
+                        if may_wait && !has_read_commit(context, simple.commit_lsn) {
+                            replay = None;
+                        }
                         read_record(context, simple.commit_lsn)?;
                         let replay = replay.get_or_insert_with(|| Replay::start(context));
                         replay.send(simple, &mut self.memory, &mut self.tuples)?;
@@ -128,7 +134,8 @@ impl<'a> Segment<'a> {
                 }}
             }
         };
-        // Some WAL is always left over. The walsender brings its private position up to date from that.
+        // Some WAL is always left to the walsender's loop, which updates its private `sentPtr` only when it
+        // decodes a record itself.
         let end = (flushed.saturating_sub(1) / PAGE * PAGE).min(start + size);
         let is_ready = historic::is_consistent(context) && !context.starts_beyond(Lsn(position));
         (is_ready && position + LEAST_BACKLOG <= end).then_some(Self { context, start, end })
@@ -169,7 +176,15 @@ fn room(context: Context) -> usize {
     }
 }
 
-/// Has the server's reader read the record at `lsn`. On a failover slot, that waits for the standbys.
+/// Whether the server's reader has all of a simple transaction's commit record in its page already.
+fn has_read_commit(context: Context, Lsn(lsn): Lsn) -> bool {
+    const LONGEST_COMMIT: u64 = 64;
+    let reader = context.reader();
+    let page = reader.seg.ws_segno * reader.segcxt.ws_segsize as u64 + u64::from(reader.segoff);
+    lsn + LONGEST_COMMIT <= page + u64::from(reader.readLen)
+}
+
+/// Makes the server's reader read the record at `lsn`. On a failover slot, that waits for the standbys.
 ///
 /// # Safety
 /// Nothing refers to the reader's present record.
