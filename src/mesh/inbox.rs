@@ -12,7 +12,7 @@ use walgate_core::user_text::{self, quoted};
 use super::layout::{self, Layout};
 use super::resolve::Resolver;
 use super::versions::Provenance;
-use super::{admission, continuity, stops, transaction, unshared};
+use super::{admission, continuity, routes, stops, transaction};
 use crate::pg::backend::{self, encoding, guard, latch, node, note};
 use crate::pg::catalog::Catalog;
 use crate::pg::mesh::subscription::Subscription;
@@ -129,6 +129,7 @@ impl Inbox<'_> {
             current.provenance = Some(provenance);
             current.sender_xid = Some(self.header.xid);
         });
+        routes::check(&self.header)?;
         continuity::check(self.catalog, &self.header)
     }
 
@@ -195,7 +196,7 @@ impl Inbox<'_> {
         let remote = &self.remotes[self.position(id)?];
         let Some(table) = self.subscribed(remote)? else { return Ok(()) };
         let name = &remote.name;
-        unshared::require_one_route(self.catalog, (table, name), &self.header)?;
+        routes::note_table(self.catalog, (table, name), &self.header)?;
         let Some(sharer) = self.catalog.trigger_writer(table, mesh::SHARED_TRIGGER) else {
             return Ok(());
         };

@@ -25,6 +25,7 @@ mod mend;
 mod resolve;
 mod restate;
 mod restatements;
+mod routes;
 mod saved;
 mod shared;
 mod stops;

@@ -32,6 +32,12 @@ impl WriteVersion {
         self.time == COPIED && self.lsn.0 != 0
     }
 
+    /// The tenth of a second that it is in. A link announces a table that is not shared only in a first
+    /// node's first transaction of each, as doing so in every one would slow small ones down.
+    pub fn period(&self) -> i64 {
+        self.time.0 - self.time.0 % 100_000
+    }
+
     /// By time, and then by node. The position orders one node's commits within a microsecond.
     pub fn compare(&self, other: &Self) -> Ordering {
         if self.time == COPIED && other.time == COPIED {

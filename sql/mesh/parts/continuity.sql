@@ -56,6 +56,7 @@ BEGIN
            CASE WHEN timeline = 0 THEN 'this node has been restored from a dump, and may lack rows'
                 WHEN timeline IS NOT NULL THEN 'this node has failed over, and may lack rows'
                 WHEN doubted_at = '0/0' THEN 'a migration of a shared table has been undone here, and its rows may lack values'
+                WHEN doubted_at = '0/1' THEN 'it has gained a publication with no copy, and may lack that one''s earlier rows'
                 ELSE 'its sender has been mended, and has got rows that this node lacks' END,
            format('Run CALL walgate_mesh.mend(%L).', subname)
     FROM walgate_mesh.continuity JOIN walgate_mesh.subscriptions() ON oid::bigint = subscription

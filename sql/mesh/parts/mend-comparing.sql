@@ -4,6 +4,28 @@ CREATE FUNCTION walgate_mesh.drop_mend_tables() RETURNS void
     LANGUAGE sql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning AS
     'DROP TABLE IF EXISTS pg_temp.walgate_peer, pg_temp.walgate_parts, pg_temp.walgate_states, pg_temp.walgate_writes';
 
+-- A table joins a subscription with its first row, so one that has missed all its rows, as in a failover, is not listed.
+CREATE FUNCTION walgate_mesh.join_missed_tables(link oid, slot name, publications text[]) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    peer jsonb := walgate_mesh.ask(link, format(
+        'SELECT jsonb_build_object(''node'', walgate_mesh.node(), ''filters'', walgate_mesh.filters_of(%1$L, %2$L), ''tables'', ARRAY(
+             SELECT DISTINCT relid::regclass::text FROM pg_publication, pg_get_publication_tables(pubname::text) JOIN pg_class ON pg_class.oid = relid
+             WHERE pubname = ANY (%2$L::text[]) AND relkind = ''r'' AND walgate_mesh.is_shared(relid)))', slot, publications));
+    name text;
+    part regclass;
+BEGIN
+    FOR name, part IN SELECT it, to_regclass(it) FROM jsonb_array_elements_text(peer->'tables') AS it LOOP
+        IF part IS NULL AND peer->>'filters' IS NULL THEN
+            RAISE object_not_in_prerequisite_state USING MESSAGE = format('node "%s" has shared table %s, which this node lacks', peer->>'node', name),
+                HINT = 'Finish the migration on both nodes first.';
+        ELSIF part IS NOT NULL AND NOT walgate_mesh.has_trigger(part, 'local') THEN
+            INSERT INTO pg_subscription_rel (srsubid, srrelid, srsubstate)
+            SELECT link, part, 'r' WHERE NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = link AND srrelid = part);
+        END IF;
+    END LOOP;
+END $$;
+
 -- Fills the temporary tables walgate_peer, which has one row, and walgate_parts.
 CREATE FUNCTION walgate_mesh.plan_mend(subscription name, tables regclass[], skip bigint, unfiltered bool) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET DateStyle = ISO AS $$
@@ -28,6 +50,8 @@ BEGIN
     ELSIF EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = link.oid AND srsubstate IN ('i', 'd')) THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('subscription "%s" is still copying its tables', subscription),
             HINT = 'Wait for that. To fill the tables by a mend instead, subscribe with copy_data = false.';
+    ELSIF tables IS NULL THEN
+        PERFORM walgate_mesh.join_missed_tables(link.oid, link.subslotname, link.subpublications);
     END IF;
     SELECT array_agg(srrelid::regclass ORDER BY srrelid) INTO parts FROM pg_subscription_rel JOIN pg_class ON pg_class.oid = srrelid
     WHERE srsubid = link.oid AND relnamespace <> 'walgate_mesh'::regnamespace
@@ -180,4 +204,5 @@ BEGIN
     END LOOP;
 END $$;
 
-REVOKE ALL ON FUNCTION walgate_mesh.drop_mend_tables, walgate_mesh.plan_mend, walgate_mesh.judge, walgate_mesh.compare FROM PUBLIC;
+REVOKE ALL ON FUNCTION walgate_mesh.drop_mend_tables, walgate_mesh.join_missed_tables, walgate_mesh.plan_mend, walgate_mesh.judge,
+    walgate_mesh.compare FROM PUBLIC;

@@ -13,7 +13,7 @@ BEGIN
     DELETE FROM walgate_mesh.horizon WHERE pruned_before < cutoff;
     INSERT INTO walgate_mesh.horizon SELECT cutoff, cutoff WHERE NOT EXISTS (SELECT FROM walgate_mesh.horizon);
     DELETE FROM walgate_mesh.versions WHERE commit_time < cutoff;
-    DELETE FROM walgate_mesh.arrivals WHERE commit_time < cutoff;
+    DELETE FROM walgate_mesh.arrivals WHERE period < cutoff;
     -- pg_upgrade loses the commit timestamps. The other tables still have the times.
     DELETE FROM walgate_mesh.tombstones AS it
     WHERE coalesce(pg_xact_commit_timestamp(it.xmin), (SELECT max(commit_time) FROM walgate_mesh.paths WHERE xid = it.xmin::text::bigint)) >= cutoff IS NOT TRUE

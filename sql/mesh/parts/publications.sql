@@ -68,6 +68,38 @@ CREATE EVENT TRIGGER walgate_mesh_send_earlier_rows ON ddl_command_end WHEN TAG 
     EXECUTE FUNCTION walgate_mesh.send_earlier_rows();
 ALTER EVENT TRIGGER walgate_mesh_send_earlier_rows ENABLE ALWAYS;
 
+-- The sender cannot know when a subscription gains a publication. Without a copy, a new table of that would join
+-- with its next row, and lack the earlier ones.
+CREATE FUNCTION walgate_mesh.watch_publications() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
+DECLARE
+    link record;
+BEGIN
+    IF TG_EVENT = 'ddl_command_start' THEN
+        PERFORM set_config('walgate_mesh.publications', coalesce(jsonb_object_agg(oid, subpublications), '{}')::text, true)
+        FROM walgate_mesh.subscriptions();
+        RETURN;
+    END IF;
+    FOR link IN
+        SELECT oid, subname FROM walgate_mesh.subscriptions() AS it
+        WHERE oid IN (SELECT objid FROM pg_event_trigger_ddl_commands())
+          AND NOT to_jsonb(subpublications) <@ (nullif(current_setting('walgate_mesh.publications', true), '')::jsonb -> oid::text)
+          AND NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = it.oid AND srsubstate = 'i' AND age(xmin) <= 0)
+          AND EXISTS (SELECT FROM pg_trigger WHERE tgname = 'walgate_mesh_shared')
+    LOOP
+        INSERT INTO walgate_mesh.continuity (subscription, doubted_at) VALUES (link.oid::bigint, '0/1');
+        RAISE WARNING 'subscription "%" is not sent the earlier rows of the publication that it has gained', link.subname
+            USING HINT = format('Run CALL walgate_mesh.mend(%L).', link.subname);
+    END LOOP;
+END $$;
+CREATE EVENT TRIGGER walgate_mesh_note_publications ON ddl_command_start WHEN TAG IN ('ALTER SUBSCRIPTION')
+    EXECUTE FUNCTION walgate_mesh.watch_publications();
+CREATE EVENT TRIGGER walgate_mesh_watch_publications ON ddl_command_end WHEN TAG IN ('ALTER SUBSCRIPTION')
+    EXECUTE FUNCTION walgate_mesh.watch_publications();
+ALTER EVENT TRIGGER walgate_mesh_note_publications ENABLE ALWAYS;
+ALTER EVENT TRIGGER walgate_mesh_watch_publications ENABLE ALWAYS;
+REVOKE ALL ON FUNCTION walgate_mesh.watch_publications FROM PUBLIC;
+
 -- The tables that this node both publishes and subscribes to, and does not share.
 CREATE FUNCTION walgate_mesh.linked_tables() RETURNS SETOF regclass LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT srrelid FROM pg_subscription_rel JOIN pg_class ON oid = srrelid AND relnamespace <> 'walgate_mesh'::regnamespace

@@ -6,12 +6,13 @@ CREATE TABLE walgate_mesh.versions (
 CREATE INDEX versions_hash ON walgate_mesh.versions (hash);
 COMMENT ON TABLE walgate_mesh.versions IS 'the last write to each key whose row may not tell it';
 
--- Some of the transactions that have changed a table which is not shared, and which several subscriptions have.
-CREATE TABLE walgate_mesh.arrivals (commit_time timestamptz NOT NULL, lsn pg_lsn NOT NULL, relation bigint NOT NULL, sender text NOT NULL);
-CREATE INDEX arrivals_commit_time ON walgate_mesh.arrivals (commit_time);
+-- In each tenth of a second, a first node's first transaction to change a table that is not shared, and who sent it.
+CREATE TABLE walgate_mesh.arrivals (period timestamptz NOT NULL, node text NOT NULL, lsn pg_lsn NOT NULL, relation bigint NOT NULL, sender text NOT NULL);
+CREATE INDEX arrivals_period ON walgate_mesh.arrivals (period);
 COMMENT ON TABLE walgate_mesh.arrivals IS 'what shows that a transaction arrives by a second route';
 
--- Timeline 0 stands for a restore. A row has either timelines or a doubt, which is at 0/0 after an undo.
+-- Timeline 0 stands for a restore. A row has either timelines or a doubt, which is at 0/0 after an undo, and
+-- at 0/1 once the subscription has gained a publication.
 CREATE TABLE walgate_mesh.continuity (
     subscription bigint NOT NULL, timeline bigint, sender_timeline bigint, mended_through pg_lsn, doubted_at pg_lsn,
     sender text, since timestamptz NOT NULL DEFAULT clock_timestamp()
@@ -77,18 +78,23 @@ CREATE FUNCTION walgate_mesh.keep_versions() RETURNS event_trigger
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     part regclass;
-    key text;
+    key record;
 BEGIN
-    FOR part, key IN
-        SELECT tgrelid, (SELECT string_agg('t.' || quote_ident(name), ', ' ORDER BY nth) FROM walgate_mesh.key_columns(tgrelid))
+    FOR part IN
+        SELECT tgrelid
         FROM pg_event_trigger_ddl_commands() AS command
         JOIN pg_trigger ON command.schema_name = 'repack' AND tgname = 'repack_trigger' AND object_identity = 'repack.table_' || tgrelid
         WHERE walgate_mesh.is_shared(tgrelid) OR tgrelid IN (SELECT srrelid FROM pg_subscription_rel)
     LOOP
-        CONTINUE WHEN key IS NULL OR NOT current_setting('track_commit_timestamp')::bool;
-        EXECUTE format('SELECT count(walgate_mesh.save_version($1, v.node, v.lsn, v.commit_time, false, %2$s))
-                        FROM ONLY %1$s AS t, walgate_mesh.version_of($1, t.xmin, %2$s) AS v
-                        WHERE v.commit_time >= ALL (SELECT pruned_before FROM walgate_mesh.horizon)', part, key) USING part;
+        SELECT string_agg('t.' || quote_ident(name), ', ' ORDER BY nth) AS columns, string_agg('key_' || nth, ', ' ORDER BY nth) AS names,
+               string_agg(format('key_%s %s', nth, type_name), ', ' ORDER BY nth) AS types
+        INTO key FROM walgate_mesh.key_columns(part);
+        CONTINUE WHEN key.columns IS NULL OR NOT current_setting('track_commit_timestamp')::bool;
+        -- Any owner can make these objects, and planning a query of its table runs its code.
+        EXECUTE format('SELECT count(walgate_mesh.save_version($1, node, lsn, commit_time, false, %s))
+                        FROM walgate_mesh.as_owner($1, ''SELECT 1'', $2, reads_only => true) AS (node text, lsn pg_lsn, commit_time timestamptz, %s)
+                        WHERE commit_time >= ALL (SELECT pruned_before FROM walgate_mesh.horizon)', key.names, key.types)
+        USING part, format('SELECT v.*, %2$s FROM ONLY %1$s AS t, walgate_mesh.version_of(%1$L, t.xmin, %2$s) AS v', part, key.columns);
     END LOOP;
 END $$;
 CREATE EVENT TRIGGER walgate_mesh_keep_versions ON ddl_command_end WHEN TAG IN ('CREATE TABLE AS')

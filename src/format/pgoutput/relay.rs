@@ -22,9 +22,6 @@ use crate::pg::xlog::cluster;
 const INBOX_ID: Oid = 1;
 /// The subscriber sets itself up once for each parcel, which costs little beside this much.
 const FULL_PARCEL: usize = 64 << 10;
-/// Announcing a table in every transaction would slow small ones down. So only a first node's first in each
-/// period of this many microseconds has it, which is the same transaction on every route.
-const ANNOUNCEMENT_PERIOD: i64 = 100_000;
 
 pub struct Relay {
     node: String,
@@ -154,7 +151,7 @@ impl Relay {
     #[inline]
     pub fn announce_unshared(&mut self, id: Oid) {
         let first = &self.header.path[0];
-        let period = first.time.0 / ANNOUNCEMENT_PERIOD;
+        let period = first.period();
         let told = self.announced.entry(id).or_default();
         if !told.iter().any(|it| it.1 == period && it.0 == first.node)
             && self.relations.contains_key(&id)

@@ -1,6 +1,8 @@
 //! Rows of a table that a link's subscription has not been told of.
 
-use super::{ROWS, SHARED, assert_everywhere, link, link_both_ways, nodes};
+use super::{
+    ROWS, SHARED, assert_everywhere, fail_over, link, link_both_ways, nodes, wait_for_problem,
+};
 use crate::replicas::wait_for_rows;
 
 #[test]
@@ -81,4 +83,44 @@ fn rows_from_before_a_new_table_was_published_are_sent() {
 #[test]
 fn since_15_so_are_those_of_a_schema_that_is_published() {
     sends_earlier_rows(&[("annex.new", "ALTER PUBLICATION p ADD TABLES IN SCHEMA annex")]);
+}
+
+#[test]
+fn a_publication_that_is_gained_with_no_copy_asks_for_a_mend() {
+    let [a, b] = nodes(&format!(
+        "{SHARED}; DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t; SELECT walgate_mesh.share('public')"
+    ));
+    link(&a, &b);
+    let create = "CREATE TABLE new (id int PRIMARY KEY)";
+    [&a, &b].iter().for_each(|node| node.exec(create));
+    a.exec("INSERT INTO new VALUES (1); CREATE PUBLICATION other FOR TABLE new");
+    super::settle(&[&a, &b]);
+    let unmended = "SELECT count(*) FROM walgate_mesh.problems WHERE kind = 'unmended'";
+    b.exec("ALTER SUBSCRIPTION from_a SET PUBLICATION p WITH (refresh = false)");
+    assert_eq!(b.value(unmended), "0");
+    b.exec("ALTER SUBSCRIPTION from_a ADD PUBLICATION other WITH (refresh = false)");
+    wait_for_problem(&b, "gained a publication");
+    b.exec("CALL walgate_mesh.mend('from_a')");
+    assert_eq!(b.value(unmended), "0");
+    a.exec("INSERT INTO new VALUES (2)");
+    wait_for_rows(&b, "TABLE new ORDER BY id", "1 2");
+}
+
+#[test]
+fn a_mend_brings_a_new_table_that_a_failover_has_lost() {
+    let [a, b] = nodes(&format!("{SHARED}; SELECT walgate_mesh.share('public')"));
+    link(&a, &b);
+    let create = "CREATE TABLE new (id int PRIMARY KEY)";
+    fail_over(&b, || {
+        [&a, &b].iter().for_each(|node| node.exec(create));
+        a.exec("INSERT INTO new VALUES (1)");
+        wait_for_rows(&b, "TABLE new", "1");
+    });
+    let mend = "CALL walgate_mesh.mend('from_a')";
+    assert!(b.error(mend).message.contains("public.new, which this node lacks"));
+    b.exec(create);
+    b.exec(mend);
+    assert_eq!(b.connect().column("TABLE new"), ["1"]);
+    a.exec("INSERT INTO new VALUES (2)");
+    assert_everywhere(&[&a, &b], "TABLE new ORDER BY id", "1 2");
 }

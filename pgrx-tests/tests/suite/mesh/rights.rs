@@ -140,3 +140,23 @@ fn a_mend_runs_a_tables_code_as_its_owner_on_both_nodes() {
         assert_eq!(app.error(&format!("SELECT walgate_mesh.{call}")).code, "42501");
     }
 }
+
+#[test]
+fn an_owner_that_imitates_pg_repack_runs_no_code_as_a_superuser() {
+    let [a] = nodes("CREATE ROLE app LOGIN; CREATE SCHEMA repack AUTHORIZATION app");
+    let app = a.as_user("app").connect();
+    app.exec(
+        "CREATE FUNCTION repack.tame() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+             IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN RAISE 'run by a superuser'; END IF;
+             RETURN 1;
+         END $$;
+         CREATE TABLE repack.t (id varchar(9) PRIMARY KEY, v int); CREATE INDEX ON repack.t ((v + repack.tame()));
+         SELECT walgate_mesh.share('repack.t');
+         CREATE TRIGGER repack_trigger AFTER TRUNCATE ON repack.t EXECUTE FUNCTION walgate_mesh.ignore()",
+    );
+    a.connect().create_slot("to_b");
+    app.exec("INSERT INTO repack.t VALUES ('one')");
+    let oid = app.value("SELECT 'repack.t'::regclass::oid");
+    a.as_user("app").exec(&format!("CREATE TABLE repack.table_{oid} AS SELECT 1"));
+    assert_eq!(a.value("SELECT count(*) FROM walgate_mesh.versions"), "1");
+}
