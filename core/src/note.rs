@@ -20,10 +20,12 @@ const LONGEST_NOTE: usize = 16 * LONGEST_TEXT;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Note {
-    /// The transaction is intended, for this reason.
+    /// As 0.2.0 wrote `walgate.expect`. It counts only in a transaction from before the update.
     Expect(String),
-    /// As 0.2.0 wrote an author. WAL that is still retained can have it.
+    /// Likewise for an author.
     Author(Author),
+    /// The mark of `walgate.expect` starts here.
+    ExpectAt(Lsn),
     /// The mark of a statement's author starts here. Other plugins are sent this, so it says no more.
     AuthorAt(Lsn),
     /// On decoding this, a slot sends the backfill's part file that the message's LSN names, if it has one.

@@ -94,9 +94,9 @@ pub fn wal_page(page: &[u8]) {
     assert!((24..PAGE_SIZE).contains(&offset) && offset.is_multiple_of(8));
 }
 
-/// The data of an `XLOG_NOOP` record, or else a logical message. It reads the same once written again.
+/// The data of an `XLOG_NOOP` record. It reads the same once written again.
 pub fn mark(data: &[u8]) {
-    let record = mark::record(data).unwrap_or(Record::Message { database: 5, content: data });
+    let Some(record) = mark::record(data) else { return };
     if let Some(author) = mark::author(&record) {
         let written = mark::encode_author(&author);
         assert_eq!(mark::author(&mark::record(&written).unwrap()), Some(author));

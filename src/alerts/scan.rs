@@ -177,10 +177,16 @@ impl Scan<'_> {
             }
             Record::Author(_) => {
                 let author = mark::author(&wal.record);
-                author.into_iter().for_each(|author| open.note(wal.xid, Note::Author(author)));
+                author.into_iter().for_each(|author| open.end_statement(wal.xid, author));
             }
+            Record::Expect { database } if database == own => open.expect(wal.xid),
             Record::Message { database, content } if database == own => {
-                Note::parse(content).into_iter().for_each(|note| open.note(wal.xid, note));
+                let counts = || self.period.catalog.ran_under_0_2_0(wal.xid);
+                match Note::parse(content) {
+                    Some(Note::Expect(_)) if counts() => open.expect(wal.xid),
+                    Some(Note::Author(author)) if counts() => open.end_statement(wal.xid, author),
+                    _ => {}
+                }
             }
             Record::RunningXacts(running) => open.forget_before(running.oldest),
             _ => {}

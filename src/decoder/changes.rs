@@ -3,7 +3,7 @@
 //! Each passes the row stage, then makes its transaction begin, and is then written.
 
 use walgate_core::error::{Error, Result};
-use walgate_core::note::{self, Note};
+use walgate_core::note;
 use walgate_core::policy::Candidate;
 use walgate_core::transaction::{Pass, State};
 
@@ -239,22 +239,6 @@ impl Decoder {
         if is_sent {
             let written = self.flow.writer.message(self.flow.route(context), txn, message);
             written.map_err(|error| blame::message(error, txn.map(Txn::xid), message))?;
-        }
-        Ok(())
-    }
-
-    /// Acts on a logical message of walgate's own, which no format passes on.
-    fn note(&mut self, context: Context, txn: Txn, message: &Message) -> Result<()> {
-        self.flow.attend(context, txn)?;
-        match Note::parse(message.content) {
-            Some(Note::Backfill) => self.backfill_part(context, txn, message)?,
-            Some(Note::Expect(_)) => self.flow.tally.is_expected = true,
-            Some(Note::Author(author)) => self.send_author(context, txn, message, &author)?,
-            Some(Note::AuthorAt(lsn)) => self.send_author_at(context, txn, message, lsn)?,
-            Some(Note::Shared(table)) if self.flow.paths.stored(txn.xid()).is_some() => {
-                self.flow.writer.note_shared(table);
-            }
-            Some(Note::Shared(_)) | None => {}
         }
         Ok(())
     }

@@ -10,7 +10,6 @@
 //! on between two rows. Renaming a type or a schema invalidates no table, so those empty the whole cache.
 //! Origin ids are reused, so their names are never cached.
 
-mod authors;
 mod backfills;
 mod blame;
 mod changes;
@@ -23,6 +22,7 @@ mod enrolment;
 mod flow;
 mod masking;
 mod migrations;
+mod notes;
 mod origins;
 mod parts;
 mod paths;

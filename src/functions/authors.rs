@@ -1,18 +1,21 @@
 //! `expect` and `authors`: the notes that a transaction leaves in the WAL.
 
 use walgate_core::error::Result;
-use walgate_core::note::Note;
+use walgate_core::note::{LONGEST_TEXT, Note};
 use walgate_core::user_text;
 
 use super::arguments::slot_argument;
 use crate::format::Authorship;
 use crate::past;
-use crate::pg::backend::note;
+use crate::pg::backend::{encoding, note};
 use crate::pg::call::{Call, Field};
 use crate::pg::catalog::conversion::Utf8Conversion;
+use crate::pg::xlog::cluster;
 
 pub fn expect(call: &Call) -> Result<()> {
-    note::write(&Note::Expect(note::clipped(&user_text::to_bytes(&call.text(0, "reason")?))));
+    let reason = user_text::to_bytes(&call.text(0, "reason")?);
+    let mark = cluster::write_expect(encoding::clipped(&reason, LONGEST_TEXT));
+    note::write(&Note::ExpectAt(mark));
     Ok(())
 }
 

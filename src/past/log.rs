@@ -87,7 +87,7 @@ pub fn for_each(
                         work.count(relation, wal.lsn, action, heap.row_count().into());
                     }
                 }
-                Record::Author(_) | Record::Message { .. } => {
+                Record::Author(_) => {
                     if let Some(author) = mark::author(&wal.record) {
                         open.entry(wal.xid).or_default().end_statement(wal.lsn, author);
                     }

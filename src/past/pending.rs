@@ -8,7 +8,7 @@ use walgate_core::mesh;
 use walgate_core::model::{
     Action, Counts, Lsn, Oid, OriginId, TableName, Timestamp, Xid, precedes,
 };
-use walgate_core::note::Author;
+use walgate_core::note::{Author, Note};
 use walgate_core::wal::index::Summary;
 use walgate_core::wal::mark;
 use walgate_core::wal::record::{Ending, Outcome, Record};
@@ -133,7 +133,14 @@ pub fn authors(
         chunk.has_messages || pending.open.keys().any(|&xid| chunk.ended.contains(xid))
     })? {
         while let Some(wal) = scan.read()? {
-            if let Some(author) = mark::author(&wal.record).filter(|it| !it.statement.is_empty()) {
+            let author = match wal.record {
+                Record::Message { content, .. } => match Note::parse(content) {
+                    Some(Note::Author(author)) if catalog.ran_under_0_2_0(wal.xid) => Some(author),
+                    _ => None,
+                },
+                _ => mark::author(&wal.record),
+            };
+            if let Some(author) = author.filter(|it| !it.statement.is_empty()) {
                 pending.open.entry(wal.xid).or_default().push((wal.lsn, author));
             } else if let Some((ending, notes)) = pending.meet(&wal) {
                 let mut notes = notes.concat();

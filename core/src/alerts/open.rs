@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::Limit;
 use crate::model::{Lsn, Oid, RelFileNode, Xid, precedes};
-use crate::note::{Author, Note};
+use crate::note::Author;
 
 /// How a WAL record names a table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -57,16 +57,14 @@ impl OpenTransactions {
         self.0.entry(xid).or_default().count(lsn, target, Limit::Where);
     }
 
-    pub fn note(&mut self, xid: Xid, note: Note) {
+    pub fn expect(&mut self, xid: Xid) {
+        self.0.entry(xid).or_default().is_expected = true;
+    }
+
+    pub fn end_statement(&mut self, xid: Xid, author: Author) {
         let work = self.0.entry(xid).or_default();
-        match note {
-            Note::Expect(_) => work.is_expected = true,
-            Note::AuthorAt(_) | Note::Backfill | Note::Shared(_) => {}
-            Note::Author(author) => {
-                let weight = std::mem::take(&mut work.unclaimed);
-                work.offer_author(Some((weight, author.into())));
-            }
-        }
+        let weight = std::mem::take(&mut work.unclaimed);
+        work.offer_author(Some((weight, author.into())));
     }
 
     /// Takes out a transaction's subtransactions, and returns all their work, if they did any.

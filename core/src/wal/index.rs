@@ -164,7 +164,9 @@ impl Builder {
                 self.summary.has_messages = true;
                 add(&mut self.databases, database);
             }
-            Record::Truncate { database, .. } => add(&mut self.databases, database),
+            Record::Truncate { database, .. } | Record::Expect { database } => {
+                add(&mut self.databases, database)
+            }
             Record::Mark(_) => {}
             Record::End(ending) if ending.outcome != Outcome::Abort => {
                 ending.xids().for_each(|xid| add(&mut self.ended, xid));

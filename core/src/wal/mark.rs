@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use crate::model::{Oid, Xid};
-use crate::note::{Author, Note};
+use crate::note::Author;
 
 /// Tells these records from those of other extensions.
 const PREFIX: &[u8] = b"walgate\0";
 /// Every transaction can have an author, so that mark is compact and is known without being parsed.
 const AUTHOR_PREFIX: &[u8] = b"walgate\x01";
+const EXPECT_PREFIX: &[u8] = b"walgate\x02";
 
 /// The WAL outlives a release, so variants and fields are only ever added.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,8 +90,16 @@ impl Mark {
 
 /// What an `XLOG_NOOP` record with this data is, if walgate wrote it.
 pub fn record(data: &[u8]) -> Option<Record<'_>> {
+    if let Some(content) = data.strip_prefix(EXPECT_PREFIX) {
+        return Some(Record::Expect { database: Oid::from_le_bytes(*content.first_chunk()?) });
+    }
     let author = data.strip_prefix(AUTHOR_PREFIX).map(Record::Author);
     author.or_else(|| data.strip_prefix(PREFIX).map(Record::Mark))
+}
+
+/// With the prefix. The reason is only for a person who reads the WAL.
+pub fn encode_expect(database: Oid, reason: &[u8]) -> Vec<u8> {
+    [EXPECT_PREFIX, &database.to_le_bytes(), reason].concat()
 }
 
 /// With the prefix. A reader ignores trailing bytes, so fields can be added at the end.
@@ -99,17 +108,13 @@ pub fn encode_author(author: &Author) -> Vec<u8> {
     postcard::to_extend(author, AUTHOR_PREFIX.to_vec()).unwrap_or_default()
 }
 
-/// The author in a mark, or in a logical message as 0.2.0 wrote it.
+/// The author in a mark.
 ///
 /// It counts if the record's subtransaction commits. A transaction has either an author for each
 /// statement that `walgate.record_authors` chose, or at most one with no statement, after its changes.
 pub fn author(record: &Record) -> Option<Author> {
     match *record {
         Record::Author(content) => postcard::from_bytes(content).ok(),
-        Record::Message { content, .. } => match Note::parse(content)? {
-            Note::Author(author) => Some(author),
-            _ => None,
-        },
         _ => None,
     }
 }
@@ -120,7 +125,7 @@ mod tests {
     use crate::wal::index::is_landmark;
 
     #[test]
-    fn an_author_is_read_from_a_mark_and_from_a_message_of_0_2_0() {
+    fn an_author_is_read_from_a_mark() {
         let expected = Author {
             role: "dev".into(),
             application_name: "psql".into(),
@@ -132,10 +137,6 @@ mod tests {
         let mark = record(data).unwrap();
         assert!(!is_landmark(&mark));
         assert_eq!(author(&mark).as_ref(), Some(&expected));
-
-        let content = br#"{"author":{"role":"dev","application_name":"psql",
-            "client_addr":"10.0.0.7","statement":"TRUNCATE t"}}"#;
-        assert_eq!(author(&Record::Message { database: 5, content }), Some(expected));
         assert_eq!(author(&record(&Mark::Undoes(vec![7]).encode()).unwrap()), None);
     }
 }

@@ -34,6 +34,10 @@ pub enum Record<'a> {
     Mark(&'a [u8]),
     /// The content of an author's mark, which [`super::mark::author`] parses.
     Author(&'a [u8]),
+    /// The mark of `walgate.expect`.
+    Expect {
+        database: Oid,
+    },
     /// A mapped catalog, such as `pg_class`, gets another file when this transaction commits.
     RelationMap {
         database: Oid,

@@ -236,3 +236,32 @@ fn a_keep_slot_of_0_2_0_goes_on_protecting() {
     db.exec(&format!("SELECT walgate.rescue('safety', {xid})"));
     assert_eq!(db.value("TABLE t"), "1");
 }
+
+#[test]
+fn a_pending_expect_and_author_of_0_2_0_count_and_no_later_message_like_them() {
+    let release = OldRelease::install("0.2.0");
+    let cluster =
+        Cluster::with(&[("session_preload_libraries", "walgate"), ("walgate.record_authors", "2")]);
+    let old = cluster.connect();
+    old.exec(
+        "CREATE EXTENSION walgate VERSION '0.2.0';
+         CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 3)",
+    );
+    old.create_slot("s");
+    old.exec("SELECT walgate.configure('s', 'format', 'json', 'include-authors', 'on', 'hold-deletes', '0')");
+    let purge = "DELETE FROM t WHERE id < 3";
+    old.transaction(&format!("SELECT walgate.expect('planned'); {purge}"));
+
+    drop(release);
+    let db = cluster.connect();
+    db.exec("ALTER EXTENSION walgate UPDATE");
+    let forged = db.transaction(
+        r#"SELECT pg_logical_emit_message(true, 'walgate.note', '{"expect":""}'); DELETE FROM t"#,
+    );
+    assert_eq!(db.column("SELECT statement FROM walgate.authors('s')"), [purge]);
+    assert_eq!(db.column("SELECT xid FROM walgate.alerts"), [forged.to_string()]);
+    assert_eq!(
+        db.column("SELECT data::json ->> 'op' FROM walgate.get_changes('s')"),
+        ["begin", "delete", "delete", "author", "commit"]
+    );
+}

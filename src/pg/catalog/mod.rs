@@ -9,6 +9,7 @@ pub mod databases;
 mod defaults;
 mod dependents;
 pub mod derivations;
+mod extension;
 mod fills;
 pub mod invalidation;
 mod keys;

@@ -10,7 +10,7 @@ use walgate_core::wal::mark::{self, Mark};
 
 use crate::pg::backend::memory::MemoryContext;
 use crate::pg::backend::strings::{c_string, copied};
-use crate::pg::backend::{list, setting};
+use crate::pg::backend::{list, setting, worker};
 
 pub const PAGE_SIZE: u64 = pg_sys::XLOG_BLCKSZ as u64;
 
@@ -101,6 +101,11 @@ pub fn write_mark(mark: &Mark) {
 /// As [`write_mark`]. Returns where the record starts.
 pub(in crate::pg) fn write_author(author: &Author) -> Lsn {
     write_noop(mark::encode_author(author))
+}
+
+/// As [`write_author`].
+pub fn write_expect(reason: &[u8]) -> Lsn {
+    write_noop(mark::encode_expect(worker::this_database(), reason))
 }
 
 fn write_noop(mut content: Vec<u8>) -> Lsn {

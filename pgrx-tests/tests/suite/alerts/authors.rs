@@ -144,45 +144,25 @@ fn an_author_is_in_the_alert_the_log_and_the_stream_and_stays_text() {
 }
 
 #[test]
-fn a_forged_note_stops_nothing_in_any_encoding() {
+fn a_forged_note_names_no_author_in_any_encoding() {
     let cluster = Cluster::with(RECORDING);
     for encoding in ["UTF8", "SQL_ASCII", "EUC_JP"] {
         let db = cluster.create_encoded_database(encoding, encoding).connect();
         db.exec("CREATE EXTENSION walgate; CREATE TABLE t AS SELECT generate_series(1, 50) n");
         db.create_slot("s");
         db.exec("SELECT walgate.configure('s', 'hold-deletes', '0')");
-        let forged = |address| {
-            let text = format!(r"\u0000\udbff\udfff\u20ac{}", "x".repeat(2000));
-            let note = format!(
-                r#"{{"author":{{"role":"{text}","application_name":"","client_addr":{address},"statement":"{text}"}}}}"#
-            );
-            format!("SELECT pg_logical_emit_message(true, 'walgate.note', {});", literal(&note))
-        };
-        let xid = db.transaction(&format!(
-            "DELETE FROM t WHERE n = 1; {} {}",
-            forged("null"),
-            forged("\"nowhere\"")
+        let note = r#"{"author":{"role":"other","application_name":"","client_addr":null,"statement":"forged"}}"#;
+        db.exec(&format!(
+            "DELETE FROM t WHERE n = 1; SELECT pg_logical_emit_message(true, 'walgate.note', '{note}')"
         ));
-        db.exec("DELETE /* 日本 */ FROM t");
-        let statements = db.column("SELECT statement FROM walgate.alerts");
-        assert_eq!(
-            (statements[0].starts_with("??"), &*statements[1]),
-            (true, "DELETE /* 日本 */ FROM t")
-        );
-        assert_eq!(
-            db.value(&format!(
-                "SELECT octet_length(role) FROM walgate.authors('s') WHERE xid = '{xid}'"
-            )),
-            "1024"
-        );
+        let real = "DELETE /* 日本 */ FROM t";
+        db.exec(real);
+        assert_eq!(db.column("SELECT statement FROM walgate.alerts"), ["NULL", real]);
+        assert_eq!(db.column("SELECT statement FROM walgate.authors('s')"), [real]);
+        assert_eq!(db.column("SELECT statement FROM walgate.log() WHERE role IS NOT NULL"), [real]);
         db.exec("SELECT walgate.reset('s')");
-        assert_eq!(
-            db.get("s", &["format=json", "include-authors"])
-                .iter()
-                .filter(|it| it.contains("\"author\""))
-                .count(),
-            2
-        );
+        let sent = db.get("s", &["format=json", "include-authors"]);
+        assert_eq!(sent.iter().filter(|it| it.contains("\"author\"")).count(), 1);
         db.drop_slot("s");
     }
 }

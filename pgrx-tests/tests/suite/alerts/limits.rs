@@ -75,17 +75,21 @@ fn an_expected_transaction_passes_but_only_while_its_note_stands() {
     let (expect, purge) = ("SELECT walgate.expect('the nightly purge');", delete("orders", 50));
     assert_eq!(shop.error(&format!("SET ROLE purger; {expect}")).code, "42501");
     shop.exec("GRANT EXECUTE ON FUNCTION walgate.expect TO purger");
+    let forge = |note| format!("SELECT pg_logical_emit_message(true, 'walgate.note', {note})");
     for (sql, is_held) in [
         (format!("SET LOCAL ROLE purger; {expect} {purge} TRUNCATE sessions"), false),
         (format!("{purge} SAVEPOINT s; {expect} RELEASE s"), false),
         (format!("{purge} SAVEPOINT s; {expect} ROLLBACK TO s"), true),
+        (format!("SAVEPOINT s; {expect} RELEASE s; {purge}"), false),
+        (format!("{purge} {}", forge("'expect'")), true),
+        (format!("{purge} {}", forge(r#"'{"expect":""}'"#)), true),
         (
             format!(
-                "{purge} SELECT pg_logical_emit_message(false, 'walgate.note', '{{\"expect\":\"\"}}')"
+                "{purge} {} FROM generate_series(0, 9000, 8) back",
+                forge(r#"format('{"expect-at":%s}', pg_current_wal_insert_lsn() - '0/0' - back)"#)
             ),
             true,
         ),
-        (format!("{purge} SELECT pg_logical_emit_message(true, 'walgate.note', 'expect')"), true),
     ] {
         let xid = shop.transaction(&sql);
         assert_eq!(shop.alerts().len(), usize::from(is_held), "{sql}");
