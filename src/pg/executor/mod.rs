@@ -2,9 +2,11 @@
 
 pub(super) mod compat;
 mod find;
+mod form;
 pub mod key_set;
 pub mod locks;
 pub mod recheck;
+mod rehearse;
 pub(super) mod slot;
 mod uniques;
 pub(super) mod watcher;
