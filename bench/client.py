@@ -8,7 +8,11 @@ import json
 import sys
 
 import psycopg2
-from psycopg2.extras import LogicalReplicationConnection, ReplicationMessage, StopReplication
+from psycopg2.extras import (
+    LogicalReplicationConnection,
+    ReplicationMessage,
+    StopReplication,
+)
 
 
 def main() -> None:
@@ -27,10 +31,14 @@ def main() -> None:
 
     # As pg_recvlogical does. It changes how types are named.
     connection = psycopg2.connect(
-        conninfo, options="-c search_path=", connection_factory=LogicalReplicationConnection
+        conninfo,
+        options="-c search_path=",
+        connection_factory=LogicalReplicationConnection,
     )
     cursor = connection.cursor()
-    cursor.start_replication(slot, options=dict(option.split("=", 1) for option in options))
+    cursor.start_replication(
+        slot, options=dict(option.split("=", 1) for option in options)
+    )
     try:
         cursor.consume_stream(take)
     except StopReplication:

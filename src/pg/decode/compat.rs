@@ -32,6 +32,13 @@ pub(in crate::pg) fn two_phase_since(slot: &pg_sys::ReplicationSlotPersistentDat
     }
 }
 
+pub(in crate::pg) fn is_for_failover(_slot: &pg_sys::ReplicationSlotPersistentData) -> bool {
+    cfg_select! {
+        any(feature = "pg14", feature = "pg15", feature = "pg16") => false,
+        _ => _slot.failover,
+    }
+}
+
 pub(in crate::pg) fn is_synchronized(_slot: &pg_sys::ReplicationSlotPersistentData) -> bool {
     cfg_select! {
         any(feature = "pg14", feature = "pg15", feature = "pg16") => false,

@@ -13,13 +13,6 @@ pub fn is_invalidated(slot: &ReplicationSlotPersistentData) -> bool {
     is_marked || slot.restart_lsn == 0
 }
 
-pub fn is_for_failover(_slot: &ReplicationSlotPersistentData) -> bool {
-    cfg_select! {
-        any(feature = "pg14", feature = "pg15", feature = "pg16") => false,
-        _ => _slot.failover,
-    }
-}
-
 pub fn make_valid(slot: &mut ReplicationSlotPersistentData) {
     cfg_select! {
         any(feature = "pg14", feature = "pg15") => { slot.invalidated_at = 0; }

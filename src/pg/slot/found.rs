@@ -20,7 +20,7 @@ use crate::pg::backend::strings::{c_string, name_bytes};
 use crate::pg::backend::{latch, library, transaction, worker};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::literals::ServerLiterals;
-use crate::pg::decode::compat::{is_synchronized, two_phase_since};
+use crate::pg::decode::compat::{is_for_failover, is_synchronized, two_phase_since};
 use crate::pg::internals::required::slots::{self, SlotEntry};
 use crate::pg::internals::required::walsender;
 
@@ -121,7 +121,7 @@ impl Slot {
     }
 
     pub fn is_for_failover(&self) -> bool {
-        compat::is_for_failover(&self.shared.data)
+        is_for_failover(&self.shared.data)
     }
 
     pub fn is_temporary(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Replication slots, as seen and read by a backend that is not their walsender.
 
-pub(in crate::pg) mod compat;
+mod compat;
 pub mod declared;
 mod found;
 mod held;

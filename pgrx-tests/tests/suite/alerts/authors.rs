@@ -1,6 +1,6 @@
 //! The authors of statements and of transactions, and the places where they show.
 
-use walgate_tests::{Cluster, Session, compile_library, literal, postgres, server_program};
+use walgate_tests::{Cluster, Session, compile_library, postgres, server_program};
 
 use super::{Shop, TABLES, delete};
 use crate::json::validated;

@@ -24,7 +24,7 @@ const CALLS: [(&str, &str); 13] = [
 ];
 
 /// Those that also need a copy, or privileges on a table, which `rescue::sessions` tests.
-const TABLE_CALLS: [&str; 13] = [
+const TABLE_CALLS: [&str; 15] = [
     "accidents()",
     "search('x')",
     "mask('s', 't.secret')",
@@ -32,6 +32,8 @@ const TABLE_CALLS: [&str; 13] = [
     "changes()",
     "rescue(1)",
     "undo(1)",
+    "preview(1)",
+    "preview('s', 1)",
     "history(NULL::t)",
     "as_of(NULL::t, now())",
     "snapshot('s', 't')",

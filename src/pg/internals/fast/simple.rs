@@ -24,9 +24,9 @@ use crate::pg::datum::filling;
 use crate::pg::datum::relation::Relation;
 use crate::pg::datum::row::Tuple;
 use crate::pg::decode::compat;
+use crate::pg::decode::compat::is_for_failover;
 use crate::pg::decode::context::Context;
 use crate::pg::internals::required::{historic, record, restart};
-use crate::pg::slot::compat::is_for_failover;
 
 /// Nearer than this to the end of the WAL, the reader is keeping up, and a second read would not pay.
 const LEAST_BACKLOG: u64 = 2 * PAGE;
