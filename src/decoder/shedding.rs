@@ -33,6 +33,8 @@ const SMALLEST_SWEEP: usize = 256;
 
 #[derive(Default)]
 pub struct Shedder {
+    /// Schema records are written when the next row arrives, even one that is not sent.
+    has_schema_records: bool,
     /// `None` for a file whose changes are kept.
     by_file: FxHashMap<RelFileNode, Option<Rc<Unsent>>>,
     /// The count of the catalog's changes for which `by_file` holds.
@@ -45,19 +47,30 @@ pub struct Shedder {
 /// A table of which nothing is sent.
 struct Unsent {
     lineage: Vec<Member>,
+    /// The hash of each member's schema.
+    schemas: Vec<u32>,
     sent_as: TableName,
+    /// Whether the file is that of its TOAST table.
+    is_toast: bool,
 }
 
 #[derive(Default)]
 struct Shed {
     /// This tells the transaction from an earlier use of its xid.
     first_lsn: Lsn,
-    /// Each table that it has written, and how many of its invalidations are known not to bear on that.
-    /// `None` once one does.
-    tables: FxHashMap<Oid, (Rc<Unsent>, Option<usize>)>,
+    tables: FxHashMap<Oid, Written>,
     /// A row can take several records, such as the chunks of its values. They all go as the first has,
     /// since the server could make nothing of a part. This has the subtransaction of an unfinished row.
     unfinished: Option<(Xid, bool)>,
+}
+
+/// An unsent table that a transaction has written.
+struct Written {
+    table: Rc<Unsent>,
+    /// How many of the transaction's invalidations are known not to bear on it. `None` once one does.
+    checked: Option<usize>,
+    /// That count when a row was last kept for the schema records' sake, and the row's subtransaction.
+    kept: (usize, Xid),
 }
 
 /// What decides which tables are sent.
@@ -68,6 +81,10 @@ pub struct Selection<'a> {
 }
 
 impl Shedder {
+    pub fn new(has_schema_records: bool) -> Self {
+        Self { has_schema_records, ..Self::default() }
+    }
+
     /// Whether the server is to pass over the current WAL record.
     #[inline]
     pub fn sheds(&mut self, context: Context, selection: Selection) -> Result<bool> {
@@ -85,11 +102,15 @@ impl Shedder {
             return Ok(false);
         }
         let earlier = known.as_ref().and_then(|it| it.unfinished).filter(|it| it.0 == record.xid());
-        let may_shed = is_large || known.is_some_and(|it| !it.tables.is_empty());
+        let may_shed = is_large || known.as_ref().is_some_and(|it| !it.tables.is_empty());
+        if let Some(shed) = known.filter(|_| heap.operation == Operation::Abandon) {
+            // A row that was kept for the schema records will not arrive.
+            shed.tables.values_mut().for_each(|it| it.kept = (0, 0));
+        }
         let is_shed = match (earlier, heap.operation) {
             (Some((_, is_shed)), _) => is_shed,
             (None, Operation::Confirm | Operation::Abandon) => false,
-            (None, _) => may_shed && self.is_unsent(context, selection, txn, heap),
+            (None, _) => may_shed && self.is_unsent(context, selection, (txn, record.xid()), heap),
         };
         // An update deletes its old chunks before its own record.
         if is_unfinished || (earlier.is_some() && heap.operation != Operation::Delete) {
@@ -103,7 +124,7 @@ impl Shedder {
         &mut self,
         context: Context,
         selection: Selection,
-        txn: Txn,
+        (txn, xid): (Txn, Xid),
         heap: HeapRecord,
     ) -> bool {
         if !historic::is_consistent(context) {
@@ -121,19 +142,33 @@ impl Shedder {
                 .map(Rc::new)
         });
         let Some(table) = verdict.clone() else { return false };
-        let tables = &mut self.of(context, txn).tables;
-        let known = tables.entry(table.lineage[0].oid).or_insert_with(|| (table.clone(), Some(0)));
-        if !Rc::ptr_eq(&known.0, &table) {
+        let has_schema_records = self.has_schema_records;
+        let new = || Written { table: table.clone(), checked: Some(0), kept: (0, 0) };
+        let known = self.of(context, txn).tables.entry(table.lineage[0].oid).or_insert_with(new);
+        if !Rc::ptr_eq(&known.table, &table) {
             // A table's TOAST file has a verdict of its own, which is no reason to check it all again.
             let oid = |member: &Member| member.oid;
-            let has_moved = known.0.lineage.iter().map(oid).ne(table.lineage.iter().map(oid));
-            *known = (table, known.1.map(|checked| if has_moved { 0 } else { checked }));
+            let has_moved = known.table.lineage.iter().map(oid).ne(table.lineage.iter().map(oid))
+                || known.table.schemas != table.schemas;
+            known.checked = known.checked.map(|checked| if has_moved { 0 } else { checked });
+            known.table = table;
         }
-        let is_related = |oid| known.0.lineage.iter().any(|member| member.oid == oid);
-        let checked = known.1;
-        known.1 = checked.and_then(|checked| txn.leaves_selection_alone(checked, is_related));
-        // The first row after any DDL is kept, since the schema records so far are written when it arrives.
-        known.1.is_some() && known.1 == checked
+        let Unsent { lineage, schemas, is_toast, .. } = &*known.table;
+        let is_related = |oid| lineage.iter().any(|member| member.oid == oid);
+        known.checked =
+            known.checked.and_then(|it| txn.leaves_selection_alone(it, schemas, is_related));
+        let Some(checked) = known.checked else { return false };
+        // The deletion of a chunk never reaches the plugin.
+        if !has_schema_records || checked == 0 || (*is_toast && heap.operation == Operation::Delete)
+        {
+            return true;
+        }
+        // The first row after any DDL is kept. One of another subtransaction may have been rolled back.
+        let has_kept = known.kept == (checked, xid) || known.kept == (checked, txn.xid());
+        if !has_kept {
+            known.kept = (checked, xid);
+        }
+        has_kept
     }
 
     #[inline]
@@ -154,7 +189,7 @@ impl Shedder {
     pub fn adopt(&mut self, context: Context, lists: &TableFilter) -> Option<Xid> {
         self.by_file = FxHashMap::default();
         self.open.retain(|&xid, _| record::is_open(context, xid));
-        let lacks = |shed: &Shed| shed.tables.values().any(|(table, _)| table.is_kept_by(lists));
+        let lacks = |shed: &Shed| shed.tables.values().any(|it| it.table.is_kept_by(lists));
         self.open.iter().find(|(_, shed)| lacks(shed)).map(|(&xid, _)| xid)
     }
 }
@@ -182,5 +217,6 @@ fn look_up(catalog: Catalog, selection: Selection, file: RelFileNode) -> Option<
         lineage =
             table_lookup::names_in_lineage(catalog, class.oid, lineage[0].name.clone()).to_vec();
     }
-    Some(Unsent { lineage, sent_as })
+    let schemas = lineage.iter().map(|it| catalog.schema_hash(it.oid)).collect::<Option<_>>()?;
+    Some(Unsent { lineage, schemas, sent_as, is_toast: class.file != Some(file) })
 }

@@ -186,7 +186,7 @@ impl Decoder {
                 .include_schema_changes
                 .then(|| Schemas::new(options.numbers_as_strings)),
             whole_rows: Some(whole_rows),
-            shedder: may_shed.then(Shedder::default),
+            shedder: may_shed.then(|| Shedder::new(options.include_schema_changes)),
             ..Self::new(stage, flow, Some(withheld))
         })
     }

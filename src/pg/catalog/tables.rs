@@ -80,6 +80,14 @@ impl Catalog<'_> {
         Some(TableName { schema: self.schema_name(schema), table })
     }
 
+    /// The hash by which an invalidation names the table's schema.
+    pub fn schema_hash(self, table: Oid) -> Option<u32> {
+        let schema = self.read_class(table, |class| class.relnamespace)?;
+        let (cache, none) = (pg_sys::SysCacheIdentifier::NAMESPACEOID as i32, Datum::null());
+        // SAFETY: the cache's only key is an oid. No row is looked up.
+        Some(unsafe { pg_sys::GetSysCacheHashValue(cache, schema.into(), none, none, none) })
+    }
+
     /// Whether it is a logged table, and no materialized view.
     pub fn is_streamed(self, table: Oid) -> bool {
         self.read_class(table, |it| it.relpersistence as u8 == b'p' && it.relkind as u8 != b'm')

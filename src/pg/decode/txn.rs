@@ -115,16 +115,17 @@ impl<'a> Txn<'a> {
     }
 
     /// Whether its invalidations so far, from the one at `checked`, leave alone all by which a table is
-    /// selected: schemas, publications and the relations that `is_related` accepts. If so, returns their count.
+    /// selected: publications, the schemas with these hashes and the relations that `is_related` accepts. If so,
+    /// returns their count.
     #[inline]
     pub fn leaves_selection_alone(
         self,
         checked: usize,
+        schemas: &[u32],
         is_related: impl Fn(Oid) -> bool,
     ) -> Option<usize> {
         use pg_sys::SysCacheIdentifier as Cache;
         const CACHES: &[Cache::Type] = &[
-            Cache::NAMESPACEOID,
             Cache::PUBLICATIONOID,
             Cache::PUBLICATIONRELMAP,
             #[cfg(not(feature = "pg14"))]
@@ -132,7 +133,12 @@ impl<'a> Txn<'a> {
         ];
         let unchecked = self.invalidations().get(checked..)?;
         // SAFETY: as above.
-        let is_harmless = !unchecked.iter().any(|it| CACHES.contains(&(unsafe { it.id } as _)))
+        let bears_on_it = |it: &pg_sys::SharedInvalidationMessage| match unsafe { it.id } as _ {
+            // SAFETY: it is a cache's message, which has the hash of the row's key.
+            Cache::NAMESPACEOID => schemas.contains(&unsafe { it.cc.hashValue }),
+            cache => CACHES.contains(&cache),
+        };
+        let is_harmless = !unchecked.iter().any(bears_on_it)
             && !invalidated_relations(unchecked).any(|oid| oid == 0 || is_related(oid));
         is_harmless.then_some(checked + unchecked.len())
     }

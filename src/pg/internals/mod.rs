@@ -20,6 +20,9 @@
 //!   read an old row or a TOASTed value for such a slot, with no lock on its table.
 //! - The snapshot builder's latest snapshot: to read the decoded catalog between two transactions and, with
 //!   a changed copy, before and after one.
+//! - The origin filter being asked about each row's WAL record before that is queued, the order of a row's
+//!   records, and a transaction's size and invalidations so far: to shed a load that is not sent. That is a
+//!   fast path, in `src/decoder/shedding.rs`.
 //! - pgoutput taking its writer and private data from the decoding context: to put the server's own
 //!   pgoutput behind the gate.
 //! - The first fields of the private state of `pg_logical_slot_get_changes`: to tell it from its binary

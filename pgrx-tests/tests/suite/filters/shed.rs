@@ -46,10 +46,9 @@ fn marks(records: &[(Lsn, Vec<u8>)], mark: &str) -> usize {
 #[test]
 fn a_load_into_another_table_is_not_spilled() {
     let (cluster, db) = set_up();
-    db.exec("CREATE TEMP TABLE first_of_the_session ()");
     db.exec(&format!(
         "BEGIN; INSERT INTO wanted VALUES (-1, '<<kept>>'); {LOAD};
-         CREATE TEMP TABLE unrelated (); ANALYZE wanted_low;
+         CREATE TEMP TABLE first_of_the_session (); CREATE SCHEMA unrelated; ANALYZE wanted_low;
          INSERT INTO bulk (body) SELECT repeat('x', 100000) FROM generate_series(1, 20);
          COPY bulk (body) FROM PROGRAM 'for n in $(seq 200); do seq -s, 2000; done';
          INSERT INTO wanted VALUES (-2, '<<kept>>');
@@ -59,7 +58,8 @@ fn a_load_into_another_table_is_not_spilled() {
          INSERT INTO wanted VALUES (-3, '<<kept>>' || (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 500) n));
          COMMIT"
     ));
-    let readers = [LISTED, EXCLUDED, ADDED, PUBLISHED, BINARY];
+    let with_schemas = [LISTED, &["include-schema-changes=on"]].concat();
+    let readers = [LISTED, &with_schemas, EXCLUDED, ADDED, PUBLISHED, BINARY];
     db.exec("SET walgate.fast_paths = on");
     let fast = readers.map(|options| {
         assert!(!db.peek_binary("s", options).is_empty());
@@ -68,7 +68,7 @@ fn a_load_into_another_table_is_not_spilled() {
     let statistics = "SELECT spill_count FROM pg_stat_replication_slots";
     db.wait_until(&format!(
         "SELECT total_txns >= {} FROM pg_stat_replication_slots",
-        4 * readers.len()
+        2 * readers.len()
     ));
     assert_eq!(db.value(statistics), "0");
     for (options, fast) in readers.into_iter().zip(fast) {
@@ -93,13 +93,31 @@ fn a_long_load_into_another_table_stops_being_streamed() {
 #[test]
 fn schema_records_between_loads_keep_their_places() {
     let (cluster, db) = set_up();
-    db.exec(&format!(
-        "{LOAD}; ALTER TABLE wanted ADD a int; {LOAD}; ALTER TABLE wanted RENAME a TO b; {LOAD};
-         INSERT INTO wanted VALUES (-1, '<<kept>>')"
-    ));
+    // The index of `bulk_racy` passes an insert's check and then rejects it.
+    db.exec(
+        "CREATE SEQUENCE calls;
+         CREATE FUNCTION flaky(int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+             AS $$BEGIN RETURN CASE WHEN $1 > 0 THEN $1 ELSE -(nextval('calls') = 1)::int END; END$$;
+         CREATE TABLE bulk_racy (id int); CREATE UNIQUE INDEX ON bulk_racy (flaky(id));
+         SELECT nextval('calls'); INSERT INTO bulk_racy VALUES (0);
+         INSERT INTO bulk VALUES (-1, repeat('x', 9000))",
+    );
     let options = [LISTED, &["include-schema-changes=on"]].concat();
-    let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, &options, setting));
-    assert!(marks(&plain, r#""op":"schema""#) >= 2 && fast == plain);
+    // The last three each start with a record that never reaches the plugin.
+    for between in [
+        LOAD,
+        &format!("SAVEPOINT s; INSERT INTO bulk DEFAULT VALUES; ROLLBACK TO s; {LOAD}"),
+        "UPDATE bulk SET body = NULL WHERE id = -1",
+        "SELECT setval('calls', 1, false); INSERT INTO bulk_racy VALUES (0), (1) ON CONFLICT DO NOTHING",
+    ] {
+        db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())");
+        db.exec(&format!(
+            "BEGIN; {LOAD}; ALTER TABLE wanted ADD a int; {between}; ALTER TABLE wanted DROP a; {LOAD};
+             INSERT INTO wanted VALUES (-1, '<<kept>>'); COMMIT"
+        ));
+        let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, &options, setting));
+        assert!(marks(&plain, r#""op":"schema""#) >= 2 && fast == plain, "{between}");
+    }
 }
 
 /// The server would apply chunks that no row has claimed to the next change, whatever that is.
@@ -160,6 +178,21 @@ fn a_table_that_comes_to_be_sent_in_the_middle_of_a_load_loses_no_later_row() {
             db.exec("SELECT pg_replication_slot_advance('s', pg_current_wal_lsn())");
         }
     }
+}
+
+#[test]
+fn a_partition_that_comes_to_be_sent_by_its_parents_schema_loses_no_later_row() {
+    let (cluster, db) = set_up();
+    db.exec(
+        "CREATE SCHEMA yard; CREATE TABLE yard.parent (LIKE bulk) PARTITION BY RANGE (id);
+         ALTER TABLE yard.parent ATTACH PARTITION bulk DEFAULT",
+    );
+    db.exec(&format!(
+        "{LOAD}; ALTER SCHEMA yard RENAME TO lab;
+         INSERT INTO bulk (body) SELECT '<<later>>' FROM generate_series(1, 500)"
+    ));
+    let [fast, plain] = ["on", "off"].map(|setting| stream(&cluster, LISTED, setting));
+    assert!(fast == plain && marks(&fast, "<<later>>") == 500);
 }
 
 #[test]

@@ -5,8 +5,10 @@
 //!
 //! Batching relies on when the walsender flushes, and read-ahead on its loop and on the WAL reader's page
 //! buffer. Simple transactions rely on which WAL records `decode.c` ignores, on what the reorder buffer does
-//! with a row, and on the reader's open file. `numeric`, `jsonb`, `inet` and ranges are printed from their
-//! formats on disk, which `pg_upgrade` keeps fixed. A preview's `jsonb` is written in that format.
+//! with a row, on the snapshot builder needing no commit that leaves the catalog alone, and on the reader's
+//! open file. They and read-ahead set the walsender's shared `sentPtr`. `numeric`, `jsonb`, `inet` and ranges
+//! are printed from their formats on disk, which `pg_upgrade` keeps fixed. A preview's `jsonb` is written in
+//! that format.
 //!
 //! In format `pgoutput` with text values, walgate spells a table's rows itself once pgoutput has written
 //! the same bytes for its first change of that kind. That relies on pgoutput deciding alike until the
