@@ -37,6 +37,7 @@ mod startup;
 mod stops;
 mod stream;
 mod streamed;
+mod watch;
 mod writer;
 
 pub use self::stream::Decoder;
