@@ -34,6 +34,16 @@ pub enum What {
     Values(Vec<u8>),
     /// A conversion of this column, which gives the same values only at this point of the stream.
     Conversion(Vec<u8>),
+    /// The values that this column had when it was published.
+    Column(Vec<u8>),
+    /// The rows that an earlier row filter has left out.
+    FilteredRows,
+}
+
+/// How much of a table is published. `None` stands for all.
+struct Extent {
+    columns: Option<Vec<Vec<u8>>>,
+    filters: Option<Vec<Vec<u8>>>,
 }
 
 /// A column that the catalog alone does not clear.
@@ -55,7 +65,7 @@ pub fn find(
 ) -> Result<Vec<Unsent>> {
     let xids = txn.xids();
     let relations = BTreeSet::from_iter(txn.invalidated_relations());
-    let (mut found, mut doubts) = (vec![], vec![]);
+    let (mut found, mut doubts, mut partial) = (vec![], vec![], vec![]);
     let mut attached = stages::at(context, &xids, Stage::After, |Staged { catalog }| {
         let with_root = |&table: &Oid| {
             let root = publications.send_as(catalog, None, table).filter(|&it| it != table)?;
@@ -78,6 +88,8 @@ pub fn find(
                 if catalog.was_unlogged_by(&xids, table) {
                     found.push(Unsent { table: old.name.clone(), what: What::Writes });
                 }
+                let extent = Extent::of(catalog, publications, table);
+                partial.extend(extent.filter(|it| !it.is_whole()).map(|it| (earlier.len(), it)));
                 earlier.push((table, Some(old)));
             }
         }
@@ -88,6 +100,12 @@ pub fn find(
             let Some(new) = staged.catalog.streamed_schema(*table) else { continue };
             let change = (old.as_ref(), &new, rewritten.contains(table));
             doubts.extend(doubts_of(staged, change, publications, &xids));
+        }
+        for (at, before) in &partial {
+            let Some(old) = &earlier[*at].1 else { continue };
+            for unsent in newly_published(staged.catalog, publications, old, before) {
+                found.extend((!found.contains(&unsent)).then_some(unsent));
+            }
         }
     });
     if doubts.is_empty() && attached.is_empty() {
@@ -123,6 +141,50 @@ pub fn find(
         found.extend((!found.contains(&unsent)).then_some(unsent));
     }
     Ok(found)
+}
+
+impl Extent {
+    fn of(catalog: Catalog, publications: &Publications, table: Oid) -> Option<Self> {
+        let sent_as = publications.send_as(catalog, None, table)?;
+        Some(Self {
+            columns: publications.column_list(catalog, sent_as),
+            filters: publications.row_filters(catalog, table, sent_as),
+        })
+    }
+
+    fn is_whole(&self) -> bool {
+        self.columns.is_none() && self.filters.is_none()
+    }
+
+    fn has_column(&self, name: &Vec<u8>) -> bool {
+        self.columns.as_ref().is_none_or(|it| it.contains(name))
+    }
+}
+
+/// No refresh copies what a table that the subscription has already gains in its publications.
+fn newly_published(
+    catalog: Catalog,
+    publications: &Publications,
+    old: &TableSchema,
+    before: &Extent,
+) -> Vec<Unsent> {
+    let after = Extent::of(catalog, publications, old.oid);
+    let (Some(after), Some(new)) = (after, catalog.streamed_schema(old.oid)) else { return vec![] };
+    let mut gains = vec![];
+    for position in new.stored_columns() {
+        let column = &new.columns[position];
+        let was_left_out = old.columns.get(position).is_some_and(|it| !before.has_column(&it.name));
+        if was_left_out && !column.is_generated && after.has_column(&column.name) {
+            gains.push(What::Column(column.name.clone()));
+        }
+    }
+    if let Some(known) = &before.filters
+        && after.filters.is_none_or(|all| all.iter().any(|it| !known.contains(it)))
+    {
+        gains.push(What::FilteredRows);
+    }
+    let table = catalog.table_name(new.root).unwrap_or_else(|| new.name.clone());
+    gains.into_iter().map(|what| Unsent { table: table.clone(), what }).collect()
 }
 
 /// `old` is `None` for a table that the transaction has created.

@@ -103,6 +103,10 @@ impl StopAt<'_> {
             What::Conversion(name) => {
                 format!("converted the values of column {} of table {table}", quoted_bytes(name))
             }
+            What::Column(name) => {
+                format!("published column {} of table {table}", quoted_bytes(name))
+            }
+            What::FilteredRows => format!("changed the row filter of table {table}"),
         };
         let mut deeds = Vec::from_iter(all.iter().take(MOST_LISTED).map(describe));
         deeds.extend(all.get(MOST_LISTED).map(|_| format!("{} more", all.len() - MOST_LISTED)));
@@ -116,11 +120,18 @@ impl StopAt<'_> {
 
     pub fn migration(self, all: &[Unsent]) -> Error {
         let mut hint = String::new();
-        if all.iter().any(|it| matches!(it.what, What::Values(_) | What::Conversion(_))) {
+        if all
+            .iter()
+            .any(|it| matches!(it.what, What::Values(_) | What::Conversion(_) | What::Column(_)))
+        {
             hint += "Alter the table on the subscriber too, and send the values as rows, with an UPDATE that sets the column to itself. ";
         }
         if all.iter().any(|it| it.what == What::Rows) {
             hint += "No refresh copies those rows, so load them into the subscriber's partition. ";
+        }
+        if all.iter().any(|it| it.what == What::FilteredRows) {
+            hint += "No refresh copies the rows that the old filter left out. If the new one has any of those, \
+                     empty the subscriber's table, delete its row in pg_subscription_rel, and refresh. ";
         }
         if all.iter().any(|it| it.what == What::Writes) {
             hint += "Writes to an unlogged table are not sent, so copy it anew once it is logged again. ";

@@ -131,6 +131,39 @@ impl Publications {
         (!numbers.is_empty()).then(|| columns.map(|it| it.1).collect())
     }
 
+    /// The filters of which a row must pass one, unless all rows are published. `table` is sent as `sent_as`.
+    pub fn row_filters(&self, catalog: Catalog, table: Oid, sent_as: Oid) -> Option<Vec<Vec<u8>>> {
+        if pg_sys::PG_MAJORVERSION_NUM < 15 {
+            return None;
+        }
+        let (usual, lock) = (ptr::null_mut(), pg_sys::AccessShareLock as i32);
+        let mut filters = vec![];
+        for one in self.0.iter().map(|name| Self(vec![name.clone()])) {
+            let Some(&(publication, ..)) = one.rows(catalog, usual).first() else { continue };
+            if one.send_as(catalog, None, table) != Some(sent_as) {
+                continue;
+            }
+            let schema = [(3, catalog.class(sent_as)?.namespace), (2, publication)];
+            let mut filter = None;
+            // SAFETY: these are the two columns of each index, and a filter is stored as text.
+            unsafe {
+                let relation = pg_sys::table_open(TABLES.0.into(), lock);
+                catalog.scan_by_oids(usual, TABLES, [(3, sent_as), (2, publication)], |tuple| {
+                    let mut is_null = false;
+                    let value =
+                        pg_sys::heap_getattr(tuple, ROW_FILTER, (*relation).rd_att, &mut is_null);
+                    if !is_null {
+                        filter = copied(pg_sys::text_to_cstring(value.cast_mut_ptr()));
+                    }
+                });
+                pg_sys::table_close(relation, lock);
+                catalog.scan_by_oids(usual, SCHEMAS, schema, |_| filter = None);
+            }
+            filters.push(without_locations(&filter?));
+        }
+        Some(filters)
+    }
+
     /// Each one's oid, whether it has all tables, and whether it sends partitions as their root. `snapshot`
     /// is null or valid.
     fn rows(&self, _: Catalog, snapshot: pg_sys::Snapshot) -> Vec<(Oid, bool, bool)> {
@@ -150,6 +183,17 @@ impl Publications {
         };
         found
     }
+}
+
+/// Before PostgreSQL 17 a stored expression says where each part of it stood in its statement.
+fn without_locations(tree: &[u8]) -> Vec<u8> {
+    let mut kept = vec![];
+    for &byte in tree {
+        if !(kept.ends_with(b":location ") && (byte.is_ascii_digit() || byte == b'-')) {
+            kept.push(byte);
+        }
+    }
+    kept
 }
 
 /// Whether a publication names the table or its schema. `snapshot` is null or valid.

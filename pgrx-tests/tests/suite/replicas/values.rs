@@ -1,7 +1,8 @@
 //! A migration that would give the replica other values stops the stream, and no other does.
 
-use super::pair::Pair;
+use super::pair::{PAGE, Pair};
 use super::{wait_for_holds, wait_for_rows};
+use crate::runbook::blocks_of;
 
 const TABLES: &str = "
     CREATE TABLE t (id int PRIMARY KEY, n int, s text); CREATE TABLE marker (id serial PRIMARY KEY);
@@ -113,6 +114,42 @@ fn a_conversion_is_judged_by_its_clause_and_an_empty_table_passes() {
 fn since_15_a_column_that_is_not_published_passes() {
     let pair = Pair::start(TABLES, "FOR TABLE t (id, n), marker");
     check(&pair, &[("ALTER TABLE t ADD a serial, ALTER s TYPE text USING random()", None)]);
+}
+
+#[test]
+fn since_15_publishing_more_of_a_table_stops_the_stream() {
+    let pair = Pair::start(TABLES, "FOR TABLE t (id) WHERE (id > 5), marker");
+    let set = |table| format!("ALTER PUBLICATION shop SET TABLE marker, {table}");
+    let again = "ALTER PUBLICATION shop DROP TABLE t; ALTER PUBLICATION shop ADD TABLE t (id) WHERE ( id>5 )";
+    let column = |name| format!("published column \"{name}\" of table \"public.t\"");
+    let filter = "changed the row filter of table \"public.t\"";
+    check(
+        &pair,
+        &[
+            (again, None),
+            (&set("t (id, n) WHERE (id > 5)"), Some(&column("n"))),
+            (&format!("ALTER TABLE t ADD a int; {}", set("t (id, n, a) WHERE (id > 5)")), None),
+            (&set("t WHERE (id > 5)"), Some(&column("s"))),
+            (&set("t WHERE (id > 4)"), Some(filter)),
+            (&set("t"), Some(filter)),
+            (&set("t (id) WHERE (id > 5), empty"), None),
+        ],
+    );
+}
+
+#[test]
+fn since_15_a_table_is_copied_anew_for_a_wider_row_filter() {
+    let pair =
+        Pair::start("CREATE TABLE orders (id int PRIMARY KEY)", "FOR TABLE orders WHERE (id > 5)");
+    pair.shop.exec("INSERT INTO orders VALUES (2), (6)");
+    pair.shop.exec("ALTER PUBLICATION shop SET TABLE orders");
+    pair.shop.exec("INSERT INTO orders VALUES (3)");
+    pair.delay("0");
+    wait_for_rows(&pair.shop, "SELECT held_reason FROM walgate.slots", "needs-values");
+    pair.run(blocks_of(PAGE, "Copy a table anew")[0]);
+    pair.approve_as_hinted("would come to differ");
+    pair.shop.exec("INSERT INTO orders VALUES (4)");
+    wait_for_rows(&pair.replica, "SELECT id FROM orders ORDER BY id", "2 3 4 6");
 }
 
 #[test]
