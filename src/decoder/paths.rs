@@ -7,13 +7,16 @@ use rustc_hash::FxHashMap;
 use walgate_core::error::{Error, Result};
 use walgate_core::mesh::{self, COPIED, Hop, NodeFilter, Restatement};
 use walgate_core::model::{Action, OriginId, OriginNames, Xid};
+use walgate_core::note::Note;
 use walgate_core::user_text;
 
+use crate::pg::backend::{note, setting};
 use crate::pg::decode::change::RawChange;
 use crate::pg::decode::context::Context;
 use crate::pg::decode::txn::Txn;
 use crate::pg::internals::required::{historic, record};
 use crate::pg::slot::wal;
+use crate::pg::xlog::cluster;
 
 /// The server forgets some streamed transactions without a callback.
 const SWEEP_ABOVE: usize = 256;
@@ -102,6 +105,17 @@ pub fn require_reached(context: Context) -> Result<()> {
         Some(detail.into()),
         hint,
     ))
+}
+
+/// Only a transaction can tell a link's subscriber of a failover, and a promoted server may have no writers.
+/// So a link that starts there gives itself an empty one.
+pub fn announce_timeline() {
+    if cluster::timeline() > 1 && !wal::is_standby() {
+        // A synchronous standby may be gone, or be this very subscriber.
+        setting::set_for_session(c"synchronous_commit", c"local");
+        // The server decodes no transaction that has written nothing. This note names no table.
+        note::write(&Note::Shared(0));
+    }
 }
 
 /// What an entry of the table `restatements` says, if the change inserts one.

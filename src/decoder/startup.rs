@@ -102,6 +102,7 @@ impl Decoder {
 
         if options.filter.nodes.relay_to.is_some() && context.is_replication_stream() {
             paths::require_reached(context)?;
+            paths::announce_timeline();
             // From PostgreSQL 15 a subscriber asks for these itself. One on 14 could read a day as a month.
             setting::set_for_session(c"datestyle", c"ISO");
             setting::set_for_session(c"intervalstyle", c"postgres");

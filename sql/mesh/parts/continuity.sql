@@ -9,7 +9,7 @@ CREATE FUNCTION walgate_mesh.subscriptions() RETURNS SETOF pg_catalog.pg_subscri
 $$;
 
 -- A node's own dump lacks its versions and deleted keys, and whatever came after it. Another node's
--- dump is a first copy, which the stream then brings up to date.
+-- dump is a first copy, which the stream brings up to date only if the slot is the older, and nothing shows that.
 -- What a dropped subscription knew of its sender stays. If that was nothing, a new one starts where it did.
 CREATE PROCEDURE walgate_mesh.note_subscriptions()
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
@@ -21,6 +21,10 @@ BEGIN
     DELETE FROM walgate_mesh.continuity AS it
     WHERE (is_restored AND timeline <> 0) OR (sender IS NULL AND subscription NOT IN (SELECT oid::bigint FROM walgate_mesh.subscriptions())
         AND (timeline IS NULL OR it.subscription IN (SELECT subscription FROM walgate_mesh.continuity WHERE sender IS NOT NULL)));
+    INSERT INTO walgate_mesh.continuity (subscription, doubted_at)
+    SELECT oid, '0/2' FROM walgate_mesh.subscriptions()
+    WHERE oid::bigint NOT IN (SELECT subscription FROM walgate_mesh.continuity WHERE timeline IS NOT NULL)
+      AND NOT is_restored AND EXISTS (SELECT FROM walgate_mesh.installation WHERE since < own);
     INSERT INTO walgate_mesh.continuity (subscription, timeline, since)
     SELECT oid, CASE WHEN is_restored THEN 0 ELSE least(dropped.timeline, walgate_mesh.timeline()) END, least(dropped.since, clock_timestamp())
     FROM walgate_mesh.subscriptions(), (
@@ -56,7 +60,8 @@ BEGIN
            CASE WHEN timeline = 0 THEN 'this node has been restored from a dump, and may lack rows'
                 WHEN timeline IS NOT NULL THEN 'this node has failed over, and may lack rows'
                 WHEN doubted_at = '0/0' THEN 'a migration of a shared table has been undone here, and its rows may lack values'
-                WHEN doubted_at = '0/1' THEN 'it has gained a publication with no copy, and may lack that one''s earlier rows'
+                WHEN doubted_at = '0/1' THEN 'it has gained a publication or a table with no copy, and may lack the earlier rows'
+                WHEN doubted_at = '0/2' THEN 'this node has been seeded from a dump, and may lack what was written before the slot was made'
                 ELSE 'its sender has been mended, and has got rows that this node lacks' END,
            format('Run CALL walgate_mesh.mend(%L).', subname)
     FROM walgate_mesh.continuity JOIN walgate_mesh.subscriptions() ON oid::bigint = subscription

@@ -6,7 +6,7 @@ CREATE FUNCTION walgate_mesh.drop_mend_tables() RETURNS void
 
 -- A table joins a subscription with its first row, so one that has missed all its rows, as in a failover, is not listed.
 CREATE FUNCTION walgate_mesh.join_missed_tables(link oid, slot name, publications text[]) RETURNS void
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET session_replication_role = origin AS $$
 DECLARE
     peer jsonb := walgate_mesh.ask(link, format(
         'SELECT jsonb_build_object(''node'', walgate_mesh.node(), ''filters'', walgate_mesh.filters_of(%1$L, %2$L), ''tables'', ARRAY(
@@ -14,6 +14,7 @@ DECLARE
              WHERE pubname = ANY (%2$L::text[]) AND relkind = ''r'' AND walgate_mesh.is_shared(relid)))', slot, publications));
     name text;
     part regclass;
+    has_joined bool := false;
 BEGIN
     FOR name, part IN SELECT it, to_regclass(it) FROM jsonb_array_elements_text(peer->'tables') AS it LOOP
         IF part IS NULL AND peer->>'filters' IS NULL THEN
@@ -22,8 +23,11 @@ BEGIN
         ELSIF part IS NOT NULL AND NOT walgate_mesh.has_trigger(part, 'local') THEN
             INSERT INTO pg_subscription_rel (srsubid, srrelid, srsubstate)
             SELECT link, part, 'r' WHERE NOT EXISTS (SELECT FROM pg_subscription_rel WHERE srsubid = link AND srrelid = part);
+            has_joined := has_joined OR FOUND;
         END IF;
     END LOOP;
+    -- This commits before the rows are taken, which may yet fail.
+    INSERT INTO walgate_mesh.continuity (subscription, doubted_at) SELECT link::bigint, '0/1' WHERE has_joined;
 END $$;
 
 -- Fills the temporary tables walgate_peer, which has one row, and walgate_parts.

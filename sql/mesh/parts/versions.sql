@@ -11,8 +11,8 @@ CREATE TABLE walgate_mesh.arrivals (period timestamptz NOT NULL, node text NOT N
 CREATE INDEX arrivals_period ON walgate_mesh.arrivals (period);
 COMMENT ON TABLE walgate_mesh.arrivals IS 'what shows that a transaction arrives by a second route';
 
--- Timeline 0 stands for a restore. A row has either timelines or a doubt, which is at 0/0 after an undo, and
--- at 0/1 once the subscription has gained a publication.
+-- Timeline 0 stands for a restore. A row has either timelines or a doubt, which is at 0/0 after an undo,
+-- at 0/1 once the subscription has gained a publication or a table, and at 0/2 after a seed from another node's dump.
 CREATE TABLE walgate_mesh.continuity (
     subscription bigint NOT NULL, timeline bigint, sender_timeline bigint, mended_through pg_lsn, doubted_at pg_lsn,
     sender text, since timestamptz NOT NULL DEFAULT clock_timestamp()

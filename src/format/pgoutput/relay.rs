@@ -28,6 +28,8 @@ pub struct Relay {
     /// For the current transaction.
     header: Header,
     is_path_sent: bool,
+    /// Whether the server has been promoted, and none of its own transactions has said so in this stream.
+    is_timeline_untold: bool,
     /// The tables that are shared upstream, as far as the current transaction has said.
     shared_upstream: FxHashSet<Oid>,
     /// For each table that is not shared, each first node and the period in which the subscriber was last told of it.
@@ -62,6 +64,7 @@ impl Relay {
             node,
             header: Header { path: vec![], to, slot, xid: 0, timeline: None, promoted_at: None },
             is_path_sent: false,
+            is_timeline_untold: false,
             shared_upstream: FxHashSet::default(),
             announced: FxHashMap::default(),
             parcel: Buffer::default(),
@@ -85,6 +88,7 @@ impl Relay {
         let timeline = cluster::timeline();
         if self.header.timeline.replace(timeline) != Some(timeline) {
             self.header.promoted_at = promotion::time_of(timeline);
+            self.is_timeline_untold = timeline > 1;
         }
         self.is_path_sent = false;
     }
@@ -138,8 +142,14 @@ impl Relay {
         }
     }
 
-    pub fn has_withheld(&self) -> bool {
-        !self.withheld.is_empty()
+    /// Whether the transaction is sent even if it has no change.
+    pub fn has_news(&self) -> bool {
+        !self.withheld.is_empty() || self.tells_timeline()
+    }
+
+    /// Another node's transaction does not, as its subscriber would take it to have arrived.
+    fn tells_timeline(&self) -> bool {
+        self.is_timeline_untold && self.header.path.len() == 1
     }
 
     /// The subscriber refuses it if one of the tables is shared there.
@@ -198,6 +208,10 @@ impl Relay {
             if (Some(id), count) != (told, 1) {
                 self.tell_updates(id, count);
             }
+        }
+        if self.tells_timeline() {
+            self.is_timeline_untold = false;
+            return self.make_way(out);
         }
         self.flush(out)
     }

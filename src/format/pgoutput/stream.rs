@@ -81,7 +81,7 @@ impl Pgoutput {
             (Some(relay), Boundary::Begin) => relay.begin(plain()),
             (Some(relay), Boundary::Commit) => {
                 // pgoutput may have had nothing to send, and then writes no Commit message either.
-                if relay.has_withheld() && !self.begin.is_sent {
+                if relay.has_news() && !self.begin.is_sent {
                     let is_known_to_plugin = self.begin.is_known_to_plugin || !self.begin.is_own;
                     self.begin = Begin { is_own: true, is_known_to_plugin, is_sent: true };
                     send_begin(out, txn)?;

@@ -139,3 +139,23 @@ fn a_sender_that_is_behind_its_subscriber_stops_the_link() {
     let rows = "SELECT v FROM t WHERE id > 1 ORDER BY id";
     assert_everywhere(&[&a, &b], rows, "passed over sent");
 }
+
+#[test]
+fn a_sender_that_writes_nothing_after_its_failover_stops_the_link_too() {
+    let [a, b] = super::nodes(super::SHARED);
+    super::link(&a, &b);
+    a.exec("INSERT INTO t VALUES (1, 'sent')");
+    settle(&[&a, &b]);
+    b.exec("ALTER SUBSCRIPTION from_a DISABLE");
+    a.exec("INSERT INTO t VALUES (2, 'unsent')");
+    a.restart_and_promote();
+    a.exec("SELECT pg_replication_slot_advance('to_b', pg_current_wal_lsn())");
+    // The standby that commits wait for is gone.
+    a.exec("ALTER SYSTEM SET synchronous_standby_names = 'gone'");
+    a.restart();
+    b.exec("ALTER SUBSCRIPTION from_a ENABLE");
+    wait_for_problem(&b, "node \"a\" has failed over");
+    b.exec("CALL walgate_mesh.mend('from_a')");
+    assert_everywhere(&[&a, &b], super::ROWS, "1=sent 2=unsent");
+    crate::replicas::wait_for_rows(&b, PROBLEMS, "");
+}

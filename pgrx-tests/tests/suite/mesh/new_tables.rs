@@ -124,3 +124,20 @@ fn a_mend_brings_a_new_table_that_a_failover_has_lost() {
     a.exec("INSERT INTO new VALUES (2)");
     assert_everywhere(&[&a, &b], "TABLE new ORDER BY id", "1 2");
 }
+
+#[test]
+fn a_table_that_joins_in_a_mend_which_then_fails_still_asks_for_one() {
+    let [a, b] = nodes(&format!("{SHARED}; DROP PUBLICATION p; CREATE PUBLICATION p FOR TABLE t"));
+    link(&a, &b);
+    let create = "CREATE TABLE old (id int PRIMARY KEY)";
+    a.exec(&format!("{create}; INSERT INTO old VALUES (1)"));
+    a.exec("SELECT walgate_mesh.share('old'); ALTER PUBLICATION p ADD TABLE old");
+    b.exec(&format!("{create}; ALTER TABLE old ADD CONSTRAINT small CHECK (id < 1)"));
+    let mend = "CALL walgate_mesh.mend('from_a')";
+    assert_eq!(b.error(mend).code, "23514");
+    let unmended = "SELECT count(*) FROM walgate_mesh.problems WHERE kind = 'unmended'";
+    assert_eq!(b.value(unmended), "1");
+    b.exec("ALTER TABLE old DROP CONSTRAINT small");
+    b.exec(mend);
+    assert_eq!([b.value(unmended), b.value("TABLE old")], ["0", "1"]);
+}

@@ -49,6 +49,19 @@ fn a_node_that_is_seeded_from_a_dump_takes_the_writes_on_their_way() {
 }
 
 #[test]
+fn a_seed_that_is_older_than_its_slot_asks_for_a_mend() {
+    let a = node("a", &format!("{SHARED}; INSERT INTO t VALUES (1, 'dumped'), (2, 'dumped')"));
+    let b = Cluster::with(&[("track_commit_timestamp", "on"), ("cluster_name", "b")]);
+    b.psql(dump(&a, &[]));
+    a.exec("DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 'between')");
+    super::link(&a, &b);
+    wait_for_problem(&b, "seeded from a dump");
+    b.exec("CALL walgate_mesh.mend('from_a')");
+    assert_everywhere(&[&a, &b], ROWS, "1=dumped 3=between");
+    assert_eq!(b.value("SELECT count(*) FROM walgate_mesh.problems"), "0");
+}
+
+#[test]
 fn a_node_that_is_restored_from_its_own_dump_waits_for_a_mend() {
     let [old, b] = nodes(SHARED);
     cross_writes(&old, &b);
