@@ -38,6 +38,8 @@ pub enum What {
     Column(Vec<u8>),
     /// The rows that an earlier row filter has left out.
     FilteredRows,
+    /// The writes to a table while it was not published.
+    Lapse,
 }
 
 /// How much of a table is published. `None` stands for all.
@@ -141,6 +143,32 @@ pub fn find(
         found.extend((!found.contains(&unsent)).then_some(unsent));
     }
     Ok(found)
+}
+
+/// The tables that a transaction has taken out of the publications, and the older ones that it has put in.
+pub fn moves(
+    (context, txn): (Context, Txn),
+    publications: &Publications,
+) -> (Vec<Oid>, Vec<(Oid, TableName)>) {
+    let (xids, relations) = (txn.xids(), BTreeSet::from_iter(txn.invalidated_relations()));
+    let [before, after] = [Stage::Before, Stage::After].map(|stage| {
+        stages::at(context, &xids, stage, |Staged { catalog }| {
+            let state = |&table: &Oid| {
+                catalog.class(table).filter(|it| it.is_logged())?.table_kind()?;
+                Some((publications.send_as(catalog, None, table), catalog.table_name(table)?))
+            };
+            Vec::from_iter(relations.iter().map(state))
+        })
+    });
+    let (mut left, mut joined) = (vec![], vec![]);
+    for (&table, states) in relations.iter().zip(before.into_iter().zip(after)) {
+        match states {
+            (Some((Some(_), _)), Some((None, _))) => left.push(table),
+            (Some((None, _)), Some((Some(_), name))) => joined.push((table, name)),
+            _ => {}
+        }
+    }
+    (left, joined)
 }
 
 impl Extent {

@@ -150,6 +150,7 @@ impl Published {
         // The catalog rows of a prepared transaction that has since been rolled back may be gone.
         if watch.is_guarded()? && !txn.has_aborted() {
             self.migration = migrations::find((context, txn), &self.publications, attend)?;
+            self.migration.extend(watch.follow_lapses((context, txn), &self.publications)?);
         }
         Ok(!self.migration.is_empty())
     }

@@ -106,6 +106,7 @@ impl StopAt<'_> {
             What::Column(name) => {
                 format!("published column {} of table {table}", quoted_bytes(name))
             }
+            What::Lapse => format!("published table {table} again"),
             What::FilteredRows => format!("changed the row filter of table {table}"),
         };
         let mut deeds = Vec::from_iter(all.iter().take(MOST_LISTED).map(describe));
@@ -129,9 +130,9 @@ impl StopAt<'_> {
         if all.iter().any(|it| it.what == What::Rows) {
             hint += "No refresh copies those rows, so load them into the subscriber's partition. ";
         }
-        if all.iter().any(|it| it.what == What::FilteredRows) {
-            hint += "No refresh copies the rows that the old filter left out. If the new one has any of those, \
-                     empty the subscriber's table, delete its row in pg_subscription_rel, and refresh. ";
+        if all.iter().any(|it| matches!(it.what, What::FilteredRows | What::Lapse)) {
+            hint += "No refresh copies what was not published before. If the subscriber lacks any of it, \
+                     empty the table there, delete its row in pg_subscription_rel, and refresh. ";
         }
         if all.iter().any(|it| it.what == What::Writes) {
             hint += "Writes to an unlogged table are not sent, so copy it anew once it is logged again. ";

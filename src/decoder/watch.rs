@@ -19,7 +19,7 @@ use walgate_core::store::roster::{Delivery, Need, Roster, Stop};
 use walgate_core::store::state::State;
 
 use super::enrolment;
-use super::migrations::{Unsent, What};
+use super::migrations::{self, Unsent, What};
 use super::stops::StopAt;
 use super::writer::local_time;
 use crate::gate::Gate;
@@ -253,6 +253,24 @@ impl Watch {
             report::warning(&at.describe(&all), Some("It is sent, since it has been approved."));
         }
         Ok(())
+    }
+
+    /// For a transaction that has DDL. No refresh copies a table that is published again, unless an earlier
+    /// one has made the subscription forget it.
+    pub fn follow_lapses(
+        &self,
+        (context, txn): (Context, Txn),
+        publications: &Publications,
+    ) -> Result<Vec<Unsent>> {
+        let (left, mut joined) = migrations::moves((context, txn), publications);
+        if !left.is_empty() || !joined.is_empty() {
+            Roster::update(&self.directory, latch::sleep, |roster| {
+                roster.note_lapses(&left);
+                joined.retain(|it| roster.has_kept_lapsed(it.0, context.record_lsn()));
+                Ok(())
+            })?;
+        }
+        Ok(joined.into_iter().map(|(_, table)| Unsent { table, what: What::Lapse }).collect())
     }
 
     /// Publications count as they were at each change. So a subscription that moves to one which had

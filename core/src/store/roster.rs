@@ -85,6 +85,8 @@ pub struct Roster {
     /// Whether the subscription came from another server, and this one does not go on where it had come to.
     pub has_gap: bool,
     pub trials: Vec<Trial>,
+    /// Those of the tables that the stream has seen leave its publications.
+    pub lapsed: Vec<Oid>,
     /// The publications that the subscription last read with.
     pub publications: Vec<Vec<u8>>,
     /// Those that it has left, each with the WAL's end at that time.
@@ -157,6 +159,21 @@ impl Roster {
         self.trials = unproven.map(|it| Trial { table: it.oid, sent: None }).collect();
         (self.tables, self.is_assumed) = (tables, false);
         self.answers.clear();
+    }
+
+    pub fn note_lapses(&mut self, tables: &[Oid]) {
+        let lapsed = FxHashSet::from_iter(self.lapsed.iter().chain(tables).copied());
+        self.lapsed =
+            self.tables.iter().map(|it| it.oid).filter(|it| lapsed.contains(it)).collect();
+    }
+
+    /// Whether the subscription has had the table all through a time in which it was not published, and
+    /// which has ended at `lsn`. One that is on trial may have been copied since.
+    pub fn has_kept_lapsed(&self, table: Oid, lsn: Lsn) -> bool {
+        let is_older = |trial: &Trial| trial.sent.is_some_and(|sent| sent.lsn < lsn);
+        self.lapsed.contains(&table)
+            && self.tables.iter().any(|it| it.oid == table)
+            && self.trials.iter().all(|it| it.table != table || is_older(it))
     }
 
     /// For a change to `table` that is being sent. `is_first` says that its reader has sent no other

@@ -154,6 +154,8 @@ fn a_kept_table_that_is_published_again_is_not_taken_for_copied() {
     let refusal = pair.replica.error("ALTER SUBSCRIPTION delayed REFRESH PUBLICATION");
     assert!(refusal.message.contains("is published again"), "{refusal:?}");
 
+    pair.delay("0");
+    pair.approve_as_hinted("has published table");
     pair.drain();
     pair.replica.exec(
         "TRUNCATE \"o'dd\"; DELETE FROM pg_subscription_rel WHERE srrelid = '\"o''dd\"'::regclass",

@@ -153,6 +153,35 @@ fn since_15_a_table_is_copied_anew_for_a_wider_row_filter() {
 }
 
 #[test]
+fn a_table_that_is_published_again_stops_the_stream_unless_it_is_copied() {
+    let pair = Pair::start(TABLES, "FOR TABLE t, marker, parts");
+    let again = |table| format!("published table \"public.{table}\" again");
+    let (drop, add) = ("ALTER PUBLICATION shop DROP TABLE t", "ALTER PUBLICATION shop ADD TABLE t");
+    let detach = "ALTER TABLE parts DETACH PARTITION part";
+    let attach = "ALTER TABLE parts ATTACH PARTITION part DEFAULT";
+    check(
+        &pair,
+        &[
+            (&format!("{detach}; {attach}; ALTER PUBLICATION shop ADD TABLE empty"), None),
+            (detach, None),
+            (attach, Some(&again("part"))),
+            (drop, None),
+            (add, Some(&again("t"))),
+        ],
+    );
+    pair.delay("1 hour");
+    pair.replica.exec("TRUNCATE t");
+    for sql in [drop, add] {
+        pair.shop.exec(sql);
+        pair.subscription.alter("REFRESH PUBLICATION");
+    }
+    pair.shop.exec("INSERT INTO t VALUES (2); INSERT INTO marker DEFAULT VALUES");
+    pair.delay("0");
+    wait_for_rows(&pair.replica, "SELECT count(*) FROM marker", "6");
+    wait_for_rows(&pair.replica, "SELECT id FROM t ORDER BY id", "1 2");
+}
+
+#[test]
 fn a_partition_that_brings_rows_to_a_published_root_stops_the_stream() {
     let tables = format!(
         "{TABLES}; CREATE TABLE root (id int) PARTITION BY LIST (id); CREATE TABLE loaded AS SELECT 1 AS id"
