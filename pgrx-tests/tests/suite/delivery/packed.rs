@@ -85,6 +85,31 @@ fn a_message_keeps_to_the_size_and_its_position_loses_nothing() {
     }
 }
 
+/// A client that acknowledged less would be sent the message's transactions again.
+#[test]
+fn a_message_has_the_furthest_position_of_its_records() {
+    let (cluster, db) = set_up();
+    db.create_slot("s");
+    let early = cluster.connect();
+    for rows in 0..200 {
+        early.exec(&format!("BEGIN; INSERT INTO t SELECT generate_series(0, {rows} % 7)"));
+        db.exec("INSERT INTO t VALUES (1)");
+        early.exec("COMMIT");
+    }
+    let [single, packed] = ["message-size=0", "message-size=1kB"].map(|size| {
+        let messages = cluster.stream("s", &["format=json", size]).data_until(db.flush_lsn());
+        db.wait_for_free_slot("s");
+        messages
+    });
+    let (mut positions, mut has_stepped_back) = (single.iter().map(|it| it.lsn), false);
+    for message in packed {
+        let own = Vec::from_iter(positions.by_ref().take(message.text().lines().count()));
+        assert_eq!(own.iter().max(), Some(&message.lsn));
+        has_stepped_back |= own.last() < Some(&message.lsn);
+    }
+    assert!(has_stepped_back && positions.next().is_none());
+}
+
 #[test]
 fn a_lone_commit_does_not_wait_for_more() {
     let (cluster, db) = set_up();
