@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use walgate_core::error::Result;
 use walgate_core::model::Xid;
 
+use super::choice::Names;
 use super::ddl::{self, ObjectVerdict};
 use super::decide::foreign_keys::ForeignKeys;
 use super::decide::{Depth, LaterWriters, Run, Verdicts, decide, route};
@@ -30,7 +31,9 @@ impl<'a> Foresight<'a> {
                 None => (vec![], Ddl::Harmless),
             },
         };
-        let planned = planner::plan(accident, request, Purpose::Preview, &ddl)?;
+        let names =
+            Names::foreseen(objects.iter().filter_map(|it| Some((it.relation?, it.name.clone()))));
+        let planned = planner::plan(accident, request, Purpose::Preview, &ddl, &names)?;
         Ok(Self { objects, planned })
     }
 

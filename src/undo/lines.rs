@@ -279,6 +279,9 @@ impl Lines {
         if table.is_keyless && story.is_gone && self.earlier.is_undone(story.subject) {
             line.conflict = Some(Conflict::Undone);
         }
+        if story.has_left {
+            line.conflict.get_or_insert(Conflict::Moved);
+        }
         let is_checked =
             |&at: &usize| effect.present[at].is_some() && !table.schema.columns[at].is_generated;
         line.checked = table.schema.stored_columns().filter(is_checked).collect();

@@ -163,11 +163,13 @@ pub enum Conflict {
     Adopted,
     /// A row that stays refers to the key that it would lose.
     Referenced,
+    /// An update has taken it to another partition, where it is not followed.
+    Moved,
 }
 
 impl Conflict {
     /// In the order of their declaration.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Contested,
         Self::Superseded,
         Self::Undone,
@@ -182,6 +184,7 @@ impl Conflict {
         Self::Parentless,
         Self::Adopted,
         Self::Referenced,
+        Self::Moved,
     ];
 
     /// Whether the line is skipped even with `overwrite`.
@@ -213,6 +216,9 @@ impl Conflict {
             Self::Adopted => ["parent replaced", "refers to a key that another parent has taken"],
             Self::Referenced => ["still referenced", "has a key to which another row refers"],
             Self::Gone => ["deleted since", "is no longer there"],
+            Self::Moved => {
+                ["moved to another partition since", "has been moved to another partition"]
+            }
             Self::Replaced => ["replaced since", "is not the one that had this key"],
             Self::Changed => {
                 ["changed since", "has another value in a column that the transaction wrote"]

@@ -6,7 +6,7 @@ use walgate_core::model::{Action, Oid, Timestamp};
 use walgate_core::schema::Difference;
 use walgate_core::user_text::quoted_bytes;
 
-use super::choice::Chosen;
+use super::choice::{Chosen, Names};
 use super::earlier::EarlierUndos;
 use super::lines::Lines;
 use super::plan::{ColumnSet, Plan, Store};
@@ -63,13 +63,14 @@ pub fn plan<'a>(
     request: &Request,
     purpose: Purpose,
     ddl: &Ddl,
+    names: &Names,
 ) -> Result<Planned<'a>> {
     let Request { xids, on_conflict, choice, .. } = request;
     let (catalog, is_script) = (accident.past.period.catalog, purpose == Purpose::Script);
     let mut accident = widen(accident, xids)?;
     let truncations = Truncation::note_all(&mut accident.past)?;
     Revival::note_all(&mut accident.past)?;
-    let mut chosen = Chosen::new(catalog, &accident.past, choice)?;
+    let mut chosen = Chosen::new(catalog, &accident.past, choice, names)?;
     for (place, table) in accident.past.tables.iter().enumerate() {
         if matches!(ddl, Ddl::Foreseen) && is_replaced(&accident.past, table) {
             chosen.leave_alone(place);

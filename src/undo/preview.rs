@@ -1,13 +1,14 @@
 //! The verdicts that a rescue would carry out, as rows to be shown.
 
-use walgate_core::error::Result;
+use walgate_core::error::{Error, Result};
 use walgate_core::model::{Action, TableName, Xid};
 use walgate_core::schema::TableSchema;
+use walgate_core::user_text::quoted_bytes;
 
 use super::cascade;
 use super::decide::{Deed, Depth, Feeds, LaterWriters, Run, Verdict, Verdicts};
 use super::foresight::Foresight;
-use super::plan::{ColumnSet, Conflict, Line, Loaded, TablePlan};
+use super::plan::{ColumnSet, Conflict, Line};
 use super::request::Request;
 use crate::pg::backend::report;
 use crate::pg::catalog::Catalog;
@@ -97,7 +98,10 @@ impl Lister<'_, '_> {
     fn table(&mut self, writer: &mut TableWriter, place: usize) -> Result<()> {
         let table = &self.run.tables[place];
         let key = table.locators.iter().copied().filter(|_| !table.is_keyless).collect();
-        let sets = [&key, &table.schema.stored_columns().collect()];
+        let given =
+            table.schema.stored_columns().filter(|&at| !table.schema.columns[at].is_generated);
+        let defaulted = given.filter(|&at| writer.has_default(at)).collect();
+        let sets = [&key, &table.schema.stored_columns().collect(), &defaulted];
         for (action, list) in table.lists() {
             let mut cursor = list.cursor();
             for number in self.verdicts.numbers(place, action) {
@@ -117,13 +121,13 @@ impl Lister<'_, '_> {
         Ok(())
     }
 
-    /// The sets have the table's key, and all of its columns.
+    /// The sets have the table's key, all of its columns, and those that have a default.
     #[inline]
     fn row(
         &mut self,
         writer: &mut TableWriter,
         place: usize,
-        [key, all]: [&ColumnSet; 2],
+        [key, all, defaulted]: [&ColumnSet; 3],
         (action, number): (Action, u64),
         line: &Line,
     ) -> Result<()> {
@@ -151,13 +155,27 @@ impl Lister<'_, '_> {
             self.feeds.note(place, &old);
             let is_missing =
                 |at: usize| old.values[at].is_none() && table.schema.columns[at].is_not_null;
-            let is_at_risk = writer.has_checks() || old.columns.iter().any(is_missing);
-            if self.checks_rows && is_at_risk && (is_own_update || is_whole(table, &old)) {
+            let written = if is_own_update { old.columns } else { all };
+            let is_at_risk = writer.has_checks() || written.iter().any(is_missing);
+            // A default is not evaluated, since that may change something.
+            let is_known = || is_own_update || defaulted.iter().all(|at| old.columns.contains(at));
+            if self.checks_rows && is_at_risk && is_known() {
                 writer.check(|position| old.get(position))?;
+            } else if self.checks_rows && is_at_risk && verdict.rival.is_none() {
+                let is_null = |&at: &usize| {
+                    is_missing(at)
+                        && !defaulted.contains(at)
+                        && !table.schema.columns[at].is_generated
+                };
+                all.iter().find(is_null).map_or(Ok(()), |at| Err(null_value(&table.schema, at)))?;
             }
         }
         writer.finder.forget();
 
+        // An update computes a generated column anew, from values that may have been written since.
+        let is_generated = |at: usize| table.schema.columns[at].is_generated;
+        let given = (action == Action::Update && image.columns.iter().any(is_generated))
+            .then(|| image.columns.iter().filter(|&at| !is_generated(at)).collect::<ColumnSet>());
         let shown = |columns, values, is_shown: bool| is_shown.then_some(Shown { columns, values });
         let keyed = match action {
             Action::Insert => &old.values,
@@ -166,7 +184,7 @@ impl Lister<'_, '_> {
         };
         let images = [
             shown(key, keyed, !table.is_keyless),
-            shown(&image.columns, &old.values, action != Action::Delete),
+            shown(given.as_ref().unwrap_or(&image.columns), &old.values, action != Action::Delete),
             shown(&line.checked, &new.values, action != Action::Insert),
             shown(now_columns, &now, is_found),
         ];
@@ -181,6 +199,7 @@ impl Lister<'_, '_> {
                 Conflict::Changed
                     | Conflict::Contested
                     | Conflict::Gone
+                    | Conflict::Moved
                     | Conflict::Replaced
                     | Conflict::Subtracted
             )
@@ -195,12 +214,14 @@ impl Lister<'_, '_> {
     }
 }
 
-/// A default is not evaluated, since that may change something.
-fn is_whole(table: &TablePlan, row: &Loaded) -> bool {
-    table
-        .schema
-        .stored_columns()
-        .all(|at| row.columns.contains(at) || table.schema.columns[at].is_generated)
+/// As the server puts it.
+fn null_value(table: &TableSchema, position: usize) -> Error {
+    let [column, name] =
+        [&table.columns[position].name, &table.name.table].map(|it| quoted_bytes(it));
+    Error::server(
+        "23502",
+        format!("null value in column {column} of relation {name} violates not-null constraint"),
+    )
 }
 
 fn word(verdict: Verdict) -> &'static str {

@@ -40,6 +40,7 @@ pub fn check(
                 _ if !(follows_changes || (is_subject && was_logged)) => true,
                 Difference::Converted(_) if table.schema.is_partition => false,
                 _ if table.is_dropped && !is_subject && on_conflict != OnConflict::Fail => true,
+                _ if table.is_dropped && is_subject && request.choice.is_of_rows() => true,
                 Difference::ColumnFilled(_) => true,
                 Difference::Truncated => true,
                 Difference::ColumnDropped(_) if ddl_stays => true,
@@ -50,7 +51,18 @@ pub fn check(
                 if incident.commit.is_own() {
                     require_not_copied(past, table)?;
                 }
-                return Err(past.refuse_incident(table, incident));
+                let mut refusal = past.refuse_incident(table, incident);
+                if let (Error::Inexact { hint, .. }, Difference::Converted(_)) =
+                    (&mut refusal, incident.difference)
+                    && !is_subject
+                    && !incident.commit.is_own()
+                {
+                    let xid = incident.commit.xid;
+                    hint.push_str(&format!(
+                        " Or, on a protected server, undo that migration first: SELECT * FROM walgate.rescue({xid});"
+                    ));
+                }
+                return Err(refusal);
             }
         }
         if table.is_dropped && table.first_change.is_some() {

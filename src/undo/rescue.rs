@@ -5,6 +5,7 @@ use walgate_core::error::Result;
 use super::apply::{self, Outcome};
 use super::carry_over::carry_over;
 use super::cascade;
+use super::choice::Names;
 use super::ddl::{Step, Undoer};
 use super::earlier::EarlierUndos;
 use super::planner::{self, Ddl};
@@ -22,7 +23,7 @@ pub fn rescue(catalog: Catalog, request: &mut Request) -> Result<Vec<Outcome>> {
     let read = || past::of_transactions(catalog, slot, xids);
     let mut accident = read()?;
     if let Some(ddl) = Ddl::without_reversal(catalog, request) {
-        return undo_rows(accident, request, &ddl);
+        return undo_rows(accident, request, &ddl, &Names::default());
     }
     let mut undoer = Undoer::default();
     let mut enums = Enums::default();
@@ -31,8 +32,12 @@ pub fn rescue(catalog: Catalog, request: &mut Request) -> Result<Vec<Outcome>> {
             enums.read(catalog)?;
         }
         let earlier = EarlierUndos::read(&accident.past, request)?;
+        let names = match request.choice.is_whole() {
+            true => Names::default(),
+            false => Names::remember(&accident.past),
+        };
         let unfinished = match undoer.step(&accident.past, request)? {
-            Step::NotNeeded => return undo_rows(accident, request, &Ddl::Harmless),
+            Step::NotNeeded => return undo_rows(accident, request, &Ddl::Harmless, &names),
             Step::Again => None,
             Step::Done(unfinished) if accident.has_only_dropped() => {
                 return unfinished.finish(catalog, vec![]);
@@ -43,7 +48,7 @@ pub fn rescue(catalog: Catalog, request: &mut Request) -> Result<Vec<Outcome>> {
         accident = read()?;
         if let Some(unfinished) = unfinished {
             let has_returns = accident.past.tables.iter().any(|it| !it.detours.is_empty());
-            let mut rows = undo_rows(accident, request, &Ddl::TakenBack(earlier))?;
+            let mut rows = undo_rows(accident, request, &Ddl::TakenBack(earlier), &names)?;
             if has_returns {
                 rows.extend(carry_over(catalog, slot, xids, on_conflict, enums)?);
             }
@@ -52,9 +57,14 @@ pub fn rescue(catalog: Catalog, request: &mut Request) -> Result<Vec<Outcome>> {
     }
 }
 
-fn undo_rows(accident: Accident, request: &Request, ddl: &Ddl) -> Result<Vec<Outcome>> {
+fn undo_rows(
+    accident: Accident,
+    request: &Request,
+    ddl: &Ddl,
+    names: &Names,
+) -> Result<Vec<Outcome>> {
     let catalog = accident.past.period.catalog;
-    let plan = |accident| planner::plan(accident, request, Purpose::Rescue, ddl);
+    let plan = |accident| planner::plan(accident, request, Purpose::Rescue, ddl, names);
     let mut planned = plan(accident)?;
     apply::lock_plan(catalog, &planned.plan)?;
     // Only the WAL shows that another session has just put back rows with no key, or subtracted from a counter.

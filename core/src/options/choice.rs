@@ -60,6 +60,11 @@ impl Choice {
         }))
     }
 
+    /// Whether no argument is given.
+    pub fn is_whole(&self) -> bool {
+        !self.is_partial() && self.counters.is_none()
+    }
+
     /// Whether it may leave out something that the transactions did.
     pub fn is_partial(&self) -> bool {
         self.tables.is_some() || self.exclude_columns.is_some() || self.is_of_rows()

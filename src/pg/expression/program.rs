@@ -14,8 +14,8 @@ use super::search_path::SearchPath;
 use super::tree::{self, Form};
 use super::{callees, literals, sandbox};
 use crate::pg::backend::memory::MemoryContext;
-use crate::pg::backend::strings::copied;
-use crate::pg::backend::{guard, list};
+use crate::pg::backend::strings::{c_string, copied};
+use crate::pg::backend::{guard, list, setting};
 use crate::pg::catalog::settings::Settings;
 use crate::pg::catalog::{Catalog, invalidation, oids};
 use crate::pg::datum::row::Memory;
@@ -25,6 +25,9 @@ use crate::pg::datum::value::Cell;
 #[derive(Clone, Copy)]
 pub enum Wanted {
     Condition,
+    /// A condition for this call alone. Its dates and times are read as the session reads them, and it may
+    /// have long lists.
+    CallersCondition,
     /// A value for a column of this type. It keeps its own type if it has no implicit cast to that.
     Value(Oid),
 }
@@ -72,10 +75,20 @@ impl Expression {
         invalidation::watch_functions();
         let memory = MemoryContext::new(c"walgate expression");
         let path = SearchPath::default();
+        let is_callers = matches!(wanted, Wanted::CallersCondition);
+        let session = [c"TimeZone", c"DateStyle"].into_iter().filter(|_| is_callers);
+        let session =
+            Vec::from_iter(session.filter_map(|it| Some((it, c_string(&setting::value(it)?)))));
+        let session = Vec::from_iter(session.iter().map(|(name, value)| (*name, value.as_c_str())));
         // SAFETY: the tree is planned before it is prepared. All of it is allocated in `memory`, which is kept.
         let compile = |source: &Source| unsafe {
+            let plan =
+                || source.plan(catalog, scope, |state, node| coerce(source, state, node, wanted));
             let (planned, inputs) =
-                source.plan(catalog, scope, |state, node| coerce(source, state, node, wanted))?;
+                if is_callers { setting::with(&session, plan) } else { plan() }?;
+            if is_callers {
+                pg_sys::convert_saop_to_hashed_saop(planned);
+            }
             let context = pg_sys::CreateStandaloneExprContext();
             (*context).ecxt_param_list_info = pg_sys::makeParamList(inputs.len() as i32);
             let setup = tree::nodes(planned, Form::Analysed)
@@ -90,7 +103,7 @@ impl Expression {
                     "this is never true, whether op is insert, update, delete or truncate";
                 return source.refuse(test, "22023", message);
             }
-            let whole = Part::prepare(planned, matches!(wanted, Wanted::Condition));
+            let whole = Part::prepare(planned, !matches!(wanted, Wanted::Value(_)));
             let ty = pg_sys::exprType(planned).to_u32();
             Ok((planned, whole, inputs, context, actions, setup.unwrap_or(Setup::Sandbox), ty))
         };

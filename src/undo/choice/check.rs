@@ -26,7 +26,7 @@ pub fn check(
     xids: &BTreeSet<Xid>,
     choice: &mut Choice,
 ) -> Result<()> {
-    if !choice.is_partial() && choice.counters.is_none() {
+    if choice.is_whole() {
         return Ok(());
     }
     let tables = catalog.tables();

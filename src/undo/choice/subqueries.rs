@@ -13,6 +13,9 @@ use walgate_core::user_text;
 use crate::pg::backend::{setting, transaction};
 use crate::pg::catalog::Catalog;
 
+const AS_NUMERIC: &str =
+    "CASE WHEN typelem OPERATOR(pg_catalog.=) ANY ('{20,21,23}') THEN '_numeric' ELSE typname END";
+
 pub fn replace(catalog: Catalog, rules: &mut HoldRules) -> Result<()> {
     let mut last: Option<[Rc<str>; 2]> = None;
     for (_, formula) in &mut rules.rules {
@@ -42,9 +45,11 @@ fn constant(catalog: Catalog, subquery: &Subquery) -> Result<String> {
         SubqueryKind::NotIn => ("ARRAY", "<> ALL"),
         SubqueryKind::Value => ("", ""),
     };
+    // The server hashes a list only if its type is that of the other side. Any integer becomes a numeric.
+    let common = if array.is_empty() { "typname" } else { AS_NUMERIC };
     // The type is named by its schema, since the condition has a search_path of its own.
     let query = format!(
-        "SELECT pg_catalog.format('%L::%s.%I', v, typnamespace::pg_catalog.regnamespace, typname) \
+        "SELECT pg_catalog.format('%L::%s.%I', v, typnamespace::pg_catalog.regnamespace, {common}) \
          FROM (SELECT {array}({}\n) AS v OFFSET 0) subquery \
          JOIN pg_catalog.pg_type ON oid OPERATOR(pg_catalog.=) pg_catalog.pg_typeof(v)",
         subquery.query

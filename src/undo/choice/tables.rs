@@ -1,19 +1,19 @@
 //! What is chosen of each of the past's tables.
 
 use walgate_core::error::{Error, Result};
-use walgate_core::filter::tables::{ColumnList, Member};
+use walgate_core::filter::tables::ColumnList;
 use walgate_core::model::{Action, Oid, TableName};
 use walgate_core::options::Choice;
 use walgate_core::rules::Formula;
 use walgate_core::user_text;
 
+use super::names::Names;
 use crate::past::{Chooser, Past, Row, TableHistory, Values, unless_lost};
 use crate::pg::catalog::Catalog;
 use crate::pg::datum::counter::Counter;
 use crate::pg::datum::lender::Lender;
 use crate::pg::datum::value::Cell;
 use crate::pg::expression::{Expression, Scope, Side, Wanted};
-use crate::rows::table_lookup::names_in_lineage;
 use crate::undo::plan::ColumnSet;
 
 /// Which of an update's columns are restored, and how.
@@ -41,8 +41,8 @@ pub struct Chosen<'a> {
 }
 
 impl<'a> Chosen<'a> {
-    pub fn new(catalog: Catalog<'a>, past: &Past, choice: &Choice) -> Result<Self> {
-        let tables = past.tables.iter().map(|table| ChosenTable::new(past, table, choice));
+    pub fn new(catalog: Catalog<'a>, past: &Past, choice: &Choice, names: &Names) -> Result<Self> {
+        let tables = past.tables.iter().map(|table| ChosenTable::new(past, table, choice, names));
         Ok(Self { tables: tables.collect::<Result<_>>()?, lender: Lender::new(catalog) })
     }
 
@@ -65,22 +65,25 @@ impl<'a> Chosen<'a> {
 }
 
 impl ChosenTable {
-    fn new(past: &Past, table: &TableHistory, choice: &Choice) -> Result<Self> {
+    fn new(past: &Past, table: &TableHistory, choice: &Choice, names: &Names) -> Result<Self> {
         let (catalog, schema) = (past.period.catalog, &table.schema);
-        if !choice.is_partial() && choice.counters.is_none() {
+        if choice.is_whole() {
             return Ok(Self { is_chosen: true, ..Self::default() });
         }
-        let lineage = lineage(past, table);
+        let [lineage, regained] = names.lineages(past, table);
         let is_named = |list: &ColumnList| list.0.iter().any(|it| it.table.covers(&lineage));
         let has = |list: &Option<ColumnList>, position: usize| {
+            // A column that has come back had no name to the caller.
+            let known = lineage[0].columns.iter().find(|it| it.0 as usize == position + 1);
+            let name = known.map_or(&schema.columns[position].name, |it| &it.1);
             let mut entries = list.iter().flat_map(|it| &it.0);
-            entries.any(|it| {
-                it.table.covers(&lineage) && it.column.matches(&schema.columns[position].name)
-            })
+            entries.any(|it| it.table.covers(&lineage) && it.column.matches(name))
         };
         let rules = Vec::from_iter(choice.condition.iter().flat_map(|it| it.of(&lineage)));
-        let is_listed =
-            choice.tables.as_ref().is_none_or(|list| list.0.iter().any(|it| it.covers(&lineage)));
+        let is_listed = choice
+            .tables
+            .as_ref()
+            .is_none_or(|list| list.0.iter().any(|it| it.covers(&lineage) || it.covers(&regained)));
         if !is_listed || (choice.condition.is_some() && rules.is_empty()) {
             return Ok(Self::default());
         }
@@ -112,19 +115,6 @@ impl ChosenTable {
     }
 }
 
-/// The catalog no longer has a dropped partition's ancestors.
-fn lineage(past: &Past, table: &TableHistory) -> Vec<Member> {
-    let (catalog, schema) = (past.period.catalog, &table.schema);
-    let mut lineage = names_in_lineage(catalog, schema.oid, schema.name.clone()).to_vec();
-    if table.is_dropped {
-        let root = past.tables.iter().find(|it| it.schema.oid == schema.root);
-        let name =
-            root.map(|it| it.schema.name.clone()).or_else(|| catalog.table_name(schema.root));
-        lineage.extend(name.map(|name| Member { oid: schema.root, name, columns: vec![] }));
-    }
-    lineage
-}
-
 pub fn compile(
     catalog: Catalog,
     formula: &Formula,
@@ -133,9 +123,13 @@ pub fn compile(
 ) -> Result<Expression> {
     let scope = Scope { table, row_names: vec![], has_sides: true, alias: None };
     let text = user_text::to_bytes(&formula.text);
-    Expression::compile(catalog, &text, &scope, Wanted::Condition).map_err(|mistake| {
-        let hint = || "Give one SQL expression over op, old and new, as in hold-where.".into();
-        let hint = mistake.error.hint().unwrap_or_else(hint);
+    Expression::compile(catalog, &text, &scope, Wanted::CallersCondition).map_err(|mistake| {
+        let usual = match mistake.error.sqlstate() {
+            "42P17" => "Put what reads no row in a subquery, as in old.at > (SELECT now() - interval '1 day').",
+            "0A000" => "A subquery can be IN (SELECT ...) or (SELECT one value).",
+            _ => "Give one SQL expression over op, old and new, as in hold-where.",
+        };
+        let hint = mistake.error.hint().unwrap_or_else(|| usual.into());
         failure(*mistake.error, &format!("The condition for table {name} is wrong"), hint)
     })
 }

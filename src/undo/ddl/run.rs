@@ -166,6 +166,8 @@ impl Undoer {
 /// What a rescue would do to one object.
 pub struct ObjectVerdict {
     pub name: TableName,
+    /// Its oid, if it is one.
+    pub relation: Option<Oid>,
     pub action: &'static str,
     pub conflict: Option<String>,
     /// The transactions that are in the way.
@@ -220,7 +222,14 @@ pub fn foresee(past: &Past, request: &Request) -> Result<Option<Vec<ObjectVerdic
                 _ => "remove",
             };
             let rivals = conflict.map(|it| it.1.clone()).unwrap_or_default();
-            ObjectVerdict { name, action, conflict: conflict.map(|it| it.0.clone()), rivals }
+            let relation = (object.class == CLASSES).then_some(object.oid);
+            ObjectVerdict {
+                name,
+                relation,
+                action,
+                conflict: conflict.map(|it| it.0.clone()),
+                rivals,
+            }
         };
         let named = named_objects(&lookup, conflicts.keys().copied())?;
         Ok(Some(named.into_iter().map(verdict).collect()))

@@ -17,6 +17,7 @@ use crate::pg::catalog::snapshot::Snapshot;
 use crate::pg::datum::tuple::OwnedTuple;
 use crate::pg::datum::tuple_store::TupleStore;
 use crate::undo::cascade;
+use crate::undo::choice::Names;
 use crate::undo::plan::{Image, Line, OnConflict, Plan, TablePlan};
 use crate::undo::planner::{self, Ddl, Planned};
 use crate::undo::request::{Purpose, Request};
@@ -38,7 +39,7 @@ pub fn write(catalog: Catalog, mut request: Request, emit: Emit) -> Result<()> {
     let accident = past::of_transactions_at(snapshot, slot, xids)?;
     let ddl = if choice.is_of_rows() { Ddl::Stays } else { Ddl::LeftOut };
     let Planned { mut plan, known_undos, .. } =
-        planner::plan(accident, &request, Purpose::Script, &ddl)?;
+        planner::plan(accident, &request, Purpose::Script, &ddl, &Names::default())?;
     plan.warnings.iter().for_each(|warning| report::warning(warning, None));
     emit(format!("/* {} */ {BEGIN}", title(&plan)).as_bytes())?;
     PREAMBLE.into_iter().try_for_each(|statement| emit(statement.as_bytes()))?;

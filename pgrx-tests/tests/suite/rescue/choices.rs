@@ -455,3 +455,93 @@ fn ddl_goes_with_its_tables_and_stays_under_a_condition() {
     let xids = [scene.db.transaction(&format!("{delete}; {convert}"))];
     assert!(scene.choice_error(&xids, deletes).message.contains("was altered"));
 }
+
+#[test]
+fn a_condition_chooses_the_rows_that_it_does_in_the_callers_own_query() {
+    let (_cluster, scene) = scene(
+        "SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'German, DMY';
+         CREATE TABLE t AS SELECT n AS id, n::int8 AS big, n / 2.0::float8 AS half, nullif(n, 3) || '' AS word,
+             timestamptz '2026-03-01' + n * interval '1h' AS at, date '2026-01-01' + n * 10 AS day
+         FROM generate_series(1, 40) n;
+         ALTER TABLE t ADD PRIMARY KEY (id); CREATE TABLE copy AS TABLE t",
+    );
+    let xids = [scene.db.transaction("DELETE FROM t")];
+    // The server hashes a list of nine values or more.
+    for condition in [
+        "old.at < '2026-03-01 10:00'",
+        "old.at < '2026-03-01 10:00+00'",
+        "old.at <@ '[2026-03-01 02:00, 2026-03-01 12:00)'::tstzrange",
+        "old.day < '05/02/2026'",
+        "old.at IN (SELECT at FROM copy WHERE day < '05/06/2026')",
+        "old.id IN (SELECT big * big * big * big * big * big FROM copy)",
+        "old.big IN (SELECT id * 2 FROM copy)",
+        "old.half IN (SELECT id FROM copy)",
+        "old.big NOT IN (SELECT (id * 2)::int2 FROM copy)",
+        "old.word NOT IN (SELECT word FROM copy WHERE id > 20)",
+        "old.id = 1 OR old.word NOT IN (SELECT word FROM copy WHERE id < 20)",
+    ] {
+        let mut chosen =
+            scene.preview("key -> 'id'", &xids, &format!("condition => $$t: {condition}$$"));
+        chosen.sort_by_key(|it| it.parse::<u8>().unwrap());
+        let query = format!("SELECT id FROM copy AS old WHERE {condition} ORDER BY 1");
+        assert_eq!(chosen, scene.db.column(&query), "{condition}");
+    }
+    assert_eq!(scene.db.value("SELECT min(at) FROM copy"), "01.03.2026 01:00:00 JST");
+}
+
+#[test]
+fn names_keep_their_meaning_while_a_rename_is_taken_back() {
+    let (_cluster, scene) = protected_scene("");
+    let (column, table) = ("ALTER TABLE t RENAME a TO c", "ALTER TABLE t RENAME TO u");
+    let swap =
+        "ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME c TO b";
+    let replace = "ALTER TABLE t RENAME TO u; CREATE TABLE t (id int)";
+    let all = "(1,1,0) (2,2,0) (3,3,0)";
+    for (rename, arguments, later, rows) in [
+        (column, "exclude_columns => 't.c'", None, "(1,501,0) (2,502,0) (3,503,0)"),
+        (column, "counters => 't.c'", Some("t SET c = c + 10"), "(1,11,0) (2,12,0) (3,13,0)"),
+        (swap, "exclude_columns => 't.a'", None, "(1,1,7) (2,2,7) (3,3,7)"),
+        (table, "tables => 'u'", None, all),
+        (table, "exclude_columns => 'u.b'", None, "(1,1,7) (2,2,7) (3,3,7)"),
+        (table, "counters => 'u.a'", Some("u SET a = a + 10"), "(1,11,0) (2,12,0) (3,13,0)"),
+        (replace, "tables => 't'", None, all),
+        ("ALTER TABLE t RENAME TO u; DROP TABLE u", "tables => 'u'", None, all),
+    ] {
+        scene.set(&format!("{TABLES}; ALTER TABLE t ADD old int"));
+        let xids = [scene.db.transaction(&format!(
+            "UPDATE t SET a = a + 500, b = 7; ALTER TABLE t DROP old; {rename}"
+        ))];
+        later.inspect(|it| scene.db.exec(&format!("UPDATE {it}")));
+        let updates =
+            scene.preview("action", &xids, arguments).into_iter().filter(|it| it == "update");
+        assert_eq!(
+            updates.count(),
+            if rename.contains("DROP") { 0 } else { 3 },
+            "{rename}: {arguments}"
+        );
+        scene.choose(&xids, arguments);
+        assert_eq!(scene.table("(SELECT id, a, b FROM t)"), rows, "{rename}: {arguments}");
+    }
+}
+
+#[test]
+fn a_table_that_was_dropped_on_purpose_does_not_stop_a_choice_of_rows() {
+    let (_cluster, scene) = protected_scene(&format!("{TABLES}; CREATE TABLE idle (a int)"));
+    let xids = [scene.db.transaction("UPDATE t SET a = 0; DELETE FROM bag; DROP TABLE bag, idle")];
+    for arguments in ["columns => 't.a'", "condition => $$*: op <> 'insert'$$"] {
+        assert_eq!(scene.preview("action", &xids, arguments), ["update"; 3]);
+        assert_eq!(scene.trial(&xids, arguments, "t"), "(1,1,0) (2,2,0) (3,3,0)");
+        assert!(scene.warnings().iter().any(|it| it.message.contains(r#"bag" has been dropped"#)));
+    }
+}
+
+#[test]
+fn the_refusal_for_a_later_conversion_has_the_call_that_undoes_that() {
+    let (_cluster, scene) = protected_scene(TABLES);
+    let xids = [scene.db.transaction("UPDATE t SET a = 0")];
+    scene.db.exec("ALTER TABLE t ALTER b TYPE bigint");
+    let hint = scene.choice_error(&xids, "").hint;
+    scene.db.exec(&hint[hint.find("SELECT").unwrap()..=hint.find(';').unwrap()]);
+    scene.choose(&xids, "");
+    assert_eq!(scene.table("t"), "(1,1,0) (2,2,0) (3,3,0)");
+}

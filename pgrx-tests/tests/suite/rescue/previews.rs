@@ -138,3 +138,45 @@ fn objects_are_listed_with_what_is_in_their_way() {
     scene.choose(&[xid], "'cascade'");
     assert_eq!(scene.contents(), before);
 }
+
+#[test]
+fn it_raises_the_error_of_an_added_column_that_has_no_default() {
+    let (_cluster, scene) = scene(TABLE);
+    let xid = scene.db.transaction("DELETE FROM t");
+    for column in ["c int NOT NULL", "d serial"] {
+        scene.db.exec(&format!("ALTER TABLE t ADD {column}"));
+        let error = scene.db.error(&format!("SELECT * FROM walgate.preview({xid})"));
+        assert_eq!(
+            (&error.code[..], error.message),
+            ("23502", scene.choice_error(&[xid], "").message)
+        );
+    }
+    scene.db.exec("ALTER TABLE t DROP c");
+    assert_eq!(scene.preview("action", &[xid], ""), ["insert"; 4]);
+}
+
+#[test]
+fn an_update_does_not_show_a_generated_value_that_it_may_not_get() {
+    let (_cluster, scene) = scene(&format!(
+        "{TABLE}; ALTER TABLE t ADD g int GENERATED ALWAYS AS (a * length(b)) STORED"
+    ));
+    let xid = scene.db.transaction("UPDATE t SET a = 0 WHERE id = 1");
+    scene.db.exec("UPDATE t SET b = 'longer' WHERE id = 1");
+    assert_eq!(scene.preview("old, new, now", &[xid], ""), ["{a: 1}|{a: 0}|{a: 0}"]);
+}
+
+#[test]
+fn a_row_that_has_moved_to_another_partition_is_not_called_deleted() {
+    let (_cluster, scene) = scene(
+        "CREATE TABLE t (id int PRIMARY KEY, a int) PARTITION BY LIST (id); CREATE TABLE one PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE two PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 1)",
+    );
+    let xid = scene.db.transaction("UPDATE t SET a = 0");
+    let later = scene.db.transaction("UPDATE t SET id = 2");
+    assert_eq!(
+        scene.preview("action, conflict, conflict_xid", &[xid], "'merge'"),
+        [format!("skip|moved to another partition since|{later}")]
+    );
+    scene.choose(&[xid], "'cascade'");
+    assert_eq!(scene.rows(), "(1,1)");
+}
