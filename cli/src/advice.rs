@@ -75,7 +75,10 @@ impl Advice {
                 "Connect to the primary. A standby can only write the undo, with --script."
             }
             Some("40P01" | "55P03" | "57014" | "57P01") => "Nothing was changed. Try again.",
-            Some("23502" | "23503" | "23505" | "23514" | "23P01") => {
+            Some("23502" | "23514") => {
+                "Nothing was changed. Mend that row, leave it out with --condition, or drop the constraint for a moment."
+            }
+            Some("23503" | "23505" | "23P01") => {
                 "Nothing was changed. Mend that row, or leave it out with --on-conflict skip."
             }
             Some("42883") if report.message.contains("walgate.") => {

@@ -194,6 +194,9 @@ pub struct Rescue {
     /// Change nothing; print SQL that does the undo
     #[arg(long)]
     pub script: bool,
+    /// Go on although it has been undone, for skipped rows
+    #[arg(long)]
+    pub again: bool,
     /// How many rows the preview shows
     #[arg(short = 'n', long, value_name = "N", default_value_t = 3)]
     pub limit: u32,

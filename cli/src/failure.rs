@@ -57,9 +57,7 @@ impl Failure {
         let message = advice.message(&self.report);
         let hint = advice.hint(&self.report);
         if is_json {
-            let error =
-                json!({ "message": message, "detail": detail, "hint": hint, "sqlstate": code });
-            _ = Screen::output().json(&json!({ "error": error }));
+            print_json(&message, detail.as_deref(), hint.as_deref(), code.as_deref());
         }
         let screen = Screen::errors();
         _ = match self.exit {
@@ -69,6 +67,11 @@ impl Failure {
             _ => screen.report(Line::toned(Tone::Bad, "error: "), &message, detail, &hint),
         };
     }
+}
+
+pub fn print_json(message: &str, detail: Option<&str>, hint: Option<&str>, code: Option<&str>) {
+    let error = json!({ "message": message, "detail": detail, "hint": hint, "sqlstate": code });
+    _ = Screen::output().json(&json!({ "error": error }));
 }
 
 impl From<Report> for Failure {

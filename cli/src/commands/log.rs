@@ -77,7 +77,7 @@ pub fn run(session: &Session, flags: &Log, is_json: bool) -> Result<Exit> {
     };
     match is_json {
         true => screen.json(&document)?,
-        false => draw(session, &screen, &document)?,
+        false => draw(session, &screen, &document, tables.is_some())?,
     }
     Ok(Exit::Done)
 }
@@ -119,12 +119,13 @@ pub fn further_back(session: &Session) -> &'static str {
     }
 }
 
-fn draw(session: &Session, screen: &Screen, document: &Document) -> Result<()> {
+fn draw(session: &Session, screen: &Screen, document: &Document, has_tables: bool) -> Result<()> {
     screen.line(title(session, document.period))?;
     screen.blank()?;
     let accidents = &document.accidents;
     if accidents.is_empty() && !document.has_more {
-        return Ok(screen.say(&format!("Nothing was written. {}", further_back(session)))?);
+        let place = if has_tables { " to a table of that name" } else { "" };
+        return Ok(screen.say(&format!("Nothing was written{place}. {}", further_back(session)))?);
     }
     chart::draw(screen, &document.chart)?;
     screen.heading("Likeliest accidents first")?;

@@ -1,5 +1,7 @@
 //! The counts and a sample of `walgate.preview`, from one call whose rows stay on the server.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::rows::{self, Row};
@@ -64,6 +66,19 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn reason_starts(&self, words: &str) -> bool {
+        self.conflict.as_ref().is_some_and(|it| it.starts_with(words))
+    }
+
+    /// A counter may differ too, and be no part of the conflict.
+    fn is_in_conflict(&self, column: &str) -> bool {
+        let list = self.conflict.as_ref().and_then(|it| it.strip_prefix("changed since: "));
+        let spellings = [column.into(), format!("\"{}\"", column.replace('"', "\"\""))];
+        list.is_none_or(|list| {
+            spellings.iter().any(|it| format!(", {list}, ").contains(&format!(", {it}, ")))
+        })
+    }
+
     /// Each column that has been written since, or the row that stands in a deleted one's way.
     fn conflicting_values(&self, width: usize) -> Vec<Line> {
         const MOST_COLUMNS: usize = 3;
@@ -73,25 +88,26 @@ impl Entry {
                 rival.map(|it| Line::toned(Tone::Faint, "in its way: ").then(it)),
             );
         };
-        let columns = new.iter().filter_map(|(column, new)| {
-            let now = rows::value(&self.now, column).filter(|now| now != new.get())?;
-            let states = [
-                ("was", rows::value(&self.old, column)),
-                ("became", Some(new.get().into())),
-                ("is now", Some(now)),
-            ];
-            let states = states.into_iter().filter_map(|(word, value)| {
-                Some(Line::toned(Tone::Faint, format!(" {word} ")).then(rows::toned(
-                    Tone::Plain,
-                    &value?,
-                    width / 4,
-                )))
+        let columns =
+            new.iter().filter(|it| self.is_in_conflict(it.0)).filter_map(|(column, new)| {
+                let now = rows::value(&self.now, column).filter(|now| now != new.get())?;
+                let states = [
+                    ("was", rows::value(&self.old, column)),
+                    ("became", Some(new.get().into())),
+                    ("is now", Some(now)),
+                ];
+                let states = states.into_iter().filter_map(|(word, value)| {
+                    Some(Line::toned(Tone::Faint, format!(" {word} ")).then(rows::toned(
+                        Tone::Plain,
+                        &value?,
+                        width / 4,
+                    )))
+                });
+                Some(
+                    Line::from(column)
+                        .then(states.reduce(|line, next| line.with(Tone::Faint, ",").then(next))?),
+                )
             });
-            Some(
-                Line::from(column)
-                    .then(states.reduce(|line, next| line.with(Tone::Faint, ",").then(next))?),
-            )
-        });
         columns.take(MOST_COLUMNS).collect()
     }
 }
@@ -164,14 +180,30 @@ impl Preview {
                 .any(|it| it.key.is_some() || it.old.is_some() || it.new.is_some())
     }
 
+    /// Those whose DDL is taken back.
+    pub fn objects(&self) -> BTreeSet<&Option<String>> {
+        let is_object = |it: &&Count| ["restore", "remove", "alter"].contains(&it.action.as_str());
+        self.counts.iter().filter(is_object).map(|it| &it.relation).collect()
+    }
+
     pub fn conflict_count(&self) -> u64 {
         self.total(|it| it.is_conflict)
     }
 
-    /// Of the conflicts over objects, `overwrite` gets past only later writes to one that is to be removed.
+    pub fn has_changed_columns(&self) -> bool {
+        self.conflicts.is_empty() || self.conflicts.iter().any(|it| it.reason_starts("changed "))
+    }
+
+    /// `overwrite` gets past no other row's constraint. Of the conflicts over objects, it gets past only later
+    /// writes to one that is to be removed.
     pub fn can_overwrite(&self) -> bool {
         let is_write = |it: &Entry| it.conflict.as_ref().is_some_and(|it| it.contains("written"));
-        self.has_row_conflicts() || self.conflicts.iter().any(is_write)
+        let is_final = |it: &Entry| {
+            let reasons = ["value taken", "parent gone", "still referenced", "moved to"];
+            reasons.iter().any(|reason| it.reason_starts(reason))
+        };
+        (self.has_row_conflicts() || self.conflicts.iter().any(is_write))
+            && !self.conflicts.iter().any(is_final)
     }
 
     /// The rows beyond the sample.

@@ -91,8 +91,10 @@ pub fn run(session: &Session, flags: &Rescue, is_json: bool) -> Result<Exit> {
     if let Some(screen) = &screen {
         transactions::draw(session, screen, &chosen, &summary)?;
     }
-    let preview =
-        (!summary.is_undone).then(|| Preview::read(session, &call, flags.limit)).transpose()?;
+    // A retry must not put back the rows that have been deleted on purpose since the first run.
+    let preview = (flags.again || !summary.is_undone)
+        .then(|| Preview::read(session, &call, flags.limit))
+        .transpose()?;
     if let (Some(screen), Some(preview)) = (&screen, &preview) {
         draw_preview(screen, preview, flags.choices.on_conflict)?;
     }
@@ -200,7 +202,7 @@ fn draw_outcome(
                 Line::toned(Tone::Good, "Undone. "),
                 0,
                 Tone::Plain,
-                &totals(rescued, choices.on_conflict),
+                &totals(rescued, document.preview, choices.on_conflict),
             )?;
             let conflicts: u64 = rescued.tables.iter().map(|it| it.conflicts).sum();
             if let new @ 1.. =
@@ -217,16 +219,19 @@ fn draw_outcome(
                 Line::toned(Tone::Faint, "To take this back: ").with(Tone::Command, command),
             )
         }
-        (Outcome::Conflicts, _) => draw_ways_past(screen, document, choices.on_conflict),
+        (Outcome::Conflicts, _) => draw_ways_past(screen, document, choices),
         (Outcome::DryRun, _) => {
             screen.line("Nothing was changed. To undo it, leave out --dry-run.")
+        }
+        (Outcome::NothingToUndo, _) if document.preview.is_none() => {
+            screen.say("There is nothing to undo. For rows that were skipped then, give --again.")
         }
         (Outcome::NothingToUndo, _) => screen.line("There is nothing to undo."),
         _ => screen.line("Nothing was changed."),
     }
 }
 
-fn draw_ways_past(screen: &Screen, document: &Document, given: OnConflict) -> io::Result<()> {
+fn draw_ways_past(screen: &Screen, document: &Document, given: &Choices) -> io::Result<()> {
     let has_rows = document.preview.is_some_and(Preview::has_row_conflicts);
     let ways = [
         (OnConflict::Merge, "restore the columns not written since"),
@@ -235,7 +240,7 @@ fn draw_ways_past(screen: &Screen, document: &Document, given: OnConflict) -> io
         (OnConflict::Overwrite, "restore them, and lose the later writes"),
     ];
     let ways = ways.iter().filter(|(way, _)| match way {
-        _ if *way == given => false,
+        _ if *way == given.on_conflict => false,
         OnConflict::Merge | OnConflict::Skip => has_rows,
         OnConflict::Overwrite => document.preview.is_some_and(Preview::can_overwrite),
         _ => true,
@@ -244,8 +249,10 @@ fn draw_ways_past(screen: &Screen, document: &Document, given: OnConflict) -> io
     let mut rows = Vec::from_iter(
         ways.map(|(way, effect)| row(format!("--on-conflict {}", way.name()), effect)),
     );
+    let may_count =
+        given.counters.is_empty() && document.preview.is_some_and(Preview::has_changed_columns);
     rows.extend(
-        has_rows
+        may_count
             .then(|| row("--counters TABLE.COLUMN".into(), "subtract, and keep later increments")),
     );
     screen.line("Nothing was changed. Run it again with one of these:")?;
@@ -253,9 +260,14 @@ fn draw_ways_past(screen: &Screen, document: &Document, given: OnConflict) -> io
 }
 
 /// "Put back 500 rows and restored 2."
-fn totals(rescued: &Rescued, on_conflict: OnConflict) -> String {
+fn totals(rescued: &Rescued, preview: Option<&Preview>, on_conflict: OnConflict) -> String {
     let sum = |of: fn(&Table) -> u64| rescued.tables.iter().map(of).sum::<u64>();
-    let whole = sum(|it| (it.inserted + it.updated + it.deleted + it.conflicts == 0).into());
+    // A table of which no row was chosen has no counts either.
+    let objects = preview.map(Preview::objects).unwrap_or_default();
+    let is_whole = |it: &&Table| {
+        it.inserted + it.updated + it.deleted + it.conflicts == 0 && objects.contains(&it.relation)
+    };
+    let whole = rescued.tables.iter().filter(is_whole).count() as u64;
     let fate = match on_conflict {
         OnConflict::Merge => "merged or skipped",
         OnConflict::Overwrite => "overwritten or skipped",

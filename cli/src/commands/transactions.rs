@@ -112,6 +112,8 @@ pub fn choose(session: &Session, selection: &Selection, tables: Option<&str>) ->
     }
     let start = since
         .map_or("in the last hour".into(), |it| format!("since {}", times::span(session, it, it)));
+    let start = start
+        + &until.map(|it| format!(" and until {}", times::brief(session, it))).unwrap_or_default();
     let (message, hint) = match selection.job {
         Some(job) => (
             format!("there is no job {job} {start}"),

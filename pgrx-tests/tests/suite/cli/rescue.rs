@@ -269,3 +269,50 @@ fn ctrl_c_or_a_kill_rolls_back_a_rescue_that_has_begun_to_write() {
     drop(blocked());
     is_rolled_back();
 }
+
+#[test]
+fn the_rows_that_a_rescue_has_skipped_can_be_had_later_but_not_by_a_mere_retry() {
+    let (cluster, db) = shop();
+    let before = db.column(ALL);
+    let xid = db.transaction("DELETE FROM users WHERE id <= 5").to_string();
+    db.exec("INSERT INTO users VALUES (999, 'user1@example.com')");
+    let ways = cluster.walgate(&["rescue", &xid, "--yes"]).exits(4).stdout;
+    assert_has(&ways, &["--on-conflict skip", "--on-conflict cascade"]);
+    assert!(!ways.contains("overwrite") && !ways.contains("--counters"), "{ways}");
+
+    let skip = ["rescue", &xid, "--yes", "--on-conflict", "skip"];
+    cluster.walgate(&skip).ok();
+    db.exec("DELETE FROM users WHERE id = 999");
+    assert_has(&cluster.walgate(&skip).ok(), &["nothing to undo", "--again"]);
+    assert_has(&cluster.walgate(&[&skip[..], &["--again"]].concat()).ok(), &["2 rows put back"]);
+    assert_eq!(db.column(ALL), before);
+}
+
+#[test]
+fn a_conflict_shows_only_its_own_columns() {
+    let (cluster, db) = shop();
+    let xid = db.transaction("UPDATE orders SET total = total + 500, user_id = 2 WHERE id = 1");
+    db.exec("UPDATE orders SET total = total + 1, user_id = 3 WHERE id = 1");
+    let flags = ["rescue", &xid.to_string(), "--dry-run", "--counters", "orders.total"];
+    let drawn = cluster.walgate(&flags).exits(4).stdout;
+    assert_has(&drawn, &["user_id was 1, became 2, is now 3"]);
+    assert!(!drawn.contains("total was"), "{drawn}");
+}
+
+#[test]
+fn a_wrong_flag_is_an_error_in_json_too() {
+    let (cluster, _db) = shop();
+    let ran = cluster.walgate(&["rescue", "--json", "abc"]).exits(2);
+    assert_has(ran.json()["error"]["message"].as_str().unwrap(), &["invalid value 'abc'"]);
+    assert_has(&cluster.walgate(&["rescue", "--json", "--help"]).ok(), &["Examples"]);
+}
+
+#[test]
+fn a_table_of_which_no_row_is_chosen_is_not_counted_as_restored() {
+    let (cluster, db) = shop();
+    let xid =
+        db.transaction("UPDATE users SET name = 'x'; UPDATE orders SET total = 0").to_string();
+    let rule = "users, orders: old.id = 150";
+    let drawn = cluster.walgate(&["rescue", &xid, "--yes", "--condition", rule]).ok();
+    assert_has(&drawn, &["Undone. 1 row restored."]);
+}
