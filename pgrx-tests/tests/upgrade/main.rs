@@ -1,5 +1,7 @@
 //! The upgrade from a real build of each earlier release. Run it with `make test-upgrade`.
 
+mod mesh;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
