@@ -9,7 +9,7 @@ use walgate_core::user_text::quoted_bytes;
 use super::choice::{Chosen, Names};
 use super::earlier::EarlierUndos;
 use super::lines::Lines;
-use super::plan::{ColumnSet, Plan, Store};
+use super::plan::{ColumnSet, OnConflict, Plan, Store};
 use super::request::{Purpose, Request};
 use super::{apply, copies, ddl, lost_values, refusals};
 use crate::past::{
@@ -71,8 +71,20 @@ pub fn plan<'a>(
     let truncations = Truncation::note_all(&mut accident.past)?;
     Revival::note_all(&mut accident.past)?;
     let mut chosen = Chosen::new(catalog, &accident.past, choice, names)?;
+    let mut unlisted = vec![];
     for (place, table) in accident.past.tables.iter().enumerate() {
         if matches!(ddl, Ddl::Foreseen) && is_replaced(&accident.past, table) {
+            let is_new = table.creation.is_some_and(|it| accident.past.period.scope.is_subject(it));
+            if *on_conflict == OnConflict::Overwrite
+                && chosen.has(place)
+                && !is_new
+                && !table.is_dropped
+            {
+                unlisted.push(format!(
+                    "the rows of table {} are not previewed, and its conflicting later writes would be lost",
+                    table.schema.name
+                ));
+            }
             chosen.leave_alone(place);
         } else if purpose == Purpose::Preview
             && chosen.has(place)
@@ -88,7 +100,7 @@ pub fn plan<'a>(
     };
     let ddl_stays = matches!(ddl, Ddl::Stays | Ddl::Foreseen);
     let mut warnings = refusals::check(&accident, request, &chosen, ddl_stays)?;
-    warnings.extend(left_out);
+    warnings.extend(left_out.into_iter().chain(unlisted));
     let mut past = accident.past;
     refusals::check_truncations(&past, &truncations, &chosen, is_script)?;
     let is_of_all_tables = choice.tables.is_none() && !choice.is_of_rows();

@@ -180,3 +180,21 @@ fn a_row_that_has_moved_to_another_partition_is_not_called_deleted() {
     scene.choose(&[xid], "'cascade'");
     assert_eq!(scene.rows(), "(1,1)");
 }
+
+#[test]
+fn it_warns_that_overwrite_loses_writes_to_a_table_that_it_does_not_list() {
+    let (_cluster, scene) = protected_scene(
+        "CREATE TABLE t (id int PRIMARY KEY, price numeric); INSERT INTO t VALUES (1, 2.5)",
+    );
+    let xid = scene.db.transaction("ALTER TABLE t ALTER price TYPE int USING price * 100");
+    scene.db.exec("UPDATE t SET price = 300");
+    for (choice, warns) in [("'fail'", false), ("'overwrite'", true)] {
+        scene.preview("action", &[xid], choice);
+        let notices = scene.db.notices();
+        assert_eq!(
+            notices.iter().any(|it| it.message.contains("would be lost")),
+            warns,
+            "{notices:?}"
+        );
+    }
+}
