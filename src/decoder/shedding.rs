@@ -127,7 +127,7 @@ impl Shedder {
         (txn, xid): (Txn, Xid),
         heap: HeapRecord,
     ) -> bool {
-        if !historic::is_consistent(context) {
+        if !historic::is_catalog_whole(context) {
             return false;
         }
         let changes = invalidation::count_of_changes();

@@ -132,6 +132,30 @@ fn a_row_whose_chunks_make_its_transaction_large_is_queued_whole() {
     assert!(stream(&cluster, LISTED, "on") == stream(&cluster, LISTED, "off"));
 }
 
+/// `whole-rows` keeps the slot's start at the last checkpoint, while its `catalog_xmin` moves on.
+#[test]
+fn a_confirmed_load_is_not_looked_up_in_a_catalog_that_has_been_vacuumed() {
+    let (cluster, db) = set_up();
+    db.exec("SELECT walgate.configure('s', 'whole-rows', 'on'); CHECKPOINT");
+    let before = db.flush_lsn();
+    db.exec(LOAD);
+    db.exec("VACUUM FULL pg_class");
+    let later = db.transaction("INSERT INTO wanted VALUES (-1)");
+    for _ in 0..3 {
+        // Creating a slot logs the running transactions.
+        db.create_slot("other");
+        db.drop_slot("other");
+        db.get("s", LISTED);
+    }
+    let is_apart = format!(
+        "SELECT restart_lsn <= '{before}' AND catalog_xmin::text::bigint >= {later} FROM pg_replication_slots"
+    );
+    assert_eq!(db.value(&is_apart), "t");
+    db.exec("VACUUM pg_class");
+    db.exec("INSERT INTO wanted VALUES (-2, '<<kept>>')");
+    assert!(cluster.connect().get("s", LISTED).concat().contains("<<kept>>"));
+}
+
 /// Each with its reverse, and a reader that it brings the table to.
 fn migrations() -> Vec<(&'static str, &'static str, Options<'static>)> {
     const ATTACH: &str =

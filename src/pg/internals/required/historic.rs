@@ -4,7 +4,7 @@ use std::ptr;
 
 use pgrx::pg_sys;
 use pgrx::pg_sys::ffi::pg_guard_ffi_boundary;
-use walgate_core::model::{OriginId, OriginNames};
+use walgate_core::model::{OriginId, OriginNames, Xid, precedes};
 
 use super::record::{RawRecord, RecordKind};
 use crate::pg::catalog::Catalog;
@@ -60,6 +60,25 @@ pub fn is_consistent(context: Context) -> bool {
     }
     // SAFETY: the function returns a field of the context's builder.
     unsafe { SnapBuildCurrentState(context.fields().snapshot_builder) == SNAPBUILD_CONSISTENT }
+}
+
+/// Whether the catalog can be read as of the current record, which it can in a callback about a transaction.
+///
+/// A reader can start further back than the slot's `catalog_xmin` protects. The server reads no catalog for the
+/// confirmed transactions there, and crashes if `VACUUM` has removed the row of one of its own catalogs.
+#[inline]
+pub fn is_catalog_whole(context: Context) -> bool {
+    /// The first fields of `SnapBuild`.
+    #[repr(C)]
+    struct Builder {
+        _state: i32,
+        _memory: pg_sys::MemoryContext,
+        /// All earlier transactions have ended.
+        xmin: Xid,
+    }
+    // SAFETY: the context's builder starts with those fields in every major.
+    let xmin = unsafe { (*context.fields().snapshot_builder.cast::<Builder>()).xmin };
+    is_consistent(context) && !precedes(xmin, context.catalog_xmin())
 }
 
 /// The catalog with every transaction so far committed, that of the current record too.
