@@ -19,7 +19,7 @@
 //! - The table of shared buffers, the paths of a relation's files, and the layout of a B-tree's pages: to
 //!   read an old row or a TOASTed value for such a slot, with no lock on its table.
 //! - The snapshot builder's latest snapshot: to read the decoded catalog between two transactions and, with
-//!   a changed copy, before and after one.
+//!   a changed copy, before and after one. The builder's `xmin` tells whether that catalog still has its rows.
 //! - The origin filter being asked about each row's WAL record before that is queued, the order of a row's
 //!   records, and a transaction's size and invalidations so far: to shed a load that is not sent. That is a
 //!   fast path, in `src/decoder/shedding.rs`.
@@ -93,5 +93,6 @@ pub mod fast;
 /// Checks, at run time, of the layouts that a minor release could change.
 pub(in crate::pg) mod layout;
 pub mod pgoutput;
+mod pgoutput_14;
 /// What a hold, an exact filter or one of walgate's SQL functions cannot do without.
 pub mod required;

@@ -12,6 +12,7 @@ use pgrx::pg_sys::{self, TransactionId, XLogRecPtr};
 use walgate_core::error::{Error, Result};
 use walgate_core::model::{Boundary, Oid};
 
+use super::pgoutput_14::Ancestors;
 use super::required::historic;
 use crate::pg::backend::strings::c_string;
 use crate::pg::backend::{guard, library, list};
@@ -54,6 +55,7 @@ pub struct Pgoutput {
     buffer: pg_sys::StringInfo,
     frames: Vec<Frame>,
     publication_lists: Option<PublicationLists>,
+    ancestors: Ancestors,
 }
 
 impl Pgoutput {
@@ -94,6 +96,7 @@ impl Pgoutput {
                 buffer: pg_sys::makeStringInfo(),
                 frames: vec![],
                 publication_lists: has_fast_paths.then(PublicationLists::default),
+                ancestors: Ancestors::default(),
             })
         });
         started.map_err(|error| match &error.sqlstate()[..2] {
@@ -117,6 +120,14 @@ impl Pgoutput {
         assert!(context.raw == self.context, "pgoutput was started for another context");
         if let Some(lists) = &mut self.publication_lists {
             lists.count_change();
+        }
+        if pg_sys::PG_MAJORVERSION_NUM < 15 {
+            let relations = match &call {
+                Call::Change { change, .. } => &[change.relation()][..],
+                Call::Truncate { truncate, .. } => truncate.relations(),
+                _ => &[],
+            };
+            relations.iter().for_each(|&it| self.ancestors.check(it));
         }
         let result = match call {
             // pgoutput looks up the origin's name, and the server may have left its transaction by now.
