@@ -226,6 +226,8 @@ fn a_mend_that_waits_for_its_peer_can_be_cancelled_and_gives_up_by_itself() {
     let [a, b] = nodes(SHARED);
     a.exec("INSERT INTO t SELECT n, 'a' FROM generate_series(1, 500) n");
     link(&a, &b);
+    // A link's first connection lists the published tables, and would wait for the lock too.
+    super::settle(&[&a, &b]);
     let (holder, db) = (a.connect(), b.connect());
     holder.exec("BEGIN; LOCK t");
     let mend = "CALL walgate_mesh.mend('from_a')";
