@@ -24,6 +24,17 @@ fn write(db: &Session) {
     );
 }
 
+/// Only a walsender that reads ahead puts several transactions in one message.
+fn read_ahead(cluster: &Cluster, from: Lsn, options: Options) -> Vec<XLogData> {
+    let (db, mut stream) =
+        (cluster.connect(), cluster.replication_with(&[("walgate.fast_paths", "on")]));
+    stream.start("s", from, options).unwrap();
+    let messages = stream.data_until(db.flush_lsn());
+    drop(stream);
+    db.wait_for_free_slot("s");
+    messages
+}
+
 fn file_of(cluster: &Cluster, options: Options, fast_paths: &str) -> Vec<u8> {
     let (db, path) = (cluster.connect(), cluster.dir().join("out"));
     db.exec("SELECT pg_copy_logical_replication_slot('s', 'copy')");
@@ -62,14 +73,7 @@ fn a_message_keeps_to_the_size_and_its_position_loses_nothing() {
     early.exec("BEGIN; INSERT INTO t SELECT generate_series(1, 200)");
     write(&db);
     early.exec("COMMIT");
-    let read = |from: Lsn| {
-        let mut stream = cluster.replication();
-        stream.start("s", from, &["format=json", "message-size=4kB"]).unwrap();
-        let messages = stream.data_until(db.flush_lsn());
-        drop(stream);
-        db.wait_for_free_slot("s");
-        messages
-    };
+    let read = |from| read_ahead(&cluster, from, &["format=json", "message-size=4kB"]);
     let commits = |messages: &[XLogData]| -> Vec<String> {
         let lines =
             messages.iter().flat_map(|it| Vec::from_iter(it.text().lines().map(String::from)));
@@ -96,11 +100,8 @@ fn a_message_has_the_furthest_position_of_its_records() {
         db.exec("INSERT INTO t VALUES (1)");
         early.exec("COMMIT");
     }
-    let [single, packed] = ["message-size=0", "message-size=1kB"].map(|size| {
-        let messages = cluster.stream("s", &["format=json", size]).data_until(db.flush_lsn());
-        db.wait_for_free_slot("s");
-        messages
-    });
+    let [single, packed] = ["message-size=0", "message-size=1kB"]
+        .map(|size| read_ahead(&cluster, Lsn(0), &["format=json", size]));
     let (mut positions, mut has_stepped_back) = (single.iter().map(|it| it.lsn), false);
     for message in packed {
         let own = Vec::from_iter(positions.by_ref().take(message.text().lines().count()));

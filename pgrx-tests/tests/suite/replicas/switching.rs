@@ -112,8 +112,8 @@ fn a_copied_slot_carries_the_delayed_rows_through_a_failover() {
     wait_for_rows(&replica, "SELECT concat(id, note) FROM orders ORDER BY id", "1 2 3kept 4");
 }
 
-#[test]
-fn a_replica_that_is_ahead_of_the_promoted_standby_is_stopped() {
+/// A failover to a standby that lacks rows which the replica has, from its stream or its first copy.
+fn fail_over_to_a_standby_that_is_behind(is_streamed: bool) -> [Cluster; 2] {
     let (shop, replica) = (Cluster::start(), Cluster::start());
     let table = "CREATE TABLE orders (id int PRIMARY KEY)";
     replica.exec(table);
@@ -123,16 +123,40 @@ fn a_replica_that_is_ahead_of_the_promoted_standby_is_stopped() {
     let standby = Cluster::builder().set("wal_keep_size", "64MB").start_standby_of(&shop);
     shop.connect().create_slot("delayed");
     copy_slot(&shop, &standby);
+    let write = || {
+        standby.stop(Stop::Fast);
+        shop.exec("INSERT INTO orders SELECT generate_series(1, 100)");
+    };
+    if !is_streamed {
+        write();
+    }
     let subscription = replica.subscribe("delayed", &shop, "shop", pair::WITH);
-    standby.stop(Stop::Fast);
-    shop.exec("INSERT INTO orders SELECT generate_series(1, 100)");
+    subscription.catch_up();
+    if is_streamed {
+        standby.catch_up_with(&shop);
+        write();
+    }
     wait_for_rows(&replica, "SELECT count(*) FROM orders", "100");
 
     shop.stop(Stop::Immediate);
     standby.start_again();
     standby.promote();
+    let check = blocks_of(PAGE, "On PostgreSQL 14")[2].1;
+    assert_eq!(pair::shell(check, &shop, &[("STANDBY", &standby), ("REPLICA", &replica)]), "f\n");
     standby.exec("SELECT walgate.configure('delayed', 'delay', '0'), pg_switch_wal()");
     standby.exec("INSERT INTO orders VALUES (0)");
     subscription.alter(&format!("CONNECTION {}", literal(&standby.conninfo())));
+    [standby, replica]
+}
+
+#[test]
+fn a_replica_that_is_ahead_of_the_promoted_standby_is_stopped() {
+    let [standby, _replica] = fail_over_to_a_standby_that_is_behind(true);
     wait_for_rows(&standby, "SELECT held_reason FROM walgate.slots", "needs-approval");
+}
+
+/// A subscription does not tell its publisher how far a table's copy went.
+#[test]
+fn the_guide_finds_a_copy_that_is_ahead_of_the_promoted_standby() {
+    fail_over_to_a_standby_that_is_behind(false);
 }
