@@ -117,7 +117,14 @@ fn an_update_of_a_keyless_table_that_finds_no_row_stops_the_link_until_a_mend() 
             (&a, "UPDATE t SET v = 'a' WHERE id = 2; UPDATE t SET v = 'one' WHERE id = 1"),
             (&b, &format!("{rival} WHERE id = 1")),
         ]);
-        wait_for_problem(&b, "a row of table \"public.t\" that this one has changed or lacks");
+        let stop = "a row of table \"public.t\" that this one has changed or lacks";
+        wait_for_problem(&b, stop);
+        // The rival must arrive before the primary key, by which it would find its row.
+        if rival.starts_with("UPDATE") {
+            wait_for_problem(&a, stop);
+        } else {
+            settle(&[&b]);
+        }
         for node in [&a, &b] {
             node.exec("ALTER TABLE t ADD PRIMARY KEY (id); SELECT walgate_mesh.share('t')");
         }
