@@ -103,25 +103,14 @@ impl Publications {
         if pg_sys::PG_MAJORVERSION_NUM < 15 {
             return None;
         }
-        let (usual, lock) = (ptr::null_mut(), pg_sys::AccessShareLock as i32);
         let mut numbers = vec![];
-        for (publication, has_all, _) in self.rows(catalog, usual) {
-            let mut list = None;
-            // SAFETY: these are the two columns of that index, and a column list is a vector of numbers.
-            unsafe {
-                let relation = pg_sys::table_open(TABLES.0.into(), lock);
-                catalog.scan_by_oids(usual, TABLES, [(3, table), (2, publication)], |tuple| {
-                    let mut is_null = false;
-                    let value =
-                        pg_sys::heap_getattr(tuple, COLUMN_LIST, (*relation).rd_att, &mut is_null);
-                    list = Some((!is_null).then(|| {
-                        let vector = pg_sys::pg_detoast_datum(value.cast_mut_ptr());
-                        let vector = &*vector.cast::<pg_sys::int2vector>();
-                        vector.values.as_slice(vector.dim1 as usize).to_vec()
-                    }));
-                });
-                pg_sys::table_close(relation, lock);
-            }
+        for (publication, has_all, _) in self.rows(catalog, ptr::null_mut()) {
+            // SAFETY: a column list is a vector of numbers.
+            let list = read_listing(catalog, publication, table, COLUMN_LIST, |value| unsafe {
+                let vector = pg_sys::pg_detoast_datum(value.cast_mut_ptr());
+                let vector = &*vector.cast::<pg_sys::int2vector>();
+                vector.values.as_slice(vector.dim1 as usize).to_vec()
+            });
             if has_all || list == Some(None) {
                 return None;
             }
@@ -136,7 +125,7 @@ impl Publications {
         if pg_sys::PG_MAJORVERSION_NUM < 15 {
             return None;
         }
-        let (usual, lock) = (ptr::null_mut(), pg_sys::AccessShareLock as i32);
+        let usual = ptr::null_mut();
         let mut filters = vec![];
         for one in self.0.iter().map(|name| Self(vec![name.clone()])) {
             let Some(&(publication, ..)) = one.rows(catalog, usual).first() else { continue };
@@ -144,21 +133,12 @@ impl Publications {
                 continue;
             }
             let schema = [(3, catalog.class(sent_as)?.namespace), (2, publication)];
-            let mut filter = None;
-            // SAFETY: these are the two columns of each index, and a filter is stored as text.
-            unsafe {
-                let relation = pg_sys::table_open(TABLES.0.into(), lock);
-                catalog.scan_by_oids(usual, TABLES, [(3, sent_as), (2, publication)], |tuple| {
-                    let mut is_null = false;
-                    let value =
-                        pg_sys::heap_getattr(tuple, ROW_FILTER, (*relation).rd_att, &mut is_null);
-                    if !is_null {
-                        filter = copied(pg_sys::text_to_cstring(value.cast_mut_ptr()));
-                    }
-                });
-                pg_sys::table_close(relation, lock);
-                catalog.scan_by_oids(usual, SCHEMAS, schema, |_| filter = None);
-            }
+            // SAFETY: a filter is stored as text.
+            let text =
+                |value: Datum| unsafe { copied(pg_sys::text_to_cstring(value.cast_mut_ptr())) };
+            let mut filter = read_listing(catalog, publication, sent_as, ROW_FILTER, text)??;
+            // SAFETY: these are the two columns of that index.
+            unsafe { catalog.scan_by_oids(usual, SCHEMAS, schema, |_| filter = None) };
             filters.push(without_locations(&filter?));
         }
         Some(filters)
@@ -183,6 +163,29 @@ impl Publications {
         };
         found
     }
+}
+
+/// Reads a column of a table's row in `pg_publication_rel`. `None` if it has no row, and `Some(None)` for a null.
+fn read_listing<T>(
+    catalog: Catalog,
+    publication: Oid,
+    table: Oid,
+    column: i32,
+    read: impl Fn(Datum) -> T,
+) -> Option<Option<T>> {
+    let (keys, lock) = ([(3, table), (2, publication)], pg_sys::AccessShareLock as i32);
+    let mut found = None;
+    // SAFETY: the keys are the two columns of that index, and the row is read with its own descriptor.
+    unsafe {
+        let relation = pg_sys::table_open(TABLES.0.into(), lock);
+        catalog.scan_by_oids(ptr::null_mut(), TABLES, keys, |tuple| {
+            let mut is_null = false;
+            let value = pg_sys::heap_getattr(tuple, column, (*relation).rd_att, &mut is_null);
+            found = Some((!is_null).then(|| read(value)));
+        });
+        pg_sys::table_close(relation, lock);
+    }
+    found
 }
 
 /// Before PostgreSQL 17 a stored expression says where each part of it stood in its statement.
