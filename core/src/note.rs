@@ -52,9 +52,11 @@ impl Note {
         ascii_json(self)
     }
 
-    /// `None` for content that is no note.
-    pub fn parse(content: &[u8]) -> Option<Self> {
-        serde_json::from_slice(content.get(..LONGEST_NOTE).unwrap_or(content)).ok()
+    /// `None` for content that is no note. Any role can write one in the forms of 0.2.0, so those count
+    /// only in a transaction that `ran_under_0_2_0`.
+    pub fn parse(content: &[u8], ran_under_0_2_0: impl FnOnce() -> bool) -> Option<Self> {
+        let note = serde_json::from_slice(content.get(..LONGEST_NOTE).unwrap_or(content)).ok()?;
+        (!matches!(note, Self::Expect(_) | Self::Author(_)) || ran_under_0_2_0()).then_some(note)
     }
 }
 

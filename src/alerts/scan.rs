@@ -181,10 +181,9 @@ impl Scan<'_> {
             }
             Record::Expect { database } if database == own => open.expect(wal.xid),
             Record::Message { database, content } if database == own => {
-                let counts = || self.period.catalog.ran_under_0_2_0(wal.xid);
-                match Note::parse(content) {
-                    Some(Note::Expect(_)) if counts() => open.expect(wal.xid),
-                    Some(Note::Author(author)) if counts() => open.end_statement(wal.xid, author),
+                match Note::parse(content, || self.period.catalog.ran_under_0_2_0(wal.xid)) {
+                    Some(Note::Expect(_)) => open.expect(wal.xid),
+                    Some(Note::Author(author)) => open.end_statement(wal.xid, author),
                     _ => {}
                 }
             }

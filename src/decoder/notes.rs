@@ -24,8 +24,7 @@ use crate::wal::Reader;
 impl Decoder {
     pub(super) fn note(&mut self, context: Context, txn: Txn, message: &Message) -> Result<()> {
         self.flow.attend(context, txn)?;
-        let is_of_0_2_0 = || Catalog::open(|it| it.ran_under_0_2_0(txn.xid()));
-        match Note::parse(message.content) {
+        match Note::parse(message.content, || Catalog::open(|it| it.ran_under_0_2_0(txn.xid()))) {
             Some(Note::Backfill) => self.backfill_part(context, txn, message)?,
             Some(Note::ExpectAt(lsn)) => {
                 let is_expect = |it: &Record| matches!(it, Record::Expect { .. }).then_some(());
@@ -37,10 +36,8 @@ impl Decoder {
                     self.send_author(context, txn, message, &author)?;
                 }
             }
-            Some(Note::Expect(_)) if is_of_0_2_0() => self.flow.tally.is_expected = true,
-            Some(Note::Author(author)) if is_of_0_2_0() => {
-                self.send_author(context, txn, message, &author)?;
-            }
+            Some(Note::Expect(_)) => self.flow.tally.is_expected = true,
+            Some(Note::Author(author)) => self.send_author(context, txn, message, &author)?,
             Some(Note::Shared(table)) if self.flow.paths.stored(txn.xid()).is_some() => {
                 self.flow.writer.note_shared(table);
             }

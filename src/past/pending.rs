@@ -134,10 +134,12 @@ pub fn authors(
     })? {
         while let Some(wal) = scan.read()? {
             let author = match wal.record {
-                Record::Message { content, .. } => match Note::parse(content) {
-                    Some(Note::Author(author)) if catalog.ran_under_0_2_0(wal.xid) => Some(author),
-                    _ => None,
-                },
+                Record::Message { content, .. } => {
+                    match Note::parse(content, || catalog.ran_under_0_2_0(wal.xid)) {
+                        Some(Note::Author(author)) => Some(author),
+                        _ => None,
+                    }
+                }
                 _ => mark::author(&wal.record),
             };
             if let Some(author) = author.filter(|it| !it.statement.is_empty()) {
